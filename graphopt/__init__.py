@@ -1,0 +1,42 @@
+"""Transform, optimize and run ONNX models.
+
+Names load on first use, so that `graphopt --help` and a usage error wait for no import.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from graphopt.errors import GraphoptError, GraphoptWarning
+
+if TYPE_CHECKING:
+    from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
+
+__version__ = "0.1.0"
+__all__ = [
+    "DType",
+    "Graph",
+    "GraphoptError",
+    "GraphoptWarning",
+    "Model",
+    "Node",
+    "Tensor",
+    "Value",
+]
+
+_EXPORTS = {
+    "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
+}
+_SUBMODULES = ("backend", "compat", "ir", "passes", "rewrite", "runtime", "testing")
+
+if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return importlib.import_module(f"graphopt.{name}")
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return globals().setdefault(name, getattr(importlib.import_module(f"graphopt.{module}"), name))
+        raise AttributeError(f"module 'graphopt' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, *_SUBMODULES]

@@ -1,0 +1,51 @@
+"""The errors and warnings that graphopt raises, and the helpers that word them."""
+
+from collections.abc import Iterable
+
+
+class GraphoptError(Exception):
+    """Base of every error that graphopt raises. The message is one line that names the cause."""
+
+
+class ModelError(GraphoptError):
+    """A file or a model cannot be read, written or understood."""
+
+
+class UsageError(GraphoptError, ValueError):
+    """An argument or an option is wrong."""
+
+
+class GraphError(GraphoptError):
+    """An edit would break the graph, or the structural check found it broken."""
+
+
+class UnsupportedError(GraphoptError):
+    """The model is valid, but needs something that graphopt lacks."""
+
+
+class GraphoptWarning(UserWarning):
+    """Base of every warning that graphopt gives."""
+
+
+class RuleWarning(GraphoptWarning):
+    """A built-in rule raised and was skipped. The result is still correct, but this is a bug to report."""
+
+
+def printable(text: str) -> str:
+    """Text from a model with its control characters escaped, so that it cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that does not exist, with the nearest ones that do."""
+    import difflib
+
+    names = list(known)
+    near = difflib.get_close_matches(name, names, n=3) or [other for other in names if name and name in other][:3]
+    if near:
+        return UsageError(f"unknown {kind} {name!r}; did you mean {' or '.join(map(repr, near))}?")
+    if 0 < len(names) <= 8:
+        return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(map(repr, names))}")
+    return UsageError(f"unknown {kind} {name!r}")

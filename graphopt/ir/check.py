@@ -1,0 +1,72 @@
+"""The structural check: the store, the links between objects, scopes, order and operator signatures all agree."""
+
+from graphopt.errors import GraphError
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node
+from graphopt.ir.value import Value
+
+
+def check_graph(root: Graph) -> None:
+    """Raise GraphError for the first thing that is wrong in a graph or its bodies."""
+    store = root._store
+    known: set[Node | Value] = set()
+    for graph in root.graphs():
+        nodes, values = graph.nodes, [*graph.values(), *graph._end.outputs]
+        markers = [marker for marker in (graph._end, graph._pins, *(v._annotation for v in values)) if marker]
+        known.update(nodes, markers, values)
+        _require(len(nodes) == len(graph), f"graph {graph.name!r} miscounts its nodes")
+        for value in values:
+            _require(value.graph is graph and value._users is store._succ.get(value), f"{value!r} is misplaced")
+        for earlier, later in zip(nodes, [*nodes[1:], graph._end], strict=False):
+            _require(earlier.precedes(later), f"{earlier} is numbered after {later}")
+        for node in (*nodes, *markers):
+            _check_links(node, graph)
+        for node in nodes:
+            if problem := signature_problem(node):
+                raise GraphError(f"{node} {problem}")
+    for item in store if root.parent is None else ():
+        _require(item in known, f"{item!r} is in the store but in no graph")
+
+
+def signature_problem(node: Node) -> str | None:
+    """How a standard operator's inputs, outputs or attributes miss its schema, as the end of a sentence."""
+    schema = node.schema
+    if schema is None:
+        return None
+    for slot, parameter in enumerate(schema.inputs):
+        if not parameter.optional and not parameter.variadic and node.input(slot) is None:
+            return f"lacks its input {parameter.name!r}"
+    if node.inputs and schema.input(len(node.inputs) - 1) is None:
+        return f"has {len(node.inputs)} inputs, but takes at most {len(schema.inputs)} at opset {node.opset}"
+    if node.outputs and schema.output(len(node.outputs) - 1) is None:
+        return f"has {len(node.outputs)} outputs, but gives at most {len(schema.outputs)} at opset {node.opset}"
+    if len(node.outputs) < sum(not parameter.optional for parameter in schema.outputs):
+        return "lacks an output"
+    for name in sorted(schema.required):
+        if name not in node.attributes:
+            return f"lacks its attribute {name!r}"
+    return None
+
+
+def _check_links(node: Node, graph: Graph) -> None:
+    store = graph._store
+    if node.graph is not graph or node not in store:
+        raise GraphError(f"{node} is misplaced")
+    if set(store._pred[node]) != {*node.operands, *(body._end.output for body in node.bodies)}:
+        raise GraphError(f"the edges into {node} differ from its inputs")
+    if set(store._succ[node]) != set(node.outputs) or any(value.producer is not node for value in node.outputs):
+        raise GraphError(f"the edges out of {node} differ from its outputs")
+    if any(body.owner is not node or body.parent is not graph for body in node.bodies):
+        raise GraphError(f"{node} does not own its body")
+    for value in node.operands:
+        if not graph.sees(value) or node not in value.users:
+            raise GraphError(f"{node} reads {value.name!r}, which is out of scope")
+        if (producer := value.producer) is not None:
+            reader = node.within(producer.graph)
+            if reader is None or not producer.precedes(reader):
+                raise GraphError(f"{node} reads {value.name!r} before it is computed")
+
+
+def _require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise GraphError(problem)

@@ -1,0 +1,494 @@
+"""A graph, and the only edits that can be made to one."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from graphopt.errors import GraphError
+from graphopt.ir import order, scopes
+from graphopt.ir.node import MARKER_DOMAIN, Node
+from graphopt.ir.notes import NO_NOTES
+from graphopt.ir.store import DiGraph, Observer, Store
+from graphopt.ir.tensor import SparseTensor, Tensor
+from graphopt.ir.types import TensorType, Type
+from graphopt.ir.value import Value
+
+
+class Graph:
+    """One scope: a main graph, a function's body, or the body of an If, Loop or Scan.
+
+    Nodes are always in a valid order. An edit that would make a cycle, leave a use without its definition or use a
+    value out of scope raises GraphError and changes nothing but, at most, that order. A method that is given a node or
+    a value acts on whichever of the nested graphs holds it.
+    """
+
+    def __init__(self, name: str = "", *, parent: Graph | None = None, opsets: dict[str, int] | None = None) -> None:
+        """A body names the graph whose values it may read as its `parent`, and is then given to a node there."""
+        self.name = name
+        self.notes = NO_NOTES
+        self._store: Store = Store(opsets) if parent is None else parent._store
+        self._parent = parent
+        self._owner: Node | None = None
+        self._inputs: list[Value] = []
+        self._initializers: dict[Value, None] = {}
+        self._count = 0
+        self._end = Node(self, "Return", outputs=int(parent is not None), domain=MARKER_DOMAIN)
+        self._pins: Node | None = None
+        order.start_ring(self._end)
+        self._enter(self._end)
+
+    # Reading
+
+    @property
+    def parent(self) -> Graph | None:
+        return self._parent
+
+    @property
+    def owner(self) -> Node | None:
+        """The node that has this graph as an attribute."""
+        return self._owner
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        """The version of each domain, shared with all nested graphs. The default domain is `""`."""
+        return self._store.opsets
+
+    @property
+    def opset(self) -> int:
+        """The version of the default domain."""
+        return self._store.opsets.get("", 0)
+
+    @property
+    def edits(self) -> int:
+        """How many edits this graph and those nested with it have seen."""
+        return self._store.edits
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """Those with an initializer are defaults that a caller may override."""
+        return tuple(self._inputs)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self._end.operands
+
+    @property
+    def pinned(self) -> tuple[Value, ...]:
+        return self._pins.operands if self._pins else ()
+
+    @property
+    def initializers(self) -> tuple[Value, ...]:
+        return tuple(self._initializers)
+
+    @property
+    def nodes(self) -> list[Node]:
+        """A snapshot of this scope's nodes, in order."""
+        found, node = [], self._end._next
+        while node is not None and node is not self._end:
+            found.append(node)
+            node = node._next
+        return found
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Node]:
+        """Walks a snapshot: nodes inserted meanwhile are not seen, and removed ones are skipped."""
+        return (node for node in self.nodes if node._next is not None)
+
+    def walk(self) -> Iterator[Node]:
+        """Like iteration, at every depth. A node comes before those in its bodies."""
+        pending = self.nodes[::-1]
+        while pending:
+            node = pending.pop()
+            if node._next is not None:
+                yield node
+                for body in reversed(node._bodies):
+                    pending += body.nodes[::-1]
+
+    def graphs(self) -> list[Graph]:
+        """This graph and every one nested in it, outer ones first."""
+        return [self, *(body for node in self.walk() for body in node._bodies)]
+
+    def values(self) -> list[Value]:
+        """What this scope defines: inputs, initializers, then the outputs of its nodes."""
+        stored = [value for value in self._initializers if not value._is_input]
+        return [*self._inputs, *stored, *(value for node in self.nodes for value in node._outputs)]
+
+    def captures(self) -> list[Value]:
+        """The values of enclosing graphs that are read in here, at any depth."""
+        inside = set(self.graphs())
+        read = (value for node in self.walk() for value in node._inputs)
+        return list({value: None for value in read if value is not None and value._graph not in inside})
+
+    def sees(self, value: Value) -> bool:
+        """Whether the value is in scope here."""
+        return scopes.encloses(value._graph, self)
+
+    def networkx(self) -> DiGraph:
+        """A live, read-only view of the bipartite graph of nodes and values, across all nested graphs."""
+        return self._store.view()
+
+    @contextlib.contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        self._store.observers.append(observer)
+        try:
+            yield
+        finally:
+            self._store.observers.remove(observer)
+
+    def __str__(self) -> str:
+        from graphopt.ir.text import format_graph
+
+        return format_graph(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r} of {self._count} nodes>"
+
+    # The interface
+
+    def add_input(self, name: str, declared: Type | None, default: Tensor | None = None) -> Value:
+        """Append an input. Its facts stay unknown until shapes are inferred."""
+        value = Value(name)
+        value.declared, value._is_input, value._tensor = declared, True, default
+        self._inputs.append(value)
+        self._adopt(value)
+        return value
+
+    def remove_input(self, value: Value) -> None:
+        """Remove an unused input."""
+        self._require_unused(value)
+        graph = self._home(value)
+        graph._inputs.remove(value)
+        graph._forget(value)
+
+    def freeze_input(self, value: Value) -> None:
+        """Turn an input that has a default into a constant."""
+        graph = self._home(value)
+        if not value._is_input or value._tensor is None:
+            raise GraphError(f"{value.name!r} is not an input with a default")
+        graph._inputs.remove(value)
+        value._is_input, value.declared = False, None
+        self.set_initializer(value, value._tensor)
+
+    def set_outputs(self, values: Iterable[Value]) -> None:
+        """A body can return only what it defines itself."""
+        self._hold(self._end, tuple(values))
+
+    def pin(self, values: Iterable[Value]) -> None:
+        """Keep values and their names as if they were outputs, for readers outside the graph such as training info."""
+        if self._pins is None:
+            self._pins = self._marker("Pin")
+        self._hold(self._pins, (*self._pins.operands, *values))
+
+    def annotate(self, value: Value, parameters: Mapping[str, Value]) -> None:
+        """Give a value its quantization parameters, which then live as long as it does."""
+        graph = self._home(value)
+        for parameter in parameters.values():
+            scopes.require_visible(parameter, graph)
+        graph._drop_annotation(value)
+        value._annotation = graph._marker("Annotation", {"keys": tuple(parameters)})
+        graph._wire(value._annotation, tuple(parameters.values()))
+
+    # Initializers
+
+    def add_initializer(self, tensor: Tensor, name: str = "") -> Value:
+        value = Value.of(tensor, name=name)
+        self._adopt(value)
+        return value
+
+    def set_initializer(self, value: Value, tensor: Tensor) -> None:
+        """Store other data in an initializer, for all of its users."""
+        if value not in self._home(value)._initializers:
+            raise GraphError(f"{value.name!r} is not an initializer")
+        value._tensor, value._contents = tensor, None
+        if not value._is_input:
+            value.type = TensorType(tensor.dtype, tensor.shape)
+        self._store.record()
+        for user in value._users:
+            self._store.record(user)
+
+    def remove_initializer(self, value: Value) -> None:
+        """Remove an unused initializer that is not an input."""
+        self._require_unused(value)
+        if value._tensor is None or value._is_input:
+            raise GraphError(f"{value.name!r} is not a plain initializer")
+        self._home(value)._forget(value)
+
+    def move_initializer(self, value: Value) -> None:
+        """Make an initializer of another scope belong to this one."""
+        source = self._home(value)
+        if value._tensor is None or value._is_input or value.is_output:
+            raise GraphError(f"{value.name!r} is not a plain initializer")
+        if not all(scopes.encloses(self, user._graph) for user in value._users):
+            raise GraphError(f"{value.name!r} would be out of scope for one of its users")
+        del source._initializers[value]
+        self._initializers[value], value._graph = None, self
+        self._store.record()
+
+    # Nodes
+
+    def add_node(
+        self,
+        op_type: str,
+        inputs: Iterable[Value | None] = (),
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int | Sequence[str] = 1,
+        domain: str = "",
+        name: str = "",
+        before: Node | None = None,
+    ) -> Node:
+        """Make a node and insert it. `outputs` is their number or their names."""
+        graph = self if before is None else before._graph
+        return graph.insert(Node(graph, op_type, inputs, attributes, outputs=outputs, domain=domain, name=name), before)
+
+    def insert(self, node: Node, before: Node | None = None) -> Node:
+        """Insert a new node, by default at the end. Producers of its inputs that come later move up ahead of it."""
+        graph = node._graph
+        before = graph._end if before is None else before
+        if node._next is not None or before._next is None or before._graph is not graph:
+            raise GraphError(f"cannot insert {node} before {before}")
+        scopes.require_free_bodies(node, node._bodies)
+        scopes.make_available(scopes.reads(node) if node._bodies else node._inputs, before)
+        inputs, node._inputs = node._inputs, ()
+        order.link(node, before, graph._end)
+        graph._count += 1
+        graph._enter(node)
+        graph._attach(node, node._bodies)
+        graph._wire(node, inputs)
+        return node
+
+    def move(self, node: Node, before: Node) -> None:
+        """Move a node ahead of another, in its own graph or out into an enclosing one."""
+        source, target = self._home(node), before._graph
+        if not scopes.encloses(target, source) or before._next is None or before is node:
+            raise GraphError(f"cannot move {node} before {before}")
+        if target is not source and any(value.is_output for value in node._outputs):
+            raise GraphError(f"cannot move {node} out of the graph that returns its result")
+        users = (user.within(target) for value in node._outputs for user in value._users if not user.is_marker)
+        if any(user is not None and user.precedes(before) for user in users):
+            raise GraphError(f"cannot move {node} behind one of its users")
+        scopes.make_available(scopes.reads(node), before)
+        order.unlink(node)
+        order.link(node, before, target._end)
+        source._count -= 1
+        target._count += 1
+        node._graph = target
+        for value in node._outputs:
+            value._graph = target
+        for body in node._bodies:
+            body._parent = target
+        self._store.record(node)
+
+    def set_inputs(self, node: Node, inputs: Iterable[Value | None]) -> None:
+        inputs = tuple(inputs)
+        graph = self._home(node)
+        if node is graph._end or node is graph._pins:
+            graph._hold(node, inputs)
+        elif inputs != node._inputs:
+            scopes.make_available(inputs, node)
+            graph._wire(node, inputs)
+
+    def set_input(self, node: Node, slot: int, value: Value | None) -> None:
+        inputs = [*node._inputs, *[None] * (slot + 1 - len(node._inputs))]
+        inputs[slot] = value
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        self.set_inputs(node, inputs)
+
+    def set_attributes(self, node: Node, changes: Mapping[str, Any]) -> None:
+        """Set attributes; None removes one. A body that is replaced is removed."""
+        graph, before = self._home(node), node._bodies
+        staged = Node(graph, node.op_type, (), {**node._attributes, **changes}, outputs=0, domain=node.domain)
+        added = [body for body in staged._bodies if body not in before]
+        scopes.require_free_bodies(node, added)
+        scopes.make_available([value for body in added for value in body.captures()], node)
+        node._attributes, node._bodies = staged._attributes, staged._bodies
+        graph._attach(node, added)
+        for body in before:
+            if body not in node._bodies:
+                body._dismantle()
+        self._store.record(node)
+
+    def add_output(self, node: Node, name: str = "") -> Value:
+        """Give a node one more output."""
+        value = Value(name)
+        value._producer = node
+        self._home(node)._adopt(value)
+        self._store.connect(node, value)
+        node._outputs += (value,)
+        self._store.record(node)
+        return value
+
+    def remove_outputs(self, node: Node, values: Collection[Value]) -> None:
+        """Drop unused outputs of a node. Later ones move up a slot."""
+        graph = self._home(node)
+        for value in values:
+            self._require_unused(value)
+            if value._producer is not node:
+                raise GraphError(f"{value.name!r} is not an output of {node}")
+        node._outputs = tuple(value for value in node._outputs if value not in values)
+        for value in values:
+            self._store.disconnect(node, value)
+            graph._forget(value)
+        self._store.record(node)
+
+    def remove(self, node: Node) -> None:
+        """Remove a node whose outputs are unused, along with its bodies."""
+        graph = self._home(node)
+        if node.is_marker:
+            raise GraphError(f"cannot remove {node}")
+        for value in node._outputs:
+            self._require_unused(value)
+        for body in node._bodies:
+            body._dismantle()
+        order.unlink(node)
+        graph._count -= 1
+        graph._leave(node)
+
+    # Uses
+
+    def can_take_over(self, old: Value, new: Value) -> bool:
+        """Whether `new` can replace `old` everywhere without an Identity node to keep an output's name or scope."""
+        if not old.is_output:
+            return True
+        if new.is_output or new._is_input or new.mutable or isinstance(new._tensor, SparseTensor):
+            return False
+        return new._graph is old._graph or new._graph is None
+
+    def replace_uses(self, old: Value, new: Value) -> None:
+        """Make every user of `old` read `new`, except the node that produces `new`.
+
+        An output keeps its name and declared type: `new` takes them over, through an Identity if it has to.
+        """
+        graph = self._home(old)
+        if old is new:
+            return
+        users = [user for user in old._users if user is not new._producer]
+        for user in users:
+            scopes.make_available((new,), user)
+        returned = old.is_output
+        if returned and (old._is_input or old.mutable):
+            raise GraphError(f"{old.name!r} is both an input and an output, so nothing can take its name")
+        if new._graph is None and users:
+            graph._adopt(new)
+        heir = new if self.can_take_over(old, new) else graph.add_node("Identity", [new]).output
+        if returned:
+            heir.type = new.type or old.type
+            self.pass_name(old, heir)
+        for user in users:
+            value = heir if user is graph._end or user is graph._pins else new
+            user._graph._wire(user, tuple([value if other is old else other for other in user._inputs]))
+
+    def pass_name(self, old: Value, new: Value) -> None:
+        """Move a value's name, declared type, notes and annotation to the value that stands for it from now on."""
+        new.name, new.declared, new.notes = old.name, old.declared, old.notes
+        old.name, old.declared = "", None
+        if old._annotation is not None and new._graph is old._graph:
+            self._drop_annotation(new)
+            new._annotation, old._annotation = old._annotation, None
+
+    # Bookkeeping, after the checks have passed
+
+    def _home(self, item: Node | Value) -> Graph:
+        if item._graph is None or item not in self._store._node:
+            raise GraphError(f"{item!r} is not in this graph")
+        return item._graph
+
+    def _require_unused(self, value: Value) -> None:
+        if value._users:
+            user = next(iter(value._users))
+            raise GraphError(f"{value.name!r} is still " + ("an output" if value.is_output else f"used by {user}"))
+
+    def _marker(self, role: str, attributes: Mapping[str, Any] | None = None) -> Node:
+        marker = Node(self, role, (), attributes, outputs=0, domain=MARKER_DOMAIN)
+        marker._position = self._end._position
+        self._enter(marker)
+        return marker
+
+    def _hold(self, marker: Node, values: tuple[Value | None, ...]) -> None:
+        for value in values:
+            if value is None or (value._graph is not self and not scopes.is_new_constant(value)):
+                raise GraphError(f"graph {self.name!r} cannot return {value!r}, which it does not define")
+        self._wire(marker, values)
+
+    def _adopt(self, value: Value) -> None:
+        value._graph = self
+        self._store.enter(value)
+        if value._tensor is not None:
+            self._initializers[value] = None
+        self._store.edits += 1
+
+    def _forget(self, value: Value) -> None:
+        self._drop_annotation(value)
+        self._initializers.pop(value, None)
+        self._store.leave(value)
+        self._store.edits += 1
+
+    def _drop_annotation(self, value: Value) -> None:
+        if (marker := value._annotation) is not None:
+            value._annotation = None
+            self._leave(marker)
+
+    def _enter(self, node: Node) -> None:
+        self._store.enter(node)
+        for value in node._outputs:
+            self._adopt(value)
+            self._store.connect(node, value)
+
+    def _leave(self, node: Node) -> None:
+        self._disconnect_inputs(node)
+        for value in node._outputs:
+            self._store.disconnect(node, value)
+            self._forget(value)
+        self._store.leave(node)
+        self._store.edits += 1
+
+    def _disconnect_inputs(self, node: Node) -> None:
+        for value in list(self._store._pred[node]):
+            self._store.disconnect(value, node)
+
+    def _wire(self, node: Node, inputs: tuple[Value | None, ...]) -> None:
+        store, previous = self._store, node._inputs
+        node._inputs = inputs
+        for value in inputs:
+            if value is not None:
+                if value._graph is None:
+                    self._adopt(value)
+                store.connect(value, node)
+        if previous:
+            kept = {None, *inputs}
+            for value in dict.fromkeys(previous):
+                if value is not None and value not in kept:
+                    store.disconnect(value, node)
+        store.record(node)
+
+    def _attach(self, node: Node, bodies: Iterable[Graph]) -> None:
+        for body in bodies:
+            body._owner = node
+            self._store.connect(body._end.output, node)
+
+    def _dismantle(self) -> None:
+        """Take a body, and all that is nested in it, out of the store."""
+        store, graphs = self._store, self.graphs()
+        if self._owner is not None:
+            store.disconnect(self._end.output, self._owner)
+        nodes = [node for graph in graphs for node in (*graph.nodes, graph._end, graph._pins) if node]
+        for graph in graphs:
+            for value in graph.values():
+                graph._drop_annotation(value)
+        for node in nodes:
+            self._disconnect_inputs(node)
+        for node in nodes:
+            node._graph._leave(node)
+            node._previous = node._next = None
+        for graph in graphs:
+            for value in dict.fromkeys([*graph._inputs, *graph._initializers]):
+                graph._forget(value)
+            graph._owner, graph._count = None, 0

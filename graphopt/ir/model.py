@@ -1,0 +1,73 @@
+"""A model: the main graph, its functions, and what the file says about them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from graphopt.ir.clone import clone_graph
+from graphopt.ir.graph import Graph
+from graphopt.ir.node import Node
+from graphopt.ir.notes import NO_NOTES, Notes
+
+FunctionKey: TypeAlias = tuple[str, str, str]
+"""Domain, name and overload."""
+
+
+@dataclass(eq=False)
+class Function:
+    """A model-local function. Its body is a graph with opsets of its own, whose attributes may be AttributeRefs."""
+
+    domain: str
+    name: str
+    body: Graph
+    overload: str = ""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """Each attribute's default, or None if it has none."""
+
+    @property
+    def key(self) -> FunctionKey:
+        return self.domain, self.name, self.overload
+
+
+@dataclass(eq=False, repr=False)
+class Model:
+    graph: Graph
+    ir_version: int = 10
+    functions: dict[FunctionKey, Function] = field(default_factory=dict)
+    producer_name: str = ""
+    producer_version: str = ""
+    domain: str = ""
+    model_version: int = 0
+    notes: Notes = NO_NOTES
+
+    @property
+    def opsets(self) -> dict[str, int]:
+        return self.graph.opsets
+
+    def callee(self, node: Node) -> Function | None:
+        """The local function that a node calls."""
+        return self.functions.get((node.domain, node.op_type, node.overload))
+
+    def copy(self) -> Model:
+        """An independent model that shares this one's weights."""
+        functions = {
+            key: replace(function, body=clone_graph(function.body), attributes=dict(function.attributes))
+            for key, function in self.functions.items()
+        }
+        return replace(self, graph=clone_graph(self.graph), functions=functions)
+
+    def check(self) -> None:
+        """Raise GraphError if the structure is broken."""
+        from graphopt.ir.check import check_graph
+
+        for graph in (self.graph, *(function.body for function in self.functions.values())):
+            check_graph(graph)
+
+    def __str__(self) -> str:
+        from graphopt.ir.text import format_model
+
+        return format_model(self)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.graph.name!r} of {sum(1 for _ in self.graph.walk())} nodes>"

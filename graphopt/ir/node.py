@@ -1,0 +1,171 @@
+"""A node: one application of an operator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphopt.errors import printable
+from graphopt.ir.attributes import normalized
+from graphopt.ir.notes import NO_NOTES, Notes
+from graphopt.ir.schema import Schema, find_schema, qualified
+from graphopt.ir.value import NOBODY, Value
+
+if TYPE_CHECKING:
+    from graphopt.ir.graph import Graph
+
+MARKER_DOMAIN = "graphopt.marker"
+"""The domain of nodes that only hold uses, such as a graph's outputs. Iteration and saving leave them out."""
+
+
+class Node:
+    """An operator with its inputs, attributes and outputs. Only `Graph` methods change it.
+
+    `op` is `Relu` for the default domain and `domain::Relu` for any other, so comparing it is always safe.
+    A new node belongs to `graph` but touches nothing until `graph.insert` is called.
+    """
+
+    __slots__ = (
+        "_attributes",
+        "_bodies",
+        "_graph",
+        "_inputs",
+        "_next",
+        "_outputs",
+        "_position",
+        "_previous",
+        "attribute_notes",
+        "domain",
+        "name",
+        "notes",
+        "op",
+        "op_type",
+        "overload",
+        "provider",
+    )
+
+    def __init__(
+        self,
+        graph: Graph,
+        op_type: str,
+        inputs: Iterable[Value | None] = (),
+        attributes: Mapping[str, Any] | None = None,
+        *,
+        outputs: int | Sequence[str] = 1,
+        domain: str = "",
+        name: str = "",
+    ) -> None:
+        self.op_type = op_type
+        self.domain = domain
+        self.op = qualified(domain, op_type)
+        self.overload = ""
+        self.name = name
+        self.notes = NO_NOTES
+        self.attribute_notes: Mapping[str, Notes] = NOBODY
+        self.provider = ""
+        """The provider that placement chose for it, if any. It is not saved."""
+        self._graph = graph
+        self._inputs = tuple(inputs)
+        self._outputs = tuple(map(Value, [""] * outputs if isinstance(outputs, int) else outputs))
+        for value in self._outputs:
+            value._producer = self
+        self._previous: Node | None = None
+        self._next: Node | None = None
+        self._position = 0
+        self._set_attributes(attributes or NOBODY)
+
+    def _set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        self._attributes: Mapping[str, Any] = NOBODY
+        self._bodies: tuple[Graph, ...] = ()
+        if attributes:
+            kinds = schema.attributes if (schema := self.schema) else NOBODY
+            self._attributes = {k: normalized(v, kinds.get(k)) for k, v in attributes.items() if v is not None}
+            graph_class = type(self._graph)
+            for value in self._attributes.values():
+                if type(value) is graph_class:
+                    self._bodies += (value,)
+                elif type(value) is tuple and value and type(value[0]) is graph_class:
+                    self._bodies += value
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def alive(self) -> bool:
+        """Whether it is in its graph: inserted, and not removed."""
+        return self._next is not None
+
+    @property
+    def is_marker(self) -> bool:
+        return self.domain == MARKER_DOMAIN
+
+    @property
+    def inputs(self) -> tuple[Value | None, ...]:
+        """By slot, with None for an omitted optional input."""
+        return self._inputs
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """The inputs that are present."""
+        return tuple([value for value in self._inputs if value is not None])
+
+    def input(self, slot: int) -> Value | None:
+        """The input in a slot; None if it is omitted or past the end."""
+        return self._inputs[slot] if slot < len(self._inputs) else None
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self._outputs
+
+    @property
+    def output(self) -> Value:
+        """The first output."""
+        return self._outputs[0]
+
+    @property
+    def attributes(self) -> Mapping[str, Any]:
+        """The attributes that are set. `get` also knows the defaults."""
+        return self._attributes
+
+    def get(self, attribute: str, fallback: Any = None) -> Any:
+        """An attribute's value, else its default at this opset, else `fallback`."""
+        if attribute in self._attributes:
+            return self._attributes[attribute]
+        return schema.defaults.get(attribute, fallback) if (schema := self.schema) else fallback
+
+    @property
+    def bodies(self) -> tuple[Graph, ...]:
+        """The graphs among its attributes."""
+        return self._bodies
+
+    @property
+    def opset(self) -> int:
+        """The version of its domain that the model imports."""
+        return self._graph._store.opsets.get(self.domain, 0)
+
+    @property
+    def schema(self) -> Schema | None:
+        """None for an operator from outside the standard."""
+        return find_schema(self.op, self._graph._store.opsets.get(self.domain, 0))
+
+    def precedes(self, other: Node) -> bool:
+        """Whether it comes before another node of the same graph."""
+        return self._position < other._position
+
+    def within(self, graph: Graph) -> Node | None:
+        """The node of `graph` that is this one or holds it in a body."""
+        node: Node | None = self
+        while node is not None and node._graph is not graph:
+            node = node._graph._owner
+        return node
+
+    def __str__(self) -> str:
+        """How messages refer to it."""
+        if self.name:
+            return f"{printable(self.op)} node {self.name!r}"
+        named = next((value.name for value in self._outputs if value.name), None)
+        return f"{printable(self.op)} node" + (f" for {named!r}" if named else "")
+
+    def __repr__(self) -> str:
+        return f"<{self}>"

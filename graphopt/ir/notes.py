@@ -1,0 +1,15 @@
+"""What a file says about an object without changing its meaning."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Notes:
+    """A doc string, metadata, and the serialized protobuf fields that graphopt does not interpret."""
+
+    doc_string: str = ""
+    metadata: tuple[tuple[str, str], ...] = ()
+    opaque: bytes = b""
+
+
+NO_NOTES = Notes()

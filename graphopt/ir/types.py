@@ -1,0 +1,115 @@
+"""The types of values, and how two descriptions combine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from graphopt.errors import GraphError
+from graphopt.ir.dims import Dim, Shape, label_of, unknown
+from graphopt.ir.dtype import DType
+
+
+@dataclass(frozen=True, slots=True)
+class TensorType:
+    """A dense or sparse tensor. A shape of None is an unknown rank; `()` is a scalar."""
+
+    dtype: DType
+    shape: Shape | None = None
+    sparse: bool = False
+    denotation: str = field(default="", compare=False)
+    dim_denotations: tuple[str, ...] = field(default=(), compare=False)
+
+    def __str__(self) -> str:
+        dims = "[...]" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        return f"{'sparse ' if self.sparse else ''}{self.dtype}{dims}"
+
+
+@dataclass(frozen=True, slots=True)
+class SequenceType:
+    element: Type | None
+    denotation: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"seq({self.element or '?'})"
+
+
+@dataclass(frozen=True, slots=True)
+class OptionalType:
+    element: Type | None
+    denotation: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"optional({self.element or '?'})"
+
+
+@dataclass(frozen=True, slots=True)
+class MapType:
+    key: DType
+    element: Type | None
+    denotation: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"map({self.key}, {self.element or '?'})"
+
+
+@dataclass(frozen=True, slots=True)
+class OpaqueType:
+    domain: str
+    name: str
+    denotation: str = field(default="", compare=False)
+
+    def __str__(self) -> str:
+        return f"opaque({self.domain}, {self.name})"
+
+
+Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType | OpaqueType
+
+
+def union(a: Type, b: Type) -> Type:
+    """The type of a value that is either an `a` or a `b`. Raises GraphError if their kinds or elements differ."""
+    return _combine(a, b, _union_shapes)
+
+
+def merge(inferred: Type, declared: Type) -> Type:
+    """The type of one value that both describe; of two names, the declared one wins. Raises GraphError on conflict."""
+    return _combine(inferred, declared, _merge_shapes)
+
+
+def _combine(a: Type, b: Type, shapes: Callable[[Shape | None, Shape | None], Shape | None]) -> Type:
+    if isinstance(a, TensorType) and isinstance(b, TensorType):
+        if a.sparse == b.sparse and (a.dtype == b.dtype or not (a.dtype and b.dtype)):
+            return replace(b, dtype=a.dtype or b.dtype, shape=shapes(a.shape, b.shape))
+    elif isinstance(a, TensorType | OpaqueType) or isinstance(b, TensorType | OpaqueType):
+        if a == b:
+            return b
+    elif type(a) is type(b) and getattr(a, "key", None) == getattr(b, "key", None):
+        if a.element is None or b.element is None:
+            raise GraphError(f"cannot combine {a} and {b}: an element type is missing")
+        return replace(b, element=_combine(a.element, b.element, shapes))
+    raise GraphError(f"the types {a} and {b} conflict")
+
+
+def _union_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else unknown() for x, y in zip(a, b, strict=True))
+
+
+def _merge_shapes(inferred: Shape | None, declared: Shape | None) -> Shape | None:
+    if inferred is None or declared is None:
+        return declared if inferred is None else inferred
+    if len(inferred) != len(declared):
+        raise GraphError(f"the ranks {len(inferred)} and {len(declared)} conflict")
+    return tuple(map(_merge_dims, inferred, declared))
+
+
+def _merge_dims(inferred: Dim, declared: Dim) -> Dim:
+    if not isinstance(declared, int):
+        return inferred if isinstance(inferred, int) or label_of(declared) is None else declared
+    if declared < 0:  # exporters write -1 for "unknown"
+        return inferred
+    if isinstance(inferred, int) and inferred != declared:
+        raise GraphError(f"the sizes {inferred} and {declared} conflict")
+    return declared

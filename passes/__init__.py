@@ -1,0 +1,1 @@
+"""The built-in passes and rules, by subject, and the default pipelines."""

@@ -1,0 +1,1 @@
+"""Kernels, devices, providers and the executor. The runtime knows no pass."""
