@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from graphopt.errors import UnsupportedError
+from graphopt.errors import ModelError, UnsupportedError
 from graphopt.ir import Node, Tensor
 from graphopt.ir.schema import qualified
 
@@ -60,6 +60,12 @@ class Kernel:
             if self._takes(name) and parameter.default is parameter.empty and name not in keywords:
                 raise UnsupportedError(f"{node} lacks the attribute {name!r}")
         arguments = (xp,) if self.is_shared else ()
+        if isinstance(self.function, type):
+            try:
+                step: Step = self.function(*arguments, **keywords)
+            except (ValueError, IndexError) as error:
+                raise ModelError(f"{node} has invalid attributes: {error}") from error
+            return step
         return functools.partial(self.function, *arguments, **keywords) if arguments or keywords else self.function
 
     def _takes(self, keyword: str) -> bool:
@@ -88,6 +94,9 @@ def kernel(
     Tensors are arrays (strings: object arrays of str), sequences are lists, maps are dicts, an empty optional is None.
     A first parameter named `xp` receives the array library, and lets the kernel run on a GPU as well. The slots in
     `host_inputs` and `host_outputs` then stay NumPy arrays: they are for numbers that Python reads, such as a shape.
+
+    A kernel with tables to prepare or state to keep is a class. Its constructor takes `xp` and the attributes, and runs
+    once for each node; the instance is called with the inputs, possibly from several threads at a time.
     """
 
     def register(function: _F) -> _F:
