@@ -1,0 +1,20 @@
+"""Plans a model once, and runs it many times."""
+
+from graphopt.runtime.executor.errors import FeedError, KernelError, RunError, RunStopped
+from graphopt.runtime.executor.executor import Executor, evaluate
+from graphopt.runtime.executor.monitors import Monitor, Recorder, Stopwatch, WorkLimit
+from graphopt.runtime.executor.plan import Plan
+
+__all__ = [
+    "Executor",
+    "FeedError",
+    "KernelError",
+    "Monitor",
+    "Plan",
+    "Recorder",
+    "RunError",
+    "RunStopped",
+    "Stopwatch",
+    "WorkLimit",
+    "evaluate",
+]

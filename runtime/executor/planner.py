@@ -1,0 +1,170 @@
+"""Decides what runs each node, and which nodes a set of outputs needs."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, printable
+from graphopt.ir import Function, Graph, Node, Value
+from graphopt.ir.attributes import attribute_key
+from graphopt.ir.model import FunctionKey
+from graphopt.runtime.devices.device import CPU, Device
+from graphopt.runtime.executor import functions
+from graphopt.runtime.executor.constants import Constants, stored
+from graphopt.runtime.executor.control_flow import CONTROL_FLOW, Body, Move
+from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.executor.plan import Plan
+from graphopt.runtime.executor.slots import BoundNode, lay_out
+from graphopt.runtime.provider import Absorbing, CPUProvider, Provider
+from graphopt.runtime.registry import Step
+
+MAX_CALL_DEPTH = 64
+
+
+class Planner:
+    """Makes plans that share their bound steps and their constants."""
+
+    def __init__(
+        self, local_functions: Mapping[FunctionKey, Function], providers: Sequence[Provider], move: Move | None = None
+    ) -> None:
+        self.constants = Constants(providers)
+        self.lock = threading.RLock()
+        self._functions = local_functions
+        self._cpu = next((provider for provider in providers if provider.name == CPUProvider.name), CPUProvider())
+        self._providers = {provider.name: provider for provider in (self._cpu, *providers)} | {"": self._cpu}
+        self._move = move
+        self._bound: dict[Node, BoundNode] = {}
+        self._calls: dict[Hashable, Body] = {}
+        self._calling: list[Function] = []
+        self._lacking: dict[str, None] = {}
+
+    def plan(self, nodes: Sequence[Node], outputs: Sequence[Value], inputs: Sequence[Value] = ()) -> Plan:
+        """A plan of those `nodes` that the outputs need. It takes `inputs`, and then whatever else they read."""
+        with self.lock:
+            self._lacking.clear()
+            plan = self._plan(nodes, outputs, inputs)
+            if self._lacking:
+                self._bound.clear()
+                self._calls.clear()
+                raise UnsupportedError(f"cannot run these operators: {'; '.join(sorted(self._lacking))}")
+            return plan
+
+    def _plan(self, nodes: Sequence[Node], outputs: Sequence[Value], inputs: Sequence[Value]) -> Plan:
+        needed: dict[Value | None, None] = dict.fromkeys(outputs)
+        steps = []
+        for node in reversed(nodes):
+            if needed.keys().isdisjoint(node.outputs) or (node.op == "Constant" and stored(node.output)):
+                continue
+            if node not in self._bound:
+                self._bound[node] = self._bind(node)
+            steps.append(self._bound[node])
+            needed.update(dict.fromkeys(steps[-1].reads))
+            for value in node.outputs:
+                needed.pop(value, None)
+        own = set(inputs)
+        free = [value for value in reversed(needed) if value and value not in own and not stored(value)]
+        plan = lay_out([*inputs, *free], steps[::-1], outputs, self.constants)
+        providers = {self._providers[bound.node.provider] for bound in steps}
+        if len(providers) == 1 and not self._lacking:
+            plan.runner = providers.pop().runner(plan)
+        return plan
+
+    def _bind(self, node: Node) -> BoundNode:
+        if node.provider not in self._providers:
+            raise UsageError(f"{node} is placed on {node.provider!r}, which is not among the providers")
+        provider = self._providers[node.provider]
+        if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            return self._nested(node, provider, self._call(node, function), functions.captured_by(node))
+        if node.op in CONTROL_FLOW:
+            return self._nested(node, provider, *self._control_flow(node))
+        refusal = provider.refusal(node)
+        if refusal is None:
+            return self._kernel(node, provider)
+        if not functions.has_definition(node):
+            self._lacking[printable(f"{node.op} ({refusal})")] = None
+        return self._nested(node, provider, self._expansion(node), functions.captured_by(node))
+
+    def _kernel(self, node: Node, provider: Provider) -> BoundNode:
+        try:
+            step = provider.bind(node)
+        except GraphoptError:
+            raise
+        except Exception as problem:
+            raise ModelError(f"cannot prepare {node}: {printable(str(problem))}") from problem
+        reads: Sequence[Value | None] = node.inputs
+        if isinstance(step, Absorbing):
+            absorbed, step = step.slots, step.step
+            reads = [None if slot in absorbed else value for slot, value in enumerate(reads)]
+        return BoundNode(node, step, reads, *_devices(node, provider))
+
+    def _nested(self, node: Node, provider: Provider, step: Step, captures: Sequence[Value]) -> BoundNode:
+        """A step that runs other plans. It takes captured values wherever they are, and leaves results in place."""
+        read_devices, write_devices = _devices(node, provider)
+        if self._move is not None:
+            step = _delivering(step, write_devices, self._move)
+        anywhere = [None] * len(captures)
+        return BoundNode(node, step, [*node.inputs, *captures], [*read_devices, *anywhere], write_devices, True)
+
+    def _control_flow(self, node: Node) -> tuple[Step, list[Value]]:
+        make_step, names = CONTROL_FLOW[node.op]
+        captures: dict[Value, int] = {}
+        bodies = {}
+        for name in names:
+            graph = node.get(name)
+            if not isinstance(graph, Graph):
+                raise ModelError(f"{node} lacks the graph {name!r}")
+            plan = self._plan(graph.nodes, graph.outputs, graph.inputs)
+            for value in plan.inputs[len(graph.inputs) :]:
+                captures.setdefault(value, len(captures))
+            bodies[name] = Body(plan, len(graph.inputs), captures, self._move)
+        return make_step(node, **bodies), list(captures)
+
+    def _call(self, node: Node, function: Function) -> Step:
+        if function in self._calling or len(self._calling) >= MAX_CALL_DEPTH:
+            raise ModelError(f"the function {function.name!r} calls itself, or calls are nested too deeply")
+        given, results = len(node.inputs), len(node.outputs)
+        key = function, given, results, *((name, attribute_key(content)) for name, content in node.attributes.items())
+        if key not in self._calls:
+            graph = functions.instantiate(function, node)
+            self._calling.append(function)
+            try:
+                plan = self._plan(graph.nodes, graph.outputs[:results], graph.inputs)
+            finally:
+                self._calling.pop()
+            self._calls[key] = Body(plan, len(graph.inputs), {}, self._move)
+        run, omitted = self._calls[key].run, [None] * (len(function.body.inputs) - given)
+        return lambda monitors, *inputs: tuple(run(monitors, *inputs[:given], *omitted, *inputs[given:]))
+
+    def _expansion(self, node: Node) -> Step:
+        """onnx's definition of an operator may depend on its inputs' types, so it is planned when they are seen."""
+        plans: dict[Hashable, Plan] = {}
+        wanted, cpu = [functions.is_wanted(value) for value in node.outputs], self._cpu
+
+        def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
+            types = tuple(map(functions.type_of, inputs[: len(node.inputs)]))
+            if types not in plans:
+                model = functions.expand(node, types)
+                graph = model.graph
+                plans[types] = Planner(model.functions, [cpu]).plan(graph.nodes, graph.outputs, graph.inputs)
+            results = iter(plans[types].run(monitors, *inputs))
+            return tuple(next(results) if flag else None for flag in wanted)
+
+        return step
+
+
+def _devices(node: Node, provider: Provider) -> tuple[Sequence[Device], Sequence[Device]]:
+    """Where a node reads each input, and where it writes each output."""
+    if provider.device is CPU:
+        return (CPU,) * len(node.inputs), (CPU,) * len(node.outputs)
+    host_inputs, host_outputs = provider.host_slots(node)
+    return (
+        [CPU if slot in host_inputs else provider.device for slot in range(len(node.inputs))],
+        [CPU if slot in host_outputs else provider.device for slot in range(len(node.outputs))],
+    )
+
+
+def _delivering(step: Step, devices: Iterable[Device], move: Move) -> Step:
+    """A body leaves its results where it made them. The nodes after it expect them where placement said."""
+    return lambda *inputs: tuple(map(move, step(*inputs), devices))

@@ -1,0 +1,85 @@
+"""Providers: what runs a node, and where."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from graphopt.errors import UnsupportedError
+from graphopt.ir import Array, Node
+from graphopt.runtime.devices.device import CPU, Device
+from graphopt.runtime.registry import Step, find_kernel
+
+if TYPE_CHECKING:
+    from graphopt.runtime.executor.plan import Plan
+
+
+@dataclass(frozen=True)
+class Absorbing:
+    """A step that took the constants in `slots` for itself when it was bound, say to pack a weight.
+
+    It receives None in those slots, and the executor does not load the constants for its sake.
+    """
+
+    step: Step
+    slots: Collection[int]
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self.step(*inputs)
+
+
+class Provider(abc.ABC):
+    """Runs nodes on one device. If, Loop, Scan and function calls are the executor's own: no provider binds them."""
+
+    name: str
+    device: Device = CPU
+
+    @abc.abstractmethod
+    def refusal(self, node: Node) -> str | None:
+        """Why it cannot run the node, or None if it can."""
+
+    @abc.abstractmethod
+    def bind(self, node: Node) -> Step:
+        """Prepare a node, once, while its facts and constants are at hand.
+
+        The step may be called from many threads at once. Its inputs may be read-only or strided, and it never writes
+        to them. A result that is a view of memory which the step keeps must be read-only.
+        """
+
+    def host_slots(self, node: Node) -> tuple[Collection[int], Collection[int]]:
+        """The input slots and the output slots that are in host memory, whatever the device."""
+        return (), ()
+
+    def place_constant(self, array: Array) -> Any:
+        """A constant as this provider's steps want it. Asked once for each constant and device other than the host."""
+        return array
+
+    def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
+        """A faster `plan.run`, for a plan whose nodes are all this provider's. Monitored runs still go step by step."""
+        return None
+
+    def running(self) -> AbstractContextManager[Any] | None:
+        """A context to enter around each run, such as a stream's."""
+        return None
+
+
+class CPUProvider(Provider):
+    """Runs the NumPy kernels, which define what each operator means."""
+
+    name = "CPUExecutionProvider"
+
+    def __init__(self, *, threads: int = 0) -> None:
+        self.threads = threads
+        """How many threads one operator may use; 0 leaves that open."""
+
+    def refusal(self, node: Node) -> str | None:
+        return None if find_kernel(node) else f"no kernel at opset {node.opset}"
+
+    def bind(self, node: Node) -> Step:
+        kernel = find_kernel(node)
+        if kernel is None:
+            raise UnsupportedError(f"cannot run {node}: {self.refusal(node)}")
+        return kernel.bind(node)
