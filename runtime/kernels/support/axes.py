@@ -1,0 +1,43 @@
+"""Axes and indices: reading them, and refusing those out of range."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir.dtype import Array
+from graphopt.runtime.registry import Namespace
+
+
+def integers(numbers: Array | Sequence[int] | None) -> list[int]:
+    """A host input, or the attribute that held it in older opsets, as a list. An omitted one is empty."""
+    if isinstance(numbers, np.ndarray):
+        return numbers.tolist() if numbers.ndim == 1 else numbers.ravel().tolist()
+    return [] if numbers is None else list(numbers)
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis + rank if axis < 0 else axis
+
+
+def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """The axes counted from the front, in the order given. None may repeat."""
+    result = tuple([normalize_axis(axis, rank) for axis in axes])
+    if len(result) > 1 and len(set(result)) < len(result):
+        raise ValueError(f"the axes {list(result)} repeat")
+    return result
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The subscript that applies `index` to one non-negative axis. Its result is an array even at rank 0."""
+    return (slice(None),) * axis + (index, ...)
+
+
+def check_indices(xp: Namespace, indices: Array, size: int) -> None:
+    """Refuse an index outside [-size, size). Only on the host: on a device, looking would stall the stream."""
+    if xp is np and indices.size:
+        for index in (indices.min(), indices.max()):
+            if not -size <= int(index) < size:
+                raise IndexError(f"index {index} is out of range for size {size}")
