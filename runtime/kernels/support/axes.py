@@ -36,8 +36,11 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
 
 
 def check_indices(xp: Namespace, indices: Array, size: int) -> None:
-    """Refuse an index outside [-size, size). Only on the host: on a device, looking would stall the stream."""
-    if xp is np and indices.size:
+    """Refuse an index outside [-size, size). A device's library may offer a check that does not stall its stream."""
+    if xp is not np:
+        if hasattr(xp, "check_indices"):
+            xp.check_indices(indices, size)
+    elif indices.size:
         for index in (indices.min(), indices.max()):
             if not -size <= int(index) < size:
                 raise IndexError(f"index {index} is out of range for size {size}")

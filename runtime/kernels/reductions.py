@@ -1,0 +1,124 @@
+"""Reductions over a set of axes, and the position of an extreme along one."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir.dtype import Array
+from graphopt.runtime.kernels.support import integers, lowest, normalize_axis, widen
+from graphopt.runtime.registry import Namespace, kernel
+
+Axes = tuple[int, ...]
+Reduction = Callable[[Namespace, Array, Axes], Array]
+"""It gets a widened array, and keeps the reduced axes. Its result is converted to the input's type."""
+
+
+def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
+    def register(function: Reduction) -> Reduction:
+        @kernel(op_type, host_inputs=[1])
+        def reduce(
+            xp: Namespace,
+            x: Array,
+            axes_input: Array | None = None,
+            *,
+            axes: Axes | None = None,
+            keepdims: int = 1,
+            noop_with_empty_axes: int = 0,
+        ) -> Array:
+            listed = integers(axes if axes_input is None else axes_input)
+            if listed or noop_with_empty_axes:
+                chosen = tuple(sorted({normalize_axis(axis, x.ndim) for axis in listed}))
+            else:
+                chosen = tuple(range(x.ndim))
+            y: Array = xp.asarray(function(xp, widen(x), chosen), x.dtype)
+            return y if keepdims else y.squeeze(chosen)
+
+        return function
+
+    return register
+
+
+@_reduction("ReduceSum")
+def reduce_sum(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return x.sum(axis=axes, keepdims=True) if axes else x
+
+
+@_reduction("ReduceMean")
+def reduce_mean(xp: Namespace, x: Array, axes: Axes) -> Array:
+    """The mean of nothing is unspecified. It is 0 here, as in onnxruntime."""
+    count = math.prod([x.shape[axis] for axis in axes]) or 1
+    total = reduce_sum(xp, x, axes)
+    if x.dtype.kind == "f":
+        return total / count
+    return (total - xp.fmod(total, count)) // count
+
+
+@_reduction("ReduceProd")
+def reduce_product(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return x.prod(axis=axes, keepdims=True)
+
+
+@_reduction("ReduceMax")
+def reduce_max(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return x.max(axis=axes, keepdims=True) if x.size else _filled(xp, x, axes, lowest(x.dtype))
+
+
+@_reduction("ReduceMin")
+def reduce_min(xp: Namespace, x: Array, axes: Axes) -> Array:
+    if x.size:
+        return x.min(axis=axes, keepdims=True)
+    return _filled(xp, x, axes, np.iinfo(x.dtype).max if x.dtype.kind in "iu" else np.inf)
+
+
+def _filled(xp: Namespace, x: Array, axes: Axes, neutral: Any) -> Array:
+    return xp.full(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), neutral, x.dtype)
+
+
+@_reduction("ReduceL1")
+def reduce_l1(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return reduce_sum(xp, xp.abs(x), axes)
+
+
+@_reduction("ReduceSumSquare")
+def reduce_sum_square(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return reduce_sum(xp, x * x, axes)
+
+
+@_reduction("ReduceL2")
+def reduce_l2(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return xp.sqrt(reduce_sum_square(xp, _real(x), axes))
+
+
+@_reduction("ReduceLogSum")
+def reduce_log_sum(xp: Namespace, x: Array, axes: Axes) -> Array:
+    return xp.log(reduce_sum(xp, _real(x), axes))
+
+
+@_reduction("ReduceLogSumExp")
+def reduce_log_sum_exp(xp: Namespace, x: Array, axes: Axes) -> Array:
+    x = _real(x)
+    peak = reduce_max(xp, x, axes)
+    shift = xp.where(xp.isfinite(peak), peak, 0)
+    return xp.log(reduce_sum(xp, xp.exp(x - shift), axes)) + shift
+
+
+def _real(x: Array) -> Array:
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+@kernel("ArgMax")
+def arg_max(xp: Namespace, x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+    return _position(xp, xp.argmax, x, axis, keepdims, select_last_index)
+
+
+@kernel("ArgMin")
+def arg_min(xp: Namespace, x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
+    return _position(xp, xp.argmin, x, axis, keepdims, select_last_index)
+
+
+def _position(xp: Namespace, find: Callable[..., Array], x: Array, axis: int, keepdims: int, last: int) -> Array:
+    axis = normalize_axis(axis, x.ndim)
+    found = find(xp.flip(widen(x), axis) if last else widen(x), axis=axis, keepdims=bool(keepdims))
+    return xp.asarray(x.shape[axis] - 1 - found if last else found, np.int64)
