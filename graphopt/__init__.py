@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from graphopt.errors import GraphoptError, GraphoptWarning
 
 if TYPE_CHECKING:
+    from graphopt.io import load, save, to_proto
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
 
 __version__ = "0.1.0"
@@ -21,12 +22,16 @@ __all__ = [
     "Node",
     "Tensor",
     "Value",
+    "load",
+    "save",
+    "to_proto",
 ]
 
 _EXPORTS = {
+    "io": ("load", "save", "to_proto"),
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
 }
-_SUBMODULES = ("backend", "compat", "ir", "passes", "rewrite", "runtime", "testing")
+_SUBMODULES = ("backend", "compat", "io", "ir", "passes", "rewrite", "runtime", "testing")
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
 

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphopt.ir.clone import clone_graph
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 from graphopt.ir.notes import NO_NOTES, Notes
+
+if TYPE_CHECKING:
+    from graphopt.ir.protos import ModelProto
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """Domain, name and overload."""
@@ -30,6 +34,16 @@ class Function:
         return self.domain, self.name, self.overload
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The files that a model was loaded from."""
+
+    path: Path
+    data_files: tuple[Path, ...]
+    nbytes: int
+    """The size of all of them together, at that time."""
+
+
 @dataclass(eq=False, repr=False)
 class Model:
     graph: Graph
@@ -40,6 +54,9 @@ class Model:
     domain: str = ""
     model_version: int = 0
     notes: Notes = NO_NOTES
+    training: tuple[bytes, ...] = ()
+    """Serialized TrainingInfoProtos. What they read of the main graph is pinned there."""
+    origin: Origin | None = None
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -63,6 +80,22 @@ class Model:
 
         for graph in (self.graph, *(function.body for function in self.functions.values())):
             check_graph(graph)
+
+    def to_proto(self) -> ModelProto:
+        """A new ModelProto that holds all of this model's data."""
+        from graphopt.io.encoding import to_proto
+
+        return to_proto(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from graphopt.io.pickling import reduce_model
+
+        return reduce_model(self)
+
+    def __deepcopy__(self, memo: object) -> Model:
+        return self.copy()
+
+    __copy__ = copy
 
     def __str__(self) -> str:
         from graphopt.ir.text import format_model

@@ -10,6 +10,8 @@ class Notes:
     doc_string: str = ""
     metadata: tuple[tuple[str, str], ...] = ()
     opaque: bytes = b""
+    name: str = ""
+    """The name of a tensor in an attribute, to which nothing refers."""
 
 
 NO_NOTES = Notes()

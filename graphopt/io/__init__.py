@@ -1,0 +1,26 @@
+"""Files and protos, in and out."""
+
+from graphopt.io.atomic import atomic_write
+from graphopt.io.decoding import function_from_proto
+from graphopt.io.encoding import node_to_proto, serialized_size, to_proto
+from graphopt.io.feeds import load_feeds
+from graphopt.io.loading import Source, load
+from graphopt.io.saving import save
+from graphopt.io.tensors import tensor_from_proto, tensor_to_proto
+from graphopt.io.types import type_from_proto, type_to_proto
+
+__all__ = [
+    "Source",
+    "atomic_write",
+    "function_from_proto",
+    "load",
+    "load_feeds",
+    "node_to_proto",
+    "save",
+    "serialized_size",
+    "tensor_from_proto",
+    "tensor_to_proto",
+    "to_proto",
+    "type_from_proto",
+    "type_to_proto",
+]

@@ -1,0 +1,106 @@
+"""A Model as ONNX's bytes, or as a ModelProto. The model is only read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from google.protobuf.message import DecodeError
+
+from graphopt.errors import ModelError
+from graphopt.io import wire
+from graphopt.io.collector import collector_paused
+from graphopt.io.limits import MAX_NESTING
+from graphopt.io.names import name_values
+from graphopt.io.notes import encode_notes
+from graphopt.io.scanner import new_token
+from graphopt.io.sparse import stays_sparse
+from graphopt.io.tensors import Placement, VarintTensor, inline, tensor_protos
+from graphopt.io.training import training_names
+from graphopt.io.writer import Writer, encode_function, encode_graph, encode_opsets
+from graphopt.ir.model import Model
+from graphopt.ir.node import Node
+from graphopt.ir.protos import ModelProto, NodeProto
+from graphopt.ir.tensor import Tensor
+from graphopt.ir.value import Value
+
+
+def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
+    with collector_paused():
+        ir_version = _ir_version(model)
+        graph = encode_graph(model.graph, place, training_names(model.training), list_constants=ir_version < 4)
+        return wire.join(
+            [
+                wire.integer(1, ir_version),
+                wire.string_if_any(2, model.producer_name),
+                wire.string_if_any(3, model.producer_version),
+                wire.string_if_any(4, model.domain),
+                wire.integer(5, model.model_version) if model.model_version else b"",
+                wire.message(7, graph),
+                encode_opsets(8, model.opsets),
+                encode_notes(model.notes, 6, 14),
+                *[wire.blob(20, info) for info in model.training],
+                *[wire.message(25, encode_function(function, place)) for function in model.functions.values()],
+            ]
+        )
+
+
+def _ir_version(model: Model) -> int:
+    """The model's own, unless its initializers need a later one."""
+    if model.ir_version >= 6:
+        return model.ir_version
+    stored = [value for graph in model.graph.graphs() for value in graph.initializers]
+    if any(value.initializer and stays_sparse(value.initializer) for value in stored):
+        return 6
+    if any(value.is_input or value.graph is not model.graph for value in stored):
+        return max(model.ir_version, 4)
+    return model.ir_version
+
+
+def serialized_size(model: Model) -> int:
+    """The bytes that the model takes as one binary file. No weights are read."""
+    return len(encode_model(model))
+
+
+class Tokens(dict[bytes, Tensor]):
+    """The Placement that leaves a token in place of the data, as the scanner does."""
+
+    def __call__(self, tensor: Tensor) -> wire.Encoded:
+        if type(tensor) is VarintTensor:
+            return inline(tensor)
+        token = new_token(len(self))
+        self[token] = tensor
+        return wire.blob(9, token)
+
+
+def to_proto(model: Model) -> ModelProto:
+    """A new ModelProto that holds all of the model's data, also past the 2 GB that protobuf can serialize."""
+    encoded, tokens = encode_model(model), Tokens()
+    if len(encoded) > wire.MAX_MESSAGE_BYTES:
+        encoded = encode_model(model, tokens)
+    try:
+        proto = ModelProto.FromString(wire.flatten(encoded))
+    except DecodeError:
+        raise ModelError(f"protobuf cannot hold this model: too large, or nested past {MAX_NESTING} levels") from None
+    for held in tensor_protos(proto) if tokens else ():
+        if (tensor := tokens.get(held.raw_data)) is not None:
+            held.raw_data = b"".join(tensor.chunks())
+    return proto
+
+
+def node_to_proto(node: Node, names: Mapping[Value, str] | None = None) -> NodeProto:
+    """One node, inserted or not. `names` must cover all that it reads and gives; by default they are i0.. and o0..
+
+    A value that fills two slots has the name of the first. An omitted output without users has none.
+    """
+    known: dict[Value | None, str] = {None: ""}
+    if names is None:
+        captured = [value for body in node.bodies for value in body.captures()]
+        for slot, value in enumerate([*node.inputs, *captured]):
+            known.setdefault(value, f"i{slot}")
+        known.update({v: "" if v.omitted and not v.users else f"o{slot}" for slot, v in enumerate(node.outputs)})
+    else:
+        known.update(names.items())
+    taken = set(known.values())
+    for body in node.bodies:
+        known.update(name_values(body, taken))
+    return NodeProto.FromString(wire.flatten(Writer(known).node(node, node.name)))

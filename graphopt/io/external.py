@@ -1,0 +1,136 @@
+"""External data: reading it from the model's folder, and laying it out for writing."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import stat
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphopt.errors import ModelError
+from graphopt.io import wire
+from graphopt.ir.storage import Region, spill
+from graphopt.ir.tensor import Tensor
+
+MAPPED_FILE_BYTES = 1 << 20
+"""A smaller file is read whole, so that nothing that happens to it later can matter."""
+
+_MAX_MAPPINGS = 128  # each holds a file descriptor, of which a process may have as few as 256
+
+
+@dataclass(frozen=True, slots=True)
+class _DataFile:
+    size: int
+    content: bytes | Region
+
+    def part(self, offset: int, length: int) -> bytes | Region:
+        if isinstance(self.content, bytes):
+            return self.content[offset : offset + length]
+        return Region(self.content.mapping, self.content.offset + offset, length)
+
+
+class DataFolder:
+    """The one folder from which a model may take external data."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = Path(os.path.realpath(folder))
+        self._by_location: dict[str, _DataFile] = {}
+        self._by_path: dict[Path, _DataFile] = {}
+        self._mappings = 0
+
+    @property
+    def sizes(self) -> dict[Path, int]:
+        """The files that have been read, with links resolved."""
+        return {path: file.size for path, file in self._by_path.items()}
+
+    def read(self, place: Mapping[str, str], needed: int) -> bytes | Region:
+        """The bytes that a tensor's `external_data` entries point at."""
+        location = place.get("location", "")
+        offset, length = _count(place, "offset"), _count(place, "length") or needed
+        if location not in self._by_location:
+            self._by_location[location] = self._open(location)
+        file = self._by_location[location]
+        if offset + length > file.size:
+            raise ModelError(
+                f"its external data file {location!r} is cut off after {file.size} bytes, "
+                f"and needs at least {offset + length}; copy or download it again"
+            )
+        return file.part(offset, length)
+
+    def _open(self, location: str) -> _DataFile:
+        path = self._resolve(location)
+        try:
+            if path not in self._by_path:
+                if not stat.S_ISREG(path.stat().st_mode):
+                    raise ModelError(f"its external data {location!r} is not a regular file")
+                self._by_path[path] = self._load(path, location)
+        except FileNotFoundError:
+            raise ModelError(f"its external data file {location!r} is missing; put it beside the model") from None
+        except OSError as error:
+            raise ModelError(f"cannot read its external data file {location!r}: {error.strerror}") from None
+        return self._by_path[path]
+
+    def _load(self, path: Path, location: str) -> _DataFile:
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size < MAPPED_FILE_BYTES:
+                data = file.read()
+                if data.startswith(b"version https://git-lfs"):
+                    raise ModelError(f"its external data file {location!r} is a Git LFS pointer; run `git lfs pull`")
+                return _DataFile(len(data), data)
+            region = Region(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), 0, size)
+        self._mappings += 1
+        if self._mappings > _MAX_MAPPINGS:
+            return _DataFile(size, spill(region.view()) or region)
+        return _DataFile(size, region)
+
+    def _resolve(self, location: str) -> Path:
+        if not location or not location.isprintable():
+            raise ModelError(f"{location!r} is no name for an external data file")
+        named = Path(os.path.normpath(self._folder / location))
+        path = Path(os.path.realpath(self._folder / location))
+        by_name = not os.path.isabs(location) and named.is_relative_to(self._folder)
+        if not by_name or not (path.is_relative_to(self._folder) or self._is_own_blob(path)):
+            how = "is a link that leads" if by_name else "lies"
+            raise ModelError(
+                f"its external data {location!r} {how} outside the model's folder; "
+                "keep the file itself in that folder, under a relative name"
+            )
+        return path
+
+    def _is_own_blob(self, path: Path) -> bool:
+        """A Hugging Face cache links REPOSITORY/snapshots/REVISION/... to files in REPOSITORY/blobs."""
+        return path.parent.name == "blobs" and path.parent.with_name("snapshots") in self._folder.parents
+
+
+def _count(place: Mapping[str, str], key: str) -> int:
+    digits = place.get(key, "0")
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20):
+        raise ModelError(f"the {key} of its external data is {digits[:40]!r}, which is no count of bytes")
+    return int(digits)
+
+
+class DataLayout:
+    """The Placement that lines tensors up in one external file."""
+
+    # Runtimes map large tensors, which on Windows takes a multiple of 64 KiB.
+    _MAPPED_BYTES, _MAPPED_ALIGNMENT, _ALIGNMENT = 1 << 20, 64 << 10, 16
+
+    def __init__(self, location: str) -> None:
+        self._location = wire.entry(13, "location", location)
+        self._parts: list[bytes | Tensor] = []
+        self._size = 0
+
+    def __call__(self, tensor: Tensor) -> bytes:
+        length = tensor.nbytes
+        padding = -self._size % (self._MAPPED_ALIGNMENT if length >= self._MAPPED_BYTES else self._ALIGNMENT)
+        offset = self._size + padding
+        self._parts += bytes(padding), tensor
+        self._size = offset + length
+        span = wire.entry(13, "offset", str(offset)) + wire.entry(13, "length", str(length))
+        return self._location + span + wire.integer(14, 1)
+
+    def content(self) -> wire.Rope:
+        return wire.Rope(self._parts)

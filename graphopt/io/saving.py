@@ -1,0 +1,126 @@
+"""Saves a model, so that whatever happens meanwhile there is a whole model at the path."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import warnings
+from pathlib import Path
+
+from graphopt.errors import GraphoptWarning, ModelError, UsageError, printable
+from graphopt.io import text_forms, wire
+from graphopt.io.atomic import Draft, atomic_write, is_stream, reporting_failure
+from graphopt.io.encoding import encode_model, to_proto
+from graphopt.io.external import DataLayout
+from graphopt.io.loading import load
+from graphopt.ir.model import Model
+
+INLINE_LIMIT = wire.MAX_MESSAGE_BYTES - (1 << 20)
+"""The largest model kept in one file. Parsers stop some bytes short of protobuf's limit."""
+
+
+def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> int:
+    """Write a model, and return the bytes written. The path may be the one that the model was loaded from.
+
+    The extension chooses the form: .json, .textproto, .onnxtxt, or binary for any other. Weights go to PATH.data if
+    `external_data` is true, or if it is None and the model is past 2 GB.
+    """
+    if not isinstance(model, Model):
+        raise UsageError(f"save takes a graphopt.Model, not {type(model).__name__}; graphopt.load makes one")
+    path = Path(path)
+    form = text_forms.form_for(path)
+    with reporting_failure(path):
+        if _source_needs(model, path, path):
+            raise ModelError(f"cannot write {printable(str(path))}: it holds the external data of the source model")
+        if form is not None and external_data:
+            raise UsageError(f"a model in {form} form holds its own weights; save it as .onnx for external data")
+        if not external_data:
+            encoded = encode_model(model)
+            if len(encoded) <= INLINE_LIMIT:
+                return _write(path, encoded if form is None else _as_text(model, encoded, form))
+            if external_data is False or form is not None:
+                raise ModelError(f"{len(encoded)} bytes do not fit one file; save as .onnx with external data")
+        return _save_with_data(model, path)
+
+
+def _write(path: Path, encoded: wire.Encoded) -> int:
+    with atomic_write(path) as file:
+        for chunk in wire.chunks(encoded):
+            file.write(chunk)
+    return len(encoded)
+
+
+def _as_text(model: Model, encoded: wire.Encoded, form: str) -> bytes:
+    """The text forms cannot hold everything, so the text is read back before it is trusted."""
+    text = text_forms.format_text(to_proto(model), form)
+    try:
+        reread = load(text)
+    except ModelError as error:
+        raise ModelError(f"this model cannot be written as {form} ({error}); save it as .onnx") from None
+    if wire.flatten(encode_model(reread)) != wire.flatten(encoded):
+        message = f"the {form} form does not hold everything in this model exactly; .onnx does"
+        warnings.warn(message, GraphoptWarning, stacklevel=3)
+    return text
+
+
+def _source_needs(model: Model, file: Path, destination: Path) -> bool:
+    """Whether the file is external data of the model's source, and that source outlives a save to `destination`."""
+    origin = model.origin
+    if origin is None or _entry(origin.path) == _entry(destination):
+        return False
+    return Path(os.path.realpath(file)) in origin.data_files
+
+
+def _entry(path: Path) -> Path:
+    """The folder entry that a rename would replace."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _encode_with_data(model: Model, data_path: Path) -> tuple[wire.Encoded, wire.Rope]:
+    layout = DataLayout(data_path.name)
+    encoded = encode_model(model, layout)
+    if len(encoded) > INLINE_LIMIT:
+        raise ModelError("the model is past 2 GB even without its dense weights, and protobuf cannot hold it")
+    return encoded, layout.content()
+
+
+def _save_with_data(model: Model, path: Path) -> int:
+    if is_stream(path):
+        raise ModelError(f"cannot write external data beside {printable(str(path))}, which is not a regular file")
+    suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
+    candidates = (path.with_name(path.name + suffix) for suffix in suffixes)
+    data_path = next(file for file in candidates if not _source_needs(model, file, path) and not file.is_dir())
+    encoded, data = _encode_with_data(model, data_path)
+    if not len(data):
+        return _write(path, encoded)
+    with Draft(data_path, ".data") as data_draft, Draft(path) as model_draft:
+        data_draft.write(wire.chunks(data))
+        model_draft.write(wire.chunks(encoded))
+        if path.exists() and data_path.exists():
+            _swap(model, model_draft, data_draft)
+        else:
+            data_draft.publish()
+            model_draft.publish()
+    return len(encoded) + len(data)
+
+
+def _swap(model: Model, model_draft: Draft, data_draft: Draft) -> None:
+    """Replace two files of which one reads the other, though a rename replaces only one.
+
+    An interim model, which reads the new data under its temporary name, frees the data's proper name. After every
+    step, the path holds either the old model with the old data or the new model with the new data.
+    """
+    with Draft(model_draft.target) as interim, Draft(data_draft.target) as second_name:
+        interim.write(wire.chunks(_encode_with_data(model, data_draft.path)[0]))
+        try:
+            data_draft.keep = True
+            interim.publish()
+            try:
+                os.link(data_draft.path, second_name.path)
+            except OSError:  # a file system without hard links
+                with data_draft.path.open("rb") as source:
+                    second_name.write(iter(lambda: source.read(1 << 22), b""))
+            second_name.publish()
+            model_draft.publish()
+        finally:  # what is on disk tells how far it got, wherever an interrupt came
+            data_draft.keep = not interim.path.exists() and model_draft.path.exists()
