@@ -11,17 +11,24 @@ from graphopt.errors import GraphoptError, GraphoptWarning
 if TYPE_CHECKING:
     from graphopt.io import load, save, to_proto
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
+    from graphopt.runtime.registry import kernel
+    from graphopt.session import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
 
 __version__ = "0.1.0"
 __all__ = [
     "DType",
     "Graph",
+    "GraphOptimizationLevel",
     "GraphoptError",
     "GraphoptWarning",
+    "InferenceSession",
     "Model",
     "Node",
+    "RunOptions",
+    "SessionOptions",
     "Tensor",
     "Value",
+    "kernel",
     "load",
     "save",
     "to_proto",
@@ -30,8 +37,10 @@ __all__ = [
 _EXPORTS = {
     "io": ("load", "save", "to_proto"),
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
+    "runtime.registry": ("kernel",),
+    "session": ("GraphOptimizationLevel", "InferenceSession", "RunOptions", "SessionOptions"),
 }
-_SUBMODULES = ("backend", "compat", "io", "ir", "passes", "rewrite", "runtime", "testing")
+_SUBMODULES = ("backend", "compat", "io", "ir", "passes", "rewrite", "runtime", "session", "testing")
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
 

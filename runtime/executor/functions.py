@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
+from graphopt import io
 from graphopt.errors import ModelError, UnsupportedError
 from graphopt.ir import AttributeRef, DType, Function, Graph, Model, Node, SequenceType, TensorType, Type, Value, dims
 from graphopt.ir.clone import clone_node, splice
@@ -47,8 +47,6 @@ def expand(node: Node, types: Sequence[Type | None]) -> Model:
     """
     import onnx
 
-    io = importlib.import_module("graphopt.io")
-
     graph = Graph(node.op_type, opsets=dict(node.graph.opsets))
     inputs = [graph.add_input(f"input_{slot}", declared) for slot, declared in enumerate(types)]
     copies = {value: graph.add_input(value.name, None) for value in captured_by(node)}
@@ -73,7 +71,7 @@ def expand(node: Node, types: Sequence[Type | None]) -> Model:
         raise UnsupportedError(f"onnx's definition of {node.op} does not cover these inputs and attributes")
     function.name, function.domain = node.op_type, node.domain
     proto.functions.append(function)
-    model: Model = io.load(proto)
+    model = io.load(proto)
     for callee in model.functions.values():
         callee.attributes.update(node.schema.defaults if node.schema else {})
     return model

@@ -1,0 +1,12 @@
+"""Stand-ins for other tools, each a module under that tool's name. They load on first use."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name.startswith("_") or importlib.util.find_spec(f"{__name__}.{name}") is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,24 @@
+"""Optimize, place and run a model, behind onnxruntime's interface."""
+
+from graphopt.runtime.executor import FeedError, KernelError, RunError, RunStopped
+from graphopt.session.inference_session import InferenceSession
+from graphopt.session.interface import ModelMetadata, NodeArg
+from graphopt.session.nested import Schema, flatten
+from graphopt.session.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "FeedError",
+    "GraphOptimizationLevel",
+    "InferenceSession",
+    "KernelError",
+    "ModelMetadata",
+    "NodeArg",
+    "RunError",
+    "RunOptions",
+    "RunStopped",
+    "Schema",
+    "SessionOptions",
+    "flatten",
+]

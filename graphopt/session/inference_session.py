@@ -1,0 +1,230 @@
+"""InferenceSession: onnxruntime's interface over graphopt's optimizer and executor."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from graphopt.errors import GraphoptWarning, UsageError, unknown_name
+from graphopt.ir import Model, Node
+from graphopt.runtime.executor import FeedError, Monitor, Plan, RunStopped, Stopwatch
+from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.provider import CPUProvider, Provider
+from graphopt.session.calling import ModelFunction, natural_structure
+from graphopt.session.feeds import reader
+from graphopt.session.interface import ModelMetadata, NodeArg
+from graphopt.session.options import RunOptions, SessionOptions
+from graphopt.session.prepare import Source, build_executor, portable_model
+from graphopt.session.profiling import Profile
+from graphopt.session.results import detach
+
+
+class InferenceSession:
+    """A model, optimized and planned once, that any number of threads can run.
+
+    `path_or_bytes` may also be a ModelProto or a `graphopt.Model`, which is left as it is. Other keywords that
+    onnxruntime takes are accepted and ignored.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Source,
+        sess_options: SessionOptions | None = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(sess_options, SessionOptions | None):
+            raise UsageError(f"sess_options must be graphopt's SessionOptions, not a {type(sess_options).__name__}")
+        options = sess_options.copy() if sess_options else SessionOptions()
+        self._start(portable_model(path_or_bytes, options), options, (providers, provider_options))
+
+    def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
+        self._model = model
+        self._options = options
+        self._readers = {value.name: reader(value.name, value.declared) for value in model.graph.inputs}
+        self._output_names = frozenset(value.name for value in model.graph.outputs)
+        self._profile = Profile() if options.enable_profiling else None
+        self._use_providers(*request)
+
+    def _use_providers(self, providers: Sequence[Any] | None, provider_options: Any) -> None:
+        resolved = _resolve_providers(providers, self._options)
+        self._executor = build_executor(self._model, resolved, self._options)
+        self._providers = resolved
+        self._request = providers, provider_options
+
+    # Running
+
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
+    ) -> list[Any]:
+        """The named outputs, or all of them. Only the nodes and the inputs that they need are needed.
+
+        Results are the caller's own: they share no memory with a feed, a weight or each other.
+        """
+        if run_options is None and self._profile is None:
+            return self._run(output_names, input_feed, ())
+        return self._watched(functools.partial(self._run, output_names, input_feed), run_options)
+
+    def _run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], monitors: Monitors) -> list[Any]:
+        executor = self._executor
+        plan = executor.plan() if output_names is None else self._plan(output_names)
+        return detach(executor.execute(plan, executor.arguments(plan, self._read(input_feed)), monitors), set())
+
+    def _watched(self, run: Callable[[Monitors], list[Any]], run_options: RunOptions | None) -> list[Any]:
+        """Run with the monitors that termination and profiling need."""
+        monitors: list[Monitor] = [] if run_options is None else [_Termination(run_options)]
+        profile = self._profile
+        if profile is None:
+            return run(monitors)
+        start, stopwatch = time.perf_counter_ns(), Stopwatch()
+        results = run([*monitors, stopwatch])
+        profile.add(start, stopwatch)
+        return results
+
+    def _plan(self, output_names: Sequence[str] | None) -> Plan:
+        if isinstance(output_names, str):
+            raise FeedError(f"output_names must be a list of names, such as [{output_names!r}], or None")
+        names = () if output_names is None else tuple(output_names)
+        if not self._output_names.issuperset(names):
+            stray = next(name for name in names if name not in self._output_names)
+            raise FeedError(str(unknown_name("output", str(stray), [output.name for output in self.get_outputs()])))
+        return self._executor.plan(names or None)
+
+    def _read(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
+        readers, feeds = self._readers, {}
+        if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
+            raise FeedError(f"the feeds must be a dict by input name, not a {type(input_feed).__name__}")
+        for name, given in input_feed.items():
+            if name not in readers:
+                raise FeedError(str(unknown_name("input", str(name), readers)))
+            feeds[name] = readers[name](given)
+        return feeds
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any = None,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, and call `callback(results, user_data, error)` there. `error` is "" on success."""
+        feeds = dict(input_feed)
+
+        def work() -> None:
+            try:
+                results = self.run(output_names, feeds, run_options)
+            except Exception as problem:
+                callback([], user_data, str(problem))
+            else:
+                callback(results, user_data, "")
+
+        threading.Thread(target=work, name="graphopt-run").start()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run on nested arguments, and return the outputs nested as their names suggest."""
+        return self._function(*args, **kwargs)
+
+    def as_function(self, returns: Any = None) -> ModelFunction:
+        """The model as a function that gives back `returns`, with each output name in it replaced by that output."""
+        if returns is None:
+            returns = natural_structure([output.name for output in self.get_outputs()])
+        inputs = [*self.get_inputs(), *self.get_overridable_initializers()]
+        function = ModelFunction(self.run, [value.name for value in inputs], returns)
+        self._plan(function.fetches)
+        return function
+
+    @functools.cached_property
+    def _function(self) -> ModelFunction:
+        return self.as_function()
+
+    # The model
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that have no default."""
+        return [NodeArg.of(value) for value in self._model.graph.inputs if value.initializer is None]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(value) for value in self._model.graph.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return [NodeArg.of(value) for value in self._model.graph.inputs if value.initializer is not None]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata.of(self._model)
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options.copy()
+
+    # Providers
+
+    def get_providers(self) -> list[str]:
+        return [provider.name for provider in self._providers]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {provider.name: {} for provider in self._providers}
+
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Place and plan the model again. It is not optimized again."""
+        self._use_providers(providers, provider_options)
+
+    def disable_fallback(self) -> None:
+        """Accepted for onnxruntime's sake: a run that fails is never tried again on another provider."""
+
+    def enable_fallback(self) -> None:
+        """Accepted for onnxruntime's sake."""
+
+    # Profiling
+
+    def start_profiling(self) -> Profile:
+        """Time every step of the runs from now on, into the profile that is returned."""
+        self._profile = Profile()
+        return self._profile
+
+    def end_profiling(self) -> str:
+        """Stop profiling, write a Chrome trace and return its path; "" if profiling was off."""
+        profile, self._profile = self._profile, None
+        if profile is None:
+            return ""
+        path = f"{self._options.profile_file_prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
+        profile.write(path)
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.started_at if self._profile else 0
+
+    # Pickling carries the optimized model with its weights. The other side only places and plans it.
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._model, self._options, self._request
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._start(*state)
+
+
+class _Termination(Monitor):
+    def __init__(self, options: RunOptions) -> None:
+        self._options = options
+
+    def enter(self) -> None:
+        if self._options.terminate:
+            raise RunStopped("the run was terminated through its RunOptions")
+
+    def before(self, node: Node) -> None:
+        self.enter()
+
+
+def _resolve_providers(providers: Sequence[Any] | None, options: SessionOptions) -> list[Provider]:
+    for entry in providers or ():
+        name = entry if isinstance(entry, str) else entry[0]
+        if name not in (CPUProvider.name, "cpu"):
+            warnings.warn(f"the provider {name!r} is not available; using the CPU", GraphoptWarning, stacklevel=5)
+    return [CPUProvider(threads=options.intra_op_num_threads)]
