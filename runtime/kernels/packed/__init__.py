@@ -1,0 +1,1 @@
+"""Operators on numbers that are packed more tightly than any element type allows."""
