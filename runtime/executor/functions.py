@@ -7,8 +7,9 @@ from typing import Any
 
 from graphopt import io
 from graphopt.errors import ModelError, UnsupportedError
-from graphopt.ir import AttributeRef, DType, Function, Graph, Model, Node, SequenceType, TensorType, Type, Value, dims
-from graphopt.ir.clone import clone_node, splice
+from graphopt.ir import AttributeRef, DType, Function, Graph, Node, SequenceType, TensorType, Type, Value, dims
+from graphopt.ir.clone import splice
+from graphopt.ir.protos import FunctionProto
 
 
 def captured_by(node: Node) -> list[Value]:
@@ -18,7 +19,7 @@ def captured_by(node: Node) -> list[Value]:
 def instantiate(function: Function, call: Node) -> Graph:
     """The function's body with the call's attributes. It takes the call's inputs, then what its bodies capture."""
     body = function.body
-    if len(call.inputs) > len(body.inputs) or len(call.outputs) > len(body.outputs):
+    if len(call.inputs) > len(body.inputs) or sum(map(is_wanted, call.outputs)) > len(body.outputs):
         raise ModelError(f"{call} has more inputs or outputs than the function that it calls")
     given = {**function.attributes, **call.attributes}
 
@@ -40,41 +41,23 @@ def has_definition(node: Node) -> bool:
     return node.schema is not None and _definition(node) is not None
 
 
-def expand(node: Node, types: Sequence[Type | None]) -> Model:
-    """A model in which a copy of the node calls onnx's definition of it, for inputs of these types.
-
-    The model's inputs are the node's, omitted ones included, and then what its bodies capture.
-    """
-    import onnx
-
-    graph = Graph(node.op_type, opsets=dict(node.graph.opsets))
-    inputs = [graph.add_input(f"input_{slot}", declared) for slot, declared in enumerate(types)]
-    copies = {value: graph.add_input(value.name, None) for value in captured_by(node)}
-    copies.update((old, new) for old, new in zip(node.inputs, inputs, strict=True) if old and old not in copies)
-    call = clone_node(node, graph, None, copies)
-    graph.set_inputs(call, [old and new for old, new in zip(node.inputs, inputs, strict=True)])
-    graph.set_outputs(new for old, new in zip(node.outputs, call.outputs, strict=True) if is_wanted(old))
-    proto = io.to_proto(Model(graph))
-
+def definition(node: Node, types: Sequence[Type | None]) -> Function:
+    """onnx's definition of the node's operator, for inputs of these types. It returns only the wanted outputs."""
     found = _definition(node)
-    assert found is not None
+    assert found is not None and node.schema is not None
     schema, version = found
     if version in schema.context_dependent_function_opset_versions:
-        typed = [value.type.SerializeToString() for value in proto.graph.input[: len(proto.graph.node[0].input)]]
-        raw = schema.get_context_dependent_function_with_opset_version(
-            version, proto.graph.node[0].SerializeToString(), typed
-        )
+        call, typed = io.node_to_proto(node), [io.type_to_proto(given).SerializeToString() for given in types]
+        raw = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), typed)
     else:
         raw = schema.get_function_with_opset_version(version)
-    function = onnx.FunctionProto.FromString(raw)
-    if not function.node:
+    proto = FunctionProto.FromString(raw)
+    if not proto.node:
         raise UnsupportedError(f"onnx's definition of {node.op} does not cover these inputs and attributes")
-    function.name, function.domain = node.op_type, node.domain
-    proto.functions.append(function)
-    model = io.load(proto)
-    for callee in model.functions.values():
-        callee.attributes.update(node.schema.defaults if node.schema else {})
-    return model
+    proto.output[:] = [name for name, value in zip(proto.output, node.outputs, strict=False) if is_wanted(value)]
+    function = io.function_from_proto(proto, node.graph.opsets)
+    function.attributes.update(node.schema.defaults)
+    return function
 
 
 def is_wanted(output: Value) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, printable
@@ -42,14 +43,19 @@ class Planner:
 
     def plan(self, nodes: Sequence[Node], outputs: Sequence[Value], inputs: Sequence[Value] = ()) -> Plan:
         """A plan of those `nodes` that the outputs need. It takes `inputs`, and then whatever else they read."""
+        with self._planning():
+            return self._plan(nodes, outputs, inputs)
+
+    @contextlib.contextmanager
+    def _planning(self) -> Iterator[None]:
+        """Operators that cannot be run are gathered, so that one error can list them all."""
         with self.lock:
             self._lacking.clear()
-            plan = self._plan(nodes, outputs, inputs)
+            yield
             if self._lacking:
                 self._bound.clear()
                 self._calls.clear()
                 raise UnsupportedError(f"cannot run these operators: {'; '.join(sorted(self._lacking))}")
-            return plan
 
     def _plan(self, nodes: Sequence[Node], outputs: Sequence[Value], inputs: Sequence[Value]) -> Plan:
         needed: dict[Value | None, None] = dict.fromkeys(outputs)
@@ -139,17 +145,17 @@ class Planner:
 
     def _expansion(self, node: Node) -> Step:
         """onnx's definition of an operator may depend on its inputs' types, so it is planned when they are seen."""
-        plans: dict[Hashable, Plan] = {}
-        wanted, cpu = [functions.is_wanted(value) for value in node.outputs], self._cpu
+        steps: dict[Hashable, Step] = {}
+        wanted = [functions.is_wanted(value) for value in node.outputs]
 
         def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
             types = tuple(map(functions.type_of, inputs[: len(node.inputs)]))
-            if types not in plans:
-                model = functions.expand(node, types)
-                graph = model.graph
-                plans[types] = Planner(model.functions, [cpu]).plan(graph.nodes, graph.outputs, graph.inputs)
-            results = iter(plans[types].run(monitors, *inputs))
-            return tuple(next(results) if flag else None for flag in wanted)
+            if types not in steps:
+                with self._planning():
+                    call = self._call(node, functions.definition(node, types))
+                steps[types] = call
+            results = iter(steps[types](monitors, *inputs))
+            return tuple(next(results, None) if flag else None for flag in wanted)
 
         return step
 
