@@ -7,7 +7,7 @@ from typing import Any
 
 from graphopt import io
 from graphopt.errors import ModelError, UnsupportedError
-from graphopt.ir import AttributeRef, DType, Function, Graph, Node, SequenceType, TensorType, Type, Value, dims
+from graphopt.ir import AttributeRef, DType, Function, Graph, Node, SequenceType, TensorType, Type, Value
 from graphopt.ir.clone import splice
 from graphopt.ir.protos import FunctionProto
 
@@ -41,22 +41,27 @@ def has_definition(node: Node) -> bool:
     return node.schema is not None and _definition(node) is not None
 
 
-def definition(node: Node, types: Sequence[Type | None]) -> Function:
-    """onnx's definition of the node's operator, for inputs of these types. It returns only the wanted outputs."""
+def definition(node: Node, types: Sequence[Type | None]) -> bytes:
+    """onnx's definition of the node's operator for inputs of these types, as a serialized FunctionProto."""
     found = _definition(node)
-    assert found is not None and node.schema is not None
+    assert found is not None
     schema, version = found
     if version in schema.context_dependent_function_opset_versions:
         call, typed = io.node_to_proto(node), [io.type_to_proto(given).SerializeToString() for given in types]
         raw = schema.get_context_dependent_function_with_opset_version(version, call.SerializeToString(), typed)
     else:
         raw = schema.get_function_with_opset_version(version)
+    return bytes(raw)
+
+
+def read_definition(node: Node, raw: bytes) -> Function:
+    """The definition as a function that returns only the node's wanted outputs."""
     proto = FunctionProto.FromString(raw)
     if not proto.node:
         raise UnsupportedError(f"onnx's definition of {node.op} does not cover these inputs and attributes")
     proto.output[:] = [name for name, value in zip(proto.output, node.outputs, strict=False) if is_wanted(value)]
     function = io.function_from_proto(proto, node.graph.opsets)
-    function.attributes.update(node.schema.defaults)
+    function.attributes.update(node.schema.defaults if node.schema else {})
     return function
 
 
@@ -65,12 +70,12 @@ def is_wanted(output: Value) -> bool:
 
 
 def type_of(value: Any) -> Type | None:
-    """A run-time value's element type and rank, which is what a definition may depend on."""
+    """A run-time value's type, on which a definition may depend."""
     if isinstance(value, list):
         return SequenceType(type_of(value[0]) if value else None)
     if value is None or isinstance(value, dict):
         return None
-    return TensorType(DType.of(value.dtype), tuple(dims.named(f"axis_{axis}") for axis in range(value.ndim)))
+    return TensorType(DType.of(value.dtype), value.shape)
 
 
 def _definition(node: Node) -> tuple[Any, int] | None:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, printable
-from graphopt.ir import Function, Graph, Node, Value
+from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.model import FunctionKey
 from graphopt.runtime.devices.device import CPU, Device
@@ -145,16 +146,20 @@ class Planner:
 
     def _expansion(self, node: Node) -> Step:
         """onnx's definition of an operator may depend on its inputs' types, so it is planned when they are seen."""
-        steps: dict[Hashable, Step] = {}
+        steps: dict[bytes, Step] = {}
         wanted = [functions.is_wanted(value) for value in node.outputs]
 
-        def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
-            types = tuple(map(functions.type_of, inputs[: len(node.inputs)]))
-            if types not in steps:
+        @functools.lru_cache(maxsize=64)
+        def step_for(*types: Type | None) -> Step:
+            raw = functions.definition(node, types)  # most sizes share one definition, and so one plan
+            if raw not in steps:
                 with self._planning():
-                    call = self._call(node, functions.definition(node, types))
-                steps[types] = call
-            results = iter(steps[types](monitors, *inputs))
+                    call = self._call(node, functions.read_definition(node, raw))
+                steps[raw] = call
+            return steps[raw]
+
+        def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
+            results = iter(step_for(*map(functions.type_of, inputs[: len(node.inputs)]))(monitors, *inputs))
             return tuple(next(results, None) if flag else None for flag in wanted)
 
         return step
