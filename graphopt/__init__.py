@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
     from graphopt.runtime.registry import kernel
     from graphopt.session import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
+    from graphopt.shapes import infer_shapes
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "SessionOptions",
     "Tensor",
     "Value",
+    "infer_shapes",
     "kernel",
     "load",
     "save",
@@ -39,6 +41,7 @@ _EXPORTS = {
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
     "runtime.registry": ("kernel",),
     "session": ("GraphOptimizationLevel", "InferenceSession", "RunOptions", "SessionOptions"),
+    "shapes": ("infer_shapes",),
 }
 _SUBMODULES = ("backend", "compat", "io", "ir", "passes", "rewrite", "runtime", "session", "testing")
 

@@ -1,0 +1,105 @@
+"""Inference through calls of local functions. Facts differ from call to call, so the function itself keeps none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+from graphopt.errors import GraphError
+from graphopt.ir import AttributeRef, Dim, Function, Graph, MapType, Node, OptionalType, SequenceType, TensorType
+from graphopt.ir.attributes import attribute_key
+from graphopt.ir.clone import splice
+from graphopt.ir.dims import symbols_of
+from graphopt.ir.types import Type
+from graphopt.ir.value import Value
+from graphopt.shapes.bodies import Fact
+from graphopt.shapes.context import Context
+from graphopt.shapes.recording import VARIES
+
+_MAX_DEPTH = 24
+_MAX_NODES = 200_000
+"""Nested calls can stand for exponentially many nodes. Past this many, the results of new calls stay unknown."""
+
+
+class Calls:
+    def __init__(self, context: Context, walk: Callable[[Graph], None]) -> None:
+        self._context = context
+        self._walk = walk
+        self._results: dict[Hashable, list[Fact]] = {}
+        self._depth = 0
+        self._budget = _MAX_NODES
+
+    def infer(self, node: Node, function: Function) -> list[Fact]:
+        if node.bodies:
+            return []
+        attributes = {**function.attributes, **node.attributes}
+        arguments = tuple(value and (value.type, value.contents, _small_constant(value)) for value in node.inputs)
+        key = function.key, tuple((name, attribute_key(value)) for name, value in attributes.items()), arguments
+        if key not in self._results:
+            if self._depth >= _MAX_DEPTH or self._budget < len(function.body):
+                return []
+            self._budget -= len(function.body)
+            try:
+                self._results[key] = self._infer_copy(node, function.body, attributes)
+            except GraphError:
+                self._results[key] = []
+        return self._results[key]
+
+    def _infer_copy(self, node: Node, body: Graph, attributes: dict[str, Any]) -> list[Fact]:
+        def resolve(inner: Node) -> dict[str, Any]:
+            items = inner.attributes.items()
+            return {name: attributes.get(item.name) if isinstance(item, AttributeRef) else item for name, item in items}
+
+        copy = Graph(opsets={**node.graph.opsets, **body.opsets})
+        copies: dict[Value, Any] = {}
+        for slot, parameter in enumerate(body.inputs):
+            argument = node.input(slot)
+            if argument is None:
+                copies[parameter] = None
+            elif (tensor := argument.constant) is not None:
+                copies[parameter] = copy.add_initializer(tensor)
+            else:
+                copies[parameter] = stand_in = copy.add_input("", None)
+                stand_in.type, stand_in.contents = argument.type, argument.contents
+        splice(body, copy, None, copies, resolve)
+        context = self._context
+        saved = context.permit, context.revising
+        context.permit, context.revising = None, False
+        self._depth += 1
+        try:
+            self._walk(copy)
+        finally:
+            self._depth -= 1
+            context.permit, context.revising = saved
+        given = set(symbols_of(dim for value in copy.inputs for dim in (*_dims(value.type), *(value.contents or ()))))
+        given.update(symbols_of(context.constraints.resolve(symbol) for symbol in list(given)))
+
+        def is_given(dim: Dim) -> bool:
+            return given.issuperset(symbols_of([dim]))
+
+        return [
+            (_masked(value.type, is_given), value.contents and [x if is_given(x) else None for x in value.contents])
+            if value
+            else (None, None)
+            for value in (copies[output] for output in body.outputs)
+        ]
+
+
+def _small_constant(value: Value) -> Hashable:
+    tensor = value.constant
+    return attribute_key(tensor) if tensor is not None and tensor.size <= 64 else tensor
+
+
+def _dims(found: Type | None) -> tuple[Dim, ...]:
+    while isinstance(found, SequenceType | OptionalType | MapType):
+        found = found.element
+    return found.shape or () if isinstance(found, TensorType) else ()
+
+
+def _masked(found: Type | None, keep: Callable[[Dim], bool]) -> Type | None:
+    if isinstance(found, TensorType) and found.shape:
+        return replace(found, shape=tuple(dim if keep(dim) else VARIES for dim in found.shape))
+    if isinstance(found, SequenceType | OptionalType | MapType):
+        return replace(found, element=_masked(found.element, keep))
+    return found

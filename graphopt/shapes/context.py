@@ -1,0 +1,150 @@
+"""What a rule may ask of the inference in progress, and how rules are registered."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
+
+from graphopt.ir import Dim, Expr, Graph, Node, Shape, Type, Value
+from graphopt.ir.dims import MAX_SIZE, Symbol, broadcast, may_equal, unknown
+from graphopt.ir.dims.expr import key_of, weight_of
+from graphopt.shapes.constraints import Constraints, Permit
+
+Sizes: TypeAlias = Sequence[Dim | None]
+"""A shape or contents as a rule gives them: None is a number about which nothing is known."""
+
+
+class Unknown(Exception):
+    """A rule lacks a fact that it needs."""
+
+
+class Contradiction(Exception):
+    """The node fails whenever it is run."""
+
+
+def simpler(a: Dim, b: Dim) -> Dim:
+    """The better of two expressions for one number."""
+    return a if a == b else min(a, b, key=lambda dim: (weight_of(dim), key_of(dim)))
+
+
+def graph_of(value: Value) -> Graph | None:
+    """The graph that a value is in, or is staged for."""
+    return value.producer.graph if value.producer else value.graph
+
+
+class Context:
+    """The symbols and the constraints of one inference."""
+
+    def __init__(self) -> None:
+        self.constraints = Constraints()
+        self.permit: Permit | None = None
+        """What may be learned from the node at hand; None if it is not sure to run."""
+        self.revising = False
+        """Whether the facts that outputs already have are valid, and are to be built on."""
+        self._minted: dict[tuple[Value, object], Symbol] = {}
+        self._homes: dict[int, Graph] = {}
+
+    def same(self, a: Dim, b: Dim) -> Dim:
+        """The node fails unless two numbers are equal. Returns the simpler."""
+        if a is b or a == b:
+            return a
+        if not may_equal(a, b):
+            raise Contradiction
+        if self.permit:
+            self.constraints.require("==", a, b, self.permit)
+        return simpler(a, b)
+
+    def at_least(self, dim: Dim, least: Dim) -> None:
+        """The node fails unless `dim >= least`."""
+        gap = dim - least
+        if not isinstance(gap, Expr):
+            if gap < 0:
+                raise Contradiction
+        elif gap.lower < 0 and self.permit:
+            self.constraints.require(">=", gap, 0, self.permit)
+
+    def broadcast(self, a: Shape, b: Shape) -> Shape:
+        """The node fails unless two shapes broadcast. Returns the result."""
+        if len(a) < len(b):
+            a, b = b, a
+        extra = len(a) - len(b)
+        if a[extra:] == b:
+            return a
+        return a[:extra] + tuple(map(self._broadcast_dims, a[extra:], b))
+
+    def _broadcast_dims(self, a: Dim, b: Dim) -> Dim:
+        if a is b or b == 1 or a == b:
+            return a
+        if a == 1:
+            return b
+        if not isinstance(a, Expr) and not isinstance(b, Expr):
+            raise Contradiction
+        if self.permit:
+            self.constraints.require("broadcasts", a, b, self.permit)
+        return broadcast(a, b)
+
+    def size(self, value: Value, axis: int, upper: int = MAX_SIZE) -> Dim:
+        """The size of one axis of an output, where it depends on the data."""
+        if self.revising and (shape := value.shape) is not None and axis < len(shape):
+            return shape[axis]
+        return self.symbol(value, axis, 0, upper) if upper else 0
+
+    def symbol(self, value: Value, place: object, lower: int = 0, upper: int = MAX_SIZE, name: str = "") -> Dim:
+        """The symbol for an unknown number at some place in a value. Each pass over a model gets the same one."""
+        symbol = None if self.revising else self._minted.get((value, place))
+        if symbol is None:
+            symbol = unknown(name or f"u{len(self._homes)}", lower, min(upper, MAX_SIZE))
+            self._minted[value, place] = symbol
+            if (home := graph_of(value)) is not None:
+                self._homes[symbol.key[1]] = home
+        return self.constraints.resolve(symbol)
+
+    def stands_for(self, dim: Dim, value: Value, place: object) -> bool:
+        """Whether a dimension is merely the symbol that was made up for this place."""
+        symbol = self._minted.get((value, place))
+        return symbol is not None and isinstance(dim, Symbol) and dim.key[1] == symbol.key[1]
+
+    def home(self, symbol: Symbol) -> Graph | None:
+        """The graph in each run of which the symbol has one value."""
+        return self._homes.get(symbol.key[1])
+
+
+ShapeRule: TypeAlias = Callable[[Node, Context], "Sizes | None"]
+ShapesRule: TypeAlias = Callable[[Node, Context], Sequence["Sizes | None"]]
+TypesRule: TypeAlias = Callable[[Node, Context], Sequence["Type | None"]]
+ContentsRule: TypeAlias = Callable[[Node], "Sizes | None"]
+
+SHAPE_RULES: dict[str, ShapeRule] = {}
+SHAPES_RULES: dict[str, ShapesRule] = {}
+TYPES_RULES: dict[str, TypesRule] = {}
+CONTENTS_RULES: dict[str, ContentsRule] = {}
+
+_Rule = TypeVar("_Rule")
+
+
+def _registrar(table: dict[str, _Rule], ops: Sequence[str]) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        table.update(dict.fromkeys(ops, rule))
+        return rule
+
+    return register
+
+
+def shape_rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
+    """Register the function that gives the shape which all outputs of a node have."""
+    return _registrar(SHAPE_RULES, ops)
+
+
+def shapes_rule(*ops: str) -> Callable[[ShapesRule], ShapesRule]:
+    """Register the function that gives the shape of each output."""
+    return _registrar(SHAPES_RULES, ops)
+
+
+def types_rule(*ops: str) -> Callable[[TypesRule], TypesRule]:
+    """Register the function that gives the whole type of each output. A named dimension in it is an unknown one."""
+    return _registrar(TYPES_RULES, ops)
+
+
+def contents_rule(*ops: str) -> Callable[[ContentsRule], ContentsRule]:
+    """Register the function that gives the elements of all outputs in a row. It runs once their shapes are known."""
+    return _registrar(CONTENTS_RULES, ops)

@@ -1,0 +1,75 @@
+"""The element type of an output: from the operator's signature, or from the attribute that chooses it."""
+
+import functools
+from collections.abc import Callable
+
+from graphopt.ir import DType, Node, Tensor
+from graphopt.ir.schema import Schema
+
+
+def element_type(node: Node, schema: Schema, slot: int) -> DType:
+    """UNDEFINED if it is not known."""
+    if slot == 0 and (choose := _CHOSEN.get(node.op)):
+        return choose(node)
+    fixed, sources = _signature(schema, slot)
+    for source in sources:
+        if dtype := _of_input(node, source):
+            return dtype
+    if not fixed and node.op == "LayerNormalization":
+        return DType(node.get("stash_type"))
+    return fixed
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(schema: Schema, slot: int) -> tuple[DType, tuple[int, ...]]:
+    """The only type that an output may have, or else the inputs whose type it shares."""
+    output = schema.output(slot)
+    if output is None:
+        return DType.UNDEFINED, ()
+    if len(output.dtypes) == 1:
+        return next(iter(output.dtypes)), ()
+    sources = [index for index, other in enumerate(schema.inputs) if other.type_name == output.type_name]
+    if sources and schema.inputs[sources[-1]].variadic:
+        sources.append(sources[-1] + 1)
+    return DType.UNDEFINED, tuple(sources)
+
+
+def _of_input(node: Node, slot: int) -> DType:
+    value = node.input(slot)
+    return DType.UNDEFINED if value is None else value.dtype
+
+
+def _attribute(name: str, otherwise: DType | int) -> Callable[[Node], DType]:
+    """The type that an attribute names, else a fixed type or that of the input in a slot."""
+
+    def choose(node: Node) -> DType:
+        code = node.get(name)
+        if code:
+            return DType[code.upper()] if isinstance(code, str) else DType(code)
+        return otherwise if isinstance(otherwise, DType) else _of_input(node, otherwise)
+
+    return choose
+
+
+def _filled(node: Node) -> DType:
+    value = node.get("value")
+    return value.dtype if isinstance(value, Tensor) else DType.FLOAT
+
+
+def _quantized(node: Node) -> DType:
+    return _of_input(node, 2) if node.input(2) else DType(node.get("output_dtype") or DType.UINT8)
+
+
+def _dequantized(node: Node) -> DType:
+    return DType.FLOAT if node.opset < 19 else _attribute("output_dtype", 1)(node)
+
+
+_CHOSEN: dict[str, Callable[[Node], DType]] = {
+    **dict.fromkeys(("Cast", "BitCast"), _attribute("to", DType.UNDEFINED)),
+    **dict.fromkeys(("Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike"), _attribute("dtype", 0)),
+    **dict.fromkeys(("Multinomial", "RandomNormal", "RandomUniform"), _attribute("dtype", DType.FLOAT)),
+    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), _attribute("output_datatype", DType.FLOAT)),
+    "ConstantOfShape": _filled,
+    "DequantizeLinear": _dequantized,
+    "QuantizeLinear": _quantized,
+}

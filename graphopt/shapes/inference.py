@@ -1,0 +1,265 @@
+"""The driver: whole-model inference, and the re-inference of single nodes while a graph is edited."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import Dim, DType, Expr, Graph, Model, Node, TensorType, Type, Value
+from graphopt.ir.dims import label_of
+from graphopt.ir.schema import Schema
+from graphopt.shapes import rules  # noqa: F401  (importing registers them)
+from graphopt.shapes.bodies import Bodies
+from graphopt.shapes.calls import Calls
+from graphopt.shapes.context import (
+    CONTENTS_RULES,
+    SHAPE_RULES,
+    SHAPES_RULES,
+    TYPES_RULES,
+    Context,
+    Contradiction,
+    Sizes,
+    Unknown,
+    graph_of,
+)
+from graphopt.shapes.element_types import element_type
+from graphopt.shapes.integers import WITH_CONTENTS
+from graphopt.shapes.recording import (
+    either,
+    element_count,
+    forget_sizes,
+    record_contents,
+    record_tensor,
+    record_type,
+)
+from graphopt.shapes.rules.elementwise import KEEP_TYPE
+
+_MAX_PASSES = 4
+
+_NO_RESULT = (
+    Unknown,
+    Contradiction,
+    GraphoptError,
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+)
+"""Rules are written for valid nodes. On any other, such as one in a branch that is never taken, they just fail."""
+
+
+def infer_shapes(model: Model) -> Model:
+    """Set `type` and `contents` on every value of a model, at every depth, and return that same model.
+
+    The facts hold in every run that succeeds. Only the types of the model's inputs are believed, and each of their
+    dynamic axes is a symbol of its own, whatever its name, until the graph forces two to agree.
+    """
+    Inference(model).run()
+    return model
+
+
+class Inference:
+    """Finds the facts of a model's values, and keeps them up to date."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._reset()
+        self._context.revising = True
+
+    def _reset(self) -> None:
+        self._context = Context()
+        self._bodies = Bodies(self._context, self._walk)
+        self._calls = Calls(self._context, self._walk)
+        self._dead: set[Node] = set()
+
+    def run(self) -> None:
+        """Infer all facts from scratch."""
+        self._reset()
+        context, graph = self._context, self._model.graph
+        self._dead = _dead_nodes(graph)
+        try:
+            for _ in range(_MAX_PASSES):  # what a late node forces also sharpens the facts of earlier ones
+                learned = context.constraints.learned
+                context.permit = _anything
+                self._seed(graph)
+                self._walk(graph)
+                context.constraints.settle()
+                if context.constraints.learned == learned:
+                    break
+        finally:
+            context.permit, context.revising, self._dead = None, True, set()
+
+    def infer(self, node: Node) -> list[Value]:
+        """Infer one node, which need not be inserted yet, and return the outputs whose facts changed.
+
+        What its outputs already know is taken to be still true. After an edit that changes what an output holds, set
+        its `type` and `contents` to None first.
+        """
+        before = [(value.type, value.contents) for value in node.outputs]
+        self._visit(node)
+        return [value for value, old in zip(node.outputs, before, strict=True) if (value.type, value.contents) != old]
+
+    def inherit(self, old: Value, new: Value) -> bool:
+        """Add the facts of `old` to those of `new`, which is equal to it in every run. Returns whether it gained any.
+
+        Facts found inside a body may hold only there, so they do not pass to a value of an enclosing graph.
+        """
+        if new.initializer is not None or graph_of(new) is not graph_of(old):
+            return False
+        before = (new.type, new.contents)
+        if isinstance(old.type, TensorType) or new.type is None:
+            record_type(self._context, new, old.type)
+        if old.contents is not None and (count := element_count(new.shape)) is not None:
+            record_contents(self._context, new, old.contents, count)
+        return (new.type, new.contents) != before
+
+    def _seed(self, graph: Graph) -> None:
+        context, taken = self._context, set[str]()
+        for value in graph.inputs:
+            declared: Type | None = value.declared
+            if (default := value.initializer) is not None:
+                stored = TensorType(default.dtype, default.shape)
+                declared = either(declared, stored) if not _admits(declared, stored) else declared
+            if isinstance(declared, TensorType) and declared.shape:
+                sizes = [self._input_size(value, axis, dim, taken) for axis, dim in enumerate(declared.shape)]
+                record_tensor(context, value, declared.dtype, sizes, declared.sparse)
+            else:
+                record_type(context, value, forget_sizes(declared, keep_numbers=True))
+            self._infer_contents([value], None)
+
+    def _input_size(self, value: Value, axis: int, dim: Dim, taken: set[str]) -> Dim:
+        if isinstance(dim, int) and dim >= 0:
+            return dim
+        name = label_of(dim) if isinstance(dim, Expr) else None
+        if not name or name in taken or not any(map(str.isalnum, name)):
+            name = f"{value.name}[{axis}]"
+        taken.add(name)
+        return self._context.symbol(value, axis, name=name)
+
+    def _walk(self, graph: Graph) -> None:
+        context, permit, dead = self._context, self._context.permit, self._dead
+        for node in graph.nodes:
+            context.permit = None if node in dead else permit  # a runtime may skip a dead node, so it forces nothing
+            self._visit(node)
+        context.permit = permit
+
+    def _visit(self, node: Node) -> None:
+        op, outputs, context = node.op, node.outputs, self._context
+        if op in KEEP_TYPE and not context.revising and len(outputs) == 1 and node.schema:
+            source = node.input(0)
+            if source and source.dtype and source.dtype not in WITH_CONTENTS:
+                outputs[0].type, outputs[0].contents = source.type, None
+                return
+        schema = node.schema
+        if schema is None:
+            self._visit_foreign(node)
+        elif op in SHAPE_RULES or op in SHAPES_RULES:
+            self._visit_tensors(node, schema)
+        elif node.bodies:
+            self._visit_control_flow(node)
+        else:
+            try:
+                types = TYPES_RULES.get(op, _ask_onnx)(node, context)
+            except _NO_RESULT:
+                types = ()
+            self._record(node, types, ())
+
+    def _visit_tensors(self, node: Node, schema: Schema) -> None:
+        context, outputs = self._context, node.outputs
+        shapes: Sequence[Sizes | None]
+        try:
+            rule = SHAPE_RULES.get(node.op)
+            shapes = [rule(node, context)] * len(outputs) if rule else SHAPES_RULES[node.op](node, context)
+        except _NO_RESULT:
+            shapes = ()
+        for slot, value in enumerate(outputs):
+            try:
+                dtype = element_type(node, schema, slot) or _declared_element_type(value)
+            except _NO_RESULT:
+                dtype = DType.UNDEFINED
+            record_tensor(context, value, dtype, shapes[slot] if slot < len(shapes) else None)
+        self._infer_contents(outputs, node)
+
+    def _visit_control_flow(self, node: Node) -> None:
+        context = self._context
+        permit, revising = context.permit, context.revising
+        try:
+            facts = self._bodies.infer(node)
+        except _NO_RESULT:
+            context.revising = False
+            self._bodies.infer_blindly(node)
+            facts = []
+        context.permit, context.revising = permit, revising
+        self._record(node, [found for found, _ in facts], [items for _, items in facts])
+
+    def _visit_foreign(self, node: Node) -> None:
+        function = self._model.callee(node)
+        if node.bodies and not self._context.revising:
+            self._bodies.infer_blindly(node)
+        if function is None:
+            self._record(node, [forget_sizes(value.declared, keep_numbers=False) for value in node.outputs], ())
+        else:
+            facts = self._calls.infer(node, function)
+            self._record(node, [found for found, _ in facts], [items for _, items in facts])
+
+    def _record(self, node: Node, types: Sequence[Type | None], contents: Sequence[Sizes | None]) -> None:
+        for slot, value in enumerate(node.outputs):
+            found = types[slot] if slot < len(types) else None
+            if found is None and (dtype := _declared_element_type(value)):
+                found = TensorType(dtype)
+            record_type(self._context, value, found)
+            if contents and slot < len(contents) and contents[slot] is not None:
+                count = element_count(value.shape)
+                if count is not None and value.dtype in WITH_CONTENTS:
+                    record_contents(self._context, value, contents[slot], count)
+                    continue
+            self._infer_contents([value], node if slot == 0 and len(node.outputs) == 1 else None)
+
+    def _infer_contents(self, values: Sequence[Value], node: Node | None) -> None:
+        counts = [element_count(value.shape) if value.dtype in WITH_CONTENTS else None for value in values]
+        items = None
+        if node and None not in counts and (rule := CONTENTS_RULES.get(node.op)) and node.schema:
+            try:
+                items = rule(node)
+            except _NO_RESULT:
+                items = None
+        start = 0
+        for value, count in zip(values, counts, strict=True):
+            if count is None:
+                value.contents = None
+            else:
+                record_contents(self._context, value, items and items[start : start + count], count)
+                start += count
+
+
+def _anything(atom: Expr) -> bool:
+    return True
+
+
+def _ask_onnx(node: Node, context: Context) -> Sequence[Type | None]:
+    from graphopt.shapes.fallback import ask_onnx
+
+    return ask_onnx(node)
+
+
+def _declared_element_type(value: Value) -> DType:
+    """Runtimes refuse a model whose declared element types are wrong, so they can fill a gap."""
+    return value.declared.dtype if type(value.declared) is TensorType else DType.UNDEFINED
+
+
+def _admits(declared: Type | None, default: TensorType) -> bool:
+    """Whether the default of an input has the shape that the input declares."""
+    if not isinstance(declared, TensorType) or declared.shape is None or default.shape is None:
+        return False
+    pairs = zip(declared.shape, default.shape, strict=False)
+    return len(declared.shape) == len(default.shape) and all(a == b or not isinstance(a, int) for a, b in pairs)
+
+
+def _dead_nodes(graph: Graph) -> set[Node]:
+    dead: set[Node] = set()
+    for node in reversed(list(graph.walk())):
+        if not any(user not in dead for value in node.outputs for user in value.users):
+            dead.add(node)
+            dead.update(inner for body in node.bodies for inner in body.walk())
+    return dead

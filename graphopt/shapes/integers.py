@@ -1,0 +1,40 @@
+"""When a symbolic number may stand for an element of a fixed-width integer tensor."""
+
+import functools
+
+from graphopt.ir import Dim, DType, Expr
+from graphopt.ir.dims import lower_bound, upper_bound
+
+WITH_CONTENTS = frozenset(dtype for dtype in DType if dtype.is_integer or dtype is DType.BOOL)
+
+
+@functools.cache
+def limits(dtype: DType) -> tuple[int, int]:
+    if dtype is DType.BOOL:
+        return 0, 1
+    return (0, (1 << dtype.bits) - 1) if dtype.is_unsigned else (-(1 << dtype.bits - 1), (1 << dtype.bits - 1) - 1)
+
+
+def stored(item: Dim | None, dtype: DType) -> Dim | None:
+    """What a tensor holds when `item` is put in it: a number wraps around, an expression that could is lost."""
+    if item is None or dtype is DType.BOOL:
+        return item
+    if isinstance(item, Expr):
+        return item if fits(item, dtype) else None
+    low, high = limits(dtype)
+    return item if low <= item <= high else (item - low) % (high - low + 1) + low
+
+
+@functools.lru_cache(maxsize=4096)
+def fits(dim: Expr, dtype: DType) -> bool:
+    """Everyday arithmetic on sizes is taken not to overflow 32 or 64 bits. Anything else must be proved to fit."""
+    low, high = limits(dtype)
+    if lower_bound(dim) >= low and upper_bound(dim) <= high:
+        return True
+    if dtype.bits < 32 or (dtype.is_unsigned and lower_bound(dim) < 0):
+        return False
+    return (
+        all(symbol.lower >= 0 for symbol in dim.symbols)
+        and abs(dim.constant) <= high // 2
+        and all(len(atoms) <= dtype.bits // 8 and abs(factor) <= 1 << dtype.bits // 2 for atoms, factor in dim.terms)
+    )

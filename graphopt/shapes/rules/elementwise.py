@@ -1,0 +1,46 @@
+"""Operators whose result has the shape of their first input, or that of all inputs broadcast together."""
+
+from graphopt.ir import Node, Shape, traits
+from graphopt.shapes.context import Context, Sizes, shape_rule, shapes_rule
+from graphopt.shapes.operands import known_shape, shape
+
+_OWN_TYPE = {"Cast", "IsInf", "IsNaN"}
+_ALONG_AXES = (
+    "Clip CumProd CumSum Hardmax LRN LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization "
+    "GroupNormalization InstanceNormalization PRelu RotaryEmbedding Scatter ScatterElements ScatterND Softmax "
+    "TensorScatter Trilu"
+)
+_CONVERTING = (
+    "Bernoulli BitCast CastLike DequantizeLinear Dropout EyeLike QuantizeLinear RMSNormalization RandomNormalLike "
+    "RandomUniformLike RegexFullMatch"
+)
+
+KEEP_TYPE = frozenset(traits.UNARY_ELEMENTWISE - _OWN_TYPE).union(_ALONG_AXES.split())
+"""The output has the very type of the first input."""
+
+
+@shape_rule(*KEEP_TYPE - {"Identity"}, *_OWN_TYPE, *_CONVERTING.split())
+def same_shape(node: Node, context: Context) -> Shape | None:
+    return known_shape(node, 0)
+
+
+@shape_rule(*traits.BROADCASTING, "StringConcat")
+def broadcasting(node: Node, context: Context) -> Shape:
+    result = shape(node)
+    if node.opset >= 7:  # before that, the second operand was stretched to fit the first
+        for slot in range(1, len(node.inputs)):
+            result = context.broadcast(result, shape(node, slot))
+    return result
+
+
+@shapes_rule("DynamicQuantizeLinear")
+def dynamic_quantize(node: Node, context: Context) -> list[Sizes | None]:
+    return [known_shape(node, 0), (), ()]
+
+
+@shape_rule("ReverseSequence")
+def reverse_sequence(node: Node, context: Context) -> Shape:
+    data = shape(node)
+    if lengths := known_shape(node, 1):
+        context.same(data[node.get("batch_axis")], lengths[0])
+    return data

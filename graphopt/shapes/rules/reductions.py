@@ -1,0 +1,79 @@
+"""Shapes of reductions and of matrix products."""
+
+from graphopt.ir import Dim, Node, Shape, traits
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule
+from graphopt.shapes.operands import axes_in, axis_in, known_shape, listed, shape
+
+
+def reduced_axes(node: Node, rank: int) -> list[int]:
+    if given := listed(node, 1, "axes"):
+        return axes_in(given, rank)
+    return [] if node.attributes.get("noop_with_empty_axes") else list(range(rank))
+
+
+def _reduced(source: Shape, axes: list[int], keep: bool) -> Sizes:
+    return [1 if axis in axes else dim for axis, dim in enumerate(source) if keep or axis not in axes]
+
+
+@shape_rule(*traits.REDUCTIONS)
+def reduce(node: Node, context: Context) -> Sizes:
+    source, keep = shape(node), node.attributes.get("keepdims", 1)
+    try:
+        return _reduced(source, reduced_axes(node, len(source)), keep)
+    except Unknown:
+        if not keep:
+            raise
+        return [1 if dim == 1 else None for dim in source]
+
+
+@shape_rule("ArgMax", "ArgMin")
+def arg_reduce(node: Node, context: Context) -> Sizes:
+    source = shape(node)
+    return _reduced(source, [axis_in(node.get("axis"), len(source))], node.get("keepdims"))
+
+
+@shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
+def matmul(node: Node, context: Context) -> Sizes:
+    a, b = shape(node), shape(node, 3 if node.op == "QLinearMatMul" else 1)
+    if len(b) == 1:
+        context.same(a[-1], b[0])
+        return a[:-1]
+    context.same(a[-1], b[-2])
+    return context.broadcast(a[:-2], b[:-2]) + a[-2:-1] + b[-1:]
+
+
+@shape_rule("Gemm")
+def gemm(node: Node, context: Context) -> Sizes:
+    a, b = known_shape(node, 0), known_shape(node, 1)
+    if any(operand is not None and len(operand) != 2 for operand in (a, b)):
+        raise Unknown  # onnxruntime takes a vector as a row
+    a = a[::-1] if a and node.attributes.get("transA") else a
+    b = b[::-1] if b and node.attributes.get("transB") else b
+    if a and b:
+        context.same(a[1], b[0])
+    return a[0] if a else None, b[1] if b else None
+
+
+@shape_rule("Det")
+def determinant(node: Node, context: Context) -> Sizes:
+    return shape(node)[:-2]
+
+
+@shape_rule("Einsum")
+def einsum(node: Node, context: Context) -> Sizes:
+    left, arrow, right = node.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
+    letters: dict[str, Dim] = {}
+    batch: Shape = ()
+    for slot, term in enumerate(left.split(",")):
+        dims = shape(node, slot)
+        if "." in term:
+            start, end = term.index("."), len(dims) - (len(term) - term.index(".") - 1)
+            if end < start:
+                raise Contradiction
+            batch = context.broadcast(batch, dims[start:end])
+            dims = dims[:start] + dims[end:]
+        for letter, dim in zip(term.replace(".", ""), dims, strict=True):
+            (letters[letter],) = context.broadcast((letters.get(letter, 1),), (dim,))
+    if not arrow:
+        right = "." + "".join(sorted(letter for letter in letters if left.count(letter) == 1))
+    return [dim for letter in right for dim in (batch if letter == "." else (letters[letter],))]
