@@ -72,12 +72,12 @@ def _host_power(x: Array, y: Array) -> Array:
 
 @kernel("Max")
 def maximum(xp: Namespace, *operands: Array) -> Array:
-    return functools.reduce(functools.partial(_maximum, xp), operands)
+    return functools.reduce(functools.partial(_maximum, xp), reversed(operands))  # so that of 0 and -0, the first wins
 
 
 @kernel("Min")
 def minimum(xp: Namespace, *operands: Array) -> Array:
-    return functools.reduce(functools.partial(_minimum, xp), operands)
+    return functools.reduce(functools.partial(_minimum, xp), reversed(operands))
 
 
 @kernel("Sum")

@@ -39,6 +39,8 @@ def conv(
     if x.shape[1] != w.shape[1] * group or (bias is not None and bias.shape != (filters,)):
         raise ValueError(f"the channels of the input, the weights and the bias do not agree, in {group} groups")
     windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    if not windows.fits:
+        raise ValueError("the kernel does not fit the padded input")
     weights = widen(w).reshape(group, filters // group, math.prod(w.shape[1:]))
     y = _correlate(xp, windows.pad(xp, widen(x)), weights, windows)
     if bias is not None:

@@ -15,7 +15,7 @@ Reduction = Callable[[Namespace, Array, Axes], Array]
 """It gets a widened array, and keeps the reduced axes. Its result is converted to the input's type."""
 
 
-def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
+def _reduction(op_type: str, *, saturates: bool = False) -> Callable[[Reduction], Reduction]:
     def register(function: Reduction) -> Reduction:
         @kernel(op_type, host_inputs=[1])
         def reduce(
@@ -33,6 +33,8 @@ def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
             else:
                 chosen = tuple(range(x.ndim))
             y: Array = xp.asarray(function(xp, widen(x), chosen), x.dtype)
+            if saturates and x.dtype.kind in "iu":
+                y = _saturated(xp, y, function(xp, x.astype(np.float64), chosen))
             return y if keepdims else y.squeeze(chosen)
 
         return function
@@ -40,8 +42,17 @@ def _reduction(op_type: str) -> Callable[[Reduction], Reduction]:
     return register
 
 
-@_reduction("ReduceSum")
+def _saturated(xp: Namespace, wrapped: Array, estimate: Array) -> Array:
+    """The specification is silent on a total that overflows. onnxruntime stops at the type's limits, and so do we."""
+    limits = np.iinfo(wrapped.dtype)
+    low, high = wrapped.dtype.type(limits.min), wrapped.dtype.type(limits.max)
+    return xp.where(estimate >= float(high), high, xp.where(estimate < float(low), low, wrapped))
+
+
+@_reduction("ReduceSum", saturates=True)
 def reduce_sum(xp: Namespace, x: Array, axes: Axes) -> Array:
+    if xp is np and x.dtype.kind == "f" and x.size:  # starting from +0 would lose the sign of a sum of -0
+        return np.add.reduce(x, axis=axes, keepdims=True, initial=-0.0)
     return x.sum(axis=axes, keepdims=True) if axes else x
 
 
@@ -49,13 +60,16 @@ def reduce_sum(xp: Namespace, x: Array, axes: Axes) -> Array:
 def reduce_mean(xp: Namespace, x: Array, axes: Axes) -> Array:
     """The mean of nothing is unspecified. It is 0 here, as in onnxruntime."""
     count = math.prod([x.shape[axis] for axis in axes]) or 1
-    total = reduce_sum(xp, x, axes)
     if x.dtype.kind == "f":
-        return total / count
-    return (total - xp.fmod(total, count)) // count
+        return reduce_sum(xp, x, axes) / count
+    # Quotients and remainders are added apart, so that nothing overflows. The result truncates toward zero.
+    x = x.astype(np.int64 if x.dtype.kind == "i" else np.uint64)
+    remainders = reduce_sum(xp, x % count, axes)
+    floor = reduce_sum(xp, x // count, axes) + remainders // count
+    return floor + ((floor < 0) & (remainders % count != 0))
 
 
-@_reduction("ReduceProd")
+@_reduction("ReduceProd", saturates=True)
 def reduce_product(xp: Namespace, x: Array, axes: Axes) -> Array:
     return x.prod(axis=axes, keepdims=True)
 
@@ -76,17 +90,17 @@ def _filled(xp: Namespace, x: Array, axes: Axes, neutral: Any) -> Array:
     return xp.full(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), neutral, x.dtype)
 
 
-@_reduction("ReduceL1")
+@_reduction("ReduceL1", saturates=True)
 def reduce_l1(xp: Namespace, x: Array, axes: Axes) -> Array:
     return reduce_sum(xp, xp.abs(x), axes)
 
 
-@_reduction("ReduceSumSquare")
+@_reduction("ReduceSumSquare", saturates=True)
 def reduce_sum_square(xp: Namespace, x: Array, axes: Axes) -> Array:
     return reduce_sum(xp, x * x, axes)
 
 
-@_reduction("ReduceL2")
+@_reduction("ReduceL2", saturates=True)
 def reduce_l2(xp: Namespace, x: Array, axes: Axes) -> Array:
     return xp.sqrt(reduce_sum_square(xp, _real(x), axes))
 

@@ -14,20 +14,24 @@ _PARTITION_FROM = 512
 def top_k(
     xp: Namespace, x: Array, k_input: Array | None = None, *, k: int = 0, axis: int = -1, largest: int = 1
 ) -> tuple[Array, Array]:
-    """Always sorted. Of equal elements, the earlier comes first."""
+    """Always sorted. Of equal elements, the earlier comes first, and NaN is larger than any number."""
     axis = normalize_axis(axis, x.ndim)
     count, size = k if k_input is None else k_input.item(), x.shape[axis]
     if not 0 <= count <= size:
         raise ValueError(f"cannot take {count} of {size} elements")
     keys = widen(x).swapaxes(axis, -1)
-    if largest:
-        keys = -keys if keys.dtype.kind == "f" else ~keys  # negating an integer can overflow
     if xp is np and size >= _PARTITION_FROM and 0 < count <= size // 4 and not np.isnan(keys).any():
-        order = _smallest(keys, count)
+        order = _smallest(_descending(keys) if largest else keys, count)
+    elif largest:
+        order = size - 1 - xp.argsort(keys[..., ::-1], axis=-1, kind="stable")[..., ::-1][..., :count]
     else:
         order = xp.argsort(keys, axis=-1, kind="stable")[..., :count]
     indices = order.swapaxes(axis, -1).astype(np.int64)
     return xp.take_along_axis(x, indices, axis), indices
+
+
+def _descending(keys: Array) -> Array:
+    return -keys if keys.dtype.kind == "f" else ~keys  # negating an integer can overflow
 
 
 def _smallest(keys: Array, count: int) -> Array:

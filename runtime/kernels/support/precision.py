@@ -60,8 +60,8 @@ def convert(xp: Namespace, x: Array, to: DType, *, saturate: bool = True, round_
     limit = _FINITE_ONLY_MAX.get(to) or (_FLOAT8_MAX.get(to) if saturate else None)
     if limit is not None:
         x = xp.asarray(xp.clip(x if x.dtype.kind == "f" else x.astype(np.float32), -limit, limit))
-    elif to.is_integer and to.bits < 8:
-        x = x.astype(np.int64)
+    elif to.is_integer and to.bits < 8:  # unlike the wider integers, these round to nearest
+        x = xp.asarray(xp.rint(x)) if x.dtype.kind == "f" else x.astype(np.int64)
     return x.astype(dtype)
 
 

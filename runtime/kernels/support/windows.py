@@ -23,12 +23,18 @@ class Windows:
 
     @functools.cached_property
     def padded(self) -> tuple[int, ...]:
-        """The sizes after padding. They also hold a last window that `ceil_mode` lets overhang."""
+        """The sizes after padding. They also hold a last window that overhangs, as with `ceil_mode`."""
         axes = zip(self.input, self.kernel, self.strides, self.dilations, self.output, strict=True)
         return tuple(
             max(begin + size + end, (count - 1) * stride + (kernel - 1) * dilation + 1)
             for begin, end, (size, kernel, stride, dilation, count) in zip(self.begins, self.ends, axes, strict=True)
         )
+
+    @functools.cached_property
+    def fits(self) -> bool:
+        """Whether a whole window fits into the input and its padding."""
+        axes = zip(self.kernel, self.dilations, self.begins, self.input, self.ends, strict=True)
+        return all((kernel - 1) * dilation < sum(sizes) for kernel, dilation, *sizes in axes)
 
     @functools.cached_property
     def interior(self) -> tuple[Any, ...]:
@@ -77,7 +83,8 @@ def sliding_windows(
         span = (kernel[axis] - 1) * dilations[axis] + 1
         begin, end = _padding(auto_pad, size, span, stride, (pads[axis], pads[axis + rank]))
         room = begin + size + end - span
-        count = (-(-room // stride) if ceil_mode else room // stride) + 1
+        # As in onnx's shape inference, negative room rounds toward zero: a lone window may overhang a little.
+        count = (-(-room // stride) if ceil_mode or room < 0 else room // stride) + 1
         if ceil_mode and (count - 1) * stride >= begin + size:  # no window starts in the padding at the end
             count -= 1
         if count < 0:

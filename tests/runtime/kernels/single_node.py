@@ -1,0 +1,105 @@
+"""One node with its inputs, run on our kernel and on onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from graphopt.ir import Graph
+from graphopt.runtime.registry import find_kernel
+
+SPECIALS = [0.0, -0.0, 1.0, -1.0, 0.5, -1.5, 2.5, 7.0, -30.0, 1e4, np.inf, -np.inf, np.nan]
+
+
+def floats(*shape, dtype=np.float32):
+    return np.asarray(np.random.default_rng(shape).standard_normal(shape), dtype)
+
+
+def counting(*shape, dtype=np.float32):
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape).astype(dtype)
+
+
+def i64(*numbers):
+    return np.array(numbers, np.int64)
+
+
+def f32(*numbers):
+    return np.array(numbers, np.float32)
+
+
+def scalar(number, dtype=np.int64):
+    return np.array(number, dtype)
+
+
+class Case:
+    def __init__(self, op, opset, *inputs, outputs=1, **attributes):
+        self.op, self.opset, self.inputs, self.outputs, self.attributes = op, opset, inputs, outputs, attributes
+
+    def __str__(self):
+        inputs = ("none" if x is None else f"{x.dtype}{list(x.shape)}" for x in self.inputs)
+        attributes = (f"{name}={value}" for name, value in self.attributes.items())
+        return "-".join([self.op, str(self.opset), *inputs, *attributes]).replace(" ", "")
+
+    def node(self):
+        graph = Graph(opsets={"": self.opset})
+        inputs = [None if x is None else graph.add_input(f"x{slot}", None) for slot, x in enumerate(self.inputs)]
+        return graph.add_node(self.op, inputs, self.attributes, outputs=[f"y{slot}" for slot in range(self.outputs)])
+
+    def run(self, layout=np.array):
+        """Our results. The inputs are read-only, so a kernel that writes to one fails."""
+        inputs = [None if x is None else layout(x) for x in self.inputs]
+        for x in inputs:
+            if x is not None:
+                x.flags.writeable = False
+        node = self.node()
+        with np.errstate(all="ignore"):
+            results = find_kernel(node).bind(node)(*inputs)
+        return list(results[: self.outputs]) if isinstance(results, tuple) else [results]
+
+    def run_on_onnxruntime(self):
+        helper = onnx.helper
+        names = ["" if x is None else f"x{slot}" for slot, x in enumerate(self.inputs)]
+        feeds = {name: x for name, x in zip(names, self.inputs, strict=True) if name}
+        outputs = [f"y{slot}" for slot in range(self.outputs)]
+        attributes = {
+            name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for name, value in self.attributes.items()
+        }
+        graph = helper.make_graph(
+            [helper.make_node(self.op, names, outputs, **attributes)],
+            "case",
+            [
+                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), None)
+                for n, x in feeds.items()
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in outputs],
+        )
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def strided(x):
+    """The same elements, contiguous along no axis."""
+    return np.stack([x, x], axis=-1)[..., 0].copy(order="F") if x.ndim > 2 else np.stack([x, x], axis=-1)[..., 0]
+
+
+def assert_same(actual, expected):
+    assert type(actual) is np.ndarray
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    if expected.dtype.kind == "f":
+        tolerance = {1: 0, 2: 2e-3, 4: 2e-5, 8: 1e-7}[expected.dtype.itemsize]
+        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    else:
+        np.testing.assert_array_equal(actual, expected)
+
+
+def assert_gives(case, *expected):
+    for layout in (np.array, strided):
+        for actual, wanted in zip(case.run(layout), expected, strict=True):
+            assert_same(actual, wanted)
+
+
+def assert_matches_onnxruntime(case):
+    assert_gives(case, *case.run_on_onnxruntime())
