@@ -16,7 +16,7 @@ _BFLOAT16_MAX = 2.0**127 * (2 - 2.0**-7)
 
 @kernel("Relu")
 def relu(xp: Namespace, x: Array) -> Array:
-    return xp.asarray(xp.maximum(0, widen(x)), x.dtype)
+    return _clamp(xp, x, 0, None if x.dtype.kind in "iu" else np.inf)
 
 
 @kernel("LeakyRelu")
@@ -123,17 +123,17 @@ def gelu(xp: Namespace, x: Array, *, approximate: str = "none") -> Array:
     wide = widen(x)
     if approximate == "none":
         y = erf(xp, wide * math.sqrt(0.5))
-    elif approximate == "tanh":
-        scale = math.sqrt(2 / math.pi)
+        y += 1
+        y *= 0.5
+    elif approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u), which is faster and does not cancel
+        scale = 2 * math.sqrt(2 / math.pi)
         y = xp.asarray(wide * wide)
         y *= 0.044715 * scale
         y += scale
         y *= wide
-        xp.tanh(y, out=y)
+        y = sigmoid(xp, y)
     else:
         raise ValueError(f"unknown approximation {approximate!r}")
-    y += 1
-    y *= 0.5
     y *= wide
     return xp.asarray(y, x.dtype)
 
@@ -168,15 +168,19 @@ def clip_by_attributes(xp: Namespace, x: Array, *, min: float = -np.inf, max: fl
 
 
 def _clamp(xp: Namespace, x: Array, low: Any, high: Any) -> Array:
-    y = xp.asarray(xp.maximum(low, widen(x)))
-    return xp.asarray(xp.minimum(high, y, out=y), x.dtype)
+    """With two bounds, NumPy's clip is several times faster than its maximum. It keeps NaN and the sign of zero."""
+    return xp.asarray(widen(x).clip(low, high), x.dtype)
 
 
 def _bound(xp: Namespace, given: Array | None, default: float, unbounded: float) -> Any:
     if given is None:
         return default
     bound = widen(given).reshape(())
-    return xp.where(xp.isnan(bound), unbounded, bound) if bound.dtype.kind == "f" else bound
+    if bound.dtype.kind != "f":
+        return bound
+    if xp is np:
+        return unbounded if math.isnan(bound) else bound
+    return xp.where(xp.isnan(bound), unbounded, bound)
 
 
 @functools.cache

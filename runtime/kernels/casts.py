@@ -9,11 +9,14 @@ from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import convert, widen
 from graphopt.runtime.registry import Namespace, kernel
 
+_PLAIN_NUMBERS = {int(t): t.numpy for t in DType if DType.UNDEFINED < t < DType.BFLOAT16 and t is not DType.STRING}
 _LEADING_INTEGER = re.compile(r"\s*[+-]?\d+")
 
 
 @kernel("Cast", since=6)
 def cast(xp: Namespace, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    if to in _PLAIN_NUMBERS and x.dtype.kind in "fiub":  # most casts, and often of a few elements
+        return x.astype(_PLAIN_NUMBERS[to], copy=False)
     target = DType(to)
     if x.dtype.kind == "O":
         if target is DType.STRING:

@@ -16,6 +16,9 @@ Ints = tuple[int, ...]
 HOST_SCRATCH_BYTES = 8 << 20
 DEVICE_SCRATCH_BYTES = 256 << 20
 
+_FEW_FILTERS = 4
+"""With fewer in a group, as in a depthwise convolution, memory sets the pace: the blocks should stay in the cache."""
+
 _WIDE_ENOUGH = 128
 """From this many positions, one image alone makes an efficient product."""
 
@@ -74,6 +77,8 @@ def _correlate(xp: Namespace, padded: Array, weights: Array, windows: Windows) -
 
     patches = _patches(xp, padded, groups, windows)
     room = scratch_elements(xp, padded)
+    if xp is np and filters < _FEW_FILTERS:
+        room //= 8
     if batch == 1 and patches.size <= room:
         return xp.matmul(weights, _columns(xp, patches, depth)).reshape(shape)
 

@@ -13,7 +13,7 @@ def gather(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
     _check(xp, x, indices, axis)
     if xp is np and not (indices.ndim and x.flags.c_contiguous and x.flags.aligned):
         return x[along(axis, indices)]  # `take` would give a scalar, or first copy all of x
-    return x.take(indices, axis)
+    return xp.asarray(x.take(indices, axis), x.dtype)
 
 
 def _check(xp: Namespace, x: Array, indices: Array, axis: int) -> None:

@@ -44,7 +44,7 @@ class Case:
         inputs = [None if x is None else graph.add_input(f"x{slot}", None) for slot, x in enumerate(self.inputs)]
         return graph.add_node(self.op, inputs, self.attributes, outputs=[f"y{slot}" for slot in range(self.outputs)])
 
-    def run(self, layout=np.array):
+    def run(self, layout=np.array, xp=np):
         """Our results. The inputs are read-only, so a kernel that writes to one fails."""
         inputs = [None if x is None else layout(x) for x in self.inputs]
         for x in inputs:
@@ -52,7 +52,7 @@ class Case:
                 x.flags.writeable = False
         node = self.node()
         with np.errstate(all="ignore"):
-            results = find_kernel(node).bind(node)(*inputs)
+            results = find_kernel(node).bind(node, xp)(*inputs)
         return list(results[: self.outputs]) if isinstance(results, tuple) else [results]
 
     def run_on_onnxruntime(self):
@@ -80,9 +80,21 @@ class Case:
         return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+class OtherLibrary:
+    """NumPy under another identity, so that kernels take the paths that they take on a device."""
+
+    def __getattr__(self, name):
+        return getattr(np, name)
+
+    @staticmethod
+    def power(x, y):
+        """C's pow, without the square root that NumPy takes for a scalar exponent."""
+        return np.power(*map(np.array, np.broadcast_arrays(x, y)))
+
+
 def strided(x):
-    """The same elements, contiguous along no axis."""
-    return np.stack([x, x], axis=-1)[..., 0].copy(order="F") if x.ndim > 2 else np.stack([x, x], axis=-1)[..., 0]
+    """The same elements, in column-major order and with gaps."""
+    return np.stack([x.T, x.T], axis=-1).copy()[..., 0].T
 
 
 def assert_same(actual, expected):
@@ -96,8 +108,8 @@ def assert_same(actual, expected):
 
 
 def assert_gives(case, *expected):
-    for layout in (np.array, strided):
-        for actual, wanted in zip(case.run(layout), expected, strict=True):
+    for layout, xp in [(np.array, np), (strided, np), (np.array, OtherLibrary())]:
+        for actual, wanted in zip(case.run(layout, xp), expected, strict=True):
             assert_same(actual, wanted)
 
 
