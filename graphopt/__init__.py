@@ -11,27 +11,38 @@ from graphopt.errors import GraphoptError, GraphoptWarning
 if TYPE_CHECKING:
     from graphopt.io import load, save, to_proto
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
+    from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, graph_pass
+    from graphopt.optimizer import optimize
     from graphopt.runtime.registry import kernel
     from graphopt.session import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
     from graphopt.shapes import infer_shapes
 
 __version__ = "0.1.0"
 __all__ = [
+    "Context",
     "DType",
+    "Fixpoint",
     "Graph",
     "GraphOptimizationLevel",
     "GraphoptError",
     "GraphoptWarning",
     "InferenceSession",
+    "Instrument",
     "Model",
     "Node",
+    "Pass",
+    "PassManager",
+    "Pipeline",
+    "Report",
     "RunOptions",
     "SessionOptions",
     "Tensor",
     "Value",
+    "graph_pass",
     "infer_shapes",
     "kernel",
     "load",
+    "optimize",
     "save",
     "to_proto",
 ]
@@ -39,11 +50,13 @@ __all__ = [
 _EXPORTS = {
     "io": ("load", "save", "to_proto"),
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
+    "manager": ("Context", "Fixpoint", "Instrument", "Pass", "PassManager", "Pipeline", "Report", "graph_pass"),
+    "optimizer": ("optimize",),
     "runtime.registry": ("kernel",),
     "session": ("GraphOptimizationLevel", "InferenceSession", "RunOptions", "SessionOptions"),
     "shapes": ("infer_shapes",),
 }
-_SUBMODULES = ("backend", "compat", "io", "ir", "passes", "rewrite", "runtime", "session", "testing")
+_SUBMODULES = ("backend", "compat", "io", "ir", "manager", "passes", "rewrite", "runtime", "session", "testing")
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
 

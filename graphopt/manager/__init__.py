@@ -1,0 +1,24 @@
+"""Passes, pipelines, instruments and reports."""
+
+from graphopt.manager.base import Pass, PassError, graph_pass
+from graphopt.manager.context import Context
+from graphopt.manager.instruments import CheckStructure, DumpModels, Instrument, Rewrite
+from graphopt.manager.pass_manager import PassManager
+from graphopt.manager.pipeline import Fixpoint, Pipeline
+from graphopt.manager.report import PassRecord, Report
+
+__all__ = [
+    "CheckStructure",
+    "Context",
+    "DumpModels",
+    "Fixpoint",
+    "Instrument",
+    "Pass",
+    "PassError",
+    "PassManager",
+    "PassRecord",
+    "Pipeline",
+    "Report",
+    "Rewrite",
+    "graph_pass",
+]

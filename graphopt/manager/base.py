@@ -1,0 +1,118 @@
+"""What a pass is."""
+
+from __future__ import annotations
+
+import abc
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphopt.errors import GraphoptError, UsageError, printable, unknown_name
+from graphopt.ir import Model, Node
+
+if TYPE_CHECKING:
+    from graphopt.manager.context import Context
+
+
+class Pass(abc.ABC):
+    """A named transformation of a model, in place. It never says whether it changed anything: the graph counts edits.
+
+    A subclass is named after its class, in snake case, and documented by its docstring.
+    """
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def doc(self) -> str:
+        return inspect.cleandoc(self.__doc__ or "")
+
+    @property
+    def parts(self) -> Sequence[Pass]:
+        """The passes or rules that it is made of."""
+        return ()
+
+    @abc.abstractmethod
+    def run(self, model: Model, context: Context) -> None: ...
+
+    def walk(self) -> Iterator[Pass]:
+        """Itself, then its parts at every depth."""
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+
+class FunctionPass(Pass):
+    """A function of the model, and of the context if it takes a second argument. Keyword-only ones are its options."""
+
+    def __init__(self, function: Callable[..., object], options: dict[str, Any] | None = None) -> None:
+        self.function = function
+        self.options = options or {}
+        self.__doc__ = function.__doc__
+        parameters = inspect.signature(function).parameters.values()
+        self.option_parameters = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._takes_context = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) > 1
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def configured(self, **options: Any) -> FunctionPass:
+        """The same pass with options set."""
+        for option in options:
+            if option not in self.option_parameters:
+                raise unknown_name(f"option of {self.name}", option, self.option_parameters)
+        return FunctionPass(self.function, self.options | options)
+
+    def run(self, model: Model, context: Context) -> None:
+        self.function(*((model, context) if self._takes_context else (model,)), **self.options)
+
+
+def graph_pass(function: Callable[..., object]) -> FunctionPass:
+    """Make a pass of `function(model)` or `function(model, context)`, under its name and docstring."""
+    return FunctionPass(function)
+
+
+def as_pass(item: Pass | Callable[..., object]) -> Pass:
+    if isinstance(item, Pass):
+        return item
+    if isinstance(item, type) and issubclass(item, Pass):
+        return item()
+    if callable(item):
+        return FunctionPass(item)
+    raise UsageError(f"a pass is a Pass, a rule or a function, not {type(item).__name__}")
+
+
+class PassError(GraphoptError):
+    """A pass raised. The original exception is the `__cause__`."""
+
+    def __init__(self, pass_name: str, node: str | None, problem: str) -> None:
+        super().__init__(pass_name, node, problem)
+        self.pass_name = pass_name
+        self.node = node
+
+    @classmethod
+    def from_exception(cls, pass_name: str, error: Exception, node: Node | None = None) -> PassError:
+        node = node or _node_in_hand(error)
+        problem = str(error) if isinstance(error, GraphoptError) else f"{type(error).__name__}: {error}"
+        return cls(pass_name, str(node) if node else None, printable(problem))
+
+    def __str__(self) -> str:
+        return f"pass {self.pass_name!r} failed{f' at {self.node}' if self.node else ''}: {self.args[2]}"
+
+
+def _node_in_hand(error: Exception) -> Node | None:
+    """The node that the outermost frame of the failed pass was working on, so that a plain loop needs no ceremony."""
+    trace = error.__traceback__
+    while trace is not None:
+        local = trace.tb_frame.f_locals
+        for candidate in (local.get("node"), *local.values()):
+            if isinstance(candidate, Node):
+                return candidate
+        trace = trace.tb_next
+    return None

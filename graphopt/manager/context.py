@@ -1,0 +1,108 @@
+"""The state that passes share during one run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+
+from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError
+from graphopt.ir import Model
+from graphopt.manager.base import Pass, PassError
+from graphopt.manager.budget import SizeBudget
+from graphopt.manager.instruments import Instrument, Rewrite
+from graphopt.manager.report import PassRecord, Report
+from graphopt.shapes import Inference
+
+_REFUSALS = (PassError, UsageError, ModelError, UnsupportedError)
+"""Errors that already tell the user what to do, and so are not wrapped."""
+
+
+class Context:
+    """What a pass may ask of the run that it is part of."""
+
+    def __init__(
+        self,
+        model: Model,
+        instruments: Sequence[Instrument] = (),
+        skip: Collection[str] = (),
+        size_budget: int | None = None,
+    ) -> None:
+        self.model = model
+        self.instruments = instruments
+        self.skip = frozenset(skip)
+        self.budget = SizeBudget.default(model) if size_budget is None else SizeBudget(size_budget)
+        self.report = Report()
+        self._path: tuple[str, ...] = ()
+        self._record = PassRecord("", (), 0)
+        self._inference: Inference | None = None
+        self._inferred_at: object = None
+        self._counted: tuple[object, int] = (None, 0)
+
+    @property
+    def version(self) -> tuple[object, ...]:
+        """Changes whenever the model is edited."""
+        return self.model.graph, self.model.graph.edits
+
+    def infer_shapes(self) -> Inference:
+        """Bring every value's `type` and `contents` up to date. It is free if nothing was edited since last time."""
+        if self._inference is None or self._inferred_at != self.version:
+            self._inference = Inference(self.model)
+            self._inference.run()
+            self._inferred_at = self.version
+        return self._inference
+
+    def hint(self, advice: str) -> None:
+        """Leave one line of advice for the user."""
+        if advice not in self.report.hints:
+            self.report.hints.append(advice)
+
+    def count(self, rule: str, hits: int = 1) -> None:
+        """Add to what the report says this pass did."""
+        if hits:
+            self._record.hits[rule] += hits
+
+    def permits(self, rewrite: Rewrite) -> bool:
+        """Announce a rewrite. If the answer is True it is counted, and must then be made."""
+        if not all(instrument.allows(rewrite) for instrument in self.instruments):
+            return False
+        self.count(rewrite.rule)
+        return True
+
+    def run(self, current: Pass) -> None:
+        """Run a pass under the instruments and record it, unless it is to be skipped."""
+        if current.name in self.skip:
+            return
+        outer = self._path, self._record
+        try:
+            if getattr(current, "is_pipeline", False):
+                self._path += (current.name,)
+                current.run(self.model, self)
+            else:
+                self._run_recorded(current)
+        finally:
+            self._path, self._record = outer
+
+    def _run_recorded(self, current: Pass) -> None:
+        record = self._record = PassRecord(current.name, self._path, self._node_count())
+        self.report.passes.append(record)
+        try:
+            for instrument in self.instruments:
+                instrument.before_pass(current, self.model)
+            graph, edits, start = self.model.graph, self.model.graph.edits, time.perf_counter()
+            current.run(self.model, self)
+            record.seconds = time.perf_counter() - start
+            record.edits = self.model.graph.edits - (edits if self.model.graph is graph else 0)
+            record.nodes_after = self._node_count()
+            for instrument in reversed(self.instruments):
+                instrument.after_pass(current, self.model, record)
+        except Exception as error:
+            for instrument in reversed(self.instruments):
+                instrument.on_failure(current, self.model, error)
+            if isinstance(error, _REFUSALS) or type(error) is GraphoptError:
+                raise
+            raise PassError.from_exception(current.name, error) from error
+
+    def _node_count(self) -> int:
+        if self._counted[0] != self.version:
+            self._counted = self.version, sum(map(len, self.model.graph.graphs()))
+        return self._counted[1]
