@@ -1,0 +1,68 @@
+"""`P`, which makes patterns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from graphopt.errors import unknown_name
+from graphopt.ir.schema import operators, versions
+from graphopt.rewrite.pattern import Const, Literal, Maybe, Operand, OpPattern, Pattern, Var, as_pattern
+from graphopt.rewrite.settings import setting_names
+from graphopt.rewrite.view import NodeView
+
+if TYPE_CHECKING:
+    from graphopt.rewrite.signatures import OperatorPatterns
+else:
+    OperatorPatterns = object
+
+
+class Patterns(OperatorPatterns):
+    """`P.Relu(x)` and the like exist for every standard operator; keywords are settings that the node must have.
+
+    Inputs that a pattern leaves out are free if they are required or hold settings. Other optional ones, such as a
+    bias, must then be absent: see `maybe`.
+    """
+
+    def var(self, name: str = "") -> Var:
+        """Any value. The name appears in explanations."""
+        return Var(name)
+
+    def const(self, name: str = "") -> Const:
+        """A dense constant. An initializer that a caller may override is none."""
+        return Const(name)
+
+    def scalar(self, name: str = "") -> Const:
+        """A constant whose elements are all one number, and which does not enlarge what it is combined with."""
+        return Const(name, scalar=True)
+
+    def near(self, number: float, tolerance: float = 1e-6) -> Literal:
+        """A scalar within a relative tolerance of a number, for constants that exporters write with few digits."""
+        return Literal(number, tolerance)
+
+    def maybe(self, inner: Pattern) -> Maybe:
+        """An optional input. `m.get(inner)` is None where it is absent."""
+        return Maybe(inner)
+
+    def op(self, ops: str | Iterable[str], /, *operands: Operand | None, **settings: Any) -> OpPattern[NodeView]:
+        """A node of any of several operators, or of one from another domain, written `domain::Name`."""
+        names = frozenset([ops] if isinstance(ops, str) else ops)
+        for name in names:
+            if "::" in name:
+                continue
+            if not versions(name):
+                raise unknown_name("operator", name, operators())
+            for keyword in settings.keys() - setting_names(name):
+                raise unknown_name(f"attribute of {name}", keyword, setting_names(name))
+        wanted = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
+        return OpPattern(names, tuple(None if item is None else as_pattern(item) for item in operands), wanted)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, op: str) -> Callable[..., OpPattern[NodeView]]:
+            if not versions(op):
+                raise AttributeError(str(unknown_name("operator", op, operators())))
+            return lambda *operands, **settings: self.op(op, *operands, **settings)
+
+
+P = Patterns()

@@ -1,0 +1,165 @@
+"""One worklist that drives all rules, keeps shapes current, and removes what they leave dead."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from graphopt.errors import GraphoptWarning, RuleWarning
+from graphopt.ir import Node, Value
+from graphopt.manager import Context, PassError, Rewrite
+from graphopt.rewrite.builder import Ops
+from graphopt.rewrite.matcher import CONSTANT
+from graphopt.rewrite.patch import Patch
+from graphopt.rewrite.skip import Skip, require
+from graphopt.rewrite.twins import Twins
+from graphopt.rewrite.worklist import Worklist
+
+if TYPE_CHECKING:
+    from graphopt.rewrite.rules import Rule
+
+REWRITES_PER_NODE = 20
+"""Beyond this many, rules must be undoing each other's work."""
+
+_OLDEST_OPSET = 7  # before it, broadcasting and many attributes meant something else
+_T = TypeVar("_T")
+
+
+class Rewriter:
+    """One run of some rules over a model."""
+
+    def __init__(self, context: Context, rules: Sequence[Rule]) -> None:
+        self.context = context
+        self.graph = context.model.graph
+        self.inference = context.infer_shapes()
+        self.twins = Twins()
+        opset = self.graph.opsets.get("", _OLDEST_OPSET)
+        self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
+        self._candidates: dict[tuple[str, frozenset[str]], list[Rule]] = {}
+        self._worklist = Worklist(self.graph)
+        self._shared: dict[Callable[[], Any], Any] = {}
+        self._rule = ""
+        self._recent: deque[str] = deque(maxlen=100)
+        self._rewrites = 0
+
+    # For rules
+
+    def builder(self, root: Node) -> Ops:
+        """A builder whose nodes will go into the graph of `root`."""
+        return Ops(root.graph, self.inference, self.twins)
+
+    def state(self, factory: Callable[[], _T]) -> _T:
+        """An object that lasts for this run, such as a cache. `factory` makes it on first use."""
+        if factory not in self._shared:
+            self._shared[factory] = factory()
+        state: _T = self._shared[factory]
+        return state
+
+    def replace(self, root: Node, replacements: Mapping[Value, Value], op: Ops | None = None) -> None:
+        """Check and commit a replacement of values, with the nodes that `op` has staged. Raises Skip if refused."""
+        patch = Patch([root], op.staged if op else (), replacements)
+        self.check(patch, trust_shape=True)
+        self.commit(patch)
+
+    def begin(self, root: Node, matched: Sequence[Node] = (), added: Sequence[Node] = ()) -> None:
+        """Announce a rewrite that the rule makes by editing the graph itself. Raises Skip if it is not wanted."""
+        require(self.context.permits(Rewrite(self._rule, root, matched or [root], added)), "an instrument refused it")
+        self._recent.append(self._rule)
+        self._rewrites += 1
+
+    def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False) -> None:
+        patch.check_types(trust_shape=trust_shape)
+        require(grows or patch.extra_nodes <= 0, "it would add nodes")
+        require(self.context.budget.allows(patch.growth), "its constants are past the size budget")
+        patch.check_portable()
+        patch.check_placement()
+
+    def commit(self, patch: Patch) -> None:
+        self.begin(patch.matched[0], patch.matched, patch.added)
+        self.context.budget.spend(patch.growth)
+        patch.commit(self.inference)
+        self._worklist.stale.difference_update(patch.added)
+        for node in patch.added:
+            self.twins.add(node)
+        self._worklist.remove_orphans(*(old.producer for old in patch.replacements), *patch.added)
+
+    # The loop
+
+    def run(self) -> None:
+        if not self._rules:
+            return
+        total = len(self._worklist)
+        limit = 100 + REWRITES_PER_NODE * total
+        with self.graph.observed_by(self._worklist), np.errstate(all="ignore"):
+            settled_at = -1
+            while settled_at != self._rewrites:
+                visits = 0
+                while (node := self._worklist.pop()) is not None:
+                    self._visit(node)
+                    visits += 1
+                    if not visits % 512:
+                        for instrument in self.context.instruments:
+                            instrument.on_progress(max(0, total - len(self._worklist)), total)
+                    if self._rewrites > limit:
+                        self._give_up()
+                        return
+                settled_at = self._rewrites
+                for rule in self._rules:
+                    self._attempt(rule, None)
+
+    def _visit(self, node: Node) -> None:
+        worklist = self._worklist
+        if node in worklist.stale:
+            worklist.stale.discard(node)
+            for value in self.inference.infer(node):
+                for user in value.users:
+                    worklist.changed(user)
+        if not node.outputs or (self.context.model.functions and self.context.model.callee(node)):
+            return
+        key = node.op, frozenset([_source(value) for value in node.inputs if value is not None])
+        rules = self._candidates.get(key)
+        if rules is None:
+            rules = self._candidates[key] = [rule for rule in self._rules if rule.could_match(*key)]
+        for rule in rules:
+            if self._attempt(rule, node):
+                worklist.changed(node)
+                return
+
+    def _attempt(self, rule: Rule, node: Node | None) -> bool:
+        """Try a rule at a node, or let it finish. True if it edited the graph."""
+        edits = self.graph.edits
+        self._rule = rule.name
+        try:
+            if node is None:
+                rule.finish(self)
+            else:
+                rule.apply(node, self)
+        except Skip:
+            pass
+        except Exception as error:
+            failure = PassError.from_exception(rule.name, error, node)
+            # A fault of ours costs the user one rewrite, unless it struck halfway through an edit.
+            if not rule.origin.startswith("graphopt.") or self.graph.edits != edits:
+                raise failure from error
+            warnings.warn(f"{failure}; the rule was skipped", RuleWarning, stacklevel=2)
+        if self.graph.edits == edits:
+            return False
+        self._worklist.remove_orphans(node)
+        return True
+
+    def _give_up(self) -> None:
+        firing = ", ".join(name for name, _ in Counter(self._recent).most_common())
+        ours = all(rule.origin.startswith("graphopt.") for rule in self._rules if rule.name in self._recent)
+        message = f"the rules did not converge; still firing: {firing}"
+        warnings.warn(message, RuleWarning if ours else GraphoptWarning, stacklevel=2)
+
+
+def _source(value: Value) -> str:
+    producer = value.producer
+    if producer is not None and producer.op != "Constant":
+        return producer.op
+    return CONSTANT if value.constant is not None else ""

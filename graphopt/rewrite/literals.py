@@ -1,0 +1,51 @@
+"""When a constant counts as a plain number."""
+
+import math
+
+import numpy as np
+
+from graphopt.ir import DType, Node, Shape, Value
+from graphopt.ir.traits import BROADCASTING
+from graphopt.rewrite.pattern import Literal
+
+
+def fits_within(shape: Shape | None, other: Shape | None) -> bool:
+    """Whether broadcasting `shape` against `other` provably gives `other`."""
+    if shape == ():
+        return True
+    if shape is None or other is None or len(shape) > len(other):
+        return False
+    return all(a == 1 or a == b for a, b in zip(reversed(shape), reversed(other), strict=False))
+
+
+def uniform_number(value: Value) -> float | None:
+    """The number that fills a constant, if all its elements have the same bits."""
+    array = value.array
+    if array is None or array.size == 0 or array.dtype.kind in "Oc":
+        return None
+    flat = array.reshape(-1)
+    if flat.size > 1:
+        bits = flat.view(f"u{flat.itemsize}")
+        if bits[0] != bits[-1] or (bits != bits[0]).any():
+            return None
+    number: float = flat.item(0)
+    return number
+
+
+def acts_as_scalar(value: Value, user: Node) -> bool:
+    """Whether a uniform constant leaves the result of `user` the shape that a true scalar would."""
+    shape = value.shape
+    if shape == () or user.op not in BROADCASTING:
+        return shape is not None and all(size == 1 for size in shape)
+    return any(other is not value and fits_within(shape, other.shape) for other in user.operands)
+
+
+def equals_literal(number: float, dtype: DType, literal: Literal) -> bool:
+    if not dtype.is_float:
+        return number == literal.number
+    with np.errstate(over="ignore"):
+        rounded = float(np.asarray(literal.number).astype(dtype.numpy))
+    if number == rounded:
+        lost = (rounded == 0 or math.isinf(rounded)) and rounded != literal.number
+        return not lost and math.copysign(1, number) == math.copysign(1, rounded)
+    return math.isclose(number, literal.number, rel_tol=literal.tolerance) and literal.tolerance > 0

@@ -1,0 +1,53 @@
+"""What a pattern matched."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, overload
+
+from graphopt.ir import Array, Node, Value
+from graphopt.rewrite.pattern import OpPattern, Pattern, View
+from graphopt.rewrite.skip import known
+from graphopt.rewrite.view import NodeView
+
+
+class Match:
+    """Indexed by the pattern's own objects: an operator gives a view of its node, anything else its value."""
+
+    __slots__ = ("_bindings", "nodes", "root")
+
+    def __init__(self, root: Node, nodes: tuple[Node, ...], bindings: Mapping[Pattern, Value]) -> None:
+        self.root = root
+        self.nodes = nodes
+        """Every matched node, the root first."""
+        self._bindings = bindings
+
+    @overload
+    def __getitem__(self, pattern: OpPattern[View]) -> View: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, pattern: Pattern) -> Value: ...
+    def __getitem__(self, pattern: Pattern) -> Any:
+        value = self.value(pattern)
+        return NodeView(known(value.producer)) if isinstance(pattern, OpPattern) else value
+
+    def __contains__(self, pattern: Pattern) -> bool:
+        """False for an alternative not taken and an optional input that is absent."""
+        return pattern in self._bindings
+
+    def value(self, pattern: Pattern) -> Value:
+        """The value that any pattern matched."""
+        if pattern not in self._bindings:
+            raise KeyError(f"{pattern} is no part of this match: not in the pattern, not taken, or regrouped")
+        return self._bindings[pattern]
+
+    def get(self, pattern: Pattern) -> Value | None:
+        return self._bindings.get(pattern)
+
+    def array(self, pattern: Pattern) -> Array:
+        """The data of a constant, read-only. Declines if it is not one."""
+        return known(self.value(pattern).array, f"the data of {pattern}")
+
+    def number(self, pattern: Pattern) -> float:
+        """The number that `P.scalar` matched."""
+        number: float = self.array(pattern).flat[0].item()
+        return number

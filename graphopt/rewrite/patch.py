@@ -1,0 +1,154 @@
+"""A staged rewrite: checked as a whole, then committed as a whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from graphopt.errors import GraphError
+from graphopt.ir import Node, Value, scopes
+from graphopt.ir.traits import BROADCASTING
+from graphopt.rewrite.portability import is_portable, type_signature
+from graphopt.rewrite.skip import Skip, require
+from graphopt.shapes import Inference
+
+_FREED_SEARCH = 64
+"""How many nodes beyond the added ones are followed in counting what a rewrite frees."""
+
+
+class Patch:
+    """New nodes, and the values of one graph that their results replace."""
+
+    def __init__(self, matched: Sequence[Node], staged: Sequence[Node], replacements: Mapping[Value, Value]) -> None:
+        self.matched = matched
+        self.replacements = {old: new for old, new in replacements.items() if old is not new}
+        require(self.replacements, "the replacement is what is there already")
+        needed = set(self.replacements.values())
+        self.added: list[Node] = []
+        for node in reversed(staged):
+            if not needed.isdisjoint(node.outputs):
+                self.added.append(node)
+                needed.update(scopes.reads(node))
+        self.added.reverse()
+        self._reads = needed
+        self._freed_nodes, self._freed_constants = self._freed()
+
+    @property
+    def extra_nodes(self) -> int:
+        """The change in the number of nodes, once those that only read constants are folded."""
+        folded: set[Value] = set()
+        graph = self.matched[0].graph
+        count = sum(not graph.can_take_over(old, new) for old, new in self.replacements.items())  # Identity nodes
+        for node in self.added:
+            if all(value.constant is not None or value in folded for value in node.operands):
+                folded.update(node.outputs)
+            else:
+                count += 1
+        return count - len(self._freed_nodes)
+
+    @property
+    def growth(self) -> int:
+        """The change in the bytes of constants."""
+        added = sum(value.initializer.nbytes for value in self._reads if value.graph is None and value.initializer)
+        return added - sum(value.initializer.nbytes for value in self._freed_constants if value.initializer)
+
+    def check_types(self, *, trust_shape: bool) -> None:
+        """Decline unless each replacement has its original's type and shape. Past broadcasting, that takes a proof."""
+        needs_proof = not trust_shape and any(map(_may_broadcast, self.matched))
+        for old, new in self.replacements.items():
+            if old.dtype and new.dtype and old.dtype != new.dtype:
+                raise Skip(f"the replacement is {new.dtype}, the original {old.dtype}")
+            a, b = old.shape, new.shape
+            if a is None or b is None:
+                require(not needs_proof, "the shape is not known, and broadcasting may have changed it")
+            elif a != b:
+                differs = len(a) != len(b) or any(
+                    type(x) is type(y) is int and x != y for x, y in zip(a, b, strict=True)
+                )
+                if differs or needs_proof:
+                    raise Skip(f"the replacement has shape {list(b)}, the original {list(a)}")
+
+    def check_portable(self) -> None:
+        for node in self.added:
+            if not is_portable(node) and not any(self._stands_in_for(other, node) for other in self.matched):
+                raise Skip(f"onnxruntime has no kernel for {node.op} on {node.output.dtype}")
+
+    def check_placement(self) -> None:
+        """Decline unless the new nodes can all come before the first node that they replace."""
+        first = self._first()
+        require(all(old.graph is first.graph for old in self.replacements), "it spans several graphs")
+        require(self._reads.isdisjoint(self.replacements), "the replacement reads what it replaces")
+        reads = [*(value for node in self.added for value in node.operands), *self.replacements.values()]
+        try:
+            scopes.make_available([value for value in reads if value.graph], first)
+        except GraphError as problem:
+            raise Skip(str(problem)) from None
+
+    def commit(self, inference: Inference) -> None:
+        first = self._first()
+        graph = first.graph
+        self._inherit_labels()
+        for node in self.added:
+            graph.insert(node, first)
+        fresh = {value for node in self.added for value in node.outputs}
+        for old, new in self.replacements.items():
+            is_new = new in fresh or new.graph is None
+            fresh.discard(new)
+            if new.initializer is None and (is_new or new.graph is old.graph):
+                inference.inherit(old, new)
+            if old.users:
+                returned = old.is_output
+                graph.replace_uses(old, new)
+                if is_new and not returned and not new.is_output:
+                    graph.pass_name(old, new)
+
+    def _first(self) -> Node:
+        first = self.matched[0]
+        for old in self.replacements:
+            if old.producer is not None and old.producer.precedes(first):
+                first = old.producer
+        return first
+
+    def _freed(self) -> tuple[list[Node], list[Value]]:
+        """The nodes and constants that nothing reads afterwards."""
+        nodes: dict[Node, None] = {}
+        constants: list[Value] = []
+        lost: Counter[Value] = Counter()
+
+        def is_dead(value: Value) -> bool:
+            return value in self.replacements or (lost[value] == len(value.users) and value not in self._reads)
+
+        pending = [old.producer for old in self.replacements]
+        while pending and len(nodes) < len(self.added) + len(self.matched) + len(self.replacements) + _FREED_SEARCH:
+            node = pending.pop()
+            if node is None or node in nodes or not all(map(is_dead, node.outputs)):
+                continue
+            nodes[node] = None
+            for value in dict.fromkeys(node.operands):
+                lost[value] += 1
+                if is_dead(value):
+                    pending.append(value.producer)
+                    if value.producer is None and not value.is_input:
+                        constants.append(value)
+        return list(nodes), constants
+
+    def _stands_in_for(self, old: Node, new: Node) -> bool:
+        return old.op == new.op and type_signature(new).items() <= type_signature(old).items()
+
+    def _inherit_labels(self) -> None:
+        """A new node takes the name and notes of the node of its kind that it replaces; the last one, the root's."""
+        donors = [node for node in self.matched if node in self._freed_nodes]
+        for node in self.added:
+            donor = next((other for other in donors if other.op == node.op), None)
+            if donor is None and node is self.added[-1] and donors:
+                donor = donors[0]
+            if donor is not None:
+                donors.remove(donor)
+                node.name, node.notes = donor.name, donor.notes
+
+
+def _may_broadcast(node: Node) -> bool:
+    if node.op not in BROADCASTING:
+        return False
+    shapes = {value if value.shape is None else value.shape for value in node.operands}
+    return len(shapes - {()}) > 1

@@ -1,0 +1,115 @@
+"""A rule made of a pattern and a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from graphopt.ir import Node, Value
+from graphopt.rewrite.builder import Ops
+from graphopt.rewrite.driver import Rewriter
+from graphopt.rewrite.match import Match
+from graphopt.rewrite.matcher import Matcher, Trace
+from graphopt.rewrite.patch import Patch
+from graphopt.rewrite.pattern import Pattern
+from graphopt.rewrite.rules import Rule
+from graphopt.rewrite.skip import Skip, require
+
+Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value]
+"""For the root's first output; for each of its outputs; or for any outputs of nodes in the root's graph."""
+
+RuleFunction: TypeAlias = Callable[[Match, Ops], Replacement]
+
+
+class PatternRule(Rule):
+    """See `rule`."""
+
+    def __init__(
+        self,
+        function: RuleFunction,
+        pattern: Pattern,
+        *,
+        opset: int = 0,
+        exact: bool = True,
+        shared: bool = False,
+        grows: bool = False,
+        trust_shape: bool = False,
+    ) -> None:
+        self.function = function
+        self.pattern = pattern
+        self.opset = opset
+        self.exact = exact
+        self.grows = grows
+        self.trust_shape = trust_shape
+        self.matcher = Matcher(pattern, regroup=not exact, shared=shared)
+        self.__doc__ = function.__doc__
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def origin(self) -> str:
+        return self.function.__module__
+
+    def could_match(self, op: str, sources: frozenset[str]) -> bool:
+        return self.matcher.could_match(op, sources)
+
+    def apply(self, node: Node, rewriter: Rewriter) -> None:
+        for patch in self.patches(node, rewriter):
+            rewriter.commit(patch)
+            return
+
+    def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
+        """The rewrites at this node that pass every check. A refusal moves on to the next way of matching."""
+        for match in self.matcher.matches(root, trace):
+            op = rewriter.builder(root)
+            try:
+                patch = Patch(match.nodes, op.staged, _replacements(root, self.function(match, op)))
+                rewriter.check(patch, grows=self.grows, trust_shape=self.trust_shape)
+            except Skip as refusal:
+                if trace:
+                    trace(_WHOLE_PATTERN, str(refusal))
+            else:
+                yield patch
+
+
+_WHOLE_PATTERN = 1 << 30
+
+
+def _replacements(root: Node, result: Replacement) -> Mapping[Value, Value]:
+    if isinstance(result, Mapping):
+        return result
+    if not isinstance(result, Value | Sequence):
+        raise TypeError(f"a rule returns a Value or raises Skip, but this one returned {type(result).__name__}")
+    values = [result] if isinstance(result, Value) else result
+    replacements = {old: new for old, new in zip(root.outputs, values, strict=False) if new is not None}
+    require(all(old in replacements or not old.users for old in root.outputs), "another output of the root is used")
+    return replacements
+
+
+def rule(
+    pattern: Pattern,
+    *,
+    opset: int = 0,
+    exact: bool = True,
+    shared: bool = False,
+    grows: bool = False,
+    trust_shape: bool = False,
+) -> Callable[[RuleFunction], PatternRule]:
+    """Make a rule of a function that is given a match and a builder, and returns what replaces the pattern's root.
+
+    The engine tries both orders of commutative operands. It declines a replacement that has another type or shape,
+    needs a newer opset, has no kernel in onnxruntime, adds nodes, or adds constants beyond the size budget.
+
+    Args:
+        opset: the lowest opset at which to try it.
+        exact: results stay the same bit for bit. If False they differ by rounding, and sums and products written with
+            `+` and `*` match in any grouping.
+        shared: inner nodes may have other users, and then stay. Right for cheap ones, such as a Reshape.
+        grows: the replacement may have more nodes than it frees.
+        trust_shape: the rule itself makes sure that broadcasting did not change the shape, where inference cannot.
+    """
+    return lambda function: PatternRule(
+        function, pattern, opset=opset, exact=exact, shared=shared, grows=grows, trust_shape=trust_shape
+    )

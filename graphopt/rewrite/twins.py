@@ -1,0 +1,74 @@
+"""Finds a node that already computes something."""
+
+from collections.abc import Hashable
+
+from graphopt.ir import Graph, Node, Tensor, Value
+from graphopt.ir.attributes import attribute_key
+from graphopt.ir.traits import COMMUTATIVE, is_random
+
+SMALL_BYTES = 1024
+"""Constants up to this size are told apart by their contents, and not only by their identity."""
+
+
+def contents_key(tensor: Tensor) -> Hashable | None:
+    if type(tensor) is Tensor and tensor.dtype.bits and tensor.nbytes <= SMALL_BYTES:
+        return tensor.dtype, tensor.shape, tensor.numpy().tobytes()
+    return None
+
+
+class Twins:
+    """Nodes by what they compute. An entry is checked when it is found, so edits need not keep the table current."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[Graph, Hashable], Node] = {}
+        self._constants: dict[Tensor, Hashable] = {}
+
+    def add(self, node: Node) -> Node | None:
+        """Enter a node, unless another one in scope computes the same; that one is returned."""
+        key = self._key(node)
+        if key is None:
+            return None
+        twin = self._lookup(node, key)
+        if twin is None:
+            self._nodes[node.graph, key] = node
+        return twin
+
+    def find(self, node: Node) -> Node | None:
+        """Another node in scope that computes the same."""
+        key = self._key(node)
+        return None if key is None else self._lookup(node, key)
+
+    def agree(self, a: Node, b: Node) -> bool:
+        """Whether two nodes compute the same."""
+        key = self._key(a)
+        return key is not None and key == self._key(b)
+
+    def _lookup(self, node: Node, key: Hashable) -> Node | None:
+        graph: Graph | None = node.graph
+        while graph is not None:
+            twin = self._nodes.get((graph, key))
+            if twin is not None and twin is not node and twin.alive and twin.graph is graph and self._key(twin) == key:
+                return twin
+            graph = graph.parent
+        return None
+
+    def _key(self, node: Node) -> Hashable | None:
+        schema = node.schema
+        if schema is None or node.bodies or is_random(node):
+            return None
+        inputs = [value and self._operand(value) for value in node.inputs]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        operands = frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs)
+        attributes: Hashable = ()
+        if schema.attributes:
+            settings = {**schema.defaults, **node.attributes}
+            attributes = frozenset([(name, attribute_key(content)) for name, content in settings.items()])
+        return node.op, operands, attributes, len(node.outputs), node.provider
+
+    def _operand(self, value: Value) -> Hashable:
+        if value.producer is not None or (tensor := value.constant) is None:
+            return value
+        if tensor not in self._constants:
+            self._constants[tensor] = contents_key(tensor)
+        return self._constants[tensor] or value

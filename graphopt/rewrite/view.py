@@ -1,0 +1,68 @@
+"""A matched node, with its settings as Python attributes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from graphopt.ir import Node, Value
+from graphopt.rewrite.settings import setting_names, setting_slots
+from graphopt.rewrite.skip import Skip, known
+
+
+class NodeView:
+    """`view.axes` is the setting at any opset, attribute or input: its value, else its default, else None.
+
+    Reading one that is computed at run time declines the match.
+    """
+
+    __slots__ = ("node",)
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    @property
+    def op(self) -> str:
+        return self.node.op
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The inputs that are present."""
+        return self.node.operands
+
+    @property
+    def output(self) -> Value:
+        return self.node.output
+
+    def get(self, name: str) -> Any:
+        return setting(self.node, name)
+
+    if not TYPE_CHECKING:  # the generated views declare each operator's settings
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in setting_names(self.node.op) and name not in self.node.attributes:
+                raise AttributeError(f"{self.node.op} has no attribute {name!r}")
+            return setting(self.node, name)
+
+
+def setting(node: Node, name: str) -> Any:
+    schema = node.schema
+    slot = setting_slots(node.op, schema).get(name) if schema else None
+    if slot is not None:
+        value = node.input(slot)
+        return None if value is None else _numbers(value, name)
+    content = node.get(name)
+    if content is None and name == "perm":
+        return tuple(reversed(range(known(node.operands[0].rank, "the rank that Transpose reverses"))))
+    return content
+
+
+_SINGLE_NUMBERS = frozenset({"axis", "k", "max", "min", "ratio", "value"})
+
+
+def _numbers(value: Value, name: str) -> Any:
+    numbers = value.ints
+    if numbers is None:
+        if (array := value.array) is None:
+            raise Skip(f"{name} is not constant")
+        numbers = tuple(array.ravel().tolist())
+    return numbers[0] if name in _SINGLE_NUMBERS and len(numbers) == 1 else numbers
