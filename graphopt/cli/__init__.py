@@ -1,0 +1,5 @@
+"""The command line. Each subcommand is a module with `add_arguments` and `run`, which imports its work late."""
+
+from graphopt.cli.main import main
+
+__all__ = ["main"]

@@ -1,0 +1,88 @@
+"""Write a smaller model that computes the same."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from graphopt.cli.terminal import comma_separated, format_bytes, print_table
+from graphopt.errors import printable
+
+if TYPE_CHECKING:
+    from graphopt.ir import Model
+    from graphopt.optimizer import Options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="IN", help="the model to read")
+    parser.add_argument("target", metavar="OUT", help="where to write the result; it may be IN")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
+    parser.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
+    parser.add_argument("--strict", action="store_true", help="refuse a model in which an initializer's name repeats")
+
+    passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")
+    for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
+        passes.add_argument(flag, type=comma_separated, action="extend", metavar="A,B", help=effect)
+
+    storage = parser.add_argument_group("storage")
+    storage.add_argument("--densify", action="store_true", help="store all sparse tensors dense, up to 1 GiB each")
+    storage.add_argument("--sparsify", action="store_true", help="store mostly-zero weights sparse")
+
+
+def options_from(arguments: argparse.Namespace) -> Options:
+    return {
+        "passes": arguments.passes,
+        "skip": arguments.skip or (),
+        "densify": arguments.densify,
+        "sparsify": arguments.sparsify,
+    }
+
+
+def run(arguments: argparse.Namespace) -> int:
+    start = time.perf_counter()
+    from graphopt.cli.progress import ProgressBar
+    from graphopt.io import load, save
+    from graphopt.optimizer.options import manager_for
+
+    with ProgressBar() as progress:
+        manager = manager_for({**options_from(arguments), "instruments": [] if arguments.quiet else [progress]})
+        model = load(arguments.source, strict=arguments.strict)
+        before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0
+        report = manager.run(model)
+        model.check()
+        size_after = save(model, arguments.target)
+    if arguments.quiet:
+        return 0
+    if arguments.verbose:
+        print(report, end="\n\n")
+    _print_summary(before, _operator_counts(model), size_before, size_after)
+    print(f"\nWrote {printable(arguments.target)} in {time.perf_counter() - start:.1f} s.")
+    for hint in report.hints:
+        print(f"Hint: {printable(hint)}")
+    return 0
+
+
+def _operator_counts(model: Model) -> Counter[str]:
+    graphs = (model.graph, *(function.body for function in model.functions.values()))
+    return Counter(node.op for graph in graphs for node in graph.walk())
+
+
+def _print_summary(before: Counter[str], after: Counter[str], size_before: int, size_after: int) -> None:
+    changed = sorted(
+        (op for op in before | after if before[op] != after[op]), key=lambda op: (after[op] - before[op], op)
+    )
+    rows = [(op, before[op], after[op], f"{after[op] - before[op]:+}") for op in changed]
+    if same := [op for op in before if before[op] == after[op]]:
+        count = sum(before[op] for op in same)
+        rows.append((same[0] if len(same) == 1 else f"{len(same)} unchanged", count, count, ""))
+    totals = [
+        ("Nodes", before.total(), after.total(), _percent(before.total(), after.total())),
+        ("Size", format_bytes(size_before), format_bytes(size_after), _percent(size_before, size_after)),
+    ]
+    print_table(["Operator", "Before", "After", "Change"], rows, totals=totals)
+
+
+def _percent(before: int, after: int) -> str:
+    return f"{(after - before) / before:+.1%}" if before and after != before else ""

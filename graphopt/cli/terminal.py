@@ -1,0 +1,55 @@
+"""Tables and sizes for people. Cells are always plain text, since they may come from a model."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from graphopt.errors import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_PIPED_WIDTH = 200
+
+
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    if hasattr(stream, "reconfigure"):
+        stream.reconfigure(errors="backslashreplace")
+    width = None if stream.isatty() else _PIPED_WIDTH
+    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+
+
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, totals: Iterable[Sequence[object]] = (), left: int = 1
+) -> None:
+    """The first `left` columns are aligned left, and the rest, being numbers, right. `totals` follow in bold."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(Text(printable(title)), justify="left" if index < left else "right", overflow="fold")
+    for group, style in ((rows, None), (totals, "bold")):
+        for row in group:
+            table.add_row(*(Text(printable(str(cell))) for cell in row), style=style)
+        table.add_section()
+    console().print(table)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if abs(count) < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"
+
+
+def comma_separated(text: str) -> list[str]:
+    """An argparse type, for use with `action="extend"`."""
+    return [item.strip() for item in text.split(",") if item.strip()]

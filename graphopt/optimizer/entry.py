@@ -1,0 +1,32 @@
+"""The one call that most users need."""
+
+import os
+from typing import Unpack, overload
+
+from graphopt.io import load, to_proto
+from graphopt.ir import Model
+from graphopt.ir.protos import ModelProto
+from graphopt.manager import Report
+from graphopt.optimizer.options import Options, manager_for
+
+
+@overload
+def optimize(source: ModelProto, **options: Unpack[Options]) -> ModelProto: ...
+@overload
+def optimize(source: Model | str | os.PathLike[str] | bytes, **options: Unpack[Options]) -> Model: ...
+def optimize(
+    source: Model | ModelProto | str | os.PathLike[str] | bytes, **options: Unpack[Options]
+) -> Model | ModelProto:
+    """Return a smaller model that computes the same. The source is not changed, and shares its weights with the result.
+
+    Given a ModelProto, the result is a ModelProto. See `Options` for the keywords.
+    """
+    manager = manager_for(options)
+    model = source.copy() if isinstance(source, Model) else load(source)
+    manager.run(model)
+    return to_proto(model) if isinstance(source, ModelProto) else model
+
+
+def optimize_in_place(model: Model, **options: Unpack[Options]) -> Report:
+    """Like `optimize`, without the copy, and with a report of what was done."""
+    return manager_for(options).run(model)

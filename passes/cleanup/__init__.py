@@ -1,0 +1,1 @@
+"""Removing what does nothing, or does it twice."""

@@ -1,0 +1,18 @@
+"""Nodes that repeat another."""
+
+from graphopt.ir import Node
+from graphopt.rewrite import Rewriter, node_rule, require
+
+
+@node_rule()
+def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> None:
+    """Compute once what several nodes compute, also from within a body. Random draws stay separate."""
+    twin = rewriter.twins.add(node)
+    if twin is None:
+        return
+    pairs = list(zip(node.outputs, twin.outputs, strict=True))
+    require(all(old.omitted or not new.omitted for old, new in pairs), "the twin omits an output")
+    if not all(node.graph.can_take_over(old, new) for old, new in pairs):
+        # An Identity would have to stand in, which is no gain over a view, and may be the very node in hand.
+        require(node.op not in ("Identity", "Constant"), "it names an output")
+    rewriter.replace(node, {old: new for old, new in pairs if old.users})

@@ -1,0 +1,14 @@
+"""Nodes that nothing reads."""
+
+from graphopt.ir import Model
+from graphopt.manager import Context, graph_pass
+
+
+@graph_pass
+def remove_dead_nodes(model: Model, context: Context) -> None:
+    """Remove nodes whose results are never read, at every depth."""
+    # A node without outputs can only be there for a side effect.
+    for node in reversed(list(model.graph.walk())):
+        if node.alive and node.outputs and not any(value.users for value in node.outputs):
+            model.graph.remove(node)
+            context.count("remove_dead_nodes")

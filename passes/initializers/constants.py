@@ -1,0 +1,69 @@
+"""Constants as initializers: one of each, and none that is unused."""
+
+from collections.abc import Hashable
+
+from graphopt.ir import Graph, Model, SparseTensor, Tensor, Value
+from graphopt.ir.attributes import TensorKey
+from graphopt.ir.scopes import encloses
+from graphopt.manager import Context, graph_pass
+from graphopt.rewrite.twins import contents_key
+
+
+@graph_pass
+def constants_to_initializers(model: Model, context: Context) -> None:
+    """Turn Constant nodes into initializers. A sparse one stays a node, the only form that onnx's checker accepts."""
+    for node in model.graph.walk():
+        tensor = node.output.constant if node.op == "Constant" else None
+        if tensor is not None and not isinstance(tensor, SparseTensor):
+            replace_by_constant(node.output, tensor)
+            model.graph.remove(node)
+            context.count("constants_to_initializers")
+
+
+@graph_pass
+def remove_dead_initializers(model: Model, context: Context) -> None:
+    """Remove dense and sparse initializers that nothing reads, at every depth.
+
+    Overridable ones stay, as do those that an output, a quantization annotation or training info refers to.
+    """
+    graphs = model.graph.graphs()
+    while dead := [v for graph in graphs for v in graph.initializers if not (v.users or v.is_input or v.mutable)]:
+        for value in dead:  # its annotation goes with it, which may leave more
+            model.graph.remove_initializer(value)
+        context.count("remove_dead_initializers", len(dead))
+
+
+@graph_pass
+def merge_equal_initializers(model: Model, context: Context) -> None:
+    """Store constants with the same type, shape and bits once."""
+    first: dict[Hashable, Value] = {}
+    for graph in model.graph.graphs():
+        for value in graph.initializers:
+            tensor = value.constant
+            if tensor is None or value.is_output or value.quantization:
+                continue
+            # A small constant stays in its own graph: capturing it would cost a body more than it saves.
+            small = contents_key(tensor)
+            kept = first.setdefault(TensorKey(tensor) if small is None else (graph, small), value)
+            if kept is not value:
+                if not graph.sees(kept):
+                    _common_scope(graph, kept).move_initializer(kept)
+                graph.replace_uses(value, kept)
+                graph.remove_initializer(value)
+                context.count("merge_equal_initializers")
+
+
+def replace_by_constant(old: Value, tensor: Tensor) -> None:
+    """Make an initializer, under the same name, stand for a node's output."""
+    graph, returned = old.graph, old.is_output
+    assert graph is not None
+    new = graph.add_initializer(tensor)
+    graph.replace_uses(old, new)
+    if not returned:
+        graph.pass_name(old, new)
+
+
+def _common_scope(graph: Graph, value: Value) -> Graph:
+    while not encloses(graph, value.graph) and graph.parent is not None:
+        graph = graph.parent
+    return graph

@@ -1,0 +1,19 @@
+"""Rules for operators that move or retype elements without computing."""
+
+from graphopt.passes.layout import broadcasts, casts, concats, gathers, reshapes, sequences, slices, transposes
+from graphopt.rewrite import RuleSet
+
+LAYOUT = RuleSet(
+    [
+        *casts.RULES,
+        *transposes.RULES,
+        *reshapes.RULES,
+        *slices.RULES,
+        *concats.RULES,
+        *gathers.RULES,
+        *sequences.RULES,
+        *broadcasts.RULES,
+    ],
+    name="layout",
+    doc="Shorten chains of operators that move or retype elements.",
+)

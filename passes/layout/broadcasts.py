@@ -1,0 +1,85 @@
+"""Expand, Tile, Pad and ConstantOfShape where they add nothing."""
+
+from functools import reduce
+
+import numpy as np
+
+from graphopt.ir import DType, Node, Shape, Value, dims
+from graphopt.ir.traits import BROADCASTING
+from graphopt.passes.layout.views import VIEW, is_view
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
+
+x, sizes = P.var("x"), P.var("sizes")
+elementwise = P.op(BROADCASTING)
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    rank = max(len(a), len(b))
+    return tuple(map(dims.broadcast, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
+
+
+def _narrower(op: Ops, value: Value) -> Value | None:
+    """A value that broadcasts to this one."""
+    node = value.producer
+    if node is None:
+        return None
+    if node.op == "Expand":
+        return node.operands[0]
+    if node.op == "ConstantOfShape":
+        fill = node.get("value")
+        return op.constant(fill.reshaped(())) if fill else op.constant(0, DType.FLOAT)
+    if node.op == "Tile" or (node.op in VIEW and is_view(node)):
+        before, after = node.operands[0].shape, value.shape
+        if before is None or after is None or len(before) > len(after):
+            return None
+        if node.op == "Tile":
+            return node.operands[0] if all(a in (1, b) for a, b in zip(before, after, strict=True)) else None
+        return node.operands[0] if after == (1,) * (len(after) - len(before)) + before else None
+    return None
+
+
+def _gives_same_shape(node: Node, operands: list[Value]) -> bool:
+    shapes = [value.shape for value in operands if value.shape is not None]
+    return len(shapes) == len(operands) and reduce(broadcast_shapes, shapes) == node.output.shape
+
+
+@rule(elementwise)
+def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
+    """Drop an Expand, Tile, Unsqueeze or ConstantOfShape that does what its user's own broadcasting would."""
+    require(op.opset >= 8, "not all operators broadcast yet")
+    for slot, operand in enumerate(m[elementwise].inputs):
+        if (narrower := _narrower(op, operand)) is not None:
+            operands = [*m[elementwise].inputs]
+            operands[slot] = narrower
+            if _gives_same_shape(m.root, operands):
+                return op.like(m.root, *operands)
+    raise Skip("each operand is needed in its shape")
+
+
+@rule(P.Expand(x, sizes))
+def skip_broadcast_before_expand(m: Match, op: Ops) -> Value:
+    """Let an Expand read from before a broadcast that it repeats."""
+    narrower = known(_narrower(op, m[x]), "a narrower operand")
+    shape = broadcast_shapes(known(narrower.shape, "the shape"), known(m[sizes].contents, "the target"))
+    require(shape == m.root.output.shape, "the first broadcast adds something")
+    return op.Expand(narrower, m[sizes])
+
+
+@rule(P.Tile(x, sizes))
+def remove_single_tile(m: Match, op: Ops) -> Value:
+    """Bypass a Tile that repeats once, whatever the shape."""
+    require(all(count == 1 for count in known(m[sizes].ints, "the repeats")), "it repeats")
+    return m[x]
+
+
+pad = P.Pad(x)
+
+
+@rule(pad)
+def remove_empty_pad(m: Match, op: Ops) -> Value:
+    """Bypass a Pad of nothing."""
+    require(not np.any(m[pad].pads), "it pads or crops")
+    return m[x]
+
+
+RULES = [drop_explicit_broadcast, skip_broadcast_before_expand, remove_single_tile, remove_empty_pad]

@@ -1,0 +1,106 @@
+"""Concat and Split."""
+
+from itertools import groupby
+
+import numpy as np
+
+from graphopt.ir import Node, Value
+from graphopt.passes.layout.slices import Span, single_range, sliced, static_size
+from graphopt.passes.layout.views import normalized_axes
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
+
+x = P.var("x")
+concat = P.Concat()
+
+
+def _axis(node: Node) -> int:
+    axis: int = node.get("axis")
+    rank = node.output.rank
+    return axis % rank if rank else axis
+
+
+def _joined(op: Ops, root: Node, parts: list[Value]) -> Value:
+    require(parts != list(root.operands) or len(parts) == 1, "there is nothing to simplify")
+    return parts[0] if len(parts) == 1 else op.like(root, *parts)
+
+
+@rule(concat)
+def drop_empty_concat_operands(m: Match, op: Ops) -> Value:
+    """Leave empty operands out of a Concat, and bypass a Concat of one."""
+    axis, parts = m[concat].axis, m[concat].inputs
+    kept = [part for part in parts if not part.shape or part.shape[axis:][:1] != (0,)]
+    return _joined(op, m.root, kept or [parts[0]])
+
+
+@rule(concat)
+def flatten_concats(m: Match, op: Ops) -> Value:
+    """Take the operands of an inner Concat on the same axis into the outer one."""
+    parts: list[Value] = []
+    for part in m[concat].inputs:
+        node = part.producer
+        nested = node and node.op == "Concat" and node.graph is m.root.graph and _axis(node) == _axis(m.root)
+        only_here = part.sole_user is m.root and m.root.inputs.count(part) == 1
+        parts += node.operands if node and nested and only_here else [part]
+    return _joined(op, m.root, parts)
+
+
+@rule(concat)
+def join_concat_constants(m: Match, op: Ops) -> Value:
+    """Neighbouring constant operands of a Concat are one constant."""
+    parts: list[Value] = []
+    for constant, group in groupby(m[concat].inputs, lambda part: part.constant is not None):
+        run = list(group)
+        if constant and len(run) > 1:
+            try:
+                run = [op.constant(np.concatenate([known(part.array) for part in run], m[concat].axis))]
+            except ValueError:
+                raise Skip("it is ill-formed") from None
+        parts += run
+    return _joined(op, m.root, parts)
+
+
+@rule(concat)
+def rejoin_pieces(m: Match, op: Ops) -> Value:
+    """A Concat of all of a Split's outputs, or of neighbouring Slices, reads what they were cut from."""
+    parts, first = m[concat].inputs, known(m[concat].inputs[0].producer)
+    if first.op == "Split":
+        require(parts == first.outputs and _axis(first) == _axis(m.root), "it does not undo the Split")
+        return first.operands[0]
+    nodes = [known(part.producer) for part in parts]
+    require(all(node.op == "Slice" and node.inputs[0] is first.inputs[0] for node in nodes), "they are not siblings")
+    source, axis, start = first.operands[0], _axis(m.root), single_range(first)[1].start
+    end = start
+    for node in nodes:
+        sliced_axis, taken = single_range(node)
+        require(sliced_axis == axis and taken and taken.start == end, "they are not neighbours")
+        end = taken.stop
+    return source if (start, end) == (0, static_size(source, axis)) else sliced(op, source, {axis: Span(start, end, 1)})
+
+
+split = P.Split(x)
+
+
+@rule(split)
+def remove_single_split(m: Match, op: Ops) -> Value:
+    """Bypass a Split into one piece."""
+    require(len(m.root.outputs) == 1, "it has several pieces")
+    return m[x]
+
+
+@rule(P.Split(concat), shared=True)
+def cancel_concat(m: Match, op: Ops) -> tuple[Value, ...]:
+    """A Split that cuts where a Concat joined gives back its operands."""
+    axes = normalized_axes([m.root.get("axis"), m[concat].axis], m[concat].output.rank)
+    shapes = [known(part.shape, "the shape") for part in m[concat].inputs]
+    require(axes[0] == axes[1] and shapes == [piece.shape for piece in m.root.outputs], "it cuts elsewhere")
+    return m[concat].inputs
+
+
+RULES = [
+    drop_empty_concat_operands,
+    flatten_concats,
+    join_concat_constants,
+    rejoin_pieces,
+    remove_single_split,
+    cancel_concat,
+]

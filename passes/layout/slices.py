@@ -1,0 +1,146 @@
+"""Slices: chains of them, siblings, and those that undo a Concat."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+from graphopt.ir import Node, Value
+from graphopt.passes.layout.views import normalized_axes
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
+from graphopt.rewrite.view import setting
+
+TO_THE_END = (1 << 63) - 1
+_MAX_SIBLINGS = 256
+
+
+@dataclass(frozen=True)
+class Span:
+    start: int
+    end: int
+    step: int
+
+    def within(self, size: int) -> range:
+        """The positions that it takes from an axis. Only for a positive step, where ONNX clamps as Python does."""
+        require(self.step > 0, "it runs backwards")
+        return range(size)[self.start : self.end : self.step]
+
+
+WHOLE = Span(0, TO_THE_END, 1)
+
+
+def spans(node: Node) -> dict[int, Span]:
+    """What a Slice with constant operands takes from each axis that it names."""
+    starts, ends = setting(node, "starts"), setting(node, "ends")
+    axes = normalized_axes(setting(node, "axes") or range(len(starts)), node.operands[0].rank)
+    steps = setting(node, "steps") or (1,) * len(starts)
+    require(len(starts) == len(ends) == len(set(axes)) == len(steps), "it is ill-formed")
+    rank = node.operands[0].rank
+    require(all(axis >= 0 and (rank is None or axis < rank) for axis in axes), "it is ill-formed")
+    return {axis: Span(*span) for axis, *span in zip(axes, starts, ends, steps, strict=True)}
+
+
+def sliced(op: Ops, value: Value, taken: dict[int, Span]) -> Value:
+    axes = sorted(taken)
+    starts, ends, steps = ([getattr(taken[axis], part) for axis in axes] for part in ("start", "end", "step"))
+    return op.Slice(value, starts=starts, ends=ends, axes=axes, steps=steps if set(steps) != {1} else None)
+
+
+def single_range(node: Node) -> tuple[int, range]:
+    """The axis and the positions of a Slice that takes one run from one axis of known size."""
+    taken = {axis: span for axis, span in spans(node).items() if span != WHOLE}
+    require(len(taken) == 1, "it does not slice exactly one axis")
+    ((axis, span),) = taken.items()
+    require(span.step == 1, "it has a step")
+    return axis, span.within(static_size(node.operands[0], axis))
+
+
+def static_size(value: Value, axis: int) -> int:
+    size = known(value.shape, "the shape")[axis]
+    if not isinstance(size, int):
+        raise Skip(f"the size of axis {axis} is not a known number")
+    return size
+
+
+x = P.var("x")
+inner = P.Slice(x)
+
+
+@rule(inner)
+def remove_whole_slice(m: Match, op: Ops) -> Value:
+    """Bypass a Slice from the start to the end, whatever the shape."""
+    require(all(span == WHOLE for span in spans(m.root).values()), "it may leave something out")
+    return m[x]
+
+
+@rule(P.Slice(inner), shared=True)
+def merge_slices(m: Match, op: Ops) -> Value:
+    """Two Slices are one, if they cut different axes or count from the front."""
+    taken = spans(m[inner].node)
+    for axis, second in spans(m.root).items():
+        first = taken.get(axis, WHOLE)
+        taken[axis] = second if first == WHOLE else first if second == WHOLE else _compose(first, second, m[x], axis)
+    return sliced(op, m[x], taken)
+
+
+def _compose(first: Span, second: Span, source: Value, axis: int) -> Span:
+    require(first.step > 0 and second.step > 0, "one runs backwards")
+    from_the_front = min(first.start, first.end, second.start, second.end) >= 0
+    positions = first.within(TO_THE_END if from_the_front else static_size(source, axis))
+    positions = positions[second.start : second.end : second.step]
+    return Span(*(min(number, TO_THE_END) for number in (positions.start, positions.stop, positions.step)))
+
+
+concat = P.Concat()
+
+
+@rule(P.Slice(concat), shared=True)
+def slice_from_concat(m: Match, op: Ops) -> Value:
+    """A Slice that stays within one operand of a Concat reads that operand."""
+    axis, taken = single_range(m.root)
+    require(normalized_axes([m[concat].axis], m.root.output.rank) == (axis,), "it cuts another axis")
+    sizes = [static_size(part, axis) for part in m[concat].inputs]
+    for part, size, end in zip(m[concat].inputs, sizes, accumulate(sizes), strict=True):
+        start = end - size
+        if start <= taken.start < taken.stop <= end:
+            span = Span(taken.start - start, taken.stop - start, 1)
+            return part if len(taken) == size else sliced(op, part, {axis: span})
+    raise Skip("it spans several operands")
+
+
+@rule(inner)
+def slices_to_split(m: Match, op: Ops) -> dict[Value, Value]:
+    """Slices that divide an axis among them are one Split."""
+    require(1 < len(m[x].users) <= _MAX_SIBLINGS, "it has no siblings")
+    axis, first = single_range(m.root)
+    require(first.start == 0 and first, "it is not the first piece")
+    pieces: dict[int, tuple[Node, range]] = {}
+    for user in m[x].users:
+        if user.op == "Slice" and user.graph is m.root.graph and user.operands[0] is m[x]:
+            try:
+                other_axis, taken = single_range(user)
+            except Skip:
+                continue
+            if other_axis == axis and taken:
+                pieces.setdefault(taken.start, (user, taken))
+    chain = [(m.root, first)]
+    while following := pieces.get(chain[-1][1].stop):
+        chain.append(following)
+    require(len(chain) > 1 and chain[-1][1].stop == static_size(m[x], axis), "the pieces do not cover the axis")
+    split = op.node("Split", m[x], outputs=len(chain), axis=axis, split=[len(taken) for _, taken in chain])
+    return {node.output: new for (node, _), new in zip(chain, split.outputs, strict=True)}
+
+
+squeeze = P.Squeeze(inner)
+
+
+@rule(squeeze)
+def squeezed_slice_to_gather(m: Match, op: Ops) -> Value:
+    """Slicing out one position and squeezing its axis is a Gather."""
+    axis, taken = single_range(m[inner].node)
+    squeezed = normalized_axes(known(m[squeeze].axes, "the axes"), m[x].rank)
+    require(len(taken) == 1 and squeezed == (axis,), "it keeps the axis, or drops others")
+    # Gather copies run by run, which is slow for single elements far apart.
+    require(axis < known(m[x].rank) - 1 or axis == 0, "it cuts the last axis")
+    return op.Gather(m[x], taken.start, axis=axis)
+
+
+RULES = [remove_whole_slice, merge_slices, slice_from_concat, slices_to_split, squeezed_slice_to_gather]

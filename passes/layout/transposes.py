@@ -1,0 +1,24 @@
+"""Transposes next to each other. `relayout` moves them across other operators."""
+
+from graphopt.ir import Value
+from graphopt.rewrite import Match, Ops, P, require, rule
+
+x = P.var("x")
+inner = P.Transpose(x)
+outer = P.Transpose(inner)
+
+
+@rule(outer, shared=True)
+def merge_transposes(m: Match, op: Ops) -> Value:
+    """Two Transposes are one."""
+    return op.Transpose(m[x], perm=[m[inner].perm[axis] for axis in m[outer].perm])
+
+
+@rule(inner)
+def remove_idle_transpose(m: Match, op: Ops) -> Value:
+    """Bypass a Transpose that moves no axis."""
+    require(list(m[inner].perm) == sorted(m[inner].perm), "it moves an axis")
+    return m[x]
+
+
+RULES = [merge_transposes, remove_idle_transpose]

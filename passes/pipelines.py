@@ -1,0 +1,47 @@
+"""The default pipeline, and the catalog of everything that can be asked for by name."""
+
+from graphopt.manager import Fixpoint, Pass, Pipeline
+from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpressions
+from graphopt.passes.cleanup.dead_code import remove_dead_nodes
+from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
+from graphopt.passes.cleanup.no_ops import remove_dropout, remove_identity
+from graphopt.passes.folding import fold_constants
+from graphopt.passes.initializers.constants import (
+    constants_to_initializers,
+    merge_equal_initializers,
+    remove_dead_initializers,
+)
+from graphopt.passes.initializers.sparsity import densify, sparsify
+from graphopt.passes.layout import LAYOUT
+from graphopt.rewrite import RuleSet
+
+CLEANUP = RuleSet(
+    [remove_identity, remove_dropout, inline_constant_if, fold_constants, merge_common_subexpressions],
+    name="cleanup",
+    doc="Remove what does nothing, is constant, or is done twice.",
+)
+
+REWRITE = RuleSet(
+    [
+        CLEANUP,
+        LAYOUT,
+    ],
+    name="rewrite",
+    doc="All built-in rules, in one worklist.",
+)
+
+PREPARE = Pipeline(
+    [inline_functions, constants_to_initializers, remove_dead_nodes, remove_dead_initializers, densify],
+    name="prepare",
+    doc="Bring the model into the form that the rules expect.",
+)
+
+SIMPLIFY = Fixpoint(
+    [merge_equal_initializers, REWRITE, remove_dead_nodes, remove_dead_initializers],
+    name="simplify",
+    doc="Rewrite until nothing changes, with shapes inferred afresh each round.",
+)
+
+DEFAULT = Pipeline([PREPARE, SIMPLIFY], name="default", doc="What `optimize` runs.")
+
+CATALOG: list[Pass] = [DEFAULT, sparsify]
