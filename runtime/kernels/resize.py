@@ -42,9 +42,9 @@ def cubic_weights(xp: Namespace, distance: Array, a: float) -> Array:
     return weights
 
 
-def _source_positions(axis: _Axis, transformation: str, dtype: np.dtype[Any]) -> Array:
-    """Where each output element lies in the input."""
-    x: Array = np.arange(axis.resized, dtype=dtype)
+def _source_positions(axis: _Axis, transformation: str) -> Array:
+    """Where each output element lies in the input. In float32, like the scales, so that 7 / 0.7 is exactly 10."""
+    x: Array = np.arange(axis.resized, dtype=np.float32)
     last, steps = axis.size - 1, axis.resized - 1
     match transformation:
         case "asymmetric":
@@ -54,13 +54,14 @@ def _source_positions(axis: _Axis, transformation: str, dtype: np.dtype[Any]) ->
         case "pytorch_half_pixel":
             x = (x + 0.5) / axis.scale - 0.5 if steps else x
         case "half_pixel_symmetric":
-            x = (axis.size - axis.resized / axis.scale) / 2 + (x + 0.5) / axis.scale - 0.5
+            adjustment = axis.resized / (np.float32(axis.scale) * axis.size)
+            x = (axis.size / 2 * (1 - adjustment) + (x.astype(np.float64) + 0.5) / axis.scale - 0.5).astype(x.dtype)
         case "tf_half_pixel_for_nn":
             x = (x + 0.5) / axis.scale
         case "align_corners":
             x = x * last / max(steps, 1)
         case "tf_crop_and_resize":
-            start, end = np.array([axis.start, axis.end], dtype)
+            start, end = np.array([axis.start, axis.end], np.float32)
             x = start * last + x * (end - start) * last / steps if steps else x + (start + end) * last / 2
         case _:
             raise ValueError(f"unknown coordinate_transformation_mode {transformation!r}")
@@ -188,8 +189,7 @@ class Resize:
 
     def _make_taps(self, axis: _Axis, dtype: np.dtype[Any]) -> _Taps:
         xp = self._xp
-        # float32, like the scales: which side of a boundary a position falls on must not depend on their rounding.
-        positions = _source_positions(axis, self._transformation, np.dtype(np.float32))
+        positions = _source_positions(axis, self._transformation)
         outside = (positions < 0) | (positions > axis.size - 1)
         if self._mode == "nearest":
             rounding = self._rounding or ("ceil" if axis.scale < 1 else "floor")

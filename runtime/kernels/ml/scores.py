@@ -72,9 +72,8 @@ def transformed(scores: Array, post_transform: str) -> Array:
 
 def both_classes(positive: Array, post_transform: str, *, is_probability: bool) -> Array:
     """The two columns of a binary classifier that scores only its positive class, given as one column."""
-    if post_transform == "PROBIT":
-        return _probit(positive)
-    if is_probability:
-        return np.hstack([1 - positive, positive])
-    margins = np.hstack([-positive, positive])
-    return logistic(margins) if post_transform == "LOGISTIC" else margins
+    if post_transform in ("LOGISTIC", "PROBIT"):
+        is_probability = post_transform == "PROBIT"
+    else:
+        post_transform = "NONE"
+    return transformed(np.hstack([1 - positive if is_probability else -positive, positive]), post_transform)

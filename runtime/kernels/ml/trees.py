@@ -99,22 +99,25 @@ class TreeEnsembleClassifier:
         self._forest = _forest_by_ids(attributes, "class", len(self._labels), "SUM")
         self._base = _floats(attributes, "base_values")
         self._post_transform = post_transform
-        # Exporters write a binary classifier as votes for one class id, which always stand for the second label.
-        self._is_binary = len(self._labels) == 2 and len(set(attributes.get("class_ids", ()))) == 1
-        self._is_probability = post_transform != "LOGISTIC" and bool((_floats(attributes, "class_weights") >= 0).all())
+        # A binary classifier has votes for one class id. They stand for the second label, even if the id is 0.
+        voted_for = set(attributes.get("class_ids", ()))
+        self._lone_id = voted_for.pop() if len(self._labels) == 2 and len(voted_for) == 1 else None
+        self._is_probability = bool((_floats(attributes, "class_weights") >= 0).all())
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         scores, voted = self._forest.scores(as_rows(x))
-        if self._is_binary:
-            positive = scores.sum(axis=1, keepdims=True) + (self._base[-1] if self._base.size else 0)
-            winners = (positive[:, 0] > (0.5 if self._is_probability else 0)).astype(np.int64)
-            scores = both_classes(positive, self._post_transform, is_probability=self._is_probability)
+        if self._lone_id == 0:
+            positive = scores[:, :1] + (self._base[-1] if self._base.size else 0)
+            result = both_classes(positive, self._post_transform, is_probability=self._is_probability)
         else:
             scores[:, : self._base.size] += self._base
             voted[:, : self._base.size] = True
+            positive, result = scores[:, 1:], transformed(scores, self._post_transform)
+        if self._lone_id is None:
             winners = np.where(voted, scores, -np.inf).argmax(axis=1)
-            scores = transformed(scores, self._post_transform)
-        return self._labels[winners], scores.astype(np.float32)
+        else:
+            winners = (positive[:, 0] > (0.5 if self._is_probability else 0)).astype(np.int64)
+        return self._labels[winners], result.astype(np.float32)
 
 
 @kernel("TreeEnsemble", domain=DOMAIN, since=5)
