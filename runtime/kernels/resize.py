@@ -150,6 +150,8 @@ class Resize:
         }
         if any(change.resized < 0 or (change.resized and not change.size) for change in plan.values()):
             raise ValueError(f"the shape {list(shape)} cannot be resized to {new}")
+        if not self._crops and all(change.resized == change.size for change in plan.values()):
+            return {}  # like onnxruntime and PyTorch, when the scales are too near 1 to add an element
         return {axis: change for axis, change in plan.items() if change != _Axis(change.size, change.size, 1.0)}
 
     def _resample(self, x: Array, plan: dict[int, _Axis]) -> Array:

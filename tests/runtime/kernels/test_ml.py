@@ -182,7 +182,7 @@ MODELS = [
     ),
     ml("TreeEnsembleClassifier", X, classlabels_int64s=[0, 1], **trees("class", [0, 1], positive=True)),
     *(tree_ensemble(np.float32, 2, aggregate_function=how) for how in range(4)),
-    *(tree_ensemble(np.float64, targets, post_transform=how) for how in range(4) for targets in (1, 3)),
+    *(tree_ensemble(np.float64, targets, post_transform=how) for how in (0, 3) for targets in (1, 3)),
     *(
         ml("SVMClassifier", X, prob_a=floats(n), prob_b=floats(n, seed=1), **support_vectors(k))
         for k, n in [(2, 1), (4, 6)]
@@ -207,6 +207,13 @@ def test_a_target_without_votes_gets_its_base_value():
     """As the specification says. onnxruntime gives zero."""
     (y,) = ml("TreeEnsembleRegressor", X, n_targets=2, **trees("target", [0], base_values=[0.0, 1.5])).run()
     assert (y[:, 1] == 1.5).all()
+
+
+def test_numbered_transforms_follow_the_specification():
+    """onnxruntime mistakes each of these two for the other."""
+    raw, softmax, logistic = (tree_ensemble(np.float64, 3, post_transform=how).run()[0] for how in range(3))
+    np.testing.assert_allclose(softmax, np.exp(raw) / np.exp(raw).sum(axis=1, keepdims=True))
+    np.testing.assert_allclose(logistic, 1 / (1 + np.exp(-raw)))
 
 
 def regressor(x=X, **changes):

@@ -45,6 +45,8 @@ CASES = [
             OneNode(
                 "Resize", IMAGE, f32([0, 0, -0.2, 0.3, 1, 1, 0.9, 1.4]), None, i64([2, 3, 5, 6]), mode=mode, **CROP
             ),
+            OneNode("Resize", IMAGE, None, f32([1, 1, 1.1, 1.05]), mode=mode),
+            OneNode("Resize", IMAGE, None, f32([1, 1, 1.1, 2]), mode=mode),
             OneNode("Resize", IMAGE[:0], None, f32([1, 1, 2, 2]), mode=mode),
             OneNode("Resize", normal(1, 2, 3, 4, 5), None, f32([1, 1, 2, 0.5, 1.5]), mode=mode),
             OneNode("Resize", uniform_integers(np.uint8, 1, 2, 4, 4), None, f32([1, 1, 2, 2]), mode=mode),
