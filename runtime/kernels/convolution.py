@@ -77,18 +77,21 @@ def _correlate(xp: Namespace, padded: Array, weights: Array, windows: Windows) -
 
     patches = _patches(xp, padded, groups, windows)
     room = scratch_elements(xp, padded)
+    if batch == 1 and patches.size <= room:
+        return xp.matmul(weights, xp.ascontiguousarray(patches).reshape(groups, depth, positions)).reshape(shape)
+
     if xp is np and filters < _FEW_FILTERS:
         room //= 8
-    if batch == 1 and patches.size <= room:
-        return xp.matmul(weights, _columns(xp, patches, depth)).reshape(shape)
-
+    scratch = xp.empty(min(max(room, depth), patches.size), padded.dtype)  # reused: fresh pages cost more than the copy
     y = xp.empty((batch, groups, filters, *windows.output), padded.dtype)
     by_group = xp.moveaxis(y, 0, 2)
     taps = (slice(None),) * (1 + len(windows.kernel))
     for images, some, *region in _blocks((batch, groups, *windows.output), room // depth):
         target = by_group[(some, slice(None), images, *region)]
-        columns = _columns(xp, patches[(some, *taps, images, *region)], depth)
-        target[...] = xp.matmul(weights[some], columns).reshape(target.shape)
+        block = patches[(some, *taps, images, *region)]
+        columns = scratch[: block.size].reshape(block.shape)
+        columns[...] = block
+        target[...] = xp.matmul(weights[some], columns.reshape(block.shape[0], depth, -1)).reshape(target.shape)
     return y.reshape(shape)
 
 
@@ -103,10 +106,6 @@ def _patches(xp: Namespace, padded: Array, groups: int, windows: Windows) -> Arr
     if xp is np and padded.flags.c_contiguous:  # a tenth of the overhead
         return np.ndarray(shape, padded.dtype, padded, 0, strides)
     return xp.lib.stride_tricks.as_strided(padded, shape, strides)
-
-
-def _columns(xp: Namespace, patches: Array, depth: int) -> Array:
-    return xp.ascontiguousarray(patches).reshape(patches.shape[0], depth, -1)
 
 
 def _blocks(sizes: Ints, limit: int) -> Iterator[tuple[slice, ...]]:
