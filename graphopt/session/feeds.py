@@ -91,9 +91,8 @@ class TensorReader:
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)
         exact = self._declared.dtype.is_integer or self._declared.dtype is DType.BOOL
-        if exact and not np.array_equal(cast.astype(array.dtype), array):
-            raise self._refusal(array, ": the values do not fit")
-        if self._declared.dtype.is_unsigned and array.size and array.min() < 0:
+        # The signs are compared too, since a round trip between int64 and uint64 loses nothing.
+        if exact and not (np.array_equal(cast.astype(array.dtype), array) and np.array_equal(cast < 0, array < 0)):
             raise self._refusal(array, ": the values do not fit")
         return cast
 
@@ -134,10 +133,17 @@ def _read_map(name: str, declared: MapType, given: Any) -> dict[Any, Any]:
             raise _refusal(name, declared, given, f": the key {key!r} is of the wrong type")
     element = declared.element
     if isinstance(element, TensorType):
-        read: Reader = TensorReader(name, TensorType(element.dtype)).read
-        return {key: array.item() if (array := read(item)).ndim == 0 else array for key, item in given.items()}
+        read_tensor = TensorReader(name, TensorType(element.dtype)).read
+        return {key: _map_item(read_tensor(item)) for key, item in given.items()}
     read = reader(name, element)
     return {key: read(item) for key, item in given.items()}
+
+
+def _map_item(array: Array) -> Any:
+    """Maps hold Python's scalars. A plain float stands for a float32, so a double stays NumPy's."""
+    if array.ndim:
+        return array
+    return array[()] if array.dtype == np.float64 else array.item()
 
 
 def _read_untyped(given: Any) -> Any:

@@ -22,6 +22,7 @@ from graphopt.session.options import RunOptions, SessionOptions
 from graphopt.session.prepare import Source, build_executor, portable_model
 from graphopt.session.profiling import Profile
 from graphopt.session.results import detach
+from graphopt.shapes import infer_shapes
 
 
 class InferenceSession:
@@ -207,6 +208,7 @@ class InferenceSession:
         return self._model, self._options, self._request
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
+        infer_shapes(state[0])
         self._start(*state)
 
 

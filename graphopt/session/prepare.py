@@ -13,6 +13,7 @@ from graphopt.ir.dims import label_of
 from graphopt.runtime.executor import Executor
 from graphopt.runtime.provider import Provider
 from graphopt.session.options import SessionOptions
+from graphopt.shapes import infer_shapes
 
 Source: TypeAlias = io.Source | Model
 
@@ -26,6 +27,7 @@ def portable_model(source: Source, options: SessionOptions) -> Model:
             _fix_sizes(value, options)
     if options.optimized_model_filepath:
         io.save(model, options.optimized_model_filepath)
+    infer_shapes(model)
     return model
 
 
