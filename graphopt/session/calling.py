@@ -11,6 +11,8 @@ from graphopt.errors import UsageError
 from graphopt.runtime.executor import FeedError
 from graphopt.session.nested import children, flatten, record
 
+MAX_RANK = 64
+
 
 class ModelFunction:
     """Calls `run` with nested arguments. `returns` is the structure to give back, with output names as its leaves."""
@@ -44,7 +46,7 @@ class ModelFunction:
         if name is None:
             raise FeedError(f"too many arguments: the model's inputs are {', '.join(map(repr, self._inputs))}")
         stem = _parts(name)[0]
-        if children(argument) is None or stem == name:
+        if stem == name or _is_one_tensor(argument):
             _feed(feeds, name, argument)
         else:
             _match(self._tree.find(stem), argument, feeds)
@@ -74,6 +76,16 @@ class _NameTree:
         for word in _words(text):
             tree = tree and tree.branches.get(word)
         return tree
+
+
+def _is_one_tensor(argument: Any) -> bool:
+    """Whether it is an array or nested lists of numbers, as against a structure of arrays."""
+    if children(argument) is None:
+        return True
+    for _ in range(MAX_RANK):
+        if isinstance(argument, list | tuple) and argument:
+            argument = argument[0]
+    return isinstance(argument, int | float | str)
 
 
 def _words(name: str) -> list[str]:

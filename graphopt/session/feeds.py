@@ -43,7 +43,7 @@ class TensorReader:
 
     def read(self, given: Any) -> Array:
         array: Array = given if type(given) is np.ndarray and given.dtype is self._ready_dtype else self._convert(given)
-        if array.shape != self._last_shape:
+        if array.shape != self._last_shape or array.dtype is not self._ready_dtype:
             if self._declared.shape == () and array.size == 1:  # onnxruntime takes a vector of one for a scalar
                 array = array.reshape(())
             self.check(array)

@@ -63,7 +63,8 @@ class FeedSampler:
 
     def search(self, run: Callable[[Feeds], object], batch: int = 1, length: int = LENGTHS[0], seed: int = 0) -> Feeds:
         """Feeds on which `run` raises nothing: at the given sizes if possible, else at others. UsageError if none."""
-        tried, first = set(), None
+        tried: set[object] = set()
+        first = None
         for sizing in self._sizings(batch, length):
             shapes = tuple(self._shape(value, sizing) for value in self._inputs)
             if shapes in tried or (tried and max(map(math.prod, shapes), default=0) > _MAX_GUESSED_ELEMENTS):
