@@ -10,9 +10,10 @@ from graphopt import io
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Dim, Model, TensorType, Value
 from graphopt.ir.dims import label_of
+from graphopt.optimizer import optimize_in_place
 from graphopt.runtime.executor import Executor
 from graphopt.runtime.provider import Provider
-from graphopt.session.options import SessionOptions
+from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.shapes import infer_shapes
 
 Source: TypeAlias = io.Source | Model
@@ -25,6 +26,8 @@ def portable_model(source: Source, options: SessionOptions) -> Model:
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:
             _fix_sizes(value, options)
+    if options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL:
+        optimize_in_place(model)
     if options.optimized_model_filepath:
         io.save(model, options.optimized_model_filepath)
     infer_shapes(model)

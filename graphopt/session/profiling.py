@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from graphopt.errors import UsageError
+from graphopt.io import atomic_write
 from graphopt.runtime.executor import Stopwatch
 from graphopt.runtime.executor.monitors import Timing
 
@@ -58,11 +58,8 @@ class Profile:
                 name = node.name or next((value.name for value in node.outputs if value.name), node.op_type)
                 details = {"op_name": node.op_type, "provider": node.provider or "CPUExecutionProvider"}
                 events.append(self._event("Node", f"{name}_kernel_time", run, step, details))
-        try:
-            with open(path, "w", encoding="utf-8") as file:
-                file.write(json.dumps(events))
-        except OSError as problem:
-            raise UsageError(f"cannot write {os.fspath(path)!r}: {problem.strerror}") from problem
+        with atomic_write(path) as file:
+            file.write(json.dumps(events).encode())
 
     def _event(self, kind: str, name: str, run: TimedRun, span: TimedRun | Timing, details: Any) -> dict[str, Any]:
         when = {"ts": (span.start - self._origin) / 1000, "dur": span.duration / 1000}

@@ -110,7 +110,7 @@ def test_many_threads(affine):
         assert all(pool.map(work, range(400)))
 
 
-@pytest.mark.parametrize("level", LEVELS[:1])
+@pytest.mark.parametrize("level", LEVELS)
 def test_the_optimized_model_is_written(tmp_path, level):
     options = SessionOptions()
     options.graph_optimization_level, options.optimized_model_filepath = level, str(tmp_path / "out.onnx")

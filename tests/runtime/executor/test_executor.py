@@ -157,7 +157,7 @@ def test_functions_take_attributes_defaults_and_omitted_inputs():
 def test_a_function_that_calls_itself_is_refused():
     text = """g (float[1] x) => (float[1] y) { y = custom.F(x) }
         <domain: "custom", opset_import: ["custom": 1]> F (p) => (q) { q = custom.F(p) }"""
-    with pytest.raises(ModelError, match="recursive|itself"):
+    with pytest.raises(ModelError, match=r"recursive|itself"):
         Executor(load(text))
 
 
