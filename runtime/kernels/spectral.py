@@ -69,7 +69,9 @@ def stft(
     *,
     onesided: int,
 ) -> Array:
-    signal = _signal(xp, x[..., None] if x.ndim == 2 else x)  # PyTorch exports real signals without the last axis
+    # In float32 a faint bin can cancel to exactly zero, and a model that takes its phase then gets NaN.
+    wide = x.astype(np.float64)
+    signal = _signal(xp, wide[..., None] if x.ndim == 2 else wide)  # PyTorch leaves out a real signal's last axis
     step, samples = frame_step.item(), signal.shape[-1]
     length = frame_length.item() if frame_length is not None else samples if window is None else window.size
     if window is not None and window.shape != (length,):

@@ -40,6 +40,11 @@ def test_the_one_sided_inverse_undoes_the_transform(dtype, tolerance):
     assert_same(OneNode("DFT", spectrum, i64(5), onesided=1, inverse=1).run(), [x], tolerance)
 
 
+def test_a_faint_bin_does_not_cancel_to_zero():
+    (y,) = OneNode("STFT", f32([[1, 1e-9, -1, 0, 1e-9]]), i64(1), f32([0.3, 1, 0.3, 1, 1])).run()
+    assert y[0, 0, 0, 0] == pytest.approx(2e-9, rel=1e-5, abs=0)
+
+
 @pytest.mark.parametrize(
     ("case", "message"),
     [
