@@ -1,4 +1,4 @@
-"""Models of one node, run by graphopt and by its judges."""
+"""Models of one node, run by graphopt's executor and by its judges."""
 
 import zlib
 
@@ -34,6 +34,11 @@ def text(values):
     return np.array(values, object)
 
 
+def strided(x):
+    """The same elements, in column-major order and with gaps."""
+    return np.stack([x.T, x.T], axis=-1).copy()[..., 0].T
+
+
 def _type_of(value):
     if isinstance(value, list):
         return helper.make_sequence_type_proto(_type_of(value[0]))
@@ -59,8 +64,12 @@ class OneNode:
     def model(self):
         inputs = ["" if value is None else f"x{slot}" for slot, value in enumerate(self.inputs)]
         outputs = [f"y{slot}" for slot in range(self.outputs)]
+        attributes = {
+            name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+            for name, value in self.attributes.items()
+        }
         graph = helper.make_graph(
-            [helper.make_node(self.op, inputs, outputs, domain=self.domain, **self.attributes)],
+            [helper.make_node(self.op, inputs, outputs, domain=self.domain, **attributes)],
             "one_node",
             [helper.make_value_info(name, _type_of(value)) for name, value in self.feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in outputs],
@@ -68,16 +77,21 @@ class OneNode:
         opsets = [helper.make_opsetid(*entry) for entry in {"": 22, self.domain: self.opset}.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
-    def run(self):
+    def run(self, layout=np.array):
         """graphopt's results. The inputs are read-only, so a kernel that writes to one fails."""
-        feeds = {name: value.view() if isinstance(value, np.ndarray) else value for name, value in self.feeds.items()}
+        feeds = {name: layout(value) if isinstance(value, np.ndarray) else value for name, value in self.feeds.items()}
         for value in feeds.values():
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
         return list(Executor(load(self.model())).run(feeds))
 
+    def run_on_onnxruntime(self):
+        return onnxruntime_session(self.model()).run(None, self.feeds)
+
     def assert_matches_onnxruntime(self, tolerance=1e-5):
-        assert_same(self.run(), onnxruntime_session(self.model()).run(None, self.feeds), tolerance)
+        expected = self.run_on_onnxruntime()
+        for layout in (np.array, strided):
+            assert_same(self.run(layout), expected, tolerance)
 
     def assert_matches_reference(self, tolerance=1e-5):
         """For what onnxruntime does not run."""

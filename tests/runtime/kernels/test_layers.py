@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from graphopt.runtime.kernels import convolution
-from tests.runtime.kernels.single_node import (
+from tests.runtime.kernels.direct_call import (
     Case,
     assert_gives,
     assert_matches_onnxruntime,

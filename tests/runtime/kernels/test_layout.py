@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from graphopt.ir import DType
-from tests.runtime.kernels.single_node import (
+from tests.runtime.kernels.direct_call import (
     Case,
     assert_gives,
     assert_matches_onnxruntime,

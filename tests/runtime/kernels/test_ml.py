@@ -4,7 +4,6 @@ import itertools
 
 import numpy as np
 import pytest
-from onnx.numpy_helper import from_array
 
 from graphopt.errors import GraphoptError
 from tests.runtime.kernels.one_node import ML, OneNode, f32, i64, normal, text
@@ -52,17 +51,17 @@ def tree_ensemble(dtype, targets, **attributes):
         opset=5,
         n_targets=targets,
         tree_roots=[0, 2],
-        nodes_modes=from_array(np.array([0, 6, 6, 3], np.uint8)),
+        nodes_modes=np.array([0, 6, 6, 3], np.uint8),
         nodes_featureids=[0, 1, 2, 0],
-        nodes_splits=from_array(np.array([0.5, 0, 0, 0.1], dtype)),
-        membership_values=from_array(np.array([1, 2, np.nan, 0, 1, 40, np.nan], dtype)),
+        nodes_splits=np.array([0.5, 0, 0, 0.1], dtype),
+        membership_values=np.array([1, 2, np.nan, 0, 1, 40, np.nan], dtype),
         nodes_truenodeids=[1, 0, 3, 3],
         nodes_trueleafs=[0, 1, 0, 1],
         nodes_falsenodeids=[2, 1, 5, 4],
         nodes_falseleafs=[1, 1, 1, 1],
         nodes_missing_value_tracks_true=[1, 0, 0, 0],
         leaf_targetids=[i % targets for i in range(6)],
-        leaf_weights=from_array(normal(6, dtype=dtype)),
+        leaf_weights=normal(6, dtype=dtype),
         **attributes,
     )
 

@@ -1,11 +1,10 @@
-"""One node with its inputs, run on our kernel and on onnxruntime."""
+"""A kernel called directly, without an executor: on strided inputs, and as a device would call it."""
 
 import numpy as np
-import onnx
-import onnxruntime
 
 from graphopt.ir import Graph
 from graphopt.runtime.registry import find_kernel
+from tests.runtime.kernels.one_node import OneNode, strided
 
 SPECIALS = [0.0, -0.0, 1.0, -1.0, 0.5, -1.5, 2.5, 7.0, -30.0, 1e4, np.inf, -np.inf, np.nan]
 
@@ -56,28 +55,8 @@ class Case:
         return list(results[: self.outputs]) if isinstance(results, tuple) else [results]
 
     def run_on_onnxruntime(self):
-        helper = onnx.helper
-        names = ["" if x is None else f"x{slot}" for slot, x in enumerate(self.inputs)]
-        feeds = {name: x for name, x in zip(names, self.inputs, strict=True) if name}
-        outputs = [f"y{slot}" for slot in range(self.outputs)]
-        attributes = {
-            name: onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-            for name, value in self.attributes.items()
-        }
-        graph = helper.make_graph(
-            [helper.make_node(self.op, names, outputs, **attributes)],
-            "case",
-            [
-                helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), None)
-                for n, x in feeds.items()
-            ],
-            [helper.make_empty_tensor_value_info(name) for name in outputs],
-        )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+        node = OneNode(self.op, *self.inputs, opset=self.opset, outputs=self.outputs, **self.attributes)
+        return node.run_on_onnxruntime()
 
 
 class OtherLibrary:
@@ -90,11 +69,6 @@ class OtherLibrary:
     def power(x, y):
         """C's pow, without the square root that NumPy takes for a scalar exponent."""
         return np.power(*map(np.array, np.broadcast_arrays(x, y)))
-
-
-def strided(x):
-    """The same elements, in column-major order and with gaps."""
-    return np.stack([x.T, x.T], axis=-1).copy()[..., 0].T
 
 
 def assert_same(actual, expected):
