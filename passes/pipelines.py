@@ -1,6 +1,7 @@
 """The default pipeline, and the catalog of everything that can be asked for by name."""
 
 from graphopt.manager import Fixpoint, Pass, Pipeline
+from graphopt.passes.algebra import ALGEBRA
 from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpressions
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
@@ -25,6 +26,7 @@ REWRITE = RuleSet(
     [
         CLEANUP,
         LAYOUT,
+        ALGEBRA,
     ],
     name="rewrite",
     doc="All built-in rules, in one worklist.",

@@ -149,6 +149,11 @@ class Node:
         """None for an operator from outside the standard."""
         return find_schema(self.op, self._graph._store.opsets.get(self.domain, 0))
 
+    @property
+    def position(self) -> int:
+        """A key that sorts the nodes of one graph into their order. It holds until the next edit."""
+        return self._position
+
     def precedes(self, other: Node) -> bool:
         """Whether it comes before another node of the same graph."""
         return self._position < other._position

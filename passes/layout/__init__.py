@@ -1,6 +1,7 @@
 """Rules for operators that move or retype elements without computing."""
 
 from graphopt.passes.layout import broadcasts, casts, concats, gathers, reshapes, sequences, slices, transposes
+from graphopt.passes.layout.relayout import relayout
 from graphopt.rewrite import RuleSet
 
 LAYOUT = RuleSet(
@@ -13,6 +14,7 @@ LAYOUT = RuleSet(
         *gathers.RULES,
         *sequences.RULES,
         *broadcasts.RULES,
+        relayout,
     ],
     name="layout",
     doc="Shorten chains of operators that move or retype elements.",

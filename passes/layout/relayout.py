@@ -1,0 +1,122 @@
+"""Moves Transposes and views across the operators between them, where that makes them cancel.
+
+A region is a connected set of nodes that can work in another layout. Changing its layout costs a node at each edge
+that has no Transpose or view yet, and saves those that then do nothing. It is changed if that is a gain.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from graphopt.ir import Node, Value
+from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped
+from graphopt.passes.layout.views import VIEW, is_view
+from graphopt.rewrite import Ops, Rewriter, Rule, Skip, require
+from graphopt.rewrite.patch import Patch
+
+MAX_REGION = 48
+
+
+class Relayout(Rule):
+    """Move Transposes, Reshapes and the like through element-wise operators and reductions until they cancel."""
+
+    exact = False  # a reduction may add in another order
+
+    def could_match(self, op: str, sources: frozenset[str]) -> bool:
+        return False
+
+    def apply(self, node: Node, rewriter: Rewriter) -> None:
+        for layout, seeds in _layouts(node):
+            for wide in (False, True):
+                with contextlib.suppress(Skip):
+                    _change(node, _region(layout, seeds, wide=wide), layout, rewriter)
+                    return
+
+    def finish(self, rewriter: Rewriter) -> None:
+        # Last, so that fusions see each pattern in the layout that its exporter gave it.
+        for node in rewriter.graph.walk():
+            if node.op in VIEW and node.outputs and node.inputs:
+                self.apply(node, rewriter)
+
+
+relayout = Relayout()
+
+
+def _layouts(node: Node) -> Iterator[tuple[Layout, list[Node]]]:
+    """The layouts that would make this node idle, each with the nodes to start a region from."""
+    source, result = node.operands[0], node.output
+    if source.shape is None or result.shape is None:
+        return
+    before = [source.producer] if source.producer and source.producer.graph is node.graph else []
+    after = [user for user in result.users if user.graph is node.graph] if len(result.users) <= MAX_REGION else []
+    if node.op == "Transpose":
+        forward = Permuted.of(node)
+        yield forward, before
+        yield forward.inverse(), after
+    elif is_view(node):
+        yield Reshaped(source.shape, result.shape), before
+        yield Reshaped(result.shape, source.shape), after
+
+
+def _region(layout: Layout, seeds: list[Node], *, wide: bool) -> list[Node]:
+    """The nodes connected to the seeds that admit the layout; a narrow region stops at a value with other users."""
+    region = {node: None for node in seeds if layout.admits(node)}
+    require(region and (wide or len(region) == len(seeds)), "no neighbour can change its layout")
+    graph, pending = seeds[0].graph, list(region)
+    while pending:
+        node = pending.pop()
+        neighbours = [v.producer for v in node.operands if wide or len(v.users) == 1]
+        for value in node.outputs:
+            if len(value.users) <= (MAX_REGION if wide else 2):
+                neighbours += value.users
+        for other in neighbours:
+            if other and other not in region and other.graph is graph and layout.admits(other):
+                require(len(region) < MAX_REGION, "the region is too large")
+                region[other] = None
+                pending.append(other)
+    return sorted(region, key=lambda node: node.position)
+
+
+def _change(root: Node, region: list[Node], layout: Layout, rewriter: Rewriter) -> None:
+    inside = set(region)
+    require(_gain_at_most(region, inside, layout) > 0, "it saves nothing")
+    op = rewriter.builder(root)
+    changed: dict[Value, Value] = {}
+    for node in region:
+        for value in layout.data_inputs(node):
+            if value not in changed:
+                changed[value] = layout.enter(op, value)
+        changed.update(zip(node.outputs, layout.rebuild(op, node, changed), strict=True))
+    replacements = {}
+    for value in (value for node in region for value in node.outputs):
+        replacements.update(_exits(op, value, changed[value], inside, layout))
+    patch = Patch([root, *(node for node in region if node is not root)], op.staged, replacements)
+    require(patch.extra_nodes < 0, "it saves nothing")
+    rewriter.check(patch, trust_shape=True)
+    rewriter.commit(patch)
+
+
+def _exits(op: Ops, old: Value, new: Value, inside: set[Node], layout: Layout) -> dict[Value, Value]:
+    """What the users outside the region read in place of one of its values."""
+    users = [user for user in old.users if user not in inside]
+    if all(user.graph is old.graph and layout.absorbs(user) and user.inputs[0] is old for user in users):
+        return {user.output: layout.leave_through(op, new, user) for user in users}
+    return {old: layout.leave(op, new, old)}
+
+
+def _gain_at_most(region: list[Node], inside: set[Node], layout: Layout) -> int:
+    """A quick bound on the nodes saved, before anything is built."""
+    gain = 0
+    for value in {value for node in region for value in layout.data_inputs(node)}:
+        node = value.producer
+        if node in inside or value.constant is not None or layout.is_indifferent(value):
+            continue
+        if node is None or not layout.absorbs(node):
+            gain -= 1
+        elif len(value.users) <= len(inside) and inside.issuperset(value.users):
+            gain += 1
+    for value in (value for node in region for value in node.outputs):
+        users = [user for user in value.users if user not in inside]
+        gain += len(users) if all(map(layout.absorbs, users)) else -1
+    return gain
