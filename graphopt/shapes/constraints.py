@@ -30,6 +30,7 @@ class Constraints:
         self._replacements: dict[Expr, Dim] = {}
         self._broadcasts: dict[Dim, list[Call]] = {}
         self._resolved: dict[Expr, Dim] = {}
+        self._cancellable: set[Atom] = set()
         self._met: dict[tuple[str, Dim, Dim, Permit], None] = {}
 
     def resolve(self, dim: Dim, depth: int = 0) -> Dim:
@@ -47,7 +48,7 @@ class Constraints:
         return result
 
     def require(self, relation: str, a: Dim, b: Dim, permit: Permit) -> None:
-        """Learn from `a == b`, `a >= b` or `a broadcasts b`."""
+        """Learn from `a == b`, `a >= b`, `a broadcasts b` or `a cancels`."""
         constraint = (relation, a, b, permit)
         if constraint not in self._met:
             self._met[constraint] = None
@@ -87,6 +88,9 @@ class Constraints:
         a, b = self.resolve(a), self.resolve(b)
         if relation == "==":
             self._equate(a, b, permit)
+        elif relation == "cancels":
+            atoms = common_factor(a)[0] if isinstance(a, Expr) else ()
+            self._cancellable.update(atom for atom in atoms if permit(atom))
         elif relation == ">=":
             self._bound(a - b, 0, permit)
         elif not may_equal(a, 1) and not may_equal(b, 1):
@@ -102,7 +106,7 @@ class Constraints:
     def _rule_out_zeros(self, relation: str, a: Dim, b: Dim, permit: Permit) -> None:
         """A size is positive if the constraint cannot hold where it is 0."""
         a, b = self.resolve(a), self.resolve(b)
-        for symbol in symbols_of((a, b)) if a != b else ():
+        for symbol in symbols_of((a, b)) if a != b and relation != "cancels" else ():
             if symbol.lower == 0:
                 with contextlib.suppress(ZeroDivisionError):
                     x, y = substitute(a, {symbol: 0}), substitute(b, {symbol: 0})
@@ -114,7 +118,8 @@ class Constraints:
         if not isinstance(gap, Expr) or not may_equal(a, b):
             return
         shared, number = common_factor(gap)
-        gap = divide_exactly(gap, polynomial({tuple(atom for atom in shared if atom.lower > 0): number})) or 0
+        cancelled = tuple(atom for atom in shared if atom.lower > 0 or atom in self._cancellable)
+        gap = divide_exactly(gap, polynomial({cancelled: number})) or 0
         if not isinstance(gap, Expr):
             return
         if solutions := [solution for solution in _solutions(gap) if permit(solution[0])]:

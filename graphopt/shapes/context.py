@@ -63,6 +63,14 @@ class Context:
         elif gap.lower < 0 and self.permit:
             self.constraints.require(">=", gap, 0, self.permit)
 
+    def cancels(self, dim: Dim) -> None:
+        """The standard forbids a size to be 0, but onnxruntime lets it pass.
+
+        It may then be cancelled from both sides of an equation, but gets no lower bound: an empty batch keeps working.
+        """
+        if isinstance(dim, Expr) and self.permit:
+            self.constraints.require("cancels", dim, 0, self.permit)
+
     def broadcast(self, a: Shape, b: Shape) -> Shape:
         """The node fails unless two shapes broadcast. Returns the result."""
         if len(a) < len(b):

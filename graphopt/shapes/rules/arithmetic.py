@@ -10,7 +10,8 @@ import numpy as np
 from graphopt.ir import Dim, DType, Node, Value
 from graphopt.ir.dims import divide_truncating, is_zero, lower_bound, maximum, minimum, product, upper_bound
 from graphopt.shapes.context import Sizes, Unknown, contents_rule
-from graphopt.shapes.operands import contents, numbers
+from graphopt.shapes.integers import limits
+from graphopt.shapes.operands import contents, floats, numbers
 from graphopt.shapes.rules.movement import elements, flat, grid
 from graphopt.shapes.rules.reductions import reduced_axes
 
@@ -105,6 +106,9 @@ def clip(node: Node) -> Sizes | None:
 @contents_rule("Cast", "CastLike")
 def cast(node: Node) -> Sizes | None:
     source = node.operands[0]
+    if source.dtype.is_float:
+        values, (low, high) = floats(node, 0), limits(node.output.dtype)
+        return [int(value) if value.is_integer() and low <= value <= high else None for value in values]
     if source.contents is not None and node.output.dtype is DType.BOOL and source.dtype is not DType.BOOL:
         return [1 - is_zero(item) for item in source.contents]
     return source.contents if node.output.dtype.bits >= 8 else None

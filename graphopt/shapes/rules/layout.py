@@ -22,7 +22,7 @@ def reshape(node: Node, context: Context) -> Sizes:
                 dim = _copied(context, source, target, axis, dim)
         result.append(dim)
     if source is not None:
-        _balance(context, product(source), result, wildcard, copies_zeros)
+        _balance(node, context, product(source), result, wildcard)
     return result
 
 
@@ -55,23 +55,28 @@ def is_zero_with(dim: Dim, cause: Expr) -> bool:
         return False
 
 
-def _balance(context: Context, count: Dim, result: list[Dim | None], wildcard: int | None, strict: bool) -> None:
+def _balance(node: Node, context: Context, count: Dim, result: list[Dim | None], wildcard: int | None) -> None:
     """Use that the number of elements stays the same, to find the one size that is missing."""
     known = [dim for dim in result if dim is not None]
-    if wildcard is not None and strict:
-        for dim in known:
-            context.at_least(dim, 1)
     rest = product(known)
-    if len(known) == len(result):
-        context.same(count, rest)
-    elif len(known) == len(result) - 1 and rest != 0:
+    divides = not may_equal(rest, 0)
+    if wildcard is not None:  # a -1 cannot be solved beside a 0
+        divides = divides or not node.attributes.get("allowzero")
+        for dim in known:
+            if divides:
+                context.at_least(dim, 1)
+            else:
+                context.cancels(dim)
+    if len(known) == len(result) - 1 and rest != 0:
         axis = result.index(None)
-        if not may_equal(rest, 0) or (axis == wildcard and strict):
-            if isinstance(count, int) and isinstance(rest, int) and count % rest:
-                raise Contradiction
-            result[axis] = count // rest
-        elif axis == wildcard:
-            result[axis] = divide_exactly(count, rest)
+        missing = divide_exactly(count, rest) if divides or axis == wildcard else None
+        if missing is None:
+            missing = count // rest if divides else context.size(node.output, axis)
+        result[axis] = missing
+        rest *= missing
+    elif len(known) < len(result):
+        return
+    context.same(count, rest)
 
 
 @shape_rule("Flatten")
