@@ -72,6 +72,9 @@ class Inference:
         self._bodies = Bodies(self._context, self._walk)
         self._calls = Calls(self._context, self._walk)
         self._dead: set[Node] = set()
+        self._sure_to_fail = False
+        self.found_contradiction = False
+        """Whether some node, perhaps in a branch that is never taken, cannot run."""
 
     def run(self) -> None:
         """Infer all facts from scratch."""
@@ -113,6 +116,17 @@ class Inference:
         if old.contents is not None and (count := element_count(new.shape)) is not None:
             record_contents(self._context, new, old.contents, count)
         return (new.type, new.contents) != before
+
+    def fails(self, nodes: Sequence[Node]) -> bool:
+        """Infer some nodes anew, in order, and tell whether one of them cannot run."""
+        context = self._context
+        context.permit, context.revising, self._sure_to_fail = _nothing, False, False
+        try:
+            for node in nodes:
+                self._visit(node)
+        finally:
+            context.permit, context.revising = None, True
+        return self._sure_to_fail
 
     def _seed(self, graph: Graph) -> None:
         context, taken = self._context, set[str]()
@@ -171,8 +185,11 @@ class Inference:
         try:
             rule = SHAPE_RULES.get(node.op)
             shapes = [rule(node, context)] * len(outputs) if rule else SHAPES_RULES[node.op](node, context)
-        except _NO_RESULT:
+        except _NO_RESULT as error:
             shapes = ()
+            if isinstance(error, Contradiction):
+                self.found_contradiction = True
+                self._sure_to_fail |= context.permit is _nothing
         for slot, value in enumerate(outputs):
             try:
                 dtype = element_type(node, schema, slot) or _declared_element_type(value)
@@ -235,6 +252,11 @@ class Inference:
 
 def _anything(atom: Expr) -> bool:
     return True
+
+
+def _nothing(atom: Expr) -> bool:
+    """Marks the nodes that are sure to run under an assumption, from which nothing may be learned."""
+    return False
 
 
 def _ask_onnx(node: Node, context: Context) -> Sequence[Type | None]:

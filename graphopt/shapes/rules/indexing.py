@@ -58,7 +58,7 @@ def slice_length(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
         span = minimum(last - first, last, size - first, size)
     else:
         span = minimum(maximum(first, 0), size - 1) - maximum(last, -1)
-    return (maximum(span, 0) + (abs(step) - 1)) // abs(step)
+    return ((span if span == size else maximum(span, 0)) + (abs(step) - 1)) // abs(step)
 
 
 def _position(index: Dim, size: Dim) -> Dim:

@@ -1,0 +1,41 @@
+"""Trying out an assumption on what follows a node."""
+
+import functools
+
+from graphopt.ir import Graph, Model, Node
+from graphopt.shapes.inference import Inference
+
+_MAX_NODES = 256
+
+
+def always_fails(model: Model, node: Node, branch: Graph) -> bool:
+    """Whether a node that follows an If is sure to fail if it takes this branch. All facts are left as they were."""
+    if len(branch.outputs) != len(node.outputs):
+        return False
+    followers = _followers(node)
+    inner = [graph for follower in followers for body in follower.bodies for graph in body.graphs()]
+    values = [value for other in (node, *followers) for value in other.outputs]
+    values += [value for graph in inner for value in graph.values() if value.initializer is None]
+    saved = [(value, value.type, value.contents) for value in values]
+    try:
+        for value, result in zip(node.outputs, branch.outputs, strict=True):
+            value.type, value.contents = result.type, result.contents
+        return Inference(model).fails(followers)
+    finally:
+        for value, found, contents in saved:
+            value.type, value.contents = found, contents
+
+
+def _followers(node: Node) -> list[Node]:
+    """The nearest nodes of the same graph that depend on a node, in order."""
+    found, budget = [node], _MAX_NODES
+    seen = {node}
+    for current in found:
+        for user in (user.within(node.graph) for value in current.outputs for user in value.users):
+            if budget <= 0:
+                break
+            if user is not None and user not in seen and not user.is_marker:
+                seen.add(user)
+                found.append(user)
+                budget -= 1 + sum(len(graph) for body in user.bodies for graph in body.graphs())
+    return sorted(found[1:], key=functools.cmp_to_key(lambda a, b: -1 if a.precedes(b) else 1))

@@ -1,0 +1,153 @@
+"""Writes what inference found into the types that a saved model declares."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import Counter
+from weakref import WeakKeyDictionary
+
+from graphopt.io import serialized_size, wire
+from graphopt.io.names import name_values
+from graphopt.io.types import encode_type
+from graphopt.ir import Dim, Expr, Model, Node, TensorType, Type, Value, dims
+from graphopt.manager import Context, graph_pass
+from graphopt.shapes.recording import without_shape
+
+_LONGEST_LABEL = 80
+
+_limits: WeakKeyDictionary[Context, int] = WeakKeyDictionary()
+
+
+@graph_pass
+def limit_annotations(model: Model, context: Context) -> None:
+    """Note how large the model is now, so that `annotate_shapes` never leaves it larger than that."""
+    size = serialized_size(model)
+    _limits[context] = min(size, model.origin.nbytes) if model.origin else size
+
+
+@graph_pass
+def annotate_shapes(model: Model, context: Context) -> None:
+    """Declare the inferred type of each intermediate value, under the model's own names for dimensions.
+
+    What the file declared about them is dropped, as it may be stale. Inputs and outputs stay as they are.
+    """
+    inference = context.infer_shapes()
+    values = []
+    for node in model.graph.walk():
+        for value in node.outputs:
+            if node.schema is None and not model.callee(node):
+                continue  # there, the declaration is all that anyone knows
+            if not value.is_output:
+                ranked = value.shape is not None and value.dtype and not value.omitted
+                value.declared = None if ranked else without_shape(value.declared)
+                if ranked:
+                    values.append(value)
+    if inference.found_contradiction or _would_upset_checker(model):
+        return
+    names = _Names(model)
+    types = [names.declare(value) for value in values]
+    limit = _limits.get(context)
+    if limit is None:
+        _declare(values, types, len(values))
+    else:
+        _declare_within(model, values, types, limit)
+
+
+def _declare(values: list[Value], types: list[Type], count: int) -> None:
+    for index, (value, declared) in enumerate(zip(values, types, strict=True)):
+        value.declared = declared if index < count else None
+
+
+def _declare_within(model: Model, values: list[Value], types: list[Type], limit: int) -> None:
+    """Declare the longest run of values that fits. A second run, whose limit is this result, finds the same run."""
+    names = name_values(model.graph)
+    encoded = {declared: wire.blob(2, encode_type(declared)) for declared in set(types)}
+    sizes = [len(wire.blob(13, wire.string(1, names[v]) + encoded[t])) for v, t in zip(values, types, strict=True)]
+    totals = list(itertools.accumulate(sizes, initial=0))
+    _declare(values, types, len(values))
+    count, excess = len(values), serialized_size(model) - limit
+    if excess > 0:
+        # The length of each graph is itself written in a varying number of bytes, so start a little high.
+        slack = 8 * len(model.graph.graphs())
+        count = max(0, min(count, bisect.bisect_right(totals, totals[-1] - excess + slack)) - 1)
+        _declare(values, types, count)
+        while count and (excess := serialized_size(model) - limit) > 0:
+            count = max(0, min(count, bisect.bisect_right(totals, totals[count] - excess + 8)) - 1)
+            _declare(values, types, count)
+
+
+class _Names:
+    """The names that a file may give to sizes. Runtimes take one name for one size, so each goes to one at most."""
+
+    def __init__(self, model: Model) -> None:
+        self._labels: dict[Expr, str | None] = {}
+        self._taken: set[str] = set()
+        inputs, outputs = _labelled(model.graph.inputs), _labelled(model.graph.outputs)
+        meanings = Counter(label for label, _ in set(outputs))
+        for label, size in [*inputs, *(pair for pair in outputs if meanings[pair[0]] == 1)]:
+            if label not in self._taken and isinstance(size, Expr) and any(map(str.isalnum, label)):
+                self._labels.setdefault(size, label)
+            self._taken.add(label)
+        self._taken.update(meanings)
+        self._given = set(dims.symbols_of(size for value in model.graph.inputs for size in value.shape or ()))
+        self._types: dict[Type | None, Type] = {}
+
+    def declare(self, value: Value) -> Type:
+        if value.type not in self._types:
+            self._types[value.type] = TensorType(value.dtype, tuple(map(self._declared, value.shape or ())))
+        return self._types[value.type]
+
+    def _declared(self, size: Dim) -> Dim:
+        if not isinstance(size, Expr):
+            return size
+        if size not in self._labels:
+            text = str(size)
+            usable = self._given.issuperset(size.symbols) and text not in self._taken and len(text) <= _LONGEST_LABEL
+            self._labels[size] = text if usable else None
+            self._taken.add(text)
+        label = self._labels[size]
+        return dims.named(label) if label else dims.unknown()
+
+
+def _labelled(values: tuple[Value, ...]) -> list[tuple[str, Dim | None]]:
+    """Each name in the declared shapes, with the size that it stands at."""
+    found: list[tuple[str, Dim | None]] = []
+    for value in values:
+        declared, shape = _declared_shape(value) or (), value.shape
+        for axis, size in enumerate(declared):
+            if isinstance(size, Expr) and (label := dims.label_of(size)):
+                found.append((label, shape[axis] if shape and len(shape) == len(declared) else None))
+    return found
+
+
+def _declared_shape(value: Value) -> tuple[Dim, ...] | None:
+    return value.declared.shape if isinstance(value.declared, TensorType) else None
+
+
+def _would_upset_checker(model: Model) -> bool:
+    """onnx's inference could not see a conflict before, and would once it is told the true shapes."""
+    for graph in model.graph.graphs():
+        for value in (*graph.inputs, *graph.outputs):
+            declared, shape = _declared_shape(value), value.shape
+            if declared is not None and shape is not None:
+                pairs = zip(declared, shape, strict=False)
+                if len(declared) != len(shape) or any(type(a) is type(b) is int and a != b for a, b in pairs):
+                    return True
+        if any(map(_onnx_counts_otherwise, graph.nodes)):
+            return True
+    return False
+
+
+def _onnx_counts_otherwise(node: Node) -> bool:
+    """Before opset 22, onnx's inference counts a last pooling window that starts in the padding. Runtimes do not."""
+    if not node.attributes.get("ceil_mode") or node.opset >= 22 or not (shape := node.output.shape):
+        return False
+    kernel, source = node.attributes.get("kernel_shape", ()), node.operands[0].shape or ()
+    pads = node.attributes.get("pads") or (0,) * 2 * len(kernel)
+    strides, dilations = (node.attributes.get(name) or (1,) * len(kernel) for name in ("strides", "dilations"))
+    axes = zip(source[2:], shape[2:], kernel, strides, dilations, pads, pads[len(kernel) :], strict=False)
+    return any(
+        isinstance(size, int) and result != 1 - ((taps - 1) * dilation + 1 - size - before - after) // stride
+        for size, result, taps, stride, dilation, before, after in axes
+    )

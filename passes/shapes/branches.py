@@ -1,0 +1,26 @@
+"""Conditions that the rest of the graph settles."""
+
+import numpy as np
+
+from graphopt.ir import Node, Value
+from graphopt.rewrite import Rewriter, node_rule, require
+from graphopt.shapes.refutation import always_fails
+
+
+@node_rule("If")
+def drop_failing_branch(node: Node, rewriter: Rewriter) -> None:
+    """Settle an If whose branches differ in rank, where what follows cannot run on the result of one of them.
+
+    Exporters write `x.squeeze(-1)` as an If on that size, even when the next layer takes only one rank.
+    """
+    require(node.operands[0].ints is None, "the condition is known already")
+    branches = node.get("else_branch"), node.get("then_branch")
+    ranks = [[value.rank for value in branch.outputs] for branch in branches]
+    require(any(None not in pair and pair[0] != pair[1] for pair in zip(*ranks, strict=False)), "the ranks agree")
+    able = [not always_fails(rewriter.context.model, node, branch) for branch in branches]
+    require(sum(able) == 1, "neither branch is ruled out")
+    rewriter.begin(node)
+    node.graph.set_input(node, 0, Value.of(np.array(able[1])))
+
+
+RULES = [drop_failing_branch]

@@ -1,0 +1,90 @@
+"""Computed operands for which a constant does the same at every size, 0 and 1 included."""
+
+import numpy as np
+
+from graphopt.ir import Dim, DType, Value, dims
+from graphopt.passes.layout.views import constant_target, reshape
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
+from graphopt.shapes.context import Contradiction, Unknown
+from graphopt.shapes.integers import limits
+from graphopt.shapes.rules.indexing import slice_bounds
+
+x, sizes = P.var("x"), P.var("sizes")
+
+
+def _require_computed(value: Value | None) -> None:
+    require(value is not None and value.constant is None, "the operand is a constant already")
+
+
+@rule(P.Reshape(x, sizes))
+def constant_reshape_target(m: Match, op: Ops) -> Value:
+    """Give a Reshape a constant target, with 0 for a size that stays and -1 for the one that follows from the rest."""
+    _require_computed(m[sizes])
+    shape = known(m.root.output.shape, "the shape")
+    if (target := constant_target(m[x].shape, shape)) is not None:
+        return op.Reshape(m[x], op.constant(target, DType.INT64))
+    return reshape(op, m[x], shape)
+
+
+@rule(P.Expand(x, sizes))
+def constant_expand_target(m: Match, op: Ops) -> Value:
+    """Give an Expand a constant target, with 1 for a size that stays."""
+    _require_computed(m[sizes])
+    before, after = known(m[x].shape, "the shape"), known(m.root.output.shape, "the shape")
+    padded = (1,) * (len(after) - len(before)) + before
+    target = [1 if old == new else new for old, new in zip(padded, after, strict=True)]
+    require(all(isinstance(size, int) for size in target), "it stretches an axis to a size that varies")
+    return op.Expand(m[x], np.array(target, np.int64))
+
+
+@rule(P.op({"Slice"}))
+def constant_slice_bounds(m: Match, op: Ops) -> Value:
+    """Count a Slice's bounds from the end of the axis, where that makes them constant."""
+    node = m.root
+    require(any(value.constant is None for value in node.operands[1:3]), "its bounds are constants already")
+    shape = known(node.operands[0].shape, "the shape")
+    try:
+        cuts = slice_bounds(node, len(shape))
+    except (Unknown, Contradiction, ValueError):
+        raise Skip("its bounds are not known") from None
+    require(all(isinstance(step, int) and step > 0 for *_, step in cuts), "it does not go forward")
+    inputs = list(node.inputs)
+    for slot in (1, 2):
+        old = node.operands[slot]
+        bounds = [_from_the_end(cut[slot], shape[cut[0]], old.dtype) for cut in cuts]
+        if old.constant is None and None not in bounds:
+            inputs[slot] = op.constant(np.array(bounds), old.dtype)
+    require(tuple(inputs) != node.inputs, "its bounds are no fixed distance from either end")
+    return op.like(node, *inputs)
+
+
+def _from_the_end(index: Dim, size: Dim, dtype: DType) -> int | None:
+    if isinstance(index, int):
+        return index
+    if dims.at_most(size, index):
+        return limits(dtype)[1]
+    if dims.lower_bound(index) < 0:  # it would be counted from the end itself
+        return None
+    if isinstance(distance := index - size, int):
+        return distance if distance >= limits(dtype)[0] else None
+    cap = dims.upper_bound(index)
+    if cap <= limits(dtype)[1] and dims.minimum(size, cap) == index:  # Slice clamps anyway
+        return cap
+    kept = dims.upper_bound(size - index)
+    return -kept if 0 < kept <= limits(dtype)[1] and dims.maximum(size - kept, 0) == index else None
+
+
+@rule(P.op({"Resize"}))
+def constant_resize_scales(m: Match, op: Ops) -> Value:
+    """Give a Resize to whole multiples of its input's sizes constant scales."""
+    node = m.root
+    _require_computed(node.input(3))
+    require(node.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
+    require(node.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
+    before, after = known(node.operands[0].shape, "the shape"), known(node.output.shape, "the shape")
+    scales = [dims.divide_exactly(after[axis], before[axis]) for axis in node.get("axes") or range(len(before))]
+    require(all(isinstance(scale, int) and 0 < scale <= 1024 for scale in scales), "a scale is no whole number")
+    return op.like(node, *node.inputs[:2], op.constant(np.array(scales, np.float32)))
+
+
+RULES = [constant_reshape_target, constant_expand_target, constant_slice_bounds, constant_resize_scales]
