@@ -14,6 +14,7 @@ from graphopt.passes.initializers.constants import (
 )
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
+from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations
 from graphopt.rewrite import RuleSet
 
 CLEANUP = RuleSet(
@@ -25,6 +26,7 @@ CLEANUP = RuleSet(
 REWRITE = RuleSet(
     [
         CLEANUP,
+        SHAPES,
         LAYOUT,
         ALGEBRA,
     ],
@@ -44,6 +46,6 @@ SIMPLIFY = Fixpoint(
     doc="Rewrite until nothing changes, with shapes inferred afresh each round.",
 )
 
-DEFAULT = Pipeline([PREPARE, SIMPLIFY], name="default", doc="What `optimize` runs.")
+DEFAULT = Pipeline([limit_annotations, PREPARE, SIMPLIFY, annotate_shapes], name="default", doc="What `optimize` runs.")
 
 CATALOG: list[Pass] = [DEFAULT, sparsify]

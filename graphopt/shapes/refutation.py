@@ -38,4 +38,8 @@ def _followers(node: Node) -> list[Node]:
                 seen.add(user)
                 found.append(user)
                 budget -= 1 + sum(len(graph) for body in user.bodies for graph in body.graphs())
-    return sorted(found[1:], key=functools.cmp_to_key(lambda a, b: -1 if a.precedes(b) else 1))
+    return sorted(found[1:], key=functools.cmp_to_key(_compare))
+
+
+def _compare(a: Node, b: Node) -> int:
+    return -1 if a.precedes(b) else 1

@@ -22,8 +22,8 @@ _limits: WeakKeyDictionary[Context, int] = WeakKeyDictionary()
 @graph_pass
 def limit_annotations(model: Model, context: Context) -> None:
     """Note how large the model is now, so that `annotate_shapes` never leaves it larger than that."""
-    size = serialized_size(model)
-    _limits[context] = min(size, model.origin.nbytes) if model.origin else size
+    origin = model.origin
+    _limits[context] = origin.nbytes if origin and not origin.data_files else serialized_size(model)
 
 
 @graph_pass

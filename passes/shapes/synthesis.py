@@ -158,7 +158,7 @@ class Planner:
         """The cheapest way to cut the vector into runs, each a constant, a read or one computed number."""
         best: list[tuple[Step, ...] | None] = [()]
         for end in range(1, len(items) + 1):
-            options = {}
+            options = []
             for start in range(end):
                 head, run = best[start], items[start:end]
                 if head is None or len(run) == len(items):
@@ -168,9 +168,9 @@ class Planner:
                 else:
                     piece = self._number(run[0], 1) if len(run) == 1 else self.cheapest(self._reads(run, 1))
                 if piece is not None:
-                    options[Step("Concat", (*head, piece), cost=1)] = None
+                    options.append(Step("Concat", (*head, piece), cost=1))
             found = self.cheapest(options)
-            best.append(found and found.inputs or None)
+            best.append((found and found.inputs) or None)
         parts = best[-1]
         return self.step("Concat", parts, (DType.INT64, (len(items),), items), axis=0) if parts else None
 
