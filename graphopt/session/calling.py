@@ -36,6 +36,9 @@ class ModelFunction:
             self._match_positional(argument, feeds)
         return self.schema.unflatten(self._run(self.fetches, feeds))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModelFunction, (self._run, self._inputs, self.schema.unflatten(self.fetches))
+
     def _match_positional(self, argument: Any, feeds: dict[str, Any]) -> None:
         """It stands for the next input, or for the group that this input opens. Named fields may also stand alone."""
         inside = children(argument) or []

@@ -97,6 +97,7 @@ def test_a_cache_goes_in_and_out_in_many_forms(step):
         step(*tokens.values(), past),
         step(tokens | {"past": past}),
         step(tokens, past),
+        pickle.loads(pickle.dumps(step.as_function()))(tokens, past),
         step(**tokens, **named),
     ):
         logits, present = pickle.loads(pickle.dumps(result))
