@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -36,8 +38,8 @@ def is_stream(path: Path) -> bool:
     """Whether the path is something to write through, such as /dev/null or a redirected /dev/stdout."""
     if path.is_dir():
         raise ModelError(f"cannot write {printable(str(path))}: it is a folder; give a file name")
-    is_descriptor = path.is_symlink() and os.path.realpath(path.parent).startswith(("/dev", "/proc/"))
-    return path.exists() and (not path.is_file() or (is_descriptor and not path.is_relative_to("/dev/shm")))
+    is_descriptor = re.fullmatch(r"/dev|/dev/fd|/proc/.*/fd", os.path.realpath(path.parent)) is not None
+    return path.exists() and (is_descriptor or not path.is_file())
 
 
 @contextlib.contextmanager
@@ -53,7 +55,9 @@ def reporting_failure(path: Path) -> Iterator[None]:
 class Draft:
     """A temporary file beside its target. Leaving the block removes it, unless it was published or is to be kept."""
 
-    def __init__(self, target: Path, suffix: str = ".tmp") -> None:
+    def __init__(self, target: Path, suffix: str = ".tmp", *, durable: bool = False) -> None:
+        """A `durable` one waits for the disk, so that not even a power cut loses the only copy of something."""
+        self.durable = durable
         self.target = target
         self.path = target.with_name(f"{target.name[:48]}.{os.urandom(4).hex()}{suffix}")
         self.keep = False
@@ -74,10 +78,24 @@ class Draft:
                 self.path.chmod(stat.S_IMODE(self.target.stat().st_mode) & 0o777)
             yield file
 
-    def write(self, chunks: Iterable[bytes | memoryview]) -> None:
+    def write(self, chunks: Iterable[bytes | memoryview], size: int) -> None:
         with self.open() as file:
+            _reserve(file, size)
             for chunk in chunks:
                 file.write(chunk)
+            if self.durable:
+                file.flush()
+                os.fsync(file.fileno())
 
     def publish(self) -> None:
         os.replace(self.path, self.target)
+
+
+def _reserve(file: BinaryIO, size: int) -> None:
+    """Taking the space at once finds a full disk early, and on ext4 halves the time to write."""
+    if size >= _BUFFER_BYTES and hasattr(os, "posix_fallocate"):
+        try:
+            os.posix_fallocate(file.fileno(), 0, size)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise

@@ -87,7 +87,7 @@ class DataFolder:
         return _DataFile(size, region)
 
     def _resolve(self, location: str) -> Path:
-        if not location or not location.isprintable():
+        if not location or "\0" in location:
             raise ModelError(f"{location!r} is no name for an external data file")
         named = Path(os.path.normpath(self._folder / location))
         path = Path(os.path.realpath(self._folder / location))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import warnings
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from graphopt.errors import GraphoptWarning, ModelError, UsageError, printable
 from graphopt.io import text_forms, wire
-from graphopt.io.atomic import Draft, atomic_write, is_stream, reporting_failure
+from graphopt.io.atomic import Draft, is_stream, reporting_failure
 from graphopt.io.encoding import encode_model, to_proto
 from graphopt.io.external import DataLayout
 from graphopt.io.loading import load
@@ -37,16 +38,20 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
         if not external_data:
             encoded = encode_model(model)
             if len(encoded) <= INLINE_LIMIT:
-                return _write(path, encoded if form is None else _as_text(model, encoded, form))
+                return _write(model, path, encoded if form is None else _as_text(model, encoded, form))
             if external_data is False or form is not None:
                 raise ModelError(f"{len(encoded)} bytes do not fit one file; save as .onnx with external data")
         return _save_with_data(model, path)
 
 
-def _write(path: Path, encoded: wire.Encoded) -> int:
-    with atomic_write(path) as file:
-        for chunk in wire.chunks(encoded):
-            file.write(chunk)
+def _write(model: Model, path: Path, encoded: wire.Encoded) -> int:
+    if is_stream(path):
+        with path.open("wb") as stream:
+            stream.writelines(wire.chunks(encoded))
+    else:
+        with Draft(path, durable=_is_source(model, path)) as draft:
+            draft.write(wire.chunks(encoded), len(encoded))
+            draft.publish()
     return len(encoded)
 
 
@@ -65,10 +70,13 @@ def _as_text(model: Model, encoded: wire.Encoded, form: str) -> bytes:
 
 def _source_needs(model: Model, file: Path, destination: Path) -> bool:
     """Whether the file is external data of the model's source, and that source outlives a save to `destination`."""
-    origin = model.origin
-    if origin is None or _entry(origin.path) == _entry(destination):
+    if model.origin is None or _is_source(model, destination):
         return False
-    return Path(os.path.realpath(file)) in origin.data_files
+    return Path(os.path.realpath(file)) in model.origin.data_files
+
+
+def _is_source(model: Model, path: Path) -> bool:
+    return model.origin is not None and _entry(model.origin.path) == _entry(path)
 
 
 def _entry(path: Path) -> Path:
@@ -92,10 +100,11 @@ def _save_with_data(model: Model, path: Path) -> int:
     data_path = next(file for file in candidates if not _source_needs(model, file, path) and not file.is_dir())
     encoded, data = _encode_with_data(model, data_path)
     if not len(data):
-        return _write(path, encoded)
-    with Draft(data_path, ".data") as data_draft, Draft(path) as model_draft:
-        data_draft.write(wire.chunks(data))
-        model_draft.write(wire.chunks(encoded))
+        return _write(model, path, encoded)
+    durable = _is_source(model, path)
+    with Draft(data_path, ".data", durable=durable) as data_draft, Draft(path, durable=durable) as model_draft:
+        data_draft.write(wire.chunks(data), len(data))
+        model_draft.write(wire.chunks(encoded), len(encoded))
         if path.exists() and data_path.exists():
             _swap(model, model_draft, data_draft)
         else:
@@ -110,16 +119,20 @@ def _swap(model: Model, model_draft: Draft, data_draft: Draft) -> None:
     An interim model, which reads the new data under its temporary name, frees the data's proper name. After every
     step, the path holds either the old model with the old data or the new model with the new data.
     """
-    with Draft(model_draft.target) as interim, Draft(data_draft.target) as second_name:
-        interim.write(wire.chunks(_encode_with_data(model, data_draft.path)[0]))
+    encoded, data = _encode_with_data(model, data_draft.path)
+    durable = model_draft.durable
+    with (
+        Draft(model_draft.target, durable=durable) as interim,
+        Draft(data_draft.target, durable=durable) as second_name,
+    ):
+        interim.write(wire.chunks(encoded), len(encoded))
         try:
             data_draft.keep = True
             interim.publish()
-            try:
+            with contextlib.suppress(OSError):
                 os.link(data_draft.path, second_name.path)
-            except OSError:  # a file system without hard links
-                with data_draft.path.open("rb") as source:
-                    second_name.write(iter(lambda: source.read(1 << 22), b""))
+            if not second_name.path.exists():  # a file system without hard links
+                second_name.write(wire.chunks(data), len(data))
             second_name.publish()
             model_draft.publish()
         finally:  # what is on disk tells how far it got, wherever an interrupt came

@@ -1,5 +1,6 @@
 """What a file says about an object without changing its meaning."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -8,7 +9,7 @@ class Notes:
     """A doc string, metadata, and the serialized protobuf fields that graphopt does not interpret."""
 
     doc_string: str = ""
-    metadata: tuple[tuple[str, str], ...] = ()
+    metadata: Sequence[tuple[str, str]] = ()
     opaque: bytes = b""
     name: str = ""
     """The name of a tensor in an attribute, to which nothing refers."""
