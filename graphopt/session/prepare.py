@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -10,9 +11,10 @@ from graphopt import io
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Dim, Model, TensorType, Value
 from graphopt.ir.dims import label_of
+from graphopt.manager import PassManager
 from graphopt.optimizer import optimize_in_place
 from graphopt.runtime.executor import Executor
-from graphopt.runtime.provider import Provider
+from graphopt.runtime.provider import CPUProvider, Provider
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.shapes import infer_shapes
 
@@ -37,7 +39,24 @@ def portable_model(source: Source, options: SessionOptions) -> Model:
 def build_executor(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Executor:
     """Fit a copy of the model to the providers, and plan it."""
     model = portable.copy()
+    if [type(provider) for provider in providers] == [CPUProvider] and _wants_jit(options):
+        providers = _tuned(model, options) or providers
     return Executor(model, providers)
+
+
+def _wants_jit(options: SessionOptions) -> bool:
+    return options.config.get("graphopt.jit", os.environ.get("GRAPHOPT_JIT", "1")) != "0"
+
+
+def _tuned(model: Model, options: SessionOptions) -> list[Provider] | None:
+    """The tuned CPU provider, with the model lowered for it. None if it cannot load."""
+    from graphopt.passes.lowering import LOWER_FOR_CPU
+    from graphopt.runtime.cpu.provider import load_tuned_provider
+
+    if (provider := load_tuned_provider(options.intra_op_num_threads)) is None:
+        return None
+    PassManager([LOWER_FOR_CPU]).run(model)
+    return [provider]
 
 
 def _replace_initializers(model: Model, options: SessionOptions) -> None:

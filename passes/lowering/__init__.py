@@ -1,0 +1,5 @@
+"""Passes that fit a session's own copy of a model to the tuned CPU path. What they make is never saved."""
+
+from graphopt.manager import Pipeline
+
+LOWER_FOR_CPU = Pipeline([], name="lower_for_cpu", doc="Group nodes into those that the native kernels run as one.")

@@ -1,0 +1,28 @@
+"""A small typed language for vectorised kernels, and the compiler and cache behind it."""
+
+from graphopt.runtime.cpu.codegen.builder import Builder, Callee, Var
+from graphopt.runtime.cpu.codegen.native import Call, Memory, Native, native
+from graphopt.runtime.cpu.codegen.target import Target
+from graphopt.runtime.cpu.codegen.values import BOOL, F32, F64, I16, I32, I64, U8, ElementType, Operand, Pointer, Val
+
+__all__ = [
+    "BOOL",
+    "F32",
+    "F64",
+    "I16",
+    "I32",
+    "I64",
+    "U8",
+    "Builder",
+    "Call",
+    "Callee",
+    "ElementType",
+    "Memory",
+    "Native",
+    "Operand",
+    "Pointer",
+    "Target",
+    "Val",
+    "Var",
+    "native",
+]

@@ -1,0 +1,73 @@
+"""Machine code on disk. Whatever is wrong with the folder or a file in it, the answer is a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import sys
+from pathlib import Path
+
+MAX_FILES = 4000
+"""Beyond this many, the older half is deleted."""
+
+
+def default_folder() -> Path | None:
+    """GRAPHOPT_CACHE_DIR, else the user's cache folder. Set but empty, the variable turns the cache off."""
+    if (chosen := os.environ.get("GRAPHOPT_CACHE_DIR")) is not None:
+        return Path(chosen, "kernels") if chosen else None
+    base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+    base = base or os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache")
+    return Path(base, "graphopt", "kernels") if os.path.isabs(base) else None
+
+
+class ObjectCache:
+    """One file for each key: a checksum over the key and the content, then the content."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder if folder is not None and _is_private(folder) else None
+        self._pruned = False
+
+    def get(self, key: str) -> bytes | None:
+        if self._folder is None:
+            return None
+        try:
+            stored = (self._folder / f"{key}.o").read_bytes()
+        except OSError:
+            return None
+        return stored[32:] if stored[:32] == _checksum(key, stored[32:]) else None
+
+    def put(self, key: str, content: bytes) -> None:
+        if self._folder is None:
+            return
+        draft = self._folder / f"{key}.{os.getpid()}.o"
+        with contextlib.suppress(OSError):
+            try:
+                draft.write_bytes(_checksum(key, content) + content)
+                draft.replace(self._folder / f"{key}.o")
+            finally:
+                draft.unlink(missing_ok=True)
+            if not self._pruned:
+                self._pruned = True
+                _prune(self._folder)
+
+
+def _checksum(key: str, content: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + content).digest()
+
+
+def _is_private(folder: Path) -> bool:
+    """What lies in the folder gets executed, so one that another user can write to is not used."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except (OSError, ValueError):
+        return False
+    return sys.platform == "win32" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
+
+
+def _prune(folder: Path) -> None:
+    files = list(folder.glob("*.o"))
+    if len(files) > MAX_FILES:
+        for file in sorted(files, key=lambda file: file.stat().st_mtime)[: len(files) // 2]:
+            file.unlink(missing_ok=True)

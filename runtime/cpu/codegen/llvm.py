@@ -1,0 +1,98 @@
+"""The only module that touches llvmlite: from IR to an object file, and from there to an address."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from typing import Any
+
+from graphopt.runtime.cpu.codegen.target import Target
+
+
+@functools.cache
+def _binding() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+def version() -> str:
+    import llvmlite
+
+    return f"{llvmlite.__version__} {_binding().llvm_version_info}"
+
+
+@functools.cache
+def host() -> Target:
+    llvm = _binding()
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:  # some systems do not tell
+        features = {}
+    present = tuple(sorted(name for name, is_present in features.items() if is_present))
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
+
+
+def _new_machine(target: Target) -> Any:
+    llvm = _binding()
+    features = [f"+{name}" for name in target.features]
+    if target != host():
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    elif features:
+        # A virtual machine may hide instructions that the processor's name implies.
+        features += [f"-{name}" for name, is_present in llvm.get_host_cpu_features().items() if not is_present]
+    # In ELF, the small position-independent model reaches constants without loading their addresses.
+    near = "linux" in target.triple
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu,
+        features=",".join(features),
+        opt=2,
+        reloc="pic" if near else "default",
+        codemodel="small" if near else "jitdefault",
+        jit=not near,
+    )
+
+
+_machine = functools.cache(_new_machine)
+
+
+def compile_module(text: str, target: Target, *, assembly: bool = False) -> bytes:
+    """An object file, or its listing. Kernels come vectorised and unrolled, so LLVM is asked to do neither."""
+    llvm, machine = _binding(), _machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+        tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+        with llvm.create_pass_builder(machine, tuning) as passes:
+            passes.getModulePassManager().run(module, passes)
+        code: bytes = machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
+        return code
+
+
+@functools.cache
+def _engine() -> Any:
+    llvm = _binding()
+    llvm.check_jit_execution()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    immortalize(engine)
+    return engine
+
+
+def link(code: bytes, symbol: str) -> int:
+    """Load an object file for good, and return the address of its function."""
+    engine = _engine()
+    engine.add_object_file(_binding().ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    address: int = engine.get_function_address(symbol)
+    if not address:
+        raise RuntimeError(f"LLVM did not define {symbol}")
+    return address
+
+
+def immortalize(thing: object) -> None:
+    """Keep something even through the interpreter's shutdown, during which the pool's threads may still use it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))

@@ -1,0 +1,32 @@
+"""The processor that code is generated for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    """LLVM's names for a system, a processor and the instruction sets that it has."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def lanes(self) -> int:
+        """The 32-bit elements in a vector register."""
+        return 16 if "avx512bw" in self.features else 8 if "avx" in self.features else 4
+
+    @property
+    def registers(self) -> int:
+        """How many vector registers there are."""
+        return 32 if self.is_arm or self.lanes == 16 else 16

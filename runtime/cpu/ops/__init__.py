@@ -1,0 +1,1 @@
+"""Planners and their native kernels, by family. Every module here is loaded, and registers its own."""

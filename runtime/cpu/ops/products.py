@@ -1,0 +1,176 @@
+"""Matrix products: how one is cut into blocks, and the planners of MatMul and Gemm."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.runtime.cpu.codegen import F32, Builder, Call, Val
+from graphopt.runtime.cpu.ops.copy import contiguous, copy, duplicate
+from graphopt.runtime.cpu.ops.epilogue import as_epilogue, launch_product
+from graphopt.runtime.cpu.ops.panels import Panels, packed, panel_width
+from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS, multiply_blocks
+from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
+from graphopt.runtime.cpu.view import Ints, View, broadcast_shapes, coalesce, dense_strides, require
+
+_PASS_DEPTH = 768
+"""The depth that is summed in one pass over a block."""
+
+_LEFT_ELEMENTS = 48 << 10
+_RESULT_ELEMENTS = 32 << 10
+"""What a block's pass reads of the left operand, and what it writes, stay in a second-level cache together."""
+
+_ZEROS = np.zeros(64, np.int32)
+
+
+class Rows(NamedTuple):
+    """The left operand of a product. Each row is the runs of `length` elements at `offsets` from its start."""
+
+    starts: View
+    """Of the shape (*batch, *rows)."""
+    offsets: Ints
+    length: int
+
+
+def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *, side_by_side: bool = False) -> View:
+    """The product, of the shape (*batch, *rows, columns), where the batch is that of `right`.
+
+    With `side_by_side` it is (*rows, batch * columns), as for the groups of a convolution, and `bias` is as wide.
+    """
+    batch, columns, dtype = right.data.shape[:-3], right.columns, right.data.dtype
+    rows = left.starts.shape[len(batch) :]
+    entries, height = math.prod(batch), math.prod(rows)
+    require(right.depth == len(left.offsets) * left.length > 0 and left.starts.shape[: len(batch)] == batch)
+    width = entries * columns if side_by_side else columns
+    result = tape.empty((*rows, width) if side_by_side else (*batch, *rows, width), dtype)
+    if not result.size:
+        return result
+    require(bias is None or (bias.shape, bias.dtype) == ((width,), dtype))
+    initial = View.of(_ZEROS).as_type(dtype) if bias is None else contiguous(tape, bias)
+
+    numbers, nowhere = dense_strides(batch), (0,) * len(batch)
+    places = [number * (columns if side_by_side else height) for number in numbers]
+    batch, batch_strides = coalesce(
+        batch,
+        left.starts.strides[: len(batch)],
+        right.data.strides[:-3],
+        *((nowhere, places) if side_by_side else (places, nowhere)),
+        rank=2,
+    )
+    rows, (row_strides,) = coalesce(rows, left.starts.strides[len(numbers) :], rank=3)
+    runs, runs_per_pass = _runs(left.offsets, left.length, _PASS_DEPTH if height > TILE_ROWS else right.depth)
+    row_blocks, column_blocks = _blocks(tape, entries, height, columns, right.depth)
+    sizes = height, columns, right.depth, runs.shape[0], width, int(bias is not None)
+    blocks = row_blocks, column_blocks, runs_per_pass, int(columns > height)
+
+    def bind(epilogue: Call) -> Call:
+        operands = left.starts, right.data, initial, result
+        return multiply_blocks(operands, batch, tuple(batch_strides), rows, row_strides, runs, sizes, blocks, epilogue)
+
+    launch_product(tape, result, width, bind, entries * row_blocks * column_blocks)
+    return result
+
+
+@functools.lru_cache(maxsize=256)
+def _runs(offsets: Ints, length: int, pass_depth: int) -> tuple[View, int]:
+    """The table of (offset, length, place in the depth), with long runs cut, and how many of them make one pass."""
+    piece = -(-length // -(-length // pass_depth) // 4) * 4
+    table = [
+        (offset + start, min(piece, length - start), index * length + start)
+        for index, offset in enumerate(offsets)
+        for start in range(0, length, piece)
+    ]
+    passes = -(-len(table) // max(pass_depth // min(piece, length), 1))
+    return View.of(np.array(table, np.int64)), -(-len(table) // passes)
+
+
+def _blocks(tape: Tape, entries: int, height: int, columns: int, depth: int) -> tuple[int, int]:
+    """Into how many parts to cut the rows and the columns: small enough for the cache, and enough for the threads."""
+    panel = panel_width(tape.lanes)
+    tiles, panels = -(-height // TILE_ROWS), -(-columns // panel)
+    block_tiles = min(_LEFT_ELEMENTS // min(depth, _PASS_DEPTH), MAX_BLOCK_ROWS) // TILE_ROWS
+    down = -(-tiles // block_tiles)
+    across = -(-panels // max(_RESULT_ELEMENTS // (-(-height // down) * panel), 1))
+    cycles = entries * max(height, 3) * panels * (depth + 8)
+    wanted = min(cycles // CYCLES_PER_TASK, 4 * tape.threads) if tape.threads > 1 else 1
+    while (tasks := entries * down * across) < wanted or (tasks % tape.threads and 1 < tasks < 8 * tape.threads):
+        # Cutting the longer side reads the least data twice.
+        if across < panels and (columns * down > height * across or down == tiles):
+            across += 1
+        elif down < tiles:
+            down += 1
+        else:
+            break
+    return down, across
+
+
+def matrix_product(tape: Tape, a: View, b: View, bias: View | None = None) -> View:
+    """`a @ b` for operands of two or more axes, of float32 or of pairs of int16."""
+    require(a.shape[-1] == b.shape[-2] and a.dtype == b.dtype)
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    if 0 in shape or not a.shape[-1]:
+        result = tape.empty(shape, a.dtype)
+        copy(tape, (bias or View.of(np.zeros((), a.dtype))).broadcast(shape), result)
+        return result
+    if a.strides[-1] != 1 and a.shape[-1] > 1:
+        a = duplicate(tape, a)
+    # A matrix that is repeated is packed once, and the last axes of the batch that repeat it count as more rows.
+    b = b.broadcast((*batch, *b.shape[-2:]))
+    distinct = [size if stride else 1 for size, stride in zip(batch, b.strides, strict=False)]
+    while distinct and distinct[-1] == 1:
+        distinct.pop()
+    rank = len(distinct)
+    right = packed(tape, b.restrided((*distinct, *b.shape[-2:]), (*b.strides[:rank], *b.strides[-2:])), rank)
+    right = right._replace(data=right.data.broadcast((*batch[:rank], *right.data.shape[-3:])))
+    a = a.broadcast((*batch, *a.shape[-2:]))
+    return multiply(tape, Rows(a.restrided(a.shape[:-1], a.strides[:-1]), (0,), a.shape[-1]), right, bias)
+
+
+@planner("MatMul")
+def matmul(tape: Tape, a: View, b: View) -> View:
+    require(a.dtype == F32 and a.rank and b.rank)
+    left = a if a.rank > 1 else a.restrided((1, *a.shape), (0, *a.strides))
+    right = b if b.rank > 1 else b.restrided((*b.shape, 1), (*b.strides, 0))
+    product = matrix_product(tape, left, right)
+    shape = (*product.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:])
+    return product.restrided(shape, dense_strides(shape))
+
+
+@planner("Gemm")
+def gemm(
+    tape: Tape,
+    a: View,
+    b: View,
+    c: View | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> View:
+    require(a.dtype == F32 and a.rank == b.rank == 2 and (c is None or c.dtype == F32))
+    a, b = a.transposed((1, 0)) if transA else a, b.transposed((1, 0)) if transB else b
+    shape = a.shape[0], b.shape[1]
+    c = None if c is None or beta == 0 else c.broadcast(shape)
+    if alpha == 1 and (c is None or (beta == 1 and (shape[0] == 1 or not c.strides[0]))):
+        return matrix_product(tape, a, b, c and c.restrided(shape[1:], c.strides[1:]))
+    if c is not None and c.strides[1] not in (0, 1):
+        c = duplicate(tape, c)
+    product = matrix_product(tape, a, b)
+    result = as_epilogue(tape, _WeightedSum(), (product, alpha) if c is None else (product, alpha, c, beta), shape, F32)
+    require(result is not None or not product.size)
+    return result or product
+
+
+class _WeightedSum(NamedTuple):
+    name: str = "weighted sum"
+
+    def emit(self, k: Builder, operands: Sequence[Val]) -> Val:
+        product, alpha, *addend = operands
+        return product * alpha + addend[0] * addend[1] if addend else product * alpha

@@ -1,0 +1,80 @@
+"""The tuned CPU provider."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from graphopt.errors import GraphoptWarning, printable
+from graphopt.ir import Node, Tensor, Value
+from graphopt.ir.traits import is_random
+from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.planners import find_planner
+from graphopt.runtime.cpu.recorder import MAX_EVALUATED, Ways, is_viewable
+from graphopt.runtime.cpu.runner import Runner
+from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.executor.constants import stored
+from graphopt.runtime.executor.plan import Plan
+from graphopt.runtime.provider import Absorbing, CPUProvider
+from graphopt.runtime.registry import Step, find_kernel
+
+
+class TunedProvider(CPUProvider):
+    """Runs what it can as native code, and the rest with the NumPy kernels."""
+
+    def __init__(self, *, threads: int = 0) -> None:
+        super().__init__(threads=threads)
+        self.engine = Engine(threads)
+        self._ways: dict[Node, Ways] = {}
+
+    def bind(self, node: Node) -> Step:
+        step, kernel = super().bind(node), find_kernel(node)
+        if kernel is None or not kernel.function.__module__.startswith("graphopt.runtime."):
+            return step  # a user's kernel, which may mean anything
+        plan = find_planner(node)
+        self._ways[node] = Ways(step, plan, pure=not is_random(node) and not node.bodies)
+        weights = {}
+        for slot, value in enumerate(node.inputs):
+            tensor = _viewable(value)
+            if tensor is not None and (plan is not None or tensor.size <= MAX_EVALUATED):
+                weight = self.engine.constant(tensor).buffer.data
+                if isinstance(weight, Weight) and tensor.size > MAX_EVALUATED:
+                    weights[slot] = weight
+        return Absorbing(_with_weights(step, weights), weights.keys()) if weights else step
+
+    def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
+        values: list[Value | None] = list(plan.outputs)
+        for node, step, *_ in plan.instructions:
+            if node.bodies and node not in self._ways:
+                self._ways[node] = Ways(step, find_planner(node), pure=False)
+                values += node.inputs
+                values += (value for body in node.bodies for value in body.outputs)
+        for tensor in filter(None, map(_viewable, values)):
+            self.engine.constant(tensor)
+        is_outermost = all(value.graph is not None and value.graph.parent is None for value in plan.outputs)
+        return Runner(plan, self.engine, self._ways, is_outermost=is_outermost)
+
+
+def load_tuned_provider(threads: int) -> TunedProvider | None:
+    """None, with a warning, where LLVM does not load or the system does not let generated code run."""
+    try:
+        return TunedProvider(threads=threads)
+    except (ImportError, OSError, RuntimeError, AttributeError) as problem:
+        reason = printable(str(problem).strip().partition("\n")[0])
+        warnings.warn(f"native kernels are not available ({reason}); using NumPy's", GraphoptWarning, stacklevel=2)
+        return None
+
+
+def _viewable(value: Value | None) -> Tensor | None:
+    tensor = None if value is None else stored(value)
+    return tensor if tensor is not None and is_viewable(tensor) else None
+
+
+def _with_weights(step: Step, weights: Mapping[int, Weight]) -> Step:
+    def run(*inputs: Any) -> Any:
+        for weight in weights.values():
+            weight.pinned = True  # it would be needed again in the next run
+        return step(*[weights[slot].array() if slot in weights else given for slot, given in enumerate(inputs)])
+
+    return run

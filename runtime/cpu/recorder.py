@@ -1,0 +1,173 @@
+"""Walks nodes with views in place of arrays, until it meets one that has to run in Python."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphopt.ir import Array, DType, Graph, Node, Tensor, Value
+from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.tape import Tape
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Decline, View, require
+from graphopt.runtime.executor.constants import stored
+from graphopt.runtime.registry import Step
+
+_log = logging.getLogger("graphopt.cpu")
+
+MAX_READ = 64
+"""The most elements of an input whose contents a recording may depend on."""
+
+MAX_EVALUATED = 1 << 14
+"""The most elements of a value that is computed while recording, rather than in every replay."""
+
+
+class Ways(NamedTuple):
+    """How a node can be carried out."""
+
+    step: Step | None
+    planner: Step | None
+    pure: bool
+    """Whether the step may run once, while recording, when all its inputs are known."""
+
+
+class NotComputedYet(Decline):
+    """A planner needs the contents of something that this very segment computes."""
+
+
+def is_viewable(tensor: Tensor) -> bool:
+    return tensor.dtype is not DType.STRING and tensor.dtype.bits >= 8 and tensor.dtype.numpy in NATIVE_TYPES
+
+
+class Recorder(Tape):
+    def __init__(
+        self,
+        engine: Engine,
+        ways: Mapping[Node, Ways],
+        steering: Collection[Value],
+        slots: Mapping[Value, int],
+        frame: list[Any],
+    ) -> None:
+        super().__init__(engine)
+        self.frame = frame
+        self.views: dict[Value, View | None] = {}
+        self.inputs: dict[int, View | None] = {}
+        """By slot, the arrays whose layout the recording depends on."""
+        self.read_inputs: dict[int, None] = {}
+        """The slots whose contents it depends on, too."""
+        self._ways, self._steering, self._slots = ways, steering, slots
+
+    def record(self, node: Node) -> None:
+        """Plan a node of the outermost graph. If it declines, nothing of it stays behind."""
+        commands, cancelled = len(self.commands), len(self.cancelled)
+        try:
+            self._plan(node)
+        except Exception as problem:
+            # Whatever went wrong, the NumPy kernel either gives the right result or the right error.
+            _log.debug("%s runs with NumPy", self.node if node.bodies else node, exc_info=True)
+            del self.commands[commands:], self.cancelled[cancelled:]
+            if isinstance(problem, Decline):
+                raise
+            raise Decline from problem
+
+    def read(self, view: View) -> Array:
+        if view.is_known:
+            return view.numpy()
+        require(view.size <= MAX_READ)
+        slot = view.buffer.slot
+        if slot is None:
+            raise NotComputedYet
+        array: Array = self.frame[slot]
+        if view is not self.inputs[slot]:
+            if array.size > MAX_READ or not array.flags.c_contiguous:
+                raise NotComputedYet
+            array = view.over(array)
+        self.read_inputs[slot] = None
+        return array.copy()
+
+    @property
+    def step(self) -> Step:
+        assert self.node is not None
+        step = self._ways[self.node].step
+        assert step is not None
+        return step
+
+    def inline(self, body: Graph, arguments: Sequence[View]) -> list[Any]:
+        holder = self.node
+        require(len(arguments) == len(body.inputs))
+        for value, view in zip(body.inputs, arguments, strict=True):
+            self._assign(value, view)
+        for node in body.nodes:
+            if node.op != "Constant" and any(value.users for value in node.outputs):
+                self._plan(node)
+        self.node = holder
+        return [self._operand(value) for value in body.outputs]
+
+    def _plan(self, node: Node) -> None:
+        ways = self._ways.get(node)
+        if ways is None or not (ways.planner or (ways.pure and all(map(self._may_be_known, node.operands)))):
+            raise Decline
+        self.node = node
+        operands = [None if value is None else self._operand(value) for value in node.inputs]
+        results: Any = self._evaluate(node, ways, operands) if ways.pure else None
+        if results is None:
+            if ways.planner is None:
+                raise Decline
+            results = ways.planner(self, *operands)
+        results = results if isinstance(results, tuple | list) else (results,)
+        for index, value in enumerate(node.outputs):
+            view = results[index] if index < len(results) else None
+            require(view is not None or not value.users)
+            self._assign(value, view)
+
+    def _may_be_known(self, value: Value) -> bool:
+        """A quick test that looks at no input, so that the recording does not come to depend on one for nothing."""
+        if value in self.views:
+            view = self.views[value]
+            return view is not None and (view.is_known or value in self._steering)
+        return value in self._steering if (tensor := stored(value)) is None else tensor.size <= MAX_EVALUATED
+
+    def _evaluate(self, node: Node, ways: Ways, operands: Sequence[View | None]) -> list[View | None] | None:
+        """Run the NumPy kernel now, if its inputs are small, and known or worth depending on."""
+        for value, view in zip(node.inputs, operands, strict=True):
+            if view is not None and not (view.size <= MAX_EVALUATED if view.is_known else self._steers(value, view)):
+                return None
+            if view is not None and not view.is_known and node.output not in self._steering:
+                return None
+        assert ways.step is not None
+        results = ways.step(*[None if view is None else self.read(view) for view in operands])
+        results = results if type(results) is tuple else (results,)
+        require(all(array is None or (type(array) is np.ndarray and array.dtype in NATIVE_TYPES) for array in results))
+        if any(array is not None and array.size > MAX_EVALUATED for array in results) and ways.planner:
+            return None
+        return [None if array is None else View.of(array) for array in results]
+
+    def _steers(self, value: Value | None, view: View) -> bool:
+        return view.buffer.slot is not None and value in self._steering and view.size <= MAX_READ
+
+    def _operand(self, value: Value) -> View:
+        view = self.views.get(value)
+        if view is None:
+            if (tensor := stored(value)) is not None:
+                require(is_viewable(tensor))
+                return self.engine.constant(tensor)
+            require(value not in self.views)
+            view = self.views[value] = self._input(self._slots[value])
+        return view
+
+    def _input(self, slot: int) -> View:
+        array = self.frame[slot]
+        require(type(array) is np.ndarray)
+        self.inputs[slot] = None
+        width = array.itemsize
+        require(array.dtype in NATIVE_TYPES and not any(stride % width for stride in array.strides))
+        strides = tuple([stride // width for stride in array.strides])
+        view = self.inputs[slot] = View(Buffer(array.nbytes, slot=slot), array.dtype, array.shape, strides)
+        return view
+
+    def _assign(self, value: Value, view: View | None) -> None:
+        self.views[value] = view
+        if view is not None and not ((user := value.sole_user) and user.graph is value.graph and not user.is_marker):
+            view.buffer.shared = True

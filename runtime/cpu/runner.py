@@ -1,0 +1,120 @@
+"""Runs a plan as a chain of segments, recording those that it has not met before."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from graphopt.ir import Node
+from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.recorder import MAX_READ, NotComputedYet, Recorder, Ways
+from graphopt.runtime.cpu.segment import Segment
+from graphopt.runtime.cpu.steering import steering_values
+from graphopt.runtime.cpu.view import Decline, View
+from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.executor.plan import Plan
+
+MAX_SEGMENTS = 64
+MAX_SEGMENT_BYTES = 4 << 20
+"""What is kept for each place in a plan. The oldest recordings go first, but never the last two."""
+
+Guards = tuple[tuple[int, ...], tuple[int, ...]]
+"""The slots whose layouts a recording depends on, and those whose contents it depends on."""
+
+
+class _Recordings:
+    """The segments that start at one instruction."""
+
+    def __init__(self) -> None:
+        self._tables: dict[Guards, dict[Hashable, Segment]] = {}
+        self._lookups: list[tuple[Guards, dict[Hashable, Segment]]] = []  # replaced whole, for readers hold no lock
+        self._ages: list[tuple[Guards, Hashable]] = []
+        self._nbytes = 0
+
+    def find(self, frame: list[Any]) -> Segment | None:
+        for guards, table in self._lookups:
+            if (segment := table.get(_signature(guards, frame))) is not None:
+                return segment
+        return None
+
+    def add(self, guards: Guards, frame: list[Any], segment: Segment) -> None:
+        key = _signature(guards, frame)
+        self._tables.setdefault(guards, {})[key] = segment
+        self._ages.append((guards, key))
+        self._nbytes += segment.nbytes
+        while len(self._ages) > (2 if self._nbytes > MAX_SEGMENT_BYTES else MAX_SEGMENTS):
+            guards, key = self._ages.pop(0)
+            self._nbytes -= self._tables[guards].pop(key).nbytes
+            if not self._tables[guards]:
+                del self._tables[guards]
+        self._lookups = list(self._tables.items())
+
+
+def _signature(guards: Guards, frame: list[Any]) -> Hashable:
+    layouts, contents = guards
+    try:
+        key: list[Any] = [(array.shape, array.strides, array.dtype) for array in map(frame.__getitem__, layouts)]
+        if contents:
+            key += [frame[slot].tobytes() if frame[slot].size <= MAX_READ else None for slot in contents]
+    except AttributeError:  # an optional that is empty this time
+        return None
+    return tuple(key)
+
+
+class Runner:
+    """Stands in for `plan.run`."""
+
+    def __init__(self, plan: Plan, engine: Engine, ways: Mapping[Node, Ways], *, is_outermost: bool) -> None:
+        self._instructions, self._results = plan.instructions, plan.results
+        self._blank = plan.frame((), [None] * len(plan.inputs))[1 + len(plan.inputs) :]
+        self._engine, self._ways = engine, ways
+        self._steering = steering_values(instruction.node for instruction in plan.instructions)
+        self._slots = {value: slot for slot, value in enumerate(plan.inputs, 1)}
+        for instruction in plan.instructions:
+            self._slots.update(zip(instruction.node.outputs, instruction.writes, strict=True))
+        self._outputs = set(plan.outputs if is_outermost else ())
+        self._recordings: dict[int, _Recordings] = {}
+
+    def __call__(self, monitors: Monitors, *inputs: Any) -> list[Any]:
+        frame = [monitors, *inputs, *self._blank]
+        position, end = 0, len(self._instructions)
+        while position < end:
+            segment = self.segment_at(position, frame)
+            segment.run(frame)
+            position = segment.end
+        return [frame[slot] for slot in self._results]
+
+    def segment_at(self, position: int, frame: list[Any]) -> Segment:
+        recordings = self._recordings.get(position)
+        if recordings is None or (segment := recordings.find(frame)) is None:
+            with self._engine.lock:
+                recordings = self._recordings.setdefault(position, _Recordings())
+                if (segment := recordings.find(frame)) is None:
+                    guards, segment = self._record(position, frame)
+                    recordings.add(guards, frame, segment)
+        return segment
+
+    def _record(self, start: int, frame: list[Any]) -> tuple[Guards, Segment]:
+        instructions = self._instructions
+        recorder = Recorder(self._engine, self._ways, self._steering, self._slots, frame)
+        live: dict[int, View | None] = {}
+        returned: dict[int, None] = {}
+        position = start
+        declined: Sequence[Any] = ()
+        while position < len(instructions) and not declined:
+            node, _, _, writes, frees = instructions[position]
+            try:
+                recorder.record(node)
+            except Decline as reason:
+                if isinstance(reason, NotComputedYet) and position > start:
+                    break
+                declined = instructions[position : position + 1]
+                break
+            for slot, value in zip(writes, node.outputs, strict=True):
+                live[slot] = recorder.views[value]
+                if value in self._outputs:
+                    returned[slot] = None
+            live.update(dict.fromkeys(frees))
+            position += 1
+        segment = Segment(recorder, instructions[start:position], declined, position + len(declined), live, returned)
+        return (tuple(recorder.inputs), tuple(recorder.read_inputs)), segment

@@ -1,0 +1,30 @@
+"""Finds the values whose contents decide shapes or control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphopt.ir import Node, Value
+from graphopt.runtime.registry import find_kernel
+
+_CONDITIONS = {"If": (0,), "Loop": (0, 1)}
+
+
+def steering_values(nodes: Iterable[Node]) -> set[Value]:
+    """The integers that a kernel reads in Python, and those that they are computed from, at any depth.
+
+    This is only a hint. One that is missed costs an extra segment, and one too many an extra recording.
+    """
+    pending: list[Value | None] = []
+    for outer in nodes:
+        for node in (outer, *(inner for body in outer.bodies for inner in body.walk())):
+            slots = kernel.host_inputs if (kernel := find_kernel(node)) else _CONDITIONS.get(node.op, ())
+            pending += map(node.input, slots)
+    found: set[Value] = set()
+    while pending:
+        value = pending.pop()
+        if value is not None and value not in found and not value.dtype.is_float:
+            found.add(value)
+            if (producer := value.producer) is not None and producer.op not in ("Shape", "Size"):
+                pending += producer.inputs
+    return found

@@ -1,0 +1,106 @@
+"""What a planner writes to: temporaries and commands."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphopt.ir import Array, Graph, Node
+from graphopt.runtime.cpu.codegen import Call, ElementType
+from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.program import Command, Program
+from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, dense_strides, require
+from graphopt.runtime.registry import Step
+
+_T = TypeVar("_T")
+
+CYCLES_PER_TASK = 6000
+"""Less work than this is not worth handing to another core."""
+
+_MAX_BYTES = 1 << 40
+
+
+class Tape(abc.ABC):
+    """Every buffer is written first and only read after that. Where it lies is decided when the recording ends."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.threads = engine.threads
+        self.lanes = engine.target.lanes
+        self.commands: list[Command] = []
+        self.cancelled: list[Command] = []
+        """Commands that a later one stands in for."""
+        self.node: Node | None = None
+        """The node being planned."""
+
+    def empty(self, shape: Sequence[int], dtype: ElementType, order: Sequence[int] | None = None) -> View:
+        """A new temporary. `order` lists its axes from the outermost in memory to the innermost."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        require(dtype in NATIVE_TYPES and min(shape, default=0) >= 0 and nbytes < _MAX_BYTES)
+        return View(Buffer(nbytes), dtype, tuple(shape), dense_strides(shape, order))
+
+    def tasks(self, items: int, cycles: float) -> int:
+        """Into how many tasks to cut `items` that take about `cycles` each. No items make no task."""
+        if self.threads == 1:
+            return min(items, 1)
+        tasks = min(items, max(1, int(items * cycles / CYCLES_PER_TASK)), 4 * self.threads)
+        return tasks - tasks % self.threads if tasks > self.threads else tasks
+
+    def launch(self, call: Call, tasks: int = 1) -> Command:
+        """Have the replay run a kernel once for each task, in any order and on any threads."""
+        require(len(call.words) <= MAX_WORDS and tasks <= MAX_TASKS)
+        command = Command(call, tasks, self.node)
+        if tasks > 0:
+            self.commands.append(command)
+        return command
+
+    def run_now(self, call: Call, tasks: int = 1) -> None:
+        """Run a kernel whose views are all known, without holding on to them."""
+        buffers = list({word.buffer: None for word in call.words if type(word) is View})
+        program = Program(self.engine, [Command(call, tasks, self.node)], buffers)
+        require(program.run(*[buffer.array() for buffer in buffers]))
+
+    def once(self, source: View, purpose: Hashable, compute: Callable[[], _T]) -> _T:
+        """Compute something from a known view, such as a packed form. For a constant, all recordings share it."""
+        derived, key = source.buffer.derived, (purpose, source.offset, source.shape, source.strides, source.dtype)
+        if key not in derived:
+            derived[key] = compute()
+        found: _T = derived[key]
+        return found
+
+    def beside(self, source: View, shape: Sequence[int], dtype: ElementType) -> View:
+        """Known memory, not filled yet, that lives as long as a known view's: the place for what `once` computes."""
+        block = self.engine.allocate_for(source.buffer, math.prod(shape) * dtype.itemsize)
+        view = View.of(block.view(dtype).reshape(shape))
+        view.buffer.lasting = source.buffer.lasting
+        return view
+
+    def integers(self, source: View | Sequence[int] | None) -> list[int]:
+        """The elements of a short integer input, of the attribute that stands for it, or none of either."""
+        if isinstance(source, View):
+            require(source.dtype.kind in "iu")
+            numbers: list[int] = np.ravel(self.read(source)).tolist()
+            return numbers
+        return list(source or ())
+
+    @abc.abstractmethod
+    def read(self, view: View) -> Array:
+        """The elements of a view that is known, or short.
+
+        A short input makes the recording depend on its contents. Anything computed natively ends the segment before
+        this node, which is then planned again. So read only what decides shapes or control flow.
+        """
+
+    @property
+    @abc.abstractmethod
+    def step(self) -> Step:
+        """The NumPy kernel of the node being planned. Given phantoms, it checks and gives shapes."""
+
+    @abc.abstractmethod
+    def inline(self, body: Graph, arguments: Sequence[View]) -> list[Any]:
+        """Plan a body in place, and return its outputs. If a node in it declines, so does the one that holds it."""

@@ -1,0 +1,198 @@
+"""Tensors while a recording is made: where their elements will be, without the elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import Array
+from graphopt.runtime.cpu.codegen import ElementType, Memory
+from graphopt.runtime.cpu.weights import Weight
+
+Ints = tuple[int, ...]
+
+NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
+"""The types that a view can have."""
+
+_NOTHING = bytes(8)
+
+
+class Decline(Exception):
+    """Raised by a planner for what it does not handle, invalid input included. The NumPy kernel runs instead."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Decline
+
+
+class Buffer:
+    """A block of memory: a temporary, an input of the segment, or data that is known while recording."""
+
+    __slots__ = ("data", "derived", "lasting", "nbytes", "producer", "shared", "slot")
+
+    def __init__(self, nbytes: int, data: Array | Weight | None = None, slot: int | None = None) -> None:
+        self.nbytes = nbytes
+        self.data = data
+        """Known contents, contiguous. A Weight is a constant of the model."""
+        self.lasting = isinstance(data, Weight)
+        """Whether it lives as long as the session: a constant, or something derived from one."""
+        self.slot = slot
+        """For an input, where the executor's frame holds it."""
+        self.derived: dict[Hashable, Any] = {}
+        """What has been computed from known contents, such as packed weights."""
+        self.producer: Any = None
+        """The product that fills it, which can still be given an epilogue."""
+        self.shared = False
+        """Whether more than one node reads it."""
+
+    def array(self) -> Array:
+        assert self.data is not None
+        return self.data.array() if isinstance(self.data, Weight) else self.data
+
+
+class View(Memory):
+    """Strided elements of a buffer. Strides count elements, and may be zero or negative; `offset` counts bytes.
+
+    The methods make other views of the same buffer, and trust their arguments.
+    """
+
+    __slots__ = ("buffer", "dtype", "offset", "shape", "strides")
+
+    def __init__(self, buffer: Buffer, dtype: ElementType, shape: Ints, strides: Ints, offset: int = 0) -> None:
+        self.buffer, self.dtype, self.shape, self.strides, self.offset = buffer, dtype, shape, strides, offset
+
+    @staticmethod
+    def of(array: Array) -> View:
+        """Known data, such as a table that a planner computed. The recording keeps it alive."""
+        array = np.asarray(array, order="C")
+        return View(Buffer(array.nbytes, array), array.dtype, array.shape, dense_strides(array.shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it is the same in every replay: a constant, or computed from constants and shapes."""
+        return self.buffer.data is not None
+
+    @property
+    def is_contiguous(self) -> bool:
+        expected = 1
+        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if size != 1 and stride != expected:
+                return 0 in self.shape
+            expected *= size
+        return True
+
+    @property
+    def order(self) -> Ints:
+        """The axes from the outermost in memory to the innermost. Those that do not move keep their places."""
+        moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
+        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        return tuple([next(by_stride) if axis in moving else axis for axis in range(self.rank)])
+
+    def numpy(self) -> Array:
+        """The elements of a known view."""
+        return self.over(self.buffer.array())
+
+    def over(self, memory: Array) -> Array:
+        """The elements, given the buffer's memory."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        width = self.dtype.itemsize
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, [stride * width for stride in self.strides])
+
+    def phantom(self) -> Array:
+        """An array of this shape and type that takes no memory, to ask a NumPy kernel for a shape."""
+        return np.ndarray(self.shape, self.dtype, _NOTHING, 0, (0,) * len(self.shape))
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> View:
+        """Any other arrangement, starting `skip` elements further on."""
+        return View(self.buffer, self.dtype, tuple(shape), tuple(strides), self.offset + skip * self.dtype.itemsize)
+
+    def as_type(self, dtype: ElementType) -> View:
+        """The same bits as another type of the same size."""
+        return View(self.buffer, dtype, self.shape, self.strides, self.offset)
+
+    def transposed(self, axes: Sequence[int]) -> View:
+        return self.restrided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step if count > 1 else strides[axis]
+        return self.restrided(shape, strides, start * self.strides[axis] if count else 0)
+
+    def broadcast(self, shape: Ints) -> View:
+        """Declines if the shapes do not fit."""
+        if shape == self.shape:
+            return self
+        extra = len(shape) - self.rank
+        require(extra >= 0 and all(size in (1, wanted) for size, wanted in zip(self.shape, shape[extra:], strict=True)))
+        strides = [stride if size != 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.restrided(shape, [0] * extra + strides)
+
+    def reshaped(self, shape: Sequence[int]) -> View | None:
+        """The same elements in row-major order under a shape of equal size. None if that takes a copy."""
+        if self.is_contiguous:
+            return self.restrided(shape, dense_strides(shape))
+        sizes, (steps,) = coalesce(self.shape, self.strides)
+        runs, strides, left, stride = list(zip(sizes, steps, strict=True)), [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size != 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.restrided(shape, strides[::-1])
+
+    def __repr__(self) -> str:
+        return f"View({self.dtype}{list(self.shape)}, strides={self.strides})"
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Ints:
+    """The strides of a tensor without gaps whose axes lie in memory in `order`, by default row-major."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride
+        stride *= shape[axis]
+    return tuple(strides)
+
+
+def coalesce(shape: Sequence[int], *strides: Sequence[int], rank: int = 0) -> tuple[Ints, list[Ints]]:
+    """The fewest loops that walk several tensors of one shape in step, padded in front to at least `rank` loops."""
+    sizes: list[int] = []
+    steps: list[Ints] = []
+    for size, step in zip(shape, zip(*strides, strict=True), strict=True):
+        if size == 1:
+            continue
+        if sizes and steps[-1] == tuple([size * inner for inner in step]):
+            sizes[-1] *= size
+            steps[-1] = step
+        else:
+            sizes.append(size)
+            steps.append(step)
+    missing = max(0, rank - len(sizes))
+    steps = [(0,) * len(strides)] * missing + steps
+    return (1,) * missing + tuple(sizes), list(zip(*steps, strict=True)) if steps else [()] * len(strides)
+
+
+def broadcast_shapes(*shapes: Ints) -> Ints:
+    """Declines if the shapes do not fit."""
+    result = shapes[0]
+    for shape in shapes[1:]:
+        if shape != result:
+            rank = max(len(shape), len(result))
+            pairs = list(zip((1,) * (rank - len(shape)) + shape, (1,) * (rank - len(result)) + result, strict=True))
+            require(all(a == b or a == 1 or b == 1 for a, b in pairs))
+            result = tuple([b if a == 1 else a for a, b in pairs])
+    return result
