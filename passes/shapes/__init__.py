@@ -1,6 +1,6 @@
 """Rules that use what inference knows about sizes, to remove the nodes that compute with them."""
 
-from graphopt.passes.shapes import branches, constants, operands
+from graphopt.passes.shapes import branches, constants, fills, grids, operands, tables
 from graphopt.passes.shapes.annotation import annotate_shapes, limit_annotations
 from graphopt.passes.shapes.sharing import shorten_size_arithmetic
 from graphopt.rewrite import RuleSet
@@ -8,7 +8,15 @@ from graphopt.rewrite import RuleSet
 __all__ = ["SHAPES", "annotate_shapes", "limit_annotations"]
 
 SHAPES = RuleSet(
-    [*constants.RULES, *operands.RULES, *branches.RULES, shorten_size_arithmetic],
+    [
+        *constants.RULES,
+        *operands.RULES,
+        *fills.RULES,
+        *grids.RULES,
+        *tables.RULES,
+        *branches.RULES,
+        shorten_size_arithmetic,
+    ],
     name="shapes",
     doc="Turn computed sizes into constants, or into the shortest computation that is left.",
 )

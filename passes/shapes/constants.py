@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.ir import Node, Tensor, Value, traits
 from graphopt.passes.folding.evaluation import static_shape
 from graphopt.passes.initializers.constants import replace_by_constant
-from graphopt.rewrite import Rewriter, node_rule, require
+from graphopt.rewrite import Rewriter, node_rule
 from graphopt.shapes.context import CONTENTS_RULES
 
 
@@ -26,17 +26,6 @@ def _tensor(value: Value) -> Tensor | None:
     return Tensor(np.array(numbers, value.dtype.numpy).reshape(shape))
 
 
-@node_rule("Where")
-def decide_where(node: Node, rewriter: Rewriter) -> None:
-    """A Where whose condition is the same everywhere is one of its operands."""
-    condition, *choices = node.operands
-    outcomes = set(condition.ints or ())
-    require(len(outcomes) == 1, "the condition is not settled")
-    chosen = choices[not outcomes.pop()]
-    require(chosen.shape is not None and chosen.shape == node.output.shape, "the other operands broadcast it")
-    rewriter.replace(node, {node.output: chosen})
-
-
 @node_rule(*traits.BROADCASTING, "Cast", "Concat", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Clip", "Abs")
 def bypass_equal_contents(node: Node, rewriter: Rewriter) -> None:
     """Bypass arithmetic on sizes that gives back one of its operands, such as `Max(n, 0)`."""
@@ -48,4 +37,4 @@ def bypass_equal_contents(node: Node, rewriter: Rewriter) -> None:
                 return
 
 
-RULES = [fold_known_contents, bypass_equal_contents, decide_where]
+RULES = [fold_known_contents, bypass_equal_contents]

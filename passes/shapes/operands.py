@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphopt.ir import Dim, DType, Value, dims
-from graphopt.passes.layout.views import constant_target, reshape
+from graphopt.passes.layout.views import constant_target, normalized_axes, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 from graphopt.shapes.context import Contradiction, Unknown
 from graphopt.shapes.integers import limits
@@ -74,6 +74,34 @@ def _from_the_end(index: Dim, size: Dim, dtype: DType) -> int | None:
     return -kept if 0 < kept <= limits(dtype)[1] and dims.maximum(size - kept, 0) == index else None
 
 
+inner = P.op({"Slice"}, x)
+
+
+@rule(P.op({"Slice"}, inner), opset=10)
+def merge_computed_slices(m: Match, op: Ops) -> Value:
+    """Two Slices of different axes are one, also where their bounds are computed."""
+    nodes = m[inner].node, m.root
+    require(any(value.constant is None for node in nodes for value in node.operands[1:]), "all bounds are constant")
+    require(all(node.input(3) for node in nodes), "one names no axes")
+    axes = [normalized_axes(known(node.operands[3].ints, "the axes"), m[x].rank) for node in nodes]
+    require(set(axes[0]).isdisjoint(axes[1]), "they cut the same axis")
+    require(all(value.dtype is DType.INT64 for node in nodes for value in node.operands[1:]), "an index is 32-bit")
+    steps = [node.input(4) or op.constant([1] * len(own), DType.INT64) for node, own in zip(nodes, axes, strict=True)]
+    starts, ends = (op.Concat(*(node.operands[slot] for node in nodes), axis=0) for slot in (1, 2))
+    return op.Slice(m[x], starts, ends, [*axes[0], *axes[1]], op.Concat(*steps, axis=0))
+
+
+@rule(P.op({"Split"}, x, sizes), opset=13)
+def split_evenly(m: Match, op: Ops) -> list[Value]:
+    """A Split into computed lengths that are all equal needs none."""
+    _require_computed(m[sizes])
+    count = len(m.root.outputs)
+    lengths = known(m[sizes].contents, "the lengths")
+    require(len(lengths) == count and len(set(lengths)) == 1, "the lengths may differ")
+    settings = {"num_outputs": count} if op.opset >= 18 else {}
+    return list(op.node("Split", m[x], outputs=count, axis=m.root.get("axis"), **settings).outputs)
+
+
 @rule(P.op({"Resize"}))
 def constant_resize_scales(m: Match, op: Ops) -> Value:
     """Give a Resize to whole multiples of its input's sizes constant scales."""
@@ -87,4 +115,11 @@ def constant_resize_scales(m: Match, op: Ops) -> Value:
     return op.like(node, *node.inputs[:2], op.constant(np.array(scales, np.float32)))
 
 
-RULES = [constant_reshape_target, constant_expand_target, constant_slice_bounds, constant_resize_scales]
+RULES = [
+    constant_reshape_target,
+    constant_expand_target,
+    constant_slice_bounds,
+    merge_computed_slices,
+    split_evenly,
+    constant_resize_scales,
+]

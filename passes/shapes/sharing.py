@@ -14,7 +14,7 @@ import networkx as nx
 import numpy as np
 
 from graphopt.ir import Graph, Node, Value
-from graphopt.passes.shapes.synthesis import Planner, Step, holding
+from graphopt.passes.shapes.synthesis import NODE_COST, Planner, Step, holding
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip
 from graphopt.rewrite.twins import Twins
 from graphopt.shapes.context import CONTENTS_RULES
@@ -22,7 +22,7 @@ from graphopt.shapes.context import CONTENTS_RULES
 _MEASURING = ("Shape", "Size")
 _MAX_COPY_DEPTH = 6
 _MAX_LENGTH = 16
-_KEEPS_WORK_ALIVE = 8
+_KEEPS_WORK_ALIVE = 8 * NODE_COST
 """The cost of measuring a value that nothing else needs."""
 
 
@@ -126,7 +126,7 @@ class _Plan:
             if self._only_measures(node):
                 source = node.operands[0]
                 idle = source.producer in self.order and source.producer not in self._needed
-                cost = _KEEPS_WORK_ALIVE if idle else 1
+                cost = _KEEPS_WORK_ALIVE if idle else 0
                 copy = planner.step(node.op, [planner.existing(source)], holds, cost, **node.attributes)
             elif depth and len(node.outputs) == 1 and None not in node.inputs:
                 operands = [self._best(operand, depth - 1, found) for operand in node.operands]

@@ -11,7 +11,8 @@ from graphopt.ir import Dim, DType, Expr, Shape, Value, dims
 from graphopt.ir.dims.division import common_factor
 from graphopt.ir.dims.expr import Call, polynomial, terms_of
 
-_MAX_COST = 24
+NODE_COST = 8
+_MAX_COST = 24 * NODE_COST
 _MAX_SOURCES = 4
 
 Holding: TypeAlias = tuple[DType, Shape, tuple[Dim, ...]]
@@ -42,6 +43,9 @@ class Planner:
         """Vectors at hand, by what they contain."""
         self._sources: dict[Dim, Value] = {}
         self._shapes: dict[Shape, Value] = {}
+        self._counts: dict[Dim, Value] = {}
+        self._similar: dict[object, Value] = {}
+        """Values by all but the constant terms of their shape."""
         self._shifted: dict[object, Expr] = {}
         """Sizes that can be had, by all but their constant term."""
         self._memo: dict[tuple[Dim, int], Step | None] = {}
@@ -50,6 +54,8 @@ class Planner:
         """Let later plans measure a value."""
         if (shape := value.shape) and shape not in self._shapes:
             self._shapes[shape] = value
+            self._counts.setdefault(dims.product(shape), value)
+            self._similar.setdefault(_varying_part(shape), value)
             for size in shape:
                 if isinstance(size, Expr):
                     self._sources.setdefault(size, value)
@@ -60,9 +66,12 @@ class Planner:
             self._steps[value] = Step("", holds=holding(value), value=value)
         return self._steps[value]
 
-    def step(self, op: str, inputs: Iterable[Step], holds: Holding | None, cost: int = 1, **settings: Any) -> Step:
+    def step(self, op: str, inputs: Iterable[Step], holds: Holding | None, extra: int = 0, **settings: Any) -> Step:
         key = op, tuple(inputs), tuple(sorted(settings.items()))
         if key not in self._steps:
+            # Measuring an intermediate value keeps it alive for longer, and can stand in the way of a fusion.
+            source = key[1][0].value if op in ("Shape", "Size") else None
+            cost = NODE_COST + extra + (source is not None and source.producer is not None)
             self._steps[key] = Step(*key, holds, cost=cost)
         return self._steps[key]
 
@@ -128,6 +137,12 @@ class Planner:
         yield self.cheapest(self._reads(items, 1))
         yield self._concatenated(items)
         yield from self._scaled(items)
+        if (source := self._similar.get(_varying_part(items))) and (shape := source.shape) and shape != items:
+            offsets = self._constant(tuple(a - b for a, b in zip(items, shape, strict=True)), (len(items),))
+            yield self.step("Add", [self._measured(source, shape), offsets], (DType.INT64, (len(items),), items))
+
+    def _measured(self, source: Value, shape: Shape) -> Step:
+        return self.step("Shape", [self.existing(source)], (DType.INT64, (len(shape),), shape))
 
     def _reads(self, items: tuple[Dim, ...], rank: int) -> Iterator[Step]:
         """The ways to take these elements as they are, from a vector at hand or from a shape."""
@@ -140,7 +155,7 @@ class Planner:
         shapes = []
         for source in dict.fromkeys(sources):
             if source is not None and (shape := source.shape) is not None:
-                whole = self.step("Shape", [self.existing(source)], (DType.INT64, (len(shape),), shape))
+                whole = self._measured(source, shape)
                 shapes.append(whole)
                 start = next((at for at in range(len(shape)) if shape[at : at + len(items)] == items), None)
                 if rank and shape == items:
@@ -168,7 +183,7 @@ class Planner:
                 else:
                     piece = self._number(run[0], 1) if len(run) == 1 else self.cheapest(self._reads(run, 1))
                 if piece is not None:
-                    options.append(Step("Concat", (*head, piece), cost=1))
+                    options.append(Step("Concat", (*head, piece), cost=NODE_COST))
             found = self.cheapest(options)
             best.append((found and found.inputs) or None)
         parts = best[-1]
@@ -212,6 +227,8 @@ class Planner:
     def _numbers(self, number: Expr, rank: int) -> Iterator[Step | None]:
         holds = DType.INT64, (1,) * rank, (number,)
         yield from self._reads((number,), rank)
+        if not rank and number in self._counts:
+            yield self.step("Size", [self.existing(self._counts[number])], holds)
         for op, operands in self._formulas(number):
             steps = [self._number(operand, rank) for operand in operands]
             if all(steps):
@@ -219,6 +236,8 @@ class Planner:
         for dtype in (DType.INT64, DType.INT32) if rank else ():
             if (scalar := self._at_hand.get((dtype, (), (number,)))) is not None:
                 yield self.step("Unsqueeze", [self._widened(scalar)], holds, axes=(0,))
+        if rank and number in self._counts and number not in self._sources and (count := self._number(number, 0)):
+            yield self.step("Unsqueeze", [count], holds, axes=(0,))
         if not rank and (vector := self._number(number, 1)) is not None:
             yield self.step("Squeeze", [vector], holds, axes=(0,))
 
@@ -253,6 +272,10 @@ class Planner:
             yield call.function.title(), call.arguments
         elif call.function == "broadcast" and least > 0 and self._opset >= 12:
             yield "Max", call.arguments
+
+
+def _varying_part(sizes: Shape) -> object:
+    return tuple(size.terms if isinstance(size, Expr) else () for size in sizes)
 
 
 def holding(value: Value) -> Holding | None:

@@ -16,6 +16,7 @@ from graphopt.shapes.rules.movement import elements, flat, grid
 from graphopt.shapes.rules.reductions import reduced_axes
 
 _MAX_EXPONENT = 8
+_EXACT_IN_FLOAT = 1 << 24
 
 
 def _is_positive(dim: Dim) -> Dim:
@@ -36,7 +37,7 @@ def _power(base: Dim, exponent: Dim) -> Dim | None:
     if not isinstance(exponent, int) or not 0 <= exponent <= _MAX_EXPONENT:
         return None
     result = product([base] * exponent)
-    return result if exponent <= 1 or max(upper_bound(result), -lower_bound(result)) <= 1 << 24 else None
+    return result if exponent <= 1 or _within(result, _EXACT_IN_FLOAT) else None
 
 
 _FUNCTIONS: dict[str, Callable[..., Dim | None]] = {
@@ -80,9 +81,29 @@ def _aligned(node: Node) -> list[Sizes]:
 @contents_rule(*_FUNCTIONS)
 def elementwise(node: Node) -> Sizes | None:
     if any(value.contents is None for value in node.operands):
-        return None
+        return _compared_as_floats(node) if node.output.dtype is DType.BOOL else None
     function = _truncating_remainder if node.attributes.get("fmod") else _FUNCTIONS[node.op]
     return list(map(function, *_aligned(node)))
+
+
+def _compared_as_floats(node: Node) -> Sizes | None:
+    """Rounding a size to a float does not change how it compares with a small whole number."""
+    sides: list[Dim] = []
+    for slot, value in enumerate(node.operands):
+        source = value.producer
+        if value.dtype not in (DType.FLOAT, DType.DOUBLE):
+            return None
+        if source is not None and source.op == "Cast":
+            (side,) = contents(source)
+        else:
+            (number,) = floats(node, slot)
+            if not number.is_integer():
+                return None
+            side = int(number)
+        sides.append(side)
+    if not any(isinstance(side, int) and abs(side) < _EXACT_IN_FLOAT for side in sides):
+        return None
+    return [_FUNCTIONS[node.op](*sides)]
 
 
 @contents_rule("Where")
@@ -106,12 +127,19 @@ def clip(node: Node) -> Sizes | None:
 @contents_rule("Cast", "CastLike")
 def cast(node: Node) -> Sizes | None:
     source = node.operands[0]
+    if source.dtype.is_float and source.producer and source.producer.op == "Cast" and node.output.dtype.is_integer:
+        exact = {DType.FLOAT: _EXACT_IN_FLOAT, DType.DOUBLE: 1 << 53}[source.dtype]
+        return [item if _within(item, exact) else None for item in contents(source.producer)]
     if source.dtype.is_float:
         values, (low, high) = floats(node, 0), limits(node.output.dtype)
         return [int(value) if value.is_integer() and low <= value <= high else None for value in values]
     if source.contents is not None and node.output.dtype is DType.BOOL and source.dtype is not DType.BOOL:
         return [1 - is_zero(item) for item in source.contents]
     return source.contents if node.output.dtype.bits >= 8 else None
+
+
+def _within(dim: Dim, limit: int) -> bool:
+    return -limit <= lower_bound(dim) and upper_bound(dim) <= limit
 
 
 _REDUCERS: dict[str, Callable[[list[Dim]], Dim]] = {

@@ -1,8 +1,9 @@
 """Operators whose result has the shape of their first input, or that of all inputs broadcast together."""
 
-from graphopt.ir import Node, Shape, traits
+from graphopt.ir import Expr, Node, Shape, traits
 from graphopt.shapes.context import Context, Sizes, shape_rule, shapes_rule
 from graphopt.shapes.operands import known_shape, shape
+from graphopt.shapes.recording import element_count
 
 _OWN_TYPE = {"Cast", "IsInf", "IsNaN"}
 _ALONG_AXES = (
@@ -30,6 +31,10 @@ def broadcasting(node: Node, context: Context) -> Shape:
     if node.opset >= 7:  # before that, the second operand was stretched to fit the first
         for slot in range(1, len(node.inputs)):
             result = context.broadcast(result, shape(node, slot))
+    if node.op in ("Div", "Mod") and element_count(result):
+        for divisor in node.operands[1].contents or ():  # only integers have contents, and they cannot be divided by 0
+            if isinstance(divisor, Expr) and divisor.lower == 0:
+                context.at_least(divisor, 1)
     return result
 
 
