@@ -76,9 +76,7 @@ class Tape(abc.ABC):
     def beside(self, source: View, shape: Sequence[int], dtype: ElementType) -> View:
         """Known memory, not filled yet, that lives as long as a known view's: the place for what `once` computes."""
         block = self.engine.allocate_for(source.buffer, math.prod(shape) * dtype.itemsize)
-        view = View.of(block.view(dtype).reshape(shape))
-        view.buffer.lasting = source.buffer.lasting
-        return view
+        return View.of(block.view(dtype).reshape(shape), like=source)
 
     def integers(self, source: View | Sequence[int] | None) -> list[int]:
         """The elements of a short integer input, of the attribute that stands for it, or none of either."""

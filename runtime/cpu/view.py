@@ -66,10 +66,12 @@ class View(Memory):
         self.buffer, self.dtype, self.shape, self.strides, self.offset = buffer, dtype, shape, strides, offset
 
     @staticmethod
-    def of(array: Array) -> View:
-        """Known data, such as a table that a planner computed. The recording keeps it alive."""
+    def of(array: Array, like: View | None = None) -> View:
+        """Known data, such as a table that a planner computed. It lives as long as the recording, or as `like` does."""
         array = np.asarray(array, order="C")
-        return View(Buffer(array.nbytes, array), array.dtype, array.shape, dense_strides(array.shape))
+        buffer = Buffer(array.nbytes, array)
+        buffer.lasting = like is not None and like.buffer.lasting
+        return View(buffer, array.dtype, array.shape, dense_strides(array.shape))
 
     @property
     def rank(self) -> int:

@@ -1,0 +1,96 @@
+"""Convolutions as implicit products, over images whose channels are innermost in memory."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from graphopt.runtime.cpu.codegen import F32
+from graphopt.runtime.cpu.ops.copy import copy, duplicate, reshaped
+from graphopt.runtime.cpu.ops.depthwise import depthwise, fits_window_kernel
+from graphopt.runtime.cpu.ops.images import channels_first, channels_last
+from graphopt.runtime.cpu.ops.panels import Panels, packed
+from graphopt.runtime.cpu.ops.products import Rows, multiply
+from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.tape import Tape
+from graphopt.runtime.cpu.view import Ints, View, coalesce, require
+from graphopt.runtime.kernels.support import Windows, sliding_windows
+
+_ZERO = np.zeros((), np.float32)
+
+
+@planner("Conv")
+def conv(
+    tape: Tape,
+    x: View,
+    w: View,
+    bias: View | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> View:
+    check_operands(x, w, bias, w.shape[0], kernel_shape, group)
+    require(x.shape[1] == w.shape[1] * group)
+    windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    if not x.shape[0] or 0 in windows.output:
+        return tape.empty((x.shape[0], w.shape[0], *windows.output), F32)
+    return convolve(tape, x, w, bias, group, windows)
+
+
+def convolve(tape: Tape, x: View, w: View, bias: View | None, group: int, windows: Windows) -> View:
+    """A convolution whose operands have been checked, and whose result is not empty."""
+    if 1 < group == w.shape[0] == x.shape[1] and fits_window_kernel(windows):
+        return depthwise(tape, x, w, bias, windows)
+    filters = reshaped(tape, w, (group, w.shape[0] // group, *w.shape[1:]))
+    right = packed(tape, filters.transposed((0, *range(3, filters.rank), 2, 1)), batch_rank=1)
+    return channels_first(correlate(tape, x, right, bias, windows))
+
+
+def check_operands(x: View, w: View, bias: View | None, filters: int, kernel_shape: Ints | None, group: int) -> None:
+    require(x.dtype == w.dtype == F32 and x.rank == w.rank > 2 and w.size and 0 not in x.shape[1:])
+    require(group > 0 and w.shape[0] % group == 0 and (not kernel_shape or kernel_shape == w.shape[2:]))
+    require(bias is None or (bias.dtype, bias.shape) == (F32, (filters,)))
+
+
+def correlate(tape: Tape, x: View, right: Panels, bias: View | None, windows: Windows) -> View:
+    """The result as (image, *position, channel). `right` has the batch (group) and the depth (*tap, channel)."""
+    x = channels_last(x)
+    if windows.padded != windows.input:
+        x = _padded(tape, x, windows)
+    elif x.strides[-1] != 1 and x.shape[-1] > 1:
+        x = duplicate(tape, x)
+    groups = right.data.shape[0]
+    channels = x.shape[-1] // groups
+    image_stride, *steps, _ = x.strides
+    position_strides = [step * stride for step, stride in zip(steps, windows.strides, strict=True)]
+    starts = x.restrided((groups, x.shape[0], *windows.output), (channels, image_stride, *position_strides))
+    tap_strides = [step * dilation for step, dilation in zip(steps, windows.dilations, strict=True)]
+    left = Rows(starts, *_runs_of((*windows.kernel, channels), (*tap_strides, 1)))
+    return multiply(tape, left, right, bias, side_by_side=True)
+
+
+def _runs_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[Ints, int]:
+    """A window as the offsets of its contiguous runs, and their length."""
+    shape, (strides,) = coalesce(shape, strides, rank=1)
+    length = shape[-1] if strides[-1] == 1 else 1
+    axes = [[index * stride for index in range(size)] for size, stride in zip(shape, strides, strict=True)]
+    return tuple(map(sum, itertools.product(*axes[: -1 if strides[-1] == 1 else None]))), length
+
+
+def _padded(tape: Tape, x: View, windows: Windows) -> View:
+    inner = padded = tape.empty((x.shape[0], *windows.padded, x.shape[-1]), F32)
+    zero = View.of(_ZERO)
+    for axis, (begin, size) in enumerate(zip(windows.begins, windows.input, strict=True), 1):
+        for start, stop in (0, begin), (begin + size, inner.shape[axis]):
+            if start < stop:
+                margin = inner.sliced(axis, start, stop - start)
+                copy(tape, zero.broadcast(margin.shape), margin)
+        inner = inner.sliced(axis, begin, size)
+    copy(tape, x, inner)
+    return padded
