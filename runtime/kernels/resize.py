@@ -116,14 +116,14 @@ class Resize:
         self._axes = axes
         self._policy = keep_aspect_ratio_policy
         # The taps depend on sizes alone, so a device receives them once and not on every run.
-        self._taps = functools.lru_cache(_CACHED_AXES)(self._make_taps)
+        self.taps = functools.lru_cache(_CACHED_AXES)(self._make_taps)
 
     def __call__(
         self, x: Array, roi: Array | None = None, scales: Array | None = None, sizes: Array | None = None
     ) -> Array:
-        return self._resample(x, self._plan(x.shape, roi, scales, sizes))
+        return self._resample(x, self.changes(x.shape, roi, scales, sizes))
 
-    def _plan(
+    def changes(
         self, shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None
     ) -> dict[int, _Axis]:
         """The axes that change. Scales are multiplied in float32, as exporters assume: 10 * 0.7 is 7."""
@@ -167,7 +167,7 @@ class Resize:
         masks = []
         # Shrink before growing, and do the last axis, which cannot be copied in blocks, while there is least data.
         for axis in sorted(plan, key=lambda axis: (plan[axis].scale > 1, -axis)):
-            indices, weights, outside = self._taps(plan[axis], y.dtype)
+            indices, weights, outside = self.taps(plan[axis], y.dtype)
             column = (-1,) + (1,) * (x.ndim - axis - 1)
             source, y = y, y.take(indices[0], axis=axis)
             if weights is not None:
