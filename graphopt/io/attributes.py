@@ -13,8 +13,9 @@ from graphopt.io.tensors import Placement, encode_tensor
 from graphopt.io.types import encode_type
 from graphopt.ir.attributes import AttributeRef, EmptyList
 from graphopt.ir.graph import Graph
+from graphopt.ir.protos import AttributeProto
 from graphopt.ir.schema import AttributeKind as Kind
-from graphopt.ir.tensor import SparseTensor, Tensor
+from graphopt.ir.tensor import SparseTensor, Tensor, encode_text
 from graphopt.ir.types import Type
 
 # For each kind of item: its field, the kind of a list of them, and that list's field.
@@ -36,6 +37,7 @@ _ITEM_KINDS: tuple[tuple[Any, Kind], ...] = (
     (Graph, Kind.GRAPH),
     (get_args(Type), Kind.TYPE_PROTO),
 )
+_LONG_LIST = 32
 
 
 class AttributeEncoder:
@@ -57,6 +59,8 @@ class AttributeEncoder:
             return head + wire.integer(20, content.kind if isinstance(content, EmptyList) else expected or Kind.INTS)
         kind = _kind_of(name, content[0])
         _, list_kind, field = _LAYOUT[kind]
+        if len(content) >= _LONG_LIST and kind in (Kind.INT, Kind.FLOAT, Kind.STRING):
+            return head + _long_list(kind, content) + wire.integer(20, list_kind)
         return wire.join((head, *[self._item(field, kind, item) for item in content], wire.integer(20, list_kind)))
 
     def _item(self, field: int, kind: Kind, item: Any) -> wire.Encoded:
@@ -71,6 +75,13 @@ class AttributeEncoder:
         if kind is Kind.SPARSE_TENSOR:
             return wire.message(field, encode_sparse(item, item.notes.name))
         return wire.message(field, self._encode_graph(item) if kind is Kind.GRAPH else encode_type(item))
+
+
+def _long_list(kind: Kind, items: tuple[Any, ...]) -> bytes:
+    """A tree ensemble has millions of items, which protobuf encodes far faster."""
+    if kind is Kind.STRING:
+        return AttributeProto(strings=[encode_text(item) for item in items]).SerializeToString()
+    return (AttributeProto(ints=items) if kind is Kind.INT else AttributeProto(floats=items)).SerializeToString()
 
 
 def _kind_of(name: str, item: Any) -> Kind:

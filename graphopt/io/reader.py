@@ -163,7 +163,9 @@ class Reader:
             return content
         if kind is Kind.INTS or kind is Kind.FLOATS:
             return tuple(content[:]) or EmptyList.of(kind)
-        if kind.name.endswith("S"):
+        if kind is Kind.STRINGS:
+            return tuple(map(decode_text, content[:])) or EmptyList.of(kind)
+        if kind in (Kind.TENSORS, Kind.GRAPHS, Kind.SPARSE_TENSORS, Kind.TYPE_PROTOS):
             return tuple([self._item(item) for item in content]) or EmptyList.of(kind)
         return self._item(content)
 

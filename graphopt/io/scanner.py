@@ -6,6 +6,7 @@ protobuf to judge: cutting is an optimization and never changes what a file mean
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterator
 from typing import IO, NamedTuple
@@ -20,6 +21,7 @@ TOKEN_BYTES = 24
 
 _WINDOW_BYTES = 32 << 10
 _LONGEST_HEADER = 20
+_MAX_FIELDS = 256  # a tensor or an attribute with more is a list of numbers or strings, a field to each
 _MAX_DEPTH = 100  # protobuf's own limit
 
 # For each message that can lead to a tensor: field number -> the message in it.
@@ -88,10 +90,15 @@ class Scanner:
             return self._read(0, self._size)
 
     def _without_weights(self, kind: str, start: int, end: int, depth: int) -> bytes:
+        if kind in ("tensor", "attribute", "sparse"):
+            fields = list(itertools.islice(self._fields(start, end, 0), _MAX_FIELDS))
+            if len(fields) == _MAX_FIELDS:
+                return self._read(start, end)
+        else:
+            fields = list(self._fields(start, end, LARGE_BYTES))
         if kind == "tensor":
-            return self._tensor(start, end)
+            return self._tensor(fields, start, end)
         routes, merged = _ROUTES[kind], _MERGED.get(kind, ())
-        fields = list(self._fields(start, end, 0 if merged else LARGE_BYTES))
         spread = {number for number in merged if sum(field.number == number for field in fields) > 1}
         parts: list[bytes] = []
         copied = start
@@ -107,8 +114,7 @@ class Scanner:
                 copied = field.end
         return b"".join([*parts, self._read(copied, end)])
 
-    def _tensor(self, start: int, end: int) -> bytes:
-        fields = list(self._fields(start, end, 0))
+    def _tensor(self, fields: list[_Field], start: int, end: int) -> bytes:
         data = [field for field in fields if field.number == _RAW_DATA]
         types = [field for field in fields if field.number == _DATA_TYPE]
         if not data and len(types) == 1 and types[0].wire_type == wire.VARINT:

@@ -45,9 +45,10 @@ class Writer:
     def graph(self, graph: Graph, list_constants: bool = False) -> wire.Encoded:
         parts = self._nodes(1, graph)
         parts.append(wire.string(2, graph.name or ("main" if graph.parent is None else "body")))
-        for value in graph.initializers:
-            tensor = value.initializer
-            assert tensor is not None
+        values = graph.values()
+        for value in values:
+            if (tensor := value._tensor) is None:
+                continue
             if stays_sparse(tensor):
                 parts.append(wire.message(15, encode_sparse(tensor, self._names[value])))
             else:
@@ -55,7 +56,7 @@ class Writer:
         inputs = [*graph.inputs, *(graph.initializers if list_constants else ())]
         for field, interface in ((11, inputs), (12, graph.outputs)):
             parts += [self._value_info(field, value, _interface_type(value, graph)) for value in interface]
-        values, listed = graph.values(), {*inputs, *graph.outputs}
+        listed = {*inputs, *graph.outputs}
         parts += self._value_infos(13, [value for value in values if value not in listed])
         parts += [self._annotation(value) for value in values if value._annotation is not None]
         parts.append(encode_notes(graph.notes, 10, 16))
@@ -109,7 +110,7 @@ class Writer:
         for name, content in attributes.items():
             try:
                 encoded = self._attributes.encode(name, content, expected.get(name))
-            except OverflowError as error:
+            except (OverflowError, ValueError) as error:
                 raise GraphError(f"attribute {name!r} of {node}: {error}") from None
             if (notes := node.attribute_notes.get(name)) is not None:
                 encoded = wire.join((encoded, wire.string_if_any(13, notes.doc_string), notes.opaque))

@@ -36,6 +36,7 @@ class Graph:
         self._count = 0
         self._end = Node(self, "Return", outputs=int(parent is not None), domain=MARKER_DOMAIN)
         self._pins: Node | None = None
+        self._annotations: dict[Node, None] = {}
         order.start_ring(self._end)
         self._enter(self._end)
 
@@ -122,8 +123,10 @@ class Graph:
 
     def captures(self) -> list[Value]:
         """The values of enclosing graphs that are read in here, at any depth."""
-        inside = set(self.graphs())
-        read = (value for node in self.walk() for value in node._inputs)
+        graphs = self.graphs()
+        inside = set(graphs)
+        annotations = (marker for graph in graphs for marker in graph._annotations)
+        read = (value for node in (*self.walk(), *annotations) for value in node._inputs)
         return list({value: None for value in read if value is not None and value._graph not in inside})
 
     def sees(self, value: Value) -> bool:
@@ -164,6 +167,8 @@ class Graph:
         """Remove an unused input."""
         self._require_unused(value)
         graph = self._home(value)
+        if not value._is_input:
+            raise GraphError(f"{value.name!r} is not an input")
         graph._inputs.remove(value)
         graph._forget(value)
 
@@ -189,10 +194,10 @@ class Graph:
     def annotate(self, value: Value, parameters: Mapping[str, Value]) -> None:
         """Give a value its quantization parameters, which then live as long as it does."""
         graph = self._home(value)
-        for parameter in parameters.values():
-            scopes.require_visible(parameter, graph)
+        scopes.make_available(parameters.values(), graph._end)
         graph._drop_annotation(value)
         value._annotation = graph._marker("Annotation", {"keys": tuple(parameters)})
+        graph._annotations[value._annotation] = None
         graph._wire(value._annotation, tuple(parameters.values()))
 
     # Initializers
@@ -227,8 +232,10 @@ class Graph:
             raise GraphError(f"{value.name!r} is not a plain initializer")
         if not all(scopes.encloses(self, user._graph) for user in value._users):
             raise GraphError(f"{value.name!r} would be out of scope for one of its users")
+        scopes.make_available(value.quantization.values(), self._end)
         del source._initializers[value]
-        self._initializers[value], value._graph = None, self
+        self._initializers[value] = None
+        self._take_in(value)
         self._store.record()
 
     # Nodes
@@ -271,9 +278,11 @@ class Graph:
             raise GraphError(f"cannot move {node} before {before}")
         if target is not source and any(value.is_output for value in node._outputs):
             raise GraphError(f"cannot move {node} out of the graph that returns its result")
-        users = (user.within(target) for value in node._outputs for user in value._users if not user.is_marker)
+        users = (user.within(target) for value in node._outputs for user in value._users)
         if any(user is not None and user.precedes(before) for user in users):
             raise GraphError(f"cannot move {node} behind one of its users")
+        for value in node._outputs:
+            scopes.make_available(value.quantization.values(), target._end)
         scopes.make_available(scopes.reads(node), before)
         order.unlink(node)
         order.link(node, before, target._end)
@@ -281,7 +290,7 @@ class Graph:
         target._count += 1
         node._graph = target
         for value in node._outputs:
-            value._graph = target
+            target._take_in(value)
         for body in node._bodies:
             body._parent = target
         self._store.record(node)
@@ -334,7 +343,7 @@ class Graph:
             if value._producer is not node:
                 raise GraphError(f"{value.name!r} is not an output of {node}")
         node._outputs = tuple(value for value in node._outputs if value not in values)
-        for value in values:
+        for value in dict.fromkeys(values):
             self._store.disconnect(node, value)
             graph._forget(value)
         self._store.record(node)
@@ -425,6 +434,13 @@ class Graph:
             self._initializers[value] = None
         self._store.edits += 1
 
+    def _take_in(self, value: Value) -> None:
+        """Make a value of another scope, and its annotation, belong to this one."""
+        if (marker := value._annotation) is not None:
+            del marker._graph._annotations[marker]
+            self._annotations[marker], marker._graph = None, self
+        value._graph = self
+
     def _forget(self, value: Value) -> None:
         self._drop_annotation(value)
         self._initializers.pop(value, None)
@@ -434,6 +450,7 @@ class Graph:
     def _drop_annotation(self, value: Value) -> None:
         if (marker := value._annotation) is not None:
             value._annotation = None
+            del marker._graph._annotations[marker]
             self._leave(marker)
 
     def _enter(self, node: Node) -> None:

@@ -182,3 +182,11 @@ def test_a_binary_model_needs_no_import_of_onnx(tmp_path):
     write(tmp_path / "m", rich())
     script = script.replace("'m'", repr(str(tmp_path / "m"))).replace("'n'", repr(str(tmp_path / "n")))
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def test_long_lists_survive():
+    original, count = small(), 10_000
+    lists = {"ints": range(-5, count), "floats": [0.1] * count, "strings": [b"\xff", b"LEAF"] * count}
+    original.graph.node.append(helper.make_node("Trees", ["x"], ["z"], **lists))
+    original.graph.initializer.append(helper.make_tensor("words", onnx.TensorProto.STRING, [count], [b"word"] * count))
+    assert graphopt.load(original.SerializeToString()).to_proto() == original
