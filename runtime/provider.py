@@ -58,7 +58,7 @@ class Provider(abc.ABC):
         return array
 
     def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
-        """A faster `plan.run`, for a plan whose nodes are all this provider's. Monitored runs still go step by step."""
+        """A faster `plan.run`, for a plan whose nodes are all this provider's. It serves the run's monitors too."""
         return None
 
     def running(self) -> AbstractContextManager[Any] | None:

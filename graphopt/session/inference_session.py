@@ -213,6 +213,8 @@ class InferenceSession:
 
 
 class _Termination(Monitor):
+    needs_values = False
+
     def __init__(self, options: RunOptions) -> None:
         self._options = options
 

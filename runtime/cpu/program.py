@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.memory import ArenaPlan, aligned
 from graphopt.runtime.cpu.view import Buffer, View
 from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.executor.monitors import Monitors
 
 
 @dataclass(eq=False, slots=True)
@@ -37,7 +41,9 @@ class Program:
         last_use = {word.buffer: command for command in commands for word in command.call.words if type(word) is View}
         arena = ArenaPlan()
         offsets: dict[Buffer, int] = {}
+        self._starts: list[tuple[Node | None, int]] = []
         for command in commands:
+            self._starts.append((command.node, len(words)))
             arguments = command.call.words.copy()
             relocations: list[int] = []
             ending: dict[Buffer, None] = {}
@@ -77,7 +83,7 @@ class Program:
         own = (buffer for buffer in self._kept if not buffer.lasting)
         return self._words.nbytes + sum(buffer.nbytes for buffer in own)
 
-    def run(self, *external: Array) -> bool:
+    def run(self, *external: Array, monitors: Monitors = ()) -> bool:
         """Replay over these arrays. False if a kernel gave up."""
         engine = self._engine
         pool, arenas = engine.pool, engine.idle_arenas
@@ -90,6 +96,29 @@ class Program:
         if len(arena) < self.arena_bytes:
             del arena
             arena = aligned(self.arena_bytes + self.arena_bytes // 4)
-        failed = pool.replay(self._address, (arena, *external))
+        memory = (arena, *external)
+        failed = self._replay_by_node(memory, monitors) if monitors else pool.replay(self._address, memory)
         arenas.append(arena)
         return not failed
+
+    def _replay_by_node(self, memory: tuple[Array, ...], monitors: Monitors) -> int:
+        for node, _, address in self._pieces:
+            for monitor in monitors if node else ():
+                monitor.before(node)
+            failed = self._engine.pool.replay(address, memory)
+            for monitor in reversed(monitors) if node else ():
+                monitor.after(node, (), ())
+            if failed:
+                return failed
+        return 0
+
+    @functools.cached_property
+    def _pieces(self) -> list[tuple[Any, Array, int]]:
+        """The same commands as one program for each node: the node, the words and their address."""
+        pieces, end = [], len(self._words)
+        for node, group in itertools.groupby(reversed(self._starts), lambda entry: entry[0]):
+            starts = [start for _, start in group]
+            words = np.concatenate([self._words[:2], [len(starts)], self._words[starts[-1] : end]])
+            pieces.append((node, words, words.ctypes.data))
+            end = starts[-1]
+        return pieces[::-1]

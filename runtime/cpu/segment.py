@@ -12,7 +12,7 @@ from graphopt.runtime.cpu.ops.copy import duplicate
 from graphopt.runtime.cpu.program import Program
 from graphopt.runtime.cpu.recorder import Recorder
 from graphopt.runtime.cpu.view import Buffer, View, dense_strides
-from graphopt.runtime.executor.plan import Instruction, interpret
+from graphopt.runtime.executor.plan import MONITORS, Instruction, interpret
 
 _COMMAND_BYTES = 2000  # as Python objects
 
@@ -70,7 +70,7 @@ class Segment:
     def run(self, frame: list[Any]) -> None:
         try:
             arrays = self.arrays(frame)
-            done = self._program is None or self._program.run(*arrays)
+            done = self._program is None or self._program.run(*arrays, monitors=frame[MONITORS])
         except MemoryError:
             done = False
         if done:

@@ -13,6 +13,10 @@ from graphopt.runtime.executor.errors import RunStopped
 class Monitor:
     """Is told of each step of one run, at every depth. It stops the run by raising RunStopped."""
 
+    needs_values = True
+    """If no monitor does, a provider may keep its own way of running. It then tells only of the nodes that cost it
+    any work, and passes no values."""
+
     def enter(self) -> None:
         """A graph starts: the main one, a branch, a function or one trip of a loop."""
 
@@ -47,6 +51,8 @@ class Timing(NamedTuple):
 
 class Stopwatch(Monitor):
     """Times every step."""
+
+    needs_values = False
 
     def __init__(self) -> None:
         self.timings: list[Timing] = []

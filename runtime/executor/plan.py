@@ -48,21 +48,25 @@ class Plan:
     slot_count: int
     constants: list[Any]
     runner: Callable[..., list[Any]] | None = None
-    """What stands in for the interpreter when no monitor watches: the compiled function, or a provider's own."""
+    """A provider's own way to run it."""
 
     def __post_init__(self) -> None:
         self._blank = [None] * (self.slot_count - 1 - len(self.inputs)) + self.constants
         self._has_run = False
+        self._compiled: Callable[..., list[Any]] | None = None
 
     def run(self, monitors: Monitors, *inputs: Any) -> list[Any]:
-        if not monitors:
-            if self.runner is None and self._has_run and len(self.instructions) <= MAX_COMPILED_STEPS:
-                self.runner = _compile(self)
-            if self.runner is not None:
+        if monitors:
+            for monitor in monitors:
+                monitor.enter()
+            if self.runner is not None and not any(monitor.needs_values for monitor in monitors):
                 return self.runner(monitors, *inputs)
-            self._has_run = True
-        for monitor in monitors:
-            monitor.enter()
+        elif (run := self.runner or self._compiled) is not None:
+            return run(monitors, *inputs)
+        elif self._has_run and len(self.instructions) <= MAX_COMPILED_STEPS:
+            self._compiled = _compile(self)
+            return self._compiled(monitors, *inputs)
+        self._has_run = True
         frame = self.frame(monitors, inputs)
         interpret(self.instructions, frame)
         return [frame[slot] for slot in self.results]
