@@ -2,10 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint
+.PHONY: test test-gpu lint
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+# Runs on $(PYTHON) as it is, which needs graphopt's cuda extra, pytest and onnxruntime, but no network.
+DEVICE_TESTS := tests/runtime/cuda tests/runtime/devices tests/session/test_io_binding.py
+test-gpu:
+	$(PYTHON) -m tests.runtime.cuda.require_gpu
+	GRAPHOPT_TEST_GPU=1 $(PYTHON) -m pytest -q $(DEVICE_TESTS) $(PYTEST_FLAGS) \
+		$$($(PYTHON) -c "import xdist; print('-n auto --maxprocesses 12')" 2>/dev/null)
+	$(PYTHON) -m tests.runtime.cuda.timings
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

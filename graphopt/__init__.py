@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, graph_pass
     from graphopt.optimizer import optimize
     from graphopt.runtime.registry import kernel
-    from graphopt.session import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
+    from graphopt.session import GraphOptimizationLevel, InferenceSession, OrtValue, RunOptions, SessionOptions
     from graphopt.shapes import infer_shapes
 
 __version__ = "0.1.0"
@@ -30,6 +30,7 @@ __all__ = [
     "Instrument",
     "Model",
     "Node",
+    "OrtValue",
     "Pass",
     "PassManager",
     "Pipeline",
@@ -53,7 +54,7 @@ _EXPORTS = {
     "manager": ("Context", "Fixpoint", "Instrument", "Pass", "PassManager", "Pipeline", "Report", "graph_pass"),
     "optimizer": ("optimize",),
     "runtime.registry": ("kernel",),
-    "session": ("GraphOptimizationLevel", "InferenceSession", "RunOptions", "SessionOptions"),
+    "session": ("GraphOptimizationLevel", "InferenceSession", "OrtValue", "RunOptions", "SessionOptions"),
     "shapes": ("infer_shapes",),
 }
 _SUBMODULES = ("backend", "compat", "io", "ir", "manager", "passes", "rewrite", "runtime", "session", "testing")

@@ -14,6 +14,7 @@ from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.registry import Step, find_kernel
 
 if TYPE_CHECKING:
+    from graphopt.runtime.devices.transfer import DataTransfer
     from graphopt.runtime.executor.plan import Plan
 
 
@@ -56,6 +57,18 @@ class Provider(abc.ABC):
     def place_constant(self, array: Array) -> Any:
         """A constant as this provider's steps want it. Asked once for each constant and device other than the host."""
         return array
+
+    def transfer(self) -> DataTransfer | None:
+        """What copies to and from its device. A provider on the host needs none."""
+        return None
+
+    def why_unavailable(self) -> str | None:
+        """Why it cannot run on this machine, or None if it can. `refusal` and `host_slots` must work either way."""
+        return None
+
+    def options(self) -> dict[str, str]:
+        """The options in effect."""
+        return {}
 
     def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
         """A faster `plan.run`, for a plan whose nodes are all this provider's. It serves the run's monitors too."""

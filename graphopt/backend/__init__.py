@@ -12,6 +12,7 @@ from onnx.backend import base
 from graphopt.errors import GraphoptError, UsageError
 from graphopt.ir import DType
 from graphopt.ir.schema import newest_opsets
+from graphopt.runtime.devices.resolve import available_providers
 from graphopt.session import FeedError, GraphOptimizationLevel, InferenceSession, SessionOptions
 from graphopt.session.nested import record_type
 
@@ -39,7 +40,8 @@ class BackendRep(base.BackendRep):
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        kind = device.partition(":")[0]
+        return kind == "CPU" or (kind == "CUDA" and "CUDAExecutionProvider" in available_providers())
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -67,7 +69,7 @@ class Backend(base.Backend):
             options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
         kind, _, index = device.partition(":")
         providers = [("CUDAExecutionProvider", {"device_id": index or "0"})] if kind == "CUDA" else None
-        return BackendRep(InferenceSession(model, options, providers))
+        return BackendRep(InferenceSession(model, options, providers, strict=True))
 
     @classmethod
     def run_node(

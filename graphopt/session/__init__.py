@@ -3,18 +3,22 @@
 from graphopt.runtime.executor import FeedError, KernelError, RunError, RunStopped
 from graphopt.session.inference_session import InferenceSession
 from graphopt.session.interface import ModelMetadata, NodeArg
+from graphopt.session.io_binding import IOBinding
 from graphopt.session.nested import Schema, flatten
 from graphopt.session.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from graphopt.session.ort_value import OrtValue
 
 __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "FeedError",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "KernelError",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunError",
     "RunOptions",
     "RunStopped",

@@ -12,19 +12,27 @@ from graphopt.ir import Array, DType, MapType, OptionalType, SequenceType, Tenso
 from graphopt.ir.tensor import decode_text
 from graphopt.runtime.executor import FeedError
 from graphopt.runtime.executor.errors import describe
+from graphopt.session.ort_value import OrtValue
 
 Reader: TypeAlias = Callable[[Any], Any]
 """Turns what a caller gave for one input into what kernels take, or raises FeedError."""
 
 
-def reader(name: str, declared: Type | None) -> Reader:
+Adopt: TypeAlias = Callable[[Any], Any]
+"""Gives an array that is on one of the session's devices as that device's kernels take it, and None for any other."""
+
+_DLPACK_CPU = 1
+
+
+def reader(name: str, declared: Type | None, adopt: Adopt | None = None) -> Reader:
     match declared:
         case TensorType():
-            return TensorReader(name, declared).read
+            tensors = TensorReader(name, declared)
+            return tensors.read if adopt is None else functools.partial(tensors.read_anywhere, adopt)
         case OptionalType(element):
-            return functools.partial(_read_optional, reader(name, element))
+            return functools.partial(_read_optional, reader(name, element, adopt))
         case SequenceType(element):
-            return functools.partial(_read_sequence, name, declared, reader(name, element))
+            return functools.partial(_read_sequence, name, declared, reader(name, element, adopt))
         case MapType():
             return functools.partial(_read_map, name, declared)
     return _read_untyped
@@ -52,6 +60,16 @@ class TensorReader:
         array.setflags(write=False)
         return array
 
+    def read_anywhere(self, adopt: Adopt, given: Any) -> Any:
+        """Like `read`, but an array on a device stays there."""
+        array = None if type(given) is np.ndarray else adopt(given.value if isinstance(given, OrtValue) else given)
+        if array is None:
+            return self.read(given)
+        if self._declared.shape == () and array.size == 1:
+            array = array.reshape(())
+        self.check(array)
+        return array
+
     def check(self, array: Any) -> None:
         """Refuse an array, on any device, of the wrong element type or shape."""
         if self._dtype is not None and array.dtype != self._dtype:
@@ -69,6 +87,10 @@ class TensorReader:
         try:
             if plain:
                 array = np.array(given, object if self._declared.dtype is DType.STRING else None)
+            elif isinstance(given, OrtValue):
+                array = np.asarray(given)
+            elif hasattr(given, "__dlpack_device__") and not isinstance(given, np.ndarray) and _is_remote(given):
+                array = np.from_dlpack(given, device="cpu")
             elif hasattr(given, "__array__") or isinstance(given, memoryview | bytearray):
                 array = np.asarray(given)
             elif hasattr(given, "__dlpack__"):
@@ -108,6 +130,10 @@ class TensorReader:
         return _refusal(self._name, self._declared, given, reason)
 
 
+def _is_remote(array: Any) -> bool:
+    return bool(array.__dlpack_device__()[0] != _DLPACK_CPU)
+
+
 def _refusal(name: str, declared: Type, given: Any, reason: str = "") -> FeedError:
     return FeedError(f"input {name!r} expects {declared}, but was given {describe(given)}{reason}")
 
@@ -117,6 +143,8 @@ def _read_optional(read: Reader, given: Any) -> Any:
 
 
 def _read_sequence(name: str, declared: SequenceType, read: Reader, given: Any) -> list[Any]:
+    if isinstance(given, OrtValue):
+        given = given.numpy()
     if not isinstance(given, list | tuple):
         raise _refusal(name, declared, given)
     return [read(item) for item in given]

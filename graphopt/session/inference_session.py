@@ -5,31 +5,39 @@ from __future__ import annotations
 import functools
 import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from graphopt.errors import GraphoptWarning, UsageError, unknown_name
+from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Model, Node
+from graphopt.runtime.devices.group import DeviceGroup
+from graphopt.runtime.devices.resolve import resolve_providers
+from graphopt.runtime.devices.transfer import CopyStats
 from graphopt.runtime.executor import FeedError, Monitor, Plan, RunStopped, Stopwatch
 from graphopt.runtime.executor.monitors import Monitors
-from graphopt.runtime.provider import CPUProvider, Provider
 from graphopt.session.calling import ModelFunction, natural_structure
+from graphopt.session.copy_plan import Destination, DeviceRunner
 from graphopt.session.feeds import reader
 from graphopt.session.interface import ModelMetadata, NodeArg
+from graphopt.session.io_binding import IOBinding
 from graphopt.session.options import RunOptions, SessionOptions
+from graphopt.session.ort_value import OrtValue
+from graphopt.session.placing import build_placed_executor
 from graphopt.session.prepare import Source, build_executor, portable_model
 from graphopt.session.profiling import Profile
 from graphopt.session.results import detach
 from graphopt.shapes import infer_shapes
 
+_STRICT = "graphopt.strict_providers"
+
 
 class InferenceSession:
     """A model, optimized and planned once, that any number of threads can run.
 
-    `path_or_bytes` may also be a ModelProto or a `graphopt.Model`, which is left as it is. Other keywords that
-    onnxruntime takes are accepted and ignored.
+    `path_or_bytes` may also be a ModelProto or a `graphopt.Model`, which is left as it is. With `strict`, a provider
+    that cannot run here is an error and not a warning. Other keywords that onnxruntime takes are accepted and ignored.
     """
 
     def __init__(
@@ -38,24 +46,38 @@ class InferenceSession:
         sess_options: SessionOptions | None = None,
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        strict: bool = False,
         **kwargs: Any,
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
             raise UsageError(f"sess_options must be graphopt's SessionOptions, not a {type(sess_options).__name__}")
         options = sess_options.copy() if sess_options else SessionOptions()
+        if strict:
+            options.config[_STRICT] = "1"
         self._start(portable_model(path_or_bytes, options), options, (providers, provider_options))
 
     def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
         self._model = model
         self._options = options
-        self._readers = {value.name: reader(value.name, value.declared) for value in model.graph.inputs}
         self._output_names = frozenset(value.name for value in model.graph.outputs)
         self._profile = Profile() if options.enable_profiling else None
         self._use_providers(*request)
 
     def _use_providers(self, providers: Sequence[Any] | None, provider_options: Any) -> None:
-        resolved = _resolve_providers(providers, self._options)
-        self._executor = build_executor(self._model, resolved, self._options)
+        options = self._options
+        fallback = options.config.get("session.disable_cpu_ep_fallback") != "1"
+        strict = options.config.get(_STRICT) == "1" or not fallback
+        resolved = resolve_providers(providers, provider_options, threads=options.intra_op_num_threads, strict=strict)
+        devices = DeviceGroup(resolved)
+        if len(resolved) == 1:
+            self._executor = build_executor(self._model, resolved, options)
+        else:
+            self._executor = build_placed_executor(self._model, resolved, devices, cpu_fallback=fallback)
+        adopt = devices.transfers.adopt if devices.devices else None
+        self._devices, self._has_device = devices, bool(devices.devices)
+        self._device_runner = DeviceRunner(self._executor, devices)
+        self._readers = {value.name: reader(value.name, value.declared, adopt) for value in self._model.graph.inputs}
         self._providers = resolved
         self._request = providers, provider_options
 
@@ -75,6 +97,9 @@ class InferenceSession:
     def _run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], monitors: Monitors) -> list[Any]:
         executor = self._executor
         plan = executor.plan() if output_names is None else self._plan(output_names)
+        if self._has_device:
+            with self._devices.running():
+                return self._device_runner.run(plan, self._read(input_feed), monitors)
         return detach(executor.execute(plan, executor.arguments(plan, self._read(input_feed)), monitors), set())
 
     def _watched(self, run: Callable[[Monitors], list[Any]], run_options: RunOptions | None) -> list[Any]:
@@ -145,6 +170,39 @@ class InferenceSession:
     def _function(self) -> ModelFunction:
         return self.as_function()
 
+    # Values that stay on a device
+
+    def io_binding(self) -> IOBinding:
+        plan = self._executor.plan()
+        targets = {value.name: device for value, device in zip(plan.inputs, plan.input_devices, strict=True)}
+        return IOBinding(self._devices, self._read, targets)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Run on the bound inputs. When it returns, the bound outputs are ready."""
+        if iobinding.devices is not self._devices:
+            raise FeedError("the binding is from another session, or from before the providers were changed")
+        if not iobinding.outputs:
+            raise FeedError("no output is bound")
+        iobinding.results = self._run_to(iobinding.outputs, iobinding.inputs, run_options)
+
+    def run_with_ort_values(
+        self, output_names: Sequence[str] | None, input_dict_ort_values: Mapping[str, Any], run_options: Any = None
+    ) -> list[OrtValue]:
+        return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
+
+    def _run_to(
+        self, outputs: Mapping[str, Destination], feeds: Mapping[str, Any], run_options: RunOptions | None
+    ) -> list[OrtValue]:
+        plan, places = self._plan(list(outputs)), list(outputs.values())
+        with self._devices.running():
+            run = functools.partial(self._device_runner.run, plan, feeds, destinations=places)
+            results = self._watched(run, run_options)
+        return [OrtValue(result, place.device, self._devices) for result, place in zip(results, places, strict=True)]
+
+    def get_copy_stats(self) -> CopyStats:
+        """The copies between devices in this thread's latest run, and any that it has made through a binding since."""
+        return replace(self._devices.transfers.stats)
+
     # The model
 
     def get_inputs(self) -> list[NodeArg]:
@@ -169,7 +227,7 @@ class InferenceSession:
         return [provider.name for provider in self._providers]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {provider.name: {} for provider in self._providers}
+        return {provider.name: provider.options() for provider in self._providers}
 
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
@@ -224,11 +282,3 @@ class _Termination(Monitor):
 
     def before(self, node: Node) -> None:
         self.enter()
-
-
-def _resolve_providers(providers: Sequence[Any] | None, options: SessionOptions) -> list[Provider]:
-    for entry in providers or ():
-        name = entry if isinstance(entry, str) else entry[0]
-        if name not in (CPUProvider.name, "cpu"):
-            warnings.warn(f"the provider {name!r} is not available; using the CPU", GraphoptWarning, stacklevel=5)
-    return [CPUProvider(threads=options.intra_op_num_threads)]

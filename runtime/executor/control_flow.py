@@ -40,6 +40,10 @@ class Body:
     def on_host(self, value: Any) -> Any:
         return value if self._move is None else self._move(value, CPU)
 
+    def for_numpy(self, array: Any) -> Any:
+        """An array that NumPy's functions accept. They pass one like CuPy's on to its own library, on its device."""
+        return array if hasattr(array, "__array_function__") else self.on_host(array)
+
     def _move_and_run(self, monitors: Monitors, *inputs: Any) -> list[Any]:
         return self._plan.run(monitors, *self._moved(inputs, self._plan.input_devices))
 
@@ -100,7 +104,7 @@ def _scan(node: Node, *, body: Body) -> Step:
     def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
         state: Sequence[Any] = inputs[:count]
         sources = [
-            np.moveaxis(body.on_host(source), axis, 0)[:: -1 if backwards else 1]
+            np.moveaxis(body.for_numpy(source), axis, 0)[:: -1 if backwards else 1]
             for source, axis, backwards in zip(inputs[count:given], input_axes, input_directions, strict=True)
         ]
         captured, rows = body.pick(inputs[given:]), []
@@ -175,7 +179,7 @@ def _type_of(value: Value) -> TensorType:
 def _stack(body: Body, value: Value, items: list[Any], axis: int = 0) -> Array:
     """What a body gave for `value` on each trip. With no trip, its type has to say what that would have been."""
     if items:
-        return np.stack([body.on_host(item) for item in items], axis)
+        return np.stack([body.for_numpy(item) for item in items], axis)
     known = value.type if value.dtype and value.shape is not None else _type_of(value)
     assert isinstance(known, TensorType)
     shape = [max(dim, 0) if isinstance(dim, int) else 0 for dim in known.shape or ()]

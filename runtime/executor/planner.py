@@ -13,6 +13,7 @@ from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.model import FunctionKey
 from graphopt.runtime.devices.device import CPU, Device
+from graphopt.runtime.devices.locations import UPLOAD, is_copy
 from graphopt.runtime.executor import functions
 from graphopt.runtime.executor.constants import Constants, stored
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW, Body, Move
@@ -86,6 +87,8 @@ class Planner:
             return self._nested(node, provider, self._call(node, function), functions.captured_by(node))
         if node.op in CONTROL_FLOW:
             return self._nested(node, provider, *self._control_flow(node))
+        if is_copy(node):
+            return self._copy(node, provider)
         refusal = provider.refusal(node)
         if refusal is None:
             return self._kernel(node, provider)
@@ -105,6 +108,12 @@ class Planner:
             absorbed, step = step.slots, step.step
             reads = [None if slot in absorbed else value for slot, value in enumerate(reads)]
         return BoundNode(node, step, reads, *_devices(node, provider))
+
+    def _copy(self, node: Node, provider: Provider) -> BoundNode:
+        """Providers do not copy: `move` does. On the host alone, a copy that came with the file changes nothing."""
+        source, target = (CPU, provider.device) if node.op == UPLOAD else (provider.device, CPU)
+        move = self._move or (lambda value, device: value)
+        return BoundNode(node, lambda value: move(value, target), node.inputs, [source], [target])
 
     def _nested(self, node: Node, provider: Provider, step: Step, captures: Sequence[Value]) -> BoundNode:
         """A step that runs other plans. It takes captured values wherever they are, and leaves results in place."""

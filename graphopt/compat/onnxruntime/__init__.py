@@ -17,12 +17,15 @@ import graphopt
 from graphopt import session
 from graphopt.compat.onnxruntime import errors
 from graphopt.errors import GraphoptError, GraphoptWarning
+from graphopt.runtime.devices.resolve import available_providers
 from graphopt.session import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
+    IOBinding,
     ModelMetadata,
     NodeArg,
+    OrtValue,
     RunOptions,
     SessionOptions,
 )
@@ -35,9 +38,11 @@ __all__ = [
     "ExecutionMode",
     "ExecutionOrder",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "RunOptions",
     "SessionOptions",
     "disable_telemetry_events",
@@ -73,7 +78,7 @@ class InferenceSession(session.InferenceSession):
 
 
 def get_available_providers() -> list[str]:
-    return ["CPUExecutionProvider"]
+    return available_providers()
 
 
 def get_all_providers() -> list[str]:

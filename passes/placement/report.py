@@ -1,0 +1,109 @@
+"""Where each node runs and why, as data and as text."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from graphopt.errors import printable
+from graphopt.ir import Graph, Node, Value
+from graphopt.runtime.devices.locations import UPLOAD, is_copy
+from graphopt.runtime.provider import CPUProvider, Provider
+
+_EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class PlacedNode:
+    name: str
+    op: str
+    provider: str
+    reason: str
+    """Why it is on the CPU, or not on the first provider. Empty for any other node."""
+
+
+@dataclass(frozen=True)
+class PlacedCopy:
+    value: str
+    op: str
+    type: str
+    provider: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PlacementReport:
+    providers: tuple[str, ...]
+    nodes: tuple[PlacedNode, ...]
+    copies: tuple[PlacedCopy, ...]
+
+    @staticmethod
+    def of(graph: Graph, providers: Sequence[Provider], reasons: Mapping[Node, str]) -> PlacementReport:
+        """Describe a graph that is placed and has its copies."""
+        nodes, copies = [], []
+        for node in graph.walk():
+            if is_copy(node):
+                source = node.operands[0]
+                name = (source if node.op == UPLOAD or source.is_input else node.output).name
+                copies.append(PlacedCopy(name, node.op, str(source.type), node.provider, _why_copied(node)))
+            elif node.op != "Constant":
+                reason = reasons.get(node, "" if node.provider else "the CPU is the first provider")
+                name = node.name or next((value.name for value in node.outputs if value.name), "")
+                nodes.append(PlacedNode(name, node.op, node.provider or CPUProvider.name, reason))
+        return PlacementReport(tuple(provider.name for provider in providers), tuple(nodes), tuple(copies))
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = Counter(node.provider for node in self.nodes)
+        return {
+            "providers": list(self.providers),
+            "counts": {name: counts[name] for name in self.providers},
+            "copies": len(self.copies),
+            "nodes": [asdict(node) for node in self.nodes],
+            "copy_nodes": [asdict(copy) for copy in self.copies],
+        }
+
+    def lines(self, *, every_node: bool = False) -> list[str]:
+        """Plain text that is safe for a terminal. Nodes with one reason share an entry, which names the first few."""
+        lines = []
+        for provider in self.providers:
+            placed = [node for node in self.nodes if node.provider == provider]
+            lines.append(f"{provider}: {_counted(len(placed), 'node', 'nodes')}")
+            groups = defaultdict(list)
+            for node in placed:
+                groups[node.reason].append(node)
+            for reason, group in groups.items():
+                ops = ", ".join(f"{op} {count}" for op, count in Counter(node.op for node in group).most_common())
+                if not reason:
+                    lines.append(f"  {ops}")
+                    continue
+                shown = group if every_node else group[:_EXAMPLES]
+                lines += [f"  {reason} ({ops})", *(f"    {node.op} {node.name!r}" for node in shown)]
+                lines += [f"    and {len(group) - len(shown)} more"] * (len(group) > len(shown))
+        lines.append(_counted(len(self.copies), "copy", "copies"))
+        for copy in self.copies:
+            lines += [f"  {copy.op} {copy.value!r}: {copy.type}", f"    {copy.reason}"]
+        return [printable(line) for line in lines]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+
+def _counted(count: int, one: str, many: str) -> str:
+    return f"{count} {one if count == 1 else many}"
+
+
+def _why_copied(copy: Node) -> str:
+    here, there = ("the host", "the device") if copy.op == UPLOAD else ("the device", "the host")
+    readers = [user for user in copy.output.users if not user.is_marker or user.graph.owner is not None]
+    reader = "the caller" if not readers else readers[0].graph.owner if readers[0].is_marker else readers[0]
+    others = f" and {len(readers) - 1} more" if len(readers) > 1 else ""
+    return f"{_origin(copy.operands[0])} on {here}, and is needed on {there} by {reader}{others}"
+
+
+def _origin(value: Value) -> str:
+    if value.producer is not None:
+        return f"it comes from {value.producer}"
+    owner = value.graph and value.graph.owner
+    return "this input is also read" if owner is None else f"it comes from {owner}"

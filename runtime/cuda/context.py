@@ -1,0 +1,176 @@
+"""A real GPU, through CuPy: one stream, one memory pool and one cuBLAS handle."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+import warnings
+import weakref
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import Array
+from graphopt.runtime.cuda import source
+from graphopt.runtime.cuda.gpu import DeviceArray, Gemm, Gpu, Kernel
+from graphopt.runtime.cuda.options import CUDAOptions
+from graphopt.runtime.devices.transfer import DeviceError, OutOfMemoryError
+
+# By NumPy's type character: cuBLAS's codes for the operands, the result and the arithmetic, and the type of alpha.
+_GEMM_TYPES = {"e": (2, 2, 68, "f"), "f": (0, 0, 68, "f"), "d": (1, 1, 70, "d"), "b": (3, 10, 72, "i")}
+_FAST_TF32 = 77
+_DEFAULT_ALGORITHM = -1
+_NO_REDUCED_PRECISION_SUMS = 16
+
+
+@functools.cache
+def _load_cupy() -> tuple[Any, str]:
+    """CuPy, or why it is of no use here."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # it warns of a missing CUDA, which we report in our own words
+            import cupy
+    except ImportError as error:
+        missing = error.name == "cupy"
+        return None, "CuPy is not installed (pip install 'graphopt[cuda13]', or cuda12)" if missing else _line(error)
+    try:
+        if not cupy.cuda.runtime.getDeviceCount():
+            return None, "no GPU was found"
+        cupy.cuda.nvrtc.getVersion()
+        return (cupy, "") if cupy.cuda.cublas else (None, "cuBLAS was not found")
+    except Exception as error:  # which kind depends on whether the driver, the device or a library is missing
+        return None, _line(error)
+
+
+def _line(error: BaseException) -> str:
+    return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)
+
+
+def why_unavailable(device_id: int) -> str | None:
+    cupy, problem = _load_cupy()
+    if cupy is None:
+        return problem
+    count = cupy.cuda.runtime.getDeviceCount()
+    return None if device_id < count else f"there is no GPU {device_id}: {count} found"
+
+
+class Context(Gpu):
+    """Entering it makes its device, stream and pool current. It is re-entrant, and admits one thread at a time."""
+
+    def __init__(self, options: CUDAOptions) -> None:
+        if problem := why_unavailable(options.device_id):
+            raise DeviceError(f"CUDA is not available: {problem}")
+        cupy = self.xp = _load_cupy()[0]
+        self.empty = cupy.ndarray
+        self.device_id = options.device_id
+        self.pool = cupy.cuda.MemoryPool()
+        self._pinned_pool = cupy.cuda.PinnedMemoryPool()
+        self._options = options
+        self._cublas = cupy.cuda.cublas
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._entered: tuple[Any, ...] = ()
+        with cupy.cuda.Device(options.device_id):
+            # A blocking stream: it keeps its order with the default stream, where callers make and use their arrays.
+            self.stream = cupy.cuda.Stream()
+            self.pool.set_limit(min(options.gpu_mem_limit, 1 << 62))
+            fault = self.pinned((3,), np.dtype(np.int64))
+        fault[:] = 0
+        super().__init__(fault)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._depth += 1
+        if self._depth == 1:
+            cuda = self.xp.cuda
+            device, allocator = cuda.Device(self.device_id), cuda.using_allocator(self.pool.malloc)
+            device.__enter__()
+            if (callers := cuda.get_current_stream()).ptr:
+                self.stream.wait_event(callers.record())
+            self.stream.__enter__()
+            allocator.__enter__()
+            self._entered = allocator, self.stream, device
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        try:
+            if self._depth == 1:
+                self._finish(error)
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                for scope in self._entered:
+                    scope.__exit__(None, None, None)
+            self._lock.release()
+
+    def wait(self) -> None:
+        """Wait for the stream, and raise what its kernels have found wrong."""
+        self.stream.synchronize()
+        if fault := self.take_fault():
+            raise fault
+
+    def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        count = math.prod(shape)
+        return np.frombuffer(self._pinned_pool.malloc(max(count * dtype.itemsize, 1)), dtype, count).reshape(shape)
+
+    def upload(self, array: Array) -> DeviceArray:
+        with self:
+            placed = self.empty(array.shape, array.dtype)
+            placed.set(array)
+        return placed
+
+    def compile(self, text: str, name: str) -> Kernel:
+        kernel: Kernel = _module(text, self.device_id).get_function(name).kernel
+        return kernel
+
+    def gemm(self, product: Gemm, dtype: np.dtype[Any], a: int, b: int, c: int, alpha: float = 1.0) -> None:
+        m, n, k, a_transposed, a_leading, b_transposed, b_leading, count, a_stride, b_stride = product
+        operand, result, arithmetic, scalar = _GEMM_TYPES[dtype.char]
+        if self._options.use_tf32 and dtype.char == "f":
+            arithmetic = _FAST_TF32
+        _kept, one, zero = _scalars(alpha, scalar)
+        # cuBLAS is column-major, so it computes the transposed result from the operands in reverse order.
+        head = self._handle, b_transposed, a_transposed, n, m, k, one
+        left, right, target = (b, operand, b_leading), (a, operand, a_leading), (zero, c, result, n)
+        if count == 1:
+            self._cublas.gemmEx(*head, *left, *right, *target, arithmetic, _DEFAULT_ALGORITHM)
+        else:
+            tail = m * n, count, arithmetic, _DEFAULT_ALGORITHM
+            self._cublas.gemmStridedBatchedEx(*head, *left, b_stride, *right, a_stride, *target, *tail)
+
+    @functools.cached_property
+    def _handle(self) -> int:
+        """Our own, so that no setting of CuPy's or of the application's changes our arithmetic."""
+        handle: int = self._cublas.create()
+        self._cublas.setMathMode(handle, _NO_REDUCED_PRECISION_SUMS)
+        weakref.finalize(self, self._cublas.destroy, handle).atexit = False
+        return handle
+
+    def _finish(self, error: BaseException | None) -> None:
+        """Nothing queued, and no fault, outlives a run."""
+        if not self.stream.done:
+            self.stream.synchronize()
+        if fault := self.take_fault():  # the first cause, of whatever else went wrong after it
+            raise fault from None
+        causes = []
+        while error is not None:
+            causes.append(error)
+            error = error.__cause__
+        if any(isinstance(cause, self.xp.cuda.memory.OutOfMemoryError) for cause in causes):
+            for cause in causes:
+                cause.__traceback__ = None  # its frames hold the run's arrays
+            self.pool.free_all_blocks()
+            raise OutOfMemoryError(f"cuda:{self.device_id} is out of memory: {_line(causes[0])}") from None
+
+
+@functools.lru_cache(maxsize=4096)
+def _module(text: str, device_id: int) -> Any:
+    return _load_cupy()[0].RawModule(code=text, options=source.OPTIONS)
+
+
+@functools.lru_cache(maxsize=256)
+def _scalars(alpha: float, dtype: str) -> tuple[Array, int, int]:
+    """An array of alpha and a beta of zero, and the addresses of the two."""
+    both = np.array([alpha, 0], dtype)
+    return both, both.ctypes.data, both.ctypes.data + both.itemsize

@@ -1,0 +1,89 @@
+"""The CUDA provider."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from contextlib import AbstractContextManager
+from typing import Any
+
+from graphopt.ir import Array, Node
+from graphopt.runtime.cuda.context import Context, why_unavailable
+from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN, Chain, Program
+from graphopt.runtime.cuda.expressions import is_expressible
+from graphopt.runtime.cuda.ops import BINDERS
+from graphopt.runtime.cuda.options import CUDAOptions
+from graphopt.runtime.cuda.transfer import CUDATransfer
+from graphopt.runtime.devices.array_provider import ArrayProvider
+from graphopt.runtime.devices.device import Device
+from graphopt.runtime.devices.transfer import DataTransfer
+from graphopt.runtime.registry import Namespace, Step
+
+
+class CUDAProvider(ArrayProvider):
+    """Making one and asking it about nodes needs neither a GPU nor CuPy. Binding a node does."""
+
+    name = "CUDAExecutionProvider"
+
+    def __init__(self, **options: Any) -> None:
+        self._options = CUDAOptions.parse(options)
+        self.device = Device("cuda", id=self._options.device_id)
+
+    @functools.cached_property
+    def gpu(self) -> Context:
+        return Context(self._options)
+
+    def options(self) -> dict[str, str]:
+        return {name: str(content) for name, content in dataclasses.asdict(self._options).items()}
+
+    def why_unavailable(self) -> str | None:
+        return why_unavailable(self.device.id)
+
+    def refusal(self, node: Node) -> str | None:
+        return None if self._is_chain(node) else super().refusal(node)
+
+    def namespace(self, node: Node) -> Namespace:
+        return _CheckedNamespace(self.gpu, node)
+
+    def bind(self, node: Node) -> Step:
+        with self.gpu:
+            if self._is_chain(node):
+                return Chain(self.gpu, Program.of(node.bodies[0].inputs, node.bodies[0].nodes))
+            if is_expressible(node) and not _changes_nothing(node):
+                return self._bind_elementwise(node)
+            shared, binder = super().bind(node), BINDERS.get(node.op)
+            return (binder and binder(self.gpu, node, shared)) or shared
+
+    def place_constant(self, array: Array) -> Any:
+        return self.gpu.upload(array)
+
+    def transfer(self) -> DataTransfer:
+        return CUDATransfer(self.gpu, self.device)
+
+    def running(self) -> AbstractContextManager[Any]:
+        return self.gpu
+
+    def _bind_elementwise(self, node: Node) -> Step:
+        chain = Chain(self.gpu, Program.of(node.operands, [node]))
+        return chain if None not in node.inputs else lambda *inputs: chain(*[x for x in inputs if x is not None])
+
+    def _is_chain(self, node: Node) -> bool:
+        """Only lowering makes one: it names the provider, which a node from a file never does."""
+        return node.domain == CHAIN_DOMAIN and node.op_type == CHAIN and node.provider == self.name
+
+
+def _changes_nothing(node: Node) -> bool:
+    return node.op == "Cast" and node.output.dtype is node.operands[0].dtype
+
+
+class _CheckedNamespace:
+    """CuPy, and the `check_indices` that shared kernels look for. By itself, CuPy would wrap a bad index around."""
+
+    def __init__(self, gpu: Context, node: Node) -> None:
+        self._xp = gpu.xp
+        self.check_indices = gpu.index_checker(node)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._xp, name)
+        setattr(self, name, found)
+        return found
