@@ -104,9 +104,9 @@ class _Search:
         self.bindings: dict[Pattern, Value] = {}
         self.nodes: list[tuple[Node, bool]] = []  # with whether each may have other users
 
-    def miss(self, reason: Callable[[], str]) -> None:
+    def miss(self, reason: Callable[[], str], *, narrowly: bool = False) -> None:
         if self.trace:
-            self.trace(len(self.bindings) + len(self.nodes), reason())
+            self.trace(2 * (len(self.bindings) + len(self.nodes)) + narrowly, reason())
 
     def match(self, pattern: Pattern | None, value: Value | None, user: Node, shared: bool) -> Iterator[None]:
         """Yields once for each way to match, with the bindings in place, and takes them back afterwards."""
@@ -161,10 +161,11 @@ class _Search:
                 if acts_as_scalar(value, user):
                     return True
                 self.miss(
-                    lambda: f"the {pattern} at {user} has shape {list(tensor.shape)}, which may enlarge the result"
+                    lambda: f"the {pattern} at {user} has shape {list(tensor.shape)}, which may enlarge the result",
+                    narrowly=True,
                 )
                 return False
-        self.miss(lambda: f"expected {pattern} at {user}, found {_describe(value)}")
+        self.miss(lambda: f"expected {pattern} at {user}, found {_describe(value)}", narrowly=bool(value.initializer))
         return False
 
     def _node(self, pattern: OpPattern[Any], node: Node, shared: bool) -> Iterator[None]:
