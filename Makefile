@@ -2,7 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test test-gpu lint
+MODEL ?=
+
+.PHONY: demo test test-gpu lint
+
+demo: $(VENV)/.base
+	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto

@@ -33,7 +33,7 @@ def entry(schema: OpSchema) -> list[Any]:
         schema.since_version,
         [parameter(formal) for formal in schema.inputs],
         [parameter(formal) for formal in schema.outputs],
-        {name: [attribute.type.value, default(attribute)] for name, attribute in attributes},
+        {name: [int(attribute.type), default(attribute)] for name, attribute in attributes},
         [name for name, attribute in attributes if attribute.required],
         int(schema.deprecated),
     ]

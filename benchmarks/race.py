@@ -1,0 +1,85 @@
+"""Race graphopt's executor against onnxruntime at its defaults, on the same models and cores.
+
+    python benchmarks/race.py FOLDER... [--providers CPUExecutionProvider] [--max-ratio 1.25]
+
+Each engine runs in a process of its own, so that their thread pools never compete, and the two take
+turns. A time is the fastest warm run on inputs_0.npz; errors are taken on every feed set.
+"""
+
+import argparse
+import importlib
+import multiprocessing
+import statistics
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Lap(NamedTuple):
+    seconds: float
+    first_answer: float
+    peak_mib: int
+    results: list[dict[str, Any]]
+
+
+def lap(engine: str, folder: Path, providers: list[str]) -> Lap:
+    feed_sets = [dict(np.load(file)) for file in sorted(folder.glob("inputs_*.npz"))]
+    start = time.perf_counter()
+    runner = importlib.import_module(engine).InferenceSession(str(folder / "model.onnx"), providers=providers)
+    runner.run(None, feed_sets[0])
+    first = time.perf_counter() - start
+    names = [output.name for output in runner.get_outputs()]
+    results = [dict(zip(names, runner.run(None, feeds), strict=True)) for feeds in feed_sets]
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 1.5:
+        start = time.perf_counter()
+        runner.run(None, feed_sets[0])
+        times.append(time.perf_counter() - start)
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+    return Lap(min(times), first, peak, results)
+
+
+def apart(engine: str, folder: Path, providers: list[str]) -> Lap:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(lap, engine, folder, providers).result()
+
+
+def main() -> int:
+    from scoreboard import error, tolerance
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--providers", nargs="+", default=["CPUExecutionProvider"])
+    parser.add_argument("--max-ratio", type=float, default=float("inf"), help="bound on the geometric mean")
+    args = parser.parse_args()
+    ratios, wrong = [], 0
+    for folder in args.folders:
+        engines = [("onnxruntime", folder, ["CPUExecutionProvider"]), ("graphopt", folder, args.providers)]
+        try:
+            peer_a, ours_a, peer_b, ours_b = (apart(*job) for job in engines * 2)
+        except Exception as problem:
+            wrong += 1
+            print(f"{folder.name:16} {type(problem).__name__}: {str(problem)[:150]}", flush=True)
+            continue
+        peer, ours = min(peer_a.seconds, peer_b.seconds), min(ours_a.seconds, ours_b.seconds)
+        gap = error(ours_b.results, peer_b.results)
+        ratios.append(ours / peer)
+        wrong += gap > tolerance(folder.name)
+        print(
+            f"{folder.name:16} onnxruntime {1000 * peer:8.2f} ms  graphopt {1000 * ours:8.2f} ms",
+            f" ratio {ours / peer:5.2f}  first answer {peer_b.first_answer:.1f} s",
+            f"vs {ours_b.first_answer:.1f} s ({ours_a.first_answer:.1f} s the first time)",
+            f" peak {peer_b.peak_mib} vs {ours_b.peak_mib} MiB  error {gap:.0e}",
+            flush=True,
+        )
+    mean = statistics.geometric_mean(ratios) if ratios else float("inf")
+    print(f"{wrong} of {len(args.folders)} failed or wrong; time against onnxruntime, geometric mean: {mean:.2f}")
+    return 1 if wrong or mean > args.max_ratio else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
