@@ -27,13 +27,17 @@ def default(attribute: OpSchema.Attribute) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
+def kind(attribute: Any) -> int:
+    return int(attribute.type.value)
+
+
 def entry(schema: OpSchema) -> list[Any]:
     attributes = sorted(schema.attributes.items())
     return [
         schema.since_version,
         [parameter(formal) for formal in schema.inputs],
         [parameter(formal) for formal in schema.outputs],
-        {name: [int(attribute.type), default(attribute)] for name, attribute in attributes},
+        {name: [kind(attribute), default(attribute)] for name, attribute in attributes},
         [name for name, attribute in attributes if attribute.required],
         int(schema.deprecated),
     ]
