@@ -29,6 +29,7 @@ class Pool:
         self._state = aligned(8 * scheduler.STATE_WORDS).view(np.int64)
         immortalize(self._state)
         self.address: int = self._state.ctypes.data
+        self._serve = scheduler.serve().address
         self._reset()
         call = scheduler.replay(first_item=tuple.__basicsize__ // 8, data_field=_data_field())
         self.replay: Replay = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(call.address)
@@ -58,7 +59,7 @@ class Pool:
                 if lock := new_lock():
                     acquire(lock, 1)
                     self._state[seat + scheduler.LOCK], self._state[seat + scheduler.NUMBER] = lock, self.threads
-                    start(scheduler.serve().address, self.address + 8 * seat)
+                    start(self._serve, self.address + 8 * seat)
                 self.threads += 1
 
 

@@ -1,0 +1,150 @@
+import gc
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import graphopt
+from graphopt.errors import GraphoptError
+from graphopt.runtime import registry
+from graphopt.runtime.cpu import runner
+from graphopt.runtime.cpu.codegen import compiler
+from graphopt.runtime.cpu.memory import ArenaPlan
+from graphopt.runtime.executor import Executor, Recorder
+from tests.runtime.cpu.support import Fixed, Net, assert_close, check, numpy_steps, sample, tuned
+
+rng = np.random.default_rng(0)
+WEIGHTS = sample(rng, (200, 150), strided=False)
+
+
+def parse(text):
+    return graphopt.load(f'<ir_version: 10, opset_import: ["": 21]> {text}'.encode())
+
+
+def product():
+    net = Net()
+    return net.model(net.MatMul(sample(rng, (3, 200)), Fixed(WEIGHTS)))
+
+
+def test_other_sizes_compile_nothing(monkeypatch):
+    executor = tuned(product())
+    executor.run({"x0": np.ones((3, 200), np.float32)})
+    monkeypatch.setattr(compiler, "address_of", None)
+    for shape in (1, 200), (77, 200), (2, 5, 200):
+        x = sample(rng, shape, strided=False)
+        assert numpy_steps(executor, {"x0": x}) == []
+        assert_close(executor.run({"x0": x})[0], x @ WEIGHTS)
+
+
+def test_the_same_shape_in_another_layout_is_recorded_again():
+    executor = tuned(product())
+    for _ in range(12):
+        x = sample(rng, (3, 200))
+        assert_close(executor.run({"x0": x})[0], x @ WEIGHTS)
+    unaligned = np.frombuffer(b"." + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    assert_close(executor.run({"x0": unaligned})[0], x @ WEIGHTS)
+
+
+def test_a_result_survives_the_next_run():
+    executor = tuned(product())
+    x = np.ones((3, 200), np.float32)
+    (first,) = executor.run({"x0": x})
+    executor.run({"x0": -x})
+    assert first.flags.c_contiguous and first.flags.writeable
+    assert_close(first, x @ WEIGHTS)
+
+
+def test_a_mismatch_is_an_error_and_the_next_run_is_fine():
+    executor = tuned(product())
+    for bad in np.ones((3, 201), np.float32), np.ones((3, 200)), np.ones((), np.float32):
+        with pytest.raises(GraphoptError, match="MatMul"):
+            executor.run({"x0": bad})
+    assert_close(executor.run({"x0": np.ones(200, np.float32)})[0], WEIGHTS.sum(axis=0))
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv"])
+def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
+    net = Net()
+    w = WEIGHTS if op == "MatMul" else WEIGHTS.reshape(50, 100, 2, 3)
+    model = net.model(getattr(net, op)(sample(rng, (1, 100, 4, 200)), Fixed(w)))
+    executor = tuned(model)
+    (native,) = executor.run(net.feeds)
+    (view,) = executor.plan().runner._engine._constants.values()
+    assert view.buffer.data._array is None
+    assert_close(executor.run(net.feeds, monitors=[Recorder()])[0], native)
+    np.testing.assert_array_equal(view.numpy(), w)
+
+
+def test_the_file_may_be_overwritten_before_the_first_run(tmp_path):
+    graphopt.save(product(), path := tmp_path / "model.onnx")
+    session = graphopt.InferenceSession(path)
+    path.write_bytes(b"")
+    assert_close(session.run(None, {"x0": np.ones((3, 200), np.float32)})[0][0], WEIGHTS.sum(axis=0))
+
+
+def test_a_branch_follows_its_condition():
+    model = parse("""g (bool c, float[2, 2] x) => (float[2, 2] y) {
+        y = If(c) <then_branch = a () => (float[2, 2] p) { p = MatMul(x, x) },
+                   else_branch = b () => (float[2, 2] q) { q = Transpose(x) }> }""")
+    executor, x = tuned(model), sample(rng, (2, 2))
+    for condition in True, False, True:
+        assert_close(executor.run({"c": np.array(condition), "x": x})[0], x @ x if condition else x.T)
+    assert numpy_steps(executor, {"c": np.array(True), "x": x}) == []
+
+
+def test_shapes_that_depend_on_data():
+    model = parse("""g (float[4, 4] x, int64[1] a) => (float[?, ?] y, int64[?, ?] z) <int64[1] b = {-1}> {
+        p = MatMul(x, x)
+        shape = Concat<axis = 0>(a, b)
+        y = Reshape(p, shape)
+        found = NonZero(y)
+        z = Transpose(found) }""")
+    executor, plain = tuned(model), Executor(model)
+    for rows in 2, 8, 2, 16:
+        feeds = {"x": np.diag(rng.integers(2, size=4)).astype(np.float32), "a": np.array([rows])}
+        for got, want in zip(executor.run(feeds), plain.run(feeds), strict=True):
+            assert_close(got, want)
+
+
+def test_random_draws_are_not_recorded():
+    executor = tuned(parse("g () => (float[8] y) { r = RandomUniform<shape = [8]>() y = Identity(r) }"))
+    assert executor.run({})[0].tolist() != executor.run({})[0].tolist()
+
+
+def test_a_users_kernel_wins_over_a_native_one(monkeypatch):
+    registry.registered_kernels()
+    monkeypatch.setitem(registry._kernels, "MatMul", {})
+    registry.kernel("MatMul")(lambda a, b: a + 1)
+    check(product(), {"x0": np.ones((3, 200), np.float32)}, native=False)
+
+
+def test_memory_is_flat_at_changing_sizes(monkeypatch):
+    monkeypatch.setattr(runner, "MAX_SEGMENTS", 8)
+    executor, x = tuned(product()), np.ones((400, 200), np.float32)
+    executor.run({"x0": x})
+    tracemalloc.start()
+    try:
+        levels = []
+        for start in 1, 100, 200:
+            for rows in range(start, start + 100):
+                executor.run({"x0": x[:rows]})
+            gc.collect()
+            levels.append(tracemalloc.get_traced_memory()[0])
+    finally:
+        tracemalloc.stop()
+    assert levels[2] - levels[1] < 10_000
+
+
+def test_blocks_in_the_arena_never_overlap_and_are_reused():
+    plan, live, most = ArenaPlan(), {}, 0
+    for _ in range(2000):
+        if len(live) > rng.integers(12):
+            start = list(live)[rng.integers(len(live))]
+            plan.free(start, live.pop(start))
+        else:
+            size = int(rng.integers(1, 5000))
+            start = plan.place(size)
+            assert start % 64 == 0 and all(start + size <= at or at + other <= start for at, other in live.items())
+            live[start] = size
+        most = max(most, sum(live.values()))
+    assert most <= plan.size < 2 * most
