@@ -15,7 +15,7 @@ from graphopt.manager import Context, PassError, Rewrite
 from graphopt.rewrite.builder import Ops
 from graphopt.rewrite.matcher import CONSTANT
 from graphopt.rewrite.patch import Patch
-from graphopt.rewrite.skip import Skip, require
+from graphopt.rewrite.skip import Skip, known, require
 from graphopt.rewrite.twins import Twins
 from graphopt.rewrite.worklist import Worklist
 
@@ -39,10 +39,10 @@ class Rewriter:
         self.twins = Twins()
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
         self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
-        self._candidates: dict[tuple[str, frozenset[str]], list[Rule]] = {}
+        self._candidates: dict[tuple[str, frozenset[str]], tuple[list[Rule], list[Rule]]] = {}
         self._worklist = Worklist(self.graph)
         self._shared: dict[Callable[[], Any], Any] = {}
-        self._rule = ""
+        self._rule = rules[0] if rules else None
         self._recent: deque[str] = deque(maxlen=100)
         self._rewrites = 0
 
@@ -67,8 +67,9 @@ class Rewriter:
 
     def begin(self, root: Node, matched: Sequence[Node] = (), added: Sequence[Node] = ()) -> None:
         """Announce a rewrite that the rule makes by editing the graph itself. Raises Skip if it is not wanted."""
-        require(self.context.permits(Rewrite(self._rule, root, matched or [root], added)), "an instrument refused it")
-        self._recent.append(self._rule)
+        name = known(self._rule).name
+        require(self.context.permits(Rewrite(name, root, matched or [root], added)), "an instrument refused it")
+        self._recent.append(name)
         self._rewrites += 1
 
     def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False) -> None:
@@ -98,8 +99,7 @@ class Rewriter:
             settled_at = -1
             while settled_at != self._rewrites:
                 visits = 0
-                while (node := self._worklist.pop()) is not None:
-                    self._visit(node)
+                while self._step():
                     visits += 1
                     if not visits % 512:
                         for instrument in self.context.instruments:
@@ -111,28 +111,47 @@ class Rewriter:
                 for rule in self._rules:
                     self._attempt(rule, None)
 
-    def _visit(self, node: Node) -> None:
+    def _step(self) -> bool:
+        """Look at one node. False if none is left."""
+        worklist = self._worklist
+        if (node := worklist.pop()) is not None:
+            self._refresh(node)
+            rules, late_rules = self._candidates_for(node)
+            if not self._try(rules, node) and late_rules:
+                worklist.postpone(node)
+        elif (node := worklist.pop_postponed()) is not None:
+            self._try(self._candidates_for(node)[1], node)
+        return node is not None
+
+    def _refresh(self, node: Node) -> None:
         worklist = self._worklist
         if node in worklist.stale:
             worklist.stale.discard(node)
             for value in self.inference.infer(node):
                 for user in value.users:
                     worklist.changed(user)
+
+    def _candidates_for(self, node: Node) -> tuple[list[Rule], list[Rule]]:
+        """The rules that could match at a node: those to try at once, and the late ones."""
         if not node.outputs or (self.context.model.functions and self.context.model.callee(node)):
-            return
+            return [], []
         key = node.op, frozenset([_source(value) for value in node.inputs if value is not None])
-        rules = self._candidates.get(key)
-        if rules is None:
-            rules = self._candidates[key] = [rule for rule in self._rules if rule.could_match(*key)]
+        if key not in self._candidates:
+            rules = [rule for rule in self._rules if rule.could_match(*key)]
+            self._candidates[key] = [rule for rule in rules if not rule.late], [rule for rule in rules if rule.late]
+        return self._candidates[key]
+
+    def _try(self, rules: list[Rule], node: Node) -> bool:
         for rule in rules:
             if self._attempt(rule, node):
-                worklist.changed(node)
-                return
+                self._worklist.changed(node)
+                return True
+        return False
 
     def _attempt(self, rule: Rule, node: Node | None) -> bool:
         """Try a rule at a node, or let it finish. True if it edited the graph."""
         edits = self.graph.edits
-        self._rule = rule.name
+        self._rule = rule
         try:
             if node is None:
                 rule.finish(self)

@@ -33,6 +33,7 @@ class PatternRule(Rule):
         exact: bool = True,
         shared: bool = False,
         grows: bool = False,
+        late: bool = False,
         trust_shape: bool = False,
     ) -> None:
         self.function = function
@@ -40,6 +41,7 @@ class PatternRule(Rule):
         self.opset = opset
         self.exact = exact
         self.grows = grows
+        self.late = late
         self.trust_shape = trust_shape
         self.matcher = Matcher(pattern, regroup=not exact, shared=shared)
         self.__doc__ = function.__doc__
@@ -95,6 +97,7 @@ def rule(
     exact: bool = True,
     shared: bool = False,
     grows: bool = False,
+    late: bool = False,
     trust_shape: bool = False,
 ) -> Callable[[RuleFunction], PatternRule]:
     """Make a rule of a function that is given a match and a builder, and returns what replaces the pattern's root.
@@ -108,8 +111,9 @@ def rule(
             `+` and `*` match in any grouping.
         shared: inner nodes may have other users, and then stay. Right for cheap ones, such as a Reshape.
         grows: the replacement may have more nodes than it frees.
+        late: try it only once no other rule applies, because it would disturb their patterns.
         trust_shape: the rule itself makes sure that broadcasting did not change the shape, where inference cannot.
     """
     return lambda function: PatternRule(
-        function, pattern, opset=opset, exact=exact, shared=shared, grows=grows, trust_shape=trust_shape
+        function, pattern, opset=opset, exact=exact, shared=shared, grows=grows, late=late, trust_shape=trust_shape
     )

@@ -18,6 +18,8 @@ class Rule(Pass):
     """The lowest opset at which it is tried."""
     exact = True
     """Whether results stay the same bit for bit, and not only up to rounding."""
+    late = False
+    """Whether it waits until no other rule applies, so as not to disturb the patterns that they look for."""
 
     @property
     def origin(self) -> str:

@@ -1,5 +1,7 @@
 """The nodes still to look at, refilled from the neighbours of each edit."""
 
+from collections import OrderedDict
+
 from graphopt.ir import Graph, Node, Value
 
 
@@ -10,6 +12,7 @@ class Worklist:
         self._stack = list(graph.walk())[::-1]
         self._waiting = set(self._stack)
         self._touched: dict[Node, None] = {}
+        self._postponed: OrderedDict[Node, None] = OrderedDict()
         self._released: list[Value] = []
         self.stale: set[Node] = set()
         """Nodes whose outputs' facts need inferring again."""
@@ -39,6 +42,17 @@ class Worklist:
         while self._stack:
             node = self._stack.pop()
             self._waiting.discard(node)
+            if node.alive:
+                return node
+        return None
+
+    def postpone(self, node: Node) -> None:
+        """Keep a node for another look, once nothing else is waiting."""
+        self._postponed[node] = None
+
+    def pop_postponed(self) -> Node | None:
+        while self._postponed:
+            node, _ = self._postponed.popitem(last=False)
             if node.alive:
                 return node
         return None

@@ -1,6 +1,6 @@
 """Rules for operators that move or retype elements without computing."""
 
-from graphopt.passes.layout import broadcasts, casts, concats, gathers, reshapes, sequences, slices, transposes
+from graphopt.passes.layout import broadcasts, casts, concats, gathers, reshapes, sequences, slices, splits, transposes
 from graphopt.passes.layout.relayout import relayout
 from graphopt.rewrite import RuleSet
 
@@ -11,6 +11,7 @@ LAYOUT = RuleSet(
         *reshapes.RULES,
         *slices.RULES,
         *concats.RULES,
+        *splits.RULES,
         *gathers.RULES,
         *sequences.RULES,
         *broadcasts.RULES,

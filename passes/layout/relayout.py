@@ -22,9 +22,10 @@ class Relayout(Rule):
     """Move Transposes, Reshapes and the like through element-wise operators and reductions until they cancel."""
 
     exact = False  # a reduction may add in another order
+    late = True
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return False
+        return op in VIEW
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
         for layout, seeds in _layouts(node):
@@ -32,12 +33,6 @@ class Relayout(Rule):
                 with contextlib.suppress(Skip):
                     _change(node, _region(layout, seeds, wide=wide), layout, rewriter)
                     return
-
-    def finish(self, rewriter: Rewriter) -> None:
-        # Last, so that fusions see each pattern in the layout that its exporter gave it.
-        for node in rewriter.graph.walk():
-            if node.op in VIEW and node.outputs and node.inputs:
-                self.apply(node, rewriter)
 
 
 relayout = Relayout()

@@ -101,6 +101,20 @@ test_concats = table_test([
     ("cancel_concat", "float[2] x, float[3] w", f"c = Concat<axis=0>(x, w); y, y2 = Split(c, {ints(3, 2)})", None),
 ])
 
+HALVES = "a, b = Split<axis=2, num_outputs=2>(x)"
+test_splits = table_test([
+    ("flatten_splits", XN, f"a, y3 = Split<axis=2>(x, {ints(3, 1)}); y, y2 = Split<axis=-1>(a, {ints(1, 2)})", f"y, y2, y3 = Split<axis=2>(x, {ints(1, 2, 1)})"),
+    ("flatten_splits", XN, f"a, y3 = Split<axis=2>(x, {ints(3, 1)}); y, y2 = Split<axis=1>(a, {ints(1, 2)})", None),
+    ("hoist_unary_before_split", XN, f"{HALVES}; y = Elu(a); y2 = Elu(b)", "a = Elu(x); y, y2 = Split<axis=2, num_outputs=2>(a)"),
+    ("hoist_unary_before_split", XN, f"{HALVES}; y = Elu(a); y2 = Elu<alpha=2.0>(b)", None),
+    ("hoist_unary_before_split", XN, f"{HALVES}; y = Elu(a); y2 = Elu(b); y3 = Neg(b)", None),
+    ("hoist_reshape_before_split", "float[N,6] x", f"a, b = Split<axis=1>(x, {ints(2, 4)}); y = Reshape(a, {ints(0, 1, 2)}); y2 = Reshape(b, {ints(0, 2, 2)})", f"a = Reshape(x, {ints(0, 3, 2)}); y, y2 = Split<axis=1>(a, {ints(1, 2)})"),
+    ("hoist_reshape_before_split", "float[N,6] x", f"a, b = Split<axis=1>(x, {ints(2, 4)}); y = Reshape(a, {ints(0, 2, 1)}); y2 = Reshape(b, {ints(0, 2, 2)})", None),
+    ("hoist_transpose_before_split", XN, "a, b, c = Split<axis=1, num_outputs=3>(x); y = Transpose<perm=[1,0,2]>(a); y2 = Transpose<perm=[1,2,0]>(b); y3 = Transpose<perm=[1,0,2]>(c)", f"t = Transpose<perm=[1,0,2]>(x); y, b, y3 = Split<axis=0>(t, {ints(1, 1, 1)}); y2 = Transpose<perm=[0,2,1]>(b)"),
+    ("hoist_transpose_before_split", XN, f"{HALVES}; y = Transpose<perm=[1,0,2]>(a); y2 = Transpose(b)", None),
+    ("hoist_transpose_before_split", X, "a, b = Split<num_outputs=2>(x); y = Transpose(a); y2 = Transpose(b)", None),
+])
+
 test_gathers = table_test([
     ("merge_gathers", X, chain(f"Gather<axis=2>(x, {ints(3, 1)})", "Gather<axis=-1>(a, int64{-1})"), "y = Gather<axis=2>(x, int64{1})"),
     ("merge_gathers", X, chain(f"Gather<axis=2>(x, {ints(3, 1)})", "Gather<axis=1>(a, int64{1})"), None),
