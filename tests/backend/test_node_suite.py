@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from graphopt import backend
+from graphopt import SessionOptions, backend
 from graphopt.runtime import registry
 from tests.backend.node_suite import cases, check
 
@@ -30,11 +30,13 @@ def reason_against(name):
 PASSING = [name for name in cases() if not reason_against(name)]
 
 
-@pytest.mark.parametrize("optimize", [False, True], ids=["plain", "optimized"])
+@pytest.mark.parametrize(
+    ("optimize", "jit"), [(False, "0"), (False, "1"), (True, "1")], ids=["numpy", "tuned", "optimized-tuned"]
+)
 @pytest.mark.parametrize("name", PASSING)
-def test_node(name, optimize):
+def test_node(name, optimize, jit):
     case = cases()[name]
-    check(case, backend.prepare(case.model, optimize=optimize))
+    check(case, backend.prepare(case.model, optimize=optimize, options=SessionOptions(config={"graphopt.jit": jit})))
 
 
 @pytest.mark.parametrize("name", [name for name in cases() if reason_against(name)])
