@@ -15,6 +15,7 @@ from graphopt.passes.initializers.constants import (
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
 from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations
+from graphopt.passes.weights import WEIGHTS
 from graphopt.rewrite import RuleSet
 
 CLEANUP = RuleSet(
@@ -29,6 +30,7 @@ REWRITE = RuleSet(
         SHAPES,
         LAYOUT,
         ALGEBRA,
+        WEIGHTS,
     ],
     name="rewrite",
     doc="All built-in rules, in one worklist.",

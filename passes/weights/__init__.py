@@ -1,0 +1,10 @@
+"""Rules that move work into the weights of convolutions and matrix products, ahead of time."""
+
+from graphopt.passes.weights import gemm, padding, scaling, zeros
+from graphopt.rewrite import RuleSet
+
+WEIGHTS = RuleSet(
+    [*zeros.RULES, *padding.RULES, *gemm.RULES, *scaling.RULES],
+    name="weights",
+    doc="Fold scales, shifts, padding and transposes into the layers next to them.",
+)
