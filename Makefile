@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 MODEL ?=
 
-.PHONY: demo test test-gpu lint
+.PHONY: demo test test-gpu lint fuzz-files
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
@@ -19,6 +19,9 @@ test-gpu:
 	GRAPHOPT_TEST_GPU=1 $(PYTHON) -m pytest -q $(DEVICE_TESTS) $(PYTEST_FLAGS) \
 		$$($(PYTHON) -c "import xdist; print('-n auto --maxprocesses 12')" 2>/dev/null)
 	$(PYTHON) -m tests.runtime.cuda.timings
+
+fuzz-files: $(VENV)/.test
+	$(BIN)/python -m tests.io.fuzz $(or $(COUNT),100000)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -49,6 +49,9 @@ def damage(head: bytes, size: int, error: Exception) -> str:
     if isinstance(error, Truncated):
         expected = f" of at least {error.needed}" if error.needed else ""
         return f"the file is cut off after {size} bytes{expected}; copy or download it again"
-    if not isinstance(error, Malformed) and "depth" in str(error).lower():
+    reason = str(error).lower()
+    if "depth" in reason:
         return "the model is nested more deeply than protobuf can read"
+    if not isinstance(error, Malformed) and "corrupt" not in reason:  # older versions of protobuf give no reason
+        return "the file is damaged, or is nested more deeply than protobuf can read; copy or download it again"
     return "the file is damaged, or is not an ONNX model; copy or download it again"
