@@ -1,8 +1,11 @@
 """The structural check: the store, the links between objects, scopes, order and operator signatures all agree."""
 
+import functools
+
 from graphopt.errors import GraphError
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
+from graphopt.ir.schema import Parameter, Schema
 from graphopt.ir.value import Value
 
 
@@ -33,6 +36,10 @@ def signature_problem(node: Node) -> str | None:
     schema = node.schema
     if schema is None:
         return None
+    inputs, outputs = _usual_counts(schema)
+    complete = None not in node._inputs and schema.required <= node._attributes.keys()
+    if complete and len(node._inputs) in inputs and len(node._outputs) in outputs:
+        return None
     for slot, parameter in enumerate(schema.inputs):
         if not parameter.optional and not parameter.variadic and node.input(slot) is None:
             return f"lacks its input {parameter.name!r}"
@@ -46,6 +53,17 @@ def signature_problem(node: Node) -> str | None:
         if name not in node.attributes:
             return f"lacks its attribute {name!r}"
     return None
+
+
+@functools.cache
+def _usual_counts(schema: Schema) -> tuple[range, range]:
+    """Numbers of inputs and of outputs that are surely right, so that most nodes need no closer look."""
+
+    def counts(parameters: tuple[Parameter, ...]) -> range:
+        least = max((slot + 1 for slot, parameter in enumerate(parameters) if not parameter.optional), default=0)
+        return range(least, 1 << 31 if parameters and parameters[-1].variadic else len(parameters) + 1)
+
+    return counts(schema.inputs), counts(schema.outputs)
 
 
 def _check_links(node: Node, graph: Graph) -> None:
