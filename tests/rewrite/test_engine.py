@@ -36,7 +36,7 @@ def gelu_body(half="float{0.5}", kind="float", root="1.4142135", one="1"):
     return f"d = Div(x, {kind}{{{root}}}); e = Erf(d); s = Add(e, {kind}{{{one}}}); t = Mul(x, s); y = Mul(t, {half})"
 
 
-@pytest.mark.parametrize("terms", itertools.permutations(["x", "s", "float{0.5}"]))
+@pytest.mark.parametrize("terms", list(itertools.permutations(["x", "s", "float{0.5}"])))
 @pytest.mark.parametrize("outer", ["Mul(t, {})", "Mul({}, t)"])
 @pytest.mark.parametrize("scaling", ["Div(x, float{1.4142135})", "Mul(float{0.70710677}, x)"])
 def test_every_order_and_grouping_matches(terms, outer, scaling):
