@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import unknown_name
 from graphopt.ir.schema import operators, versions
-from graphopt.rewrite.pattern import Const, Literal, Maybe, Operand, OpPattern, Pattern, Var, as_pattern
+from graphopt.rewrite.pattern import Among, Const, Literal, Maybe, Operand, OpPattern, Pattern, Var, as_pattern
 from graphopt.rewrite.settings import setting_names
 from graphopt.rewrite.view import NodeView
 
@@ -43,6 +43,10 @@ class Patterns(OperatorPatterns):
     def maybe(self, inner: Pattern) -> Maybe:
         """An optional input. `m.get(inner)` is None where it is absent."""
         return Maybe(inner)
+
+    def among(self, inner: Pattern) -> Among:
+        """Given as a node's only operand: any one of its inputs, as in `P.Concat(P.among(P.const()))`."""
+        return Among(inner)
 
     def op(self, ops: str | Iterable[str], /, *operands: Operand | None, **settings: Any) -> OpPattern[NodeView]:
         """A node of any of several operators, or of one from another domain, written `domain::Name`."""

@@ -13,7 +13,7 @@ from graphopt.errors import GraphoptWarning, RuleWarning
 from graphopt.ir import Node, Value
 from graphopt.manager import Context, PassError, Rewrite
 from graphopt.rewrite.builder import Ops
-from graphopt.rewrite.matcher import CONSTANT
+from graphopt.rewrite.matcher import sources_of
 from graphopt.rewrite.patch import Patch
 from graphopt.rewrite.skip import Skip, known, require
 from graphopt.rewrite.twins import Twins
@@ -37,6 +37,8 @@ class Rewriter:
         self.graph = context.model.graph
         self.inference = context.infer_shapes()
         self.twins = Twins()
+        self.sources: frozenset[str] | None = None
+        """The operators that feed the node in hand."""
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
         self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
         self._candidates: dict[tuple[str, frozenset[str]], tuple[list[Rule], list[Rule]]] = {}
@@ -135,7 +137,8 @@ class Rewriter:
         """The rules that could match at a node: those to try at once, and the late ones."""
         if not node.outputs or (self.context.model.functions and self.context.model.callee(node)):
             return [], []
-        key = node.op, frozenset([_source(value) for value in node.inputs if value is not None])
+        self.sources = sources_of(node)
+        key = node.op, self.sources
         if key not in self._candidates:
             rules = [rule for rule in self._rules if rule.could_match(*key)]
             self._candidates[key] = [rule for rule in rules if not rule.late], [rule for rule in rules if rule.late]
@@ -150,7 +153,8 @@ class Rewriter:
 
     def _attempt(self, rule: Rule, node: Node | None) -> bool:
         """Try a rule at a node, or let it finish. True if it edited the graph."""
-        edits = self.graph.edits
+        graph = self.graph
+        edits = graph.edits
         self._rule = rule
         try:
             if node is None:
@@ -162,10 +166,10 @@ class Rewriter:
         except Exception as error:
             failure = PassError.from_exception(rule.name, error, node)
             # A fault of ours costs the user one rewrite, unless it struck halfway through an edit.
-            if not rule.origin.startswith("graphopt.") or self.graph.edits != edits:
+            if not rule.origin.startswith("graphopt.") or graph.edits != edits:
                 raise failure from error
             warnings.warn(f"{failure}; the rule was skipped", RuleWarning, stacklevel=2)
-        if self.graph.edits == edits:
+        if graph.edits == edits:
             return False
         self._worklist.remove_orphans(node)
         return True
@@ -175,10 +179,3 @@ class Rewriter:
         ours = all(rule.origin.startswith("graphopt.") for rule in self._rules if rule.name in self._recent)
         message = f"the rules did not converge; still firing: {firing}"
         warnings.warn(message, RuleWarning if ours else GraphoptWarning, stacklevel=2)
-
-
-def _source(value: Value) -> str:
-    producer = value.producer
-    if producer is not None and producer.op != "Constant":
-        return producer.op
-    return CONSTANT if value.constant is not None else ""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphopt.ir import Node, SparseTensor, Value
@@ -13,7 +12,19 @@ from graphopt.ir.attributes import normalized
 from graphopt.ir.traits import COMMUTATIVE
 from graphopt.rewrite.literals import acts_as_scalar, equals_literal, uniform_number
 from graphopt.rewrite.match import Match
-from graphopt.rewrite.pattern import Const, Either, Literal, Maybe, OpPattern, Output, Pattern, Shared, Var, Wrapper
+from graphopt.rewrite.pattern import (
+    Among,
+    Const,
+    Either,
+    Literal,
+    Maybe,
+    OpPattern,
+    Output,
+    Pattern,
+    Shared,
+    Var,
+    Wrapper,
+)
 from graphopt.rewrite.settings import setting_slots
 from graphopt.rewrite.skip import Skip
 from graphopt.rewrite.view import setting
@@ -44,23 +55,55 @@ class Matcher:
                 chain = isinstance(part, OpPattern) and part.infix and part.ops in _ASSOCIATIVE
                 if chain and len(terms := _terms(part, places)) > 2:
                     self.terms[part] = terms
-        self.roots = list(_roots(pattern))
+        self._options = dict(_roots(pattern, ()))
+        """Each operator that the pattern can end in, with the alternatives that it is an option of."""
+        self._viable: dict[tuple[str, frozenset[str]], list[OpPattern[Any]]] = {}
 
-    def could_match(self, op: str, sources: frozenset[str]) -> bool:
+    @property
+    def roots(self) -> list[OpPattern[Any]]:
+        return list(self._options)
+
+    def viable_roots(self, op: str, sources: frozenset[str]) -> list[OpPattern[Any]]:
         """A quick test on a root's operator and those that produce its inputs."""
-        for root in self.roots:
-            if op in root.ops:
-                regrouped = root in self.terms and op in sources
-                needs = (_sources(operand) for operand in root.children)
-                if regrouped or all(need is None or need & sources for need in needs):
-                    return True
-        return False
+        if (op, sources) not in self._viable:
+            self._viable[op, sources] = [
+                root
+                for root in self._options
+                if op in root.ops
+                and (
+                    (root in self.terms and op in sources)
+                    or all((need := _sources(operand)) is None or need & sources for operand in root.children)
+                )
+            ]
+        return self._viable[op, sources]
 
-    def matches(self, root: Node, trace: Trace | None = None) -> Iterator[Match]:
-        search = _Search(self, root, trace)
-        for _ in search.match(self.pattern, root.output, root, self.shared):
-            if search.owns_its_nodes():
-                yield Match(root, tuple(dict.fromkeys(node for node, _ in search.nodes)), dict(search.bindings))
+    def matches(self, root: Node, sources: frozenset[str] | None = None, trace: Trace | None = None) -> Iterator[Match]:
+        """`sources` are those of the root, and only save time."""
+        output = root.output
+        for option in self._options if sources is None else self.viable_roots(root.op, sources):
+            if root.op not in option.ops:
+                continue
+            bindings: dict[Pattern, Value] = dict.fromkeys((option, *self._options[option]), output)
+            if not option.operands and not option.attributes:
+                yield Match(root, (root,), bindings)
+                continue
+            search = _Search(self, root, trace, bindings)
+            for _ in search.node(option, root, self.shared):
+                if search.owns_its_nodes():
+                    yield Match(root, tuple(dict.fromkeys([node for node, _ in search.nodes])), dict(bindings))
+
+
+def sources_of(node: Node) -> frozenset[str]:
+    """The operators that produce a node's inputs; CONSTANT for a constant, and "" for a graph's input."""
+    found = []
+    for value in node.inputs:
+        if value is not None:
+            producer = value.producer
+            if producer is not None and producer.op != "Constant":
+                found.append(producer.op)
+            else:
+                found.append("" if value.constant is None else CONSTANT)
+    return frozenset(found)
 
 
 def _terms(pattern: Pattern, places: Counter[Pattern]) -> list[Pattern]:
@@ -72,12 +115,12 @@ def _terms(pattern: Pattern, places: Counter[Pattern]) -> list[Pattern]:
     return terms
 
 
-def _roots(pattern: Pattern) -> Iterator[OpPattern[Any]]:
+def _roots(pattern: Pattern, within: tuple[Pattern, ...]) -> Iterator[tuple[OpPattern[Any], tuple[Pattern, ...]]]:
     if isinstance(pattern, OpPattern):
-        yield pattern
+        yield pattern, within
     elif isinstance(pattern, Either):
         for option in pattern.options:
-            yield from _roots(option)
+            yield from _roots(option, (*within, pattern))
     else:
         raise TypeError(f"a rule's pattern must end in an operator, not in {pattern}")
 
@@ -94,14 +137,16 @@ def _sources(pattern: Pattern) -> frozenset[str] | None:
     return None if None in options else frozenset(op for option in options for op in option or ())
 
 
-@dataclass
 class _Search:
-    matcher: Matcher
-    root: Node
-    trace: Trace | None
+    """The state of one attempt to match."""
 
-    def __post_init__(self) -> None:
-        self.bindings: dict[Pattern, Value] = {}
+    __slots__ = ("bindings", "matcher", "nodes", "root", "trace")
+
+    def __init__(self, matcher: Matcher, root: Node, trace: Trace | None, bindings: dict[Pattern, Value]) -> None:
+        self.matcher = matcher
+        self.root = root
+        self.trace = trace
+        self.bindings = bindings
         self.nodes: list[tuple[Node, bool]] = []  # with whether each may have other users
 
     def miss(self, reason: Callable[[], str], *, narrowly: bool = False) -> None:
@@ -132,7 +177,7 @@ class _Search:
         if isinstance(pattern, OpPattern):
             node = value.producer
             if node is not None and node.op in pattern.ops and node.output is value:
-                return self._node(pattern, node, shared)
+                return self.node(pattern, node, shared)
             self.miss(lambda: f"expected {'|'.join(sorted(pattern.ops))} before {user}, found {_describe(value)}")
             return ()
         if isinstance(pattern, Either):
@@ -168,13 +213,16 @@ class _Search:
         self.miss(lambda: f"expected {pattern} at {user}, found {_describe(value)}", narrowly=bool(value.initializer))
         return False
 
-    def _node(self, pattern: OpPattern[Any], node: Node, shared: bool) -> Iterator[None]:
+    def node(self, pattern: OpPattern[Any], node: Node, shared: bool) -> Iterator[None]:
         self.nodes.append((node, shared))
         if not pattern.attributes or self._has_settings(pattern, node):
             if terms := self.matcher.terms.get(pattern):
                 yield from self._regrouped(terms, node, shared)
             elif not pattern.operands:
                 yield
+            elif type(pattern.operands[0]) is Among:
+                for value in dict.fromkeys(node.operands):
+                    yield from self.match(pattern.operands[0], value, node, shared)
             elif self._rest_is_free(node, len(pattern.operands)):
                 uses = [(node.input(slot), node) for slot in range(len(pattern.operands))]
                 yield from self._in_order(pattern.operands, uses, shared)

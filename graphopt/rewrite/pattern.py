@@ -172,6 +172,10 @@ class Maybe(Wrapper):
     """An optional input: absent, or matching."""
 
 
+class Among(Wrapper):
+    """As a node's only operand: one of its inputs matches, in whichever slot."""
+
+
 class Shared(Wrapper):
     """See `Pattern.shared`."""
 

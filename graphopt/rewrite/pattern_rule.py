@@ -55,7 +55,7 @@ class PatternRule(Rule):
         return self.function.__module__
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return self.matcher.could_match(op, sources)
+        return bool(self.matcher.viable_roots(op, sources))
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
         for patch in self.patches(node, rewriter):
@@ -64,7 +64,7 @@ class PatternRule(Rule):
 
     def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
         """The rewrites at this node that pass every check. A refusal moves on to the next way of matching."""
-        for match in self.matcher.matches(root, trace):
+        for match in self.matcher.matches(root, None if trace else rewriter.sources, trace):
             op = rewriter.builder(root)
             try:
                 patch = Patch(match.nodes, op.staged, _replacements(root, self.function(match, op)))

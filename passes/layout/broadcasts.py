@@ -7,10 +7,11 @@ import numpy as np
 from graphopt.ir import DType, Node, Shape, Value, dims
 from graphopt.ir.traits import BROADCASTING
 from graphopt.passes.layout.views import VIEW, is_view
-from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
+from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 x, sizes = P.var("x"), P.var("sizes")
-elementwise = P.op(BROADCASTING)
+widened = P.op({*VIEW, "ConstantOfShape"})
+elementwise = P.op(BROADCASTING, P.among(widened))
 
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape:
@@ -43,17 +44,14 @@ def _gives_same_shape(node: Node, operands: list[Value]) -> bool:
     return len(shapes) == len(operands) and reduce(broadcast_shapes, shapes) == node.output.shape
 
 
-@rule(elementwise)
+@rule(elementwise, shared=True)
 def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
     """Drop an Expand, Tile, Unsqueeze or ConstantOfShape that does what its user's own broadcasting would."""
     require(op.opset >= 8, "not all operators broadcast yet")
-    for slot, operand in enumerate(m[elementwise].inputs):
-        if (narrower := _narrower(op, operand)) is not None:
-            operands = [*m[elementwise].inputs]
-            operands[slot] = narrower
-            if _gives_same_shape(m.root, operands):
-                return op.like(m.root, *operands)
-    raise Skip("each operand is needed in its shape")
+    narrower = known(_narrower(op, m[widened].output), "a narrower operand")
+    operands = [narrower if operand is m[widened].output else operand for operand in m[elementwise].inputs]
+    require(_gives_same_shape(m.root, operands), "the operand is needed in its shape")
+    return op.like(m.root, *operands)
 
 
 @rule(P.Expand(x, sizes))

@@ -32,11 +32,11 @@ def drop_empty_concat_operands(m: Match, op: Ops) -> Value:
     return _joined(op, m.root, kept or [parts[0]])
 
 
-@rule(concat)
+@rule(P.Concat(P.among(concat)))
 def flatten_concats(m: Match, op: Ops) -> Value:
     """Take the operands of an inner Concat on the same axis into the outer one."""
     parts: list[Value] = []
-    for part in m[concat].inputs:
+    for part in m.root.operands:
         node = part.producer
         nested = node and node.op == "Concat" and node.graph is m.root.graph and _axis(node) == _axis(m.root)
         only_here = part.sole_user is m.root and m.root.inputs.count(part) == 1
@@ -59,10 +59,10 @@ def join_concat_constants(m: Match, op: Ops) -> Value:
     return _joined(op, m.root, parts)
 
 
-@rule(concat)
+@rule(P.Concat(P.among(P.op({"Split", "Slice"}))), shared=True)
 def rejoin_pieces(m: Match, op: Ops) -> Value:
     """A Concat of all of a Split's outputs, or of neighbouring Slices, reads what they were cut from."""
-    parts, first = m[concat].inputs, known(m[concat].inputs[0].producer)
+    parts, first = m.root.operands, known(m.root.operands[0].producer)
     if first.op == "Split":
         require(parts == first.outputs and _axis(first) == _axis(m.root), "it does not undo the Split")
         return first.operands[0]

@@ -28,11 +28,23 @@ class Relayout(Rule):
         return op in VIEW
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
+        tried = rewriter.state(_Tried)
         for layout, seeds in _layouts(node):
+            seeds = [seed for seed in seeds if layout.admits(seed)]
             for wide in (False, True):
-                with contextlib.suppress(Skip):
-                    _change(node, _region(layout, seeds, wide=wide), layout, rewriter)
-                    return
+                if not seeds or (wide and all((layout, seed) in tried for seed in seeds)):
+                    break
+                region = _region(layout, seeds, wide=wide)
+                if len(region) <= MAX_REGION:
+                    with contextlib.suppress(Skip):
+                        _change(node, region, layout, rewriter)
+                        return
+                if wide:
+                    tried.update((layout, member) for member in region)
+
+
+class _Tried(set[tuple[Layout, Node]]):
+    """Members of wide regions that gave nothing. Each view around such a region would find the same one."""
 
 
 relayout = Relayout()
@@ -56,10 +68,9 @@ def _layouts(node: Node) -> Iterator[tuple[Layout, list[Node]]]:
 
 def _region(layout: Layout, seeds: list[Node], *, wide: bool) -> list[Node]:
     """The nodes connected to the seeds that admit the layout; a narrow region stops at a value with other users."""
-    region = {node: None for node in seeds if layout.admits(node)}
-    require(region and (wide or len(region) == len(seeds)), "no neighbour can change its layout")
+    region = dict.fromkeys(seeds)
     graph, pending = seeds[0].graph, list(region)
-    while pending:
+    while pending and len(region) <= MAX_REGION:
         node = pending.pop()
         neighbours = [v.producer for v in node.operands if wide or len(v.users) == 1]
         for value in node.outputs:
@@ -67,7 +78,6 @@ def _region(layout: Layout, seeds: list[Node], *, wide: bool) -> list[Node]:
                 neighbours += value.users
         for other in neighbours:
             if other and other not in region and other.graph is graph and layout.admits(other):
-                require(len(region) < MAX_REGION, "the region is too large")
                 region[other] = None
                 pending.append(other)
     return sorted(region, key=lambda node: node.position)
