@@ -74,6 +74,17 @@ class Provider(abc.ABC):
         """A faster `plan.run`, for a plan whose nodes are all this provider's. It serves the run's monitors too."""
         return None
 
+    def replayer(self, plan: Plan) -> Callable[[Callable[..., list[Any]], list[Any]], list[Any] | None] | None:
+        """For a device: a shortcut past runs of the main graph that repeat, including their work on the host.
+
+        Given what runs the plan and the arguments, it returns None or the results, which stay its own.
+        """
+        return None
+
+    def stacker(self, node: Node) -> Callable[[list[Any], int], Any] | None:
+        """What joins a Loop's or Scan's results along a new axis on its device. Without one, they go to the host."""
+        return None
+
     def running(self) -> AbstractContextManager[Any] | None:
         """A context to enter around each run, such as a stream's."""
         return None

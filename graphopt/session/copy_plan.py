@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphopt.ir import Value
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.group import DeviceGroup
+from graphopt.runtime.devices.locations import Locations
 from graphopt.runtime.devices.transfer import Copy, DeviceError
 from graphopt.runtime.executor import Executor, Plan
 from graphopt.runtime.executor.errors import describe
@@ -40,6 +42,7 @@ class CopyPlan(NamedTuple):
     """Where each feed is read."""
     owned: tuple[bool, ...]
     """For each result, whether its memory belongs to no feed, constant or other result."""
+    replayer: Callable[..., list[Any] | None] | None
 
 
 class DeviceRunner:
@@ -50,13 +53,20 @@ class DeviceRunner:
         self._devices = devices
         self._plans: dict[tuple[Plan, tuple[str, ...]], CopyPlan] = {}
 
+    @functools.cached_property
+    def homes(self) -> dict[str, Device]:
+        """Where each input that has a reader is wanted."""
+        return Locations(self._devices.providers).input_homes(self._executor.model.graph)
+
     def copy_plan(self, plan: Plan, feed_names: tuple[str, ...]) -> CopyPlan:
         found = self._plans.get((plan, feed_names))
         if found is None:
             gaps = dict.fromkeys(feed_names)
             feeds = tuple((slot, value.name) for slot, value in enumerate(plan.inputs) if value.name in gaps)
-            targets = tuple(plan.input_devices[slot] for slot, _ in feeds)
-            found = CopyPlan(tuple(self._executor.arguments(plan, gaps)), feeds, targets, _owned(plan.outputs))
+            targets = tuple(self.homes.get(name) for _, name in feeds)
+            defaults = tuple(self._executor.arguments(plan, gaps))
+            replayer = next(filter(None, (provider.replayer(plan) for provider in self._devices.providers)), None)
+            found = CopyPlan(defaults, feeds, targets, _owned(plan.outputs), replayer)
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             self._plans[plan, feed_names] = found
@@ -72,8 +82,12 @@ class DeviceRunner:
         moved = self._devices.move_all([feeds[name] for _, name in copy_plan.feeds], copy_plan.targets)
         for (slot, _), value in zip(copy_plan.feeds, moved, strict=True):
             arguments[slot] = value
-        results = detach(self._executor.execute(plan, arguments, monitors), set())
-        results = self._deliver(plan, results, copy_plan.owned, destinations or [Destination()] * len(results))
+        results, owned = None, (False,) * len(plan.outputs)
+        if copy_plan.replayer and not monitors:
+            results = copy_plan.replayer(functools.partial(self._executor.execute, plan), arguments)
+        if results is None:
+            results, owned = self._executor.execute(plan, arguments, monitors), copy_plan.owned
+        results = self._deliver(plan, detach(results, set()), owned, destinations or [Destination()] * len(results))
         self._devices.transfers.synchronize()
         return results
 

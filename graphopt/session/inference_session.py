@@ -173,9 +173,7 @@ class InferenceSession:
     # Values that stay on a device
 
     def io_binding(self) -> IOBinding:
-        plan = self._executor.plan()
-        targets = {value.name: device for value, device in zip(plan.inputs, plan.input_devices, strict=True)}
-        return IOBinding(self._devices, self._read, targets)
+        return IOBinding(self._devices, self._read, self._device_runner.homes)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         """Run on the bound inputs. When it returns, the bound outputs are ready."""

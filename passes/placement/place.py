@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from graphopt.ir import Graph, Node, Value
 from graphopt.passes.placement.sizes import could_steer_shapes, is_cheap, makes_small_values
 from graphopt.runtime.devices.locations import DOWNLOAD, Locations, Read, is_copy, is_short
+from graphopt.runtime.executor.control_flow import CONTROL_FLOW
 from graphopt.runtime.provider import CPUProvider, Provider
 
 MAX_ISLAND = 4
@@ -48,6 +49,7 @@ class _Placer:
         self._nodes = [node for node in graph.walk() if node.op != "Constant"]
         self._reasons: dict[Node, str] = {}
         self._refused: set[Node] = set()
+        self._enclosed: set[Node] = set()
         for node in self._nodes:
             self._assign(node)
         self._made = self._locations.sources(graph)
@@ -63,7 +65,11 @@ class _Placer:
         return {node: self._reasons[node] for node in self._nodes if node in self._reasons}
 
     def _assign(self, node: Node) -> None:
-        node.provider, refusals = "", []
+        node.provider, refusals, owner = "", [], node.graph.owner
+        if owner is not None and (owner.op not in CONTROL_FLOW or owner in self._enclosed):
+            self._enclosed.add(node)
+            self._reasons[node] = f"it is part of {owner}, which runs as a whole"
+            return
         for provider in self._providers:
             if provider is self._cpu and self._host_takes(node):
                 break

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import threading
 import warnings
 import weakref
+from collections.abc import Iterator
 from types import TracebackType
 from typing import Any
 
@@ -23,6 +25,9 @@ _GEMM_TYPES = {"e": (2, 2, 68, "f"), "f": (0, 0, 68, "f"), "d": (1, 1, 70, "d"),
 _FAST_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 _NO_REDUCED_PRECISION_SUMS = 16
+
+_RECORDINGS_PER_MEMORY = 32
+"""A run that needs a larger share of the memory keeps the GPU busy without being recorded."""
 
 
 @functools.cache
@@ -56,6 +61,18 @@ def why_unavailable(device_id: int) -> str | None:
     return None if device_id < count else f"there is no GPU {device_id}: {count} found"
 
 
+class Recording:
+    """A CUDA graph, and all the memory that it works on."""
+
+    def __init__(self) -> None:
+        self.graph: Any = None
+        self.memory: list[Any] = []
+        self.size = 0
+
+    def launch(self) -> None:
+        self.graph.launch()
+
+
 class Context(Gpu):
     """Entering it makes its device, stream and pool current. It is re-entrant, and admits one thread at a time."""
 
@@ -72,6 +89,8 @@ class Context(Gpu):
         self._lock = threading.RLock()
         self._depth = 0
         self._entered: tuple[Any, ...] = ()
+        self._uploads: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
+        self._recording: Recording | None = None
         with cupy.cuda.Device(options.device_id):
             # A blocking stream: it keeps its order with the default stream, where callers make and use their arrays.
             self.stream = cupy.cuda.Stream()
@@ -94,6 +113,7 @@ class Context(Gpu):
             self._entered = allocator, self.stream, device
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        del traceback  # its frames hold the run's arrays, and this frame will be part of a new error's traceback
         try:
             if self._depth == 1:
                 self._finish(error)
@@ -115,10 +135,38 @@ class Context(Gpu):
         return np.frombuffer(self._pinned_pool.malloc(max(count * dtype.itemsize, 1)), dtype, count).reshape(shape)
 
     def upload(self, array: Array) -> DeviceArray:
-        with self:
+        with self, self.stream, self.xp.cuda.using_allocator(self.pool.malloc):  # never as part of a recording
             placed = self.empty(array.shape, array.dtype)
             placed.set(array)
+        self._uploads[id(placed)] = placed
+        if self._recording is not None:
+            self._recording.memory.append(placed)
         return placed
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[Recording]:
+        """What is queued inside is not run, but recorded. Raises MemoryError if it would keep too much memory."""
+        cuda, recording = self.xp.cuda, Recording()
+        recording.memory += self._uploads.values()  # a kernel's cache may drop a table that the graph still reads
+        limit = (self._options.gpu_mem_limit or cuda.Device().mem_info[1]) // _RECORDINGS_PER_MEMORY
+
+        def allocate(size: int) -> Any:
+            recording.size += size
+            if recording.size > limit:
+                raise MemoryError
+            with self.stream:
+                recording.memory.append(self.pool.malloc(size))
+            return recording.memory[-1]
+
+        # A stream apart from the default one, which other threads may go on using.
+        with cuda.Stream(non_blocking=True) as stream, cuda.using_allocator(cuda.MemoryPool(allocate).malloc):
+            stream.begin_capture()
+            self._recording, self.is_recording = recording, True
+            try:
+                yield recording
+            finally:
+                self._recording, self.is_recording = None, False
+                recording.graph = stream.end_capture()
 
     def compile(self, text: str, name: str) -> Kernel:
         kernel: Kernel = _module(text, self.device_id).get_function(name).kernel
@@ -159,7 +207,7 @@ class Context(Gpu):
             error = error.__cause__
         if any(isinstance(cause, self.xp.cuda.memory.OutOfMemoryError) for cause in causes):
             for cause in causes:
-                cause.__traceback__ = None  # its frames hold the run's arrays
+                cause.__traceback__ = None
             self.pool.free_all_blocks()
             raise OutOfMemoryError(f"cuda:{self.device_id} is out of memory: {_line(causes[0])}") from None
 

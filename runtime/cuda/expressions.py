@@ -39,7 +39,6 @@ _ON_FLOATS = {
     **{op: op.lower() + "({0})" for op in _LIBRARY_FUNCTIONS.split()},
     "Abs": "fabs({0})",
     "Celu": "larger({0}, {W}(0)) + smaller({alpha} * expm1({0} / {alpha}), {W}(0))",
-    "Div": "{0} / {1}",
     "Elu": "{0} < 0 ? {alpha} * expm1({0}) : {0}",
     "HardSigmoid": "clamp({alpha} * {0} + {beta}, {W}(0), {W}(1))",
     "HardSwish": "{0} * clamp({0} / 6 + {W}(0.5), {W}(0), {W}(1))",
@@ -147,6 +146,14 @@ def _clip(node: Node) -> str | None:
     return f"clamp({{0}}, {'{1}' if node.input(1) else low}, {'{2}' if node.input(2) else high})"
 
 
+def _divide(node: Node) -> str:
+    """C leaves a zero divisor undefined, and the lowest integer over -1."""
+    dtype = node.output.dtype
+    if dtype.is_float:
+        return "{0} / {1}"
+    return "{1} == 0 ? 0 : " + ("{0} / {1}" if dtype.is_unsigned else "{1} == -1 ? -{0} : {0} / {1}")
+
+
 def _power(node: Node) -> str | None:
     base, exponent = node.operands
     if not base.dtype.is_float:
@@ -160,6 +167,7 @@ def _power(node: Node) -> str | None:
 _SPECIAL: dict[str, Callable[[Node], str | None]] = {
     "Cast": _cast,
     "Clip": _clip,
+    "Div": _divide,
     "Gelu": lambda node: _GELU.get(node.get("approximate")),
     "Max": lambda node: _nested("larger", _slots(node)),
     "Mean": lambda node: f"({' + '.join(_slots(node))}) / {len(node.inputs)}",

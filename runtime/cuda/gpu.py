@@ -45,6 +45,7 @@ class Gpu(abc.ABC):
 
     xp: Namespace
     empty: Callable[[tuple[int, ...], Any], DeviceArray]
+    is_recording = False
 
     def __init__(self, fault: Array) -> None:
         """`fault` is three zeros of type int64, in host memory that kernels can write."""
@@ -61,7 +62,7 @@ class Gpu(abc.ABC):
 
     @abc.abstractmethod
     def upload(self, array: Array) -> DeviceArray:
-        """Place a constant, at load time."""
+        """Place a constant, or a table that a kernel has worked out on the host."""
 
     def kernel(self, file: str, name: str, dtype: np.dtype[Any]) -> Kernel:
         kernel = self._kernels.get((file, name, dtype))

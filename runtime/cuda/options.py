@@ -22,6 +22,8 @@ class CUDAOptions:
     """The most bytes that the memory pool may hold; 0 for no limit."""
     use_tf32: int = 0
     """Whether float32 products may round their operands to 10 bits of mantissa."""
+    enable_cuda_graph: int = 0
+    """Whether a run that repeats an earlier one's shapes is replayed as a CUDA graph."""
 
     @staticmethod
     def parse(given: Mapping[str, Any]) -> CUDAOptions:

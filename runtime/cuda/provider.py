@@ -11,12 +11,15 @@ from graphopt.ir import Array, Node
 from graphopt.runtime.cuda.context import Context, why_unavailable
 from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN, Chain, Program
 from graphopt.runtime.cuda.expressions import is_expressible
+from graphopt.runtime.cuda.namespace import KernelNamespace
 from graphopt.runtime.cuda.ops import BINDERS
 from graphopt.runtime.cuda.options import CUDAOptions
+from graphopt.runtime.cuda.replay import Replayer, can_record
 from graphopt.runtime.cuda.transfer import CUDATransfer
 from graphopt.runtime.devices.array_provider import ArrayProvider
 from graphopt.runtime.devices.device import Device
 from graphopt.runtime.devices.transfer import DataTransfer
+from graphopt.runtime.executor import Plan
 from graphopt.runtime.registry import Namespace, Step
 
 
@@ -43,7 +46,7 @@ class CUDAProvider(ArrayProvider):
         return None if self._is_chain(node) else super().refusal(node)
 
     def namespace(self, node: Node) -> Namespace:
-        return _CheckedNamespace(self.gpu, node)
+        return KernelNamespace(self.gpu, node)
 
     def bind(self, node: Node) -> Step:
         with self.gpu:
@@ -63,6 +66,9 @@ class CUDAProvider(ArrayProvider):
     def running(self) -> AbstractContextManager[Any]:
         return self.gpu
 
+    def replayer(self, plan: Plan) -> Replayer | None:
+        return Replayer(self.gpu) if self._options.enable_cuda_graph and can_record(plan, self.name) else None
+
     def _bind_elementwise(self, node: Node) -> Step:
         chain = Chain(self.gpu, Program.of(node.operands, [node]))
         return chain if None not in node.inputs else lambda *inputs: chain(*[x for x in inputs if x is not None])
@@ -74,16 +80,3 @@ class CUDAProvider(ArrayProvider):
 
 def _changes_nothing(node: Node) -> bool:
     return node.op == "Cast" and node.output.dtype is node.operands[0].dtype
-
-
-class _CheckedNamespace:
-    """CuPy, and the `check_indices` that shared kernels look for. By itself, CuPy would wrap a bad index around."""
-
-    def __init__(self, gpu: Context, node: Node) -> None:
-        self._xp = gpu.xp
-        self.check_indices = gpu.index_checker(node)
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._xp, name)
-        setattr(self, name, found)
-        return found

@@ -62,7 +62,9 @@ class CUDATransfer(DataTransfer):
         for array, into in pairs:
             if not array.size or array is into:
                 continue
-            if source.is_host:
+            if self._context.is_recording:
+                self._record(array, into, source, target)
+            elif source.is_host:
                 self._upload(array, into, source == PINNED)
             elif target.is_host:
                 self._download(array, into, target == PINNED)
@@ -75,6 +77,12 @@ class CUDATransfer(DataTransfer):
         self._in_flight, self._in_flight_bytes = [], 0
         for staged, into in arriving:
             np.copyto(into, staged)
+
+    def _record(self, array: Any, into: Any, source: Device, target: Device) -> None:
+        """What the host computes is the same in every replay, so it is uploaded once, now."""
+        if target.is_host:
+            raise DeviceError("a run that waits for the device cannot be recorded")
+        self._context.xp.copyto(into, self._context.upload(array) if source.is_host else array)
 
     def _upload(self, array: Array, into: Any, is_pinned: bool) -> None:
         if self._in_flight_bytes > _MAX_STAGED_BYTES:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 from graphopt.errors import UnsupportedError, printable
 from graphopt.ir import DType, Node, SequenceType, TensorType, Type, Value
@@ -59,6 +60,10 @@ class ArrayProvider(Provider):
         if node.op == "Gather" and _is_host_scalar(node.input(1)):
             return _scalar_gather(node.get("axis"))
         return kernel.bind(node, self.namespace(node))
+
+    def stacker(self, node: Node) -> Callable[[list[Any], int], Any]:
+        stack: Callable[[list[Any], int], Any] = self.namespace(node).stack
+        return stack
 
     def _holds(self, known: Type | None) -> bool:
         if isinstance(known, SequenceType):

@@ -16,16 +16,16 @@ class DeviceGroup:
     """Its providers' transfers, in their order, and the contexts that all work on their devices happens in."""
 
     def __init__(self, providers: Sequence[Provider]) -> None:
-        self._providers = [provider for provider in providers if not provider.device.is_host]
+        self.providers = [provider for provider in providers if not provider.device.is_host]
         transfers = [transfer for provider in providers if (transfer := provider.transfer()) is not None]
         self.transfers = DataTransferManager([*transfers, HostTransfer()])
-        self.devices = [provider.device for provider in self._providers]
+        self.devices = [provider.device for provider in self.providers]
 
     def running(self) -> AbstractContextManager[Any]:
-        if len(self._providers) == 1:
-            return self._providers[0].running() or contextlib.nullcontext()
+        if len(self.providers) == 1:
+            return self.providers[0].running() or contextlib.nullcontext()
         with contextlib.ExitStack() as stack:
-            for provider in self._providers:
+            for provider in self.providers:
                 stack.enter_context(provider.running() or contextlib.nullcontext())
             return stack.pop_all()
 

@@ -90,10 +90,10 @@ class Locations:
             for slot, value in enumerate(body.outputs):
                 yield Read(value, body, None, slot, self.body_output_device(node, slot))
 
-    def homes(self, root: Graph) -> dict[Value, Device]:
-        """The values that live on a device, once copies are inserted. All others live on the host."""
-        found = {read.value: read.device for read in self.reads(root)} | self.sources(root)
-        return {value: device for value, device in found.items() if not device.is_host}
+    def input_homes(self, root: Graph) -> dict[str, Device]:
+        """Where each input of the main graph is read, at any depth, once copies are inserted."""
+        inputs = set(root.inputs)
+        return {read.value.name: read.device for read in self.reads(root) if read.value in inputs}
 
     def _host_slots(self, node: Node) -> tuple[Collection[int], Collection[int]]:
         if is_copy(node):

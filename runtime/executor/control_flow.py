@@ -30,6 +30,7 @@ class Body:
         self._plan = plan
         self._picks = [captures[value] for value in plan.inputs[arity:]]
         self._move = move
+        self.stacker: Callable[[list[Any], int], Any] | None = None
         self.run: Callable[..., list[Any]] = plan.run if move is None else self._move_and_run
 
     def pick(self, captured: Sequence[Any]) -> list[Any]:
@@ -43,6 +44,11 @@ class Body:
     def for_numpy(self, array: Any) -> Any:
         """An array that NumPy's functions accept. They pass one like CuPy's on to its own library, on its device."""
         return array if hasattr(array, "__array_function__") else self.on_host(array)
+
+    def stack(self, items: list[Any], axis: int) -> Any:
+        if self.stacker is None or isinstance(items[0], np.ndarray):
+            return np.stack([self.on_host(item) for item in items], axis)
+        return self.stacker(items, axis)
 
     def _move_and_run(self, monitors: Monitors, *inputs: Any) -> list[Any]:
         return self._plan.run(monitors, *self._moved(inputs, self._plan.input_devices))
@@ -179,7 +185,8 @@ def _type_of(value: Value) -> TensorType:
 def _stack(body: Body, value: Value, items: list[Any], axis: int = 0) -> Array:
     """What a body gave for `value` on each trip. With no trip, its type has to say what that would have been."""
     if items:
-        return np.stack([body.for_numpy(item) for item in items], axis)
+        stacked: Array = body.stack(items, axis)
+        return stacked
     known = value.type if value.dtype and value.shape is not None else _type_of(value)
     assert isinstance(known, TensorType)
     shape = [max(dim, 0) if isinstance(dim, int) else 0 for dim in known.shape or ()]

@@ -135,6 +135,7 @@ class Planner:
             for value in plan.inputs[len(graph.inputs) :]:
                 captures.setdefault(value, len(captures))
             bodies[name] = Body(plan, len(graph.inputs), captures, self._move)
+            bodies[name].stacker = self._providers[node.provider].stacker(node)
         return make_step(node, **bodies), list(captures)
 
     def _call(self, node: Node, function: Function) -> Step:

@@ -11,6 +11,7 @@ from graphopt.ir import Array, Node
 from graphopt.runtime.cuda.elementwise import scaled_sum
 from graphopt.runtime.cuda.gpu import DeviceArray, Gpu
 from graphopt.runtime.cuda.matmul import matmul
+from graphopt.runtime.cuda.namespace import KernelNamespace
 from graphopt.runtime.cuda.ops.registry import float_type, tuned, wants_first_output_only
 from graphopt.runtime.cuda.source import struct_of
 from graphopt.runtime.cuda.strides import Ints
@@ -59,7 +60,7 @@ def bind_conv(gpu: Gpu, node: Node, shared: Step) -> Step | None:
     element = float_type(node)
     if element is None:
         return None
-    dtype, add_bias = element.numpy, scaled_sum(gpu, element)
+    dtype, add_bias, concatenate = element.numpy, scaled_sum(gpu, element), KernelNamespace(gpu, node).concatenate
     unfold, convolve = (gpu.kernel("windows", name, dtype) for name in ("unfold", "convolve"))
     groups, kernel_shape, *attributes = _attributes(node, "group kernel_shape strides dilations pads auto_pad")
     geometry_for = _cached(lambda sizes, kernel: sliding_windows(sizes, kernel, *attributes))
@@ -94,7 +95,7 @@ def bind_conv(gpu: Gpu, node: Node, shared: Step) -> Step | None:
         if at_once >= batch:
             y = product(x, weights, geometry)
         else:
-            y = gpu.xp.concatenate([product(x[i : i + at_once], weights, geometry) for i in range(0, batch, at_once)])
+            y = concatenate([product(x[i : i + at_once], weights, geometry) for i in range(0, batch, at_once)])
         y = y.reshape(shape)
         return y if bias is None else add_bias(y, bias.reshape((filters,) + (1,) * (x.ndim - 2)))
 

@@ -90,16 +90,17 @@ def main():
 
     torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
     name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-    print(f"{name}, CuPy {cupy.__version__}, PyTorch {torch.__version__ if torch else 'not installed'}")
+    print(f"{name}, CuPy {cupy.__version__}, PyTorch {torch.__version__ if torch else 'not installed'}; median ms")
     if torch and not torch.cuda.is_available():
         torch = None
     if torch:
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-    print("| Model | Type | Batch | graphopt, ms | PyTorch, ms |\n|---|---|--:|--:|--:|")
+    print("| Model | Type | Batch | graphopt | With CUDA graphs | PyTorch |\n|---|---|--:|--:|--:|--:|")
     for title, build, build_torch, sizes, batches in CASES:
         for dtype in ("float32", "float16"):
             model, feeds = build(dtype, batch=max(batches), **sizes)
-            session = graphopt.InferenceSession(model, providers=["cuda"], strict=True)
+            providers = [[("cuda", {"enable_cuda_graph": flag})] for flag in (0, 1)]
+            sessions = [graphopt.InferenceSession(model, providers=each, strict=True) for each in providers]
             [(name, largest)] = feeds.items()
             if torch:
                 with torch.device("cuda"):
@@ -107,9 +108,10 @@ def main():
                 module.to(getattr(torch, dtype)).eval()
             for batch in batches:
                 array = np.ascontiguousarray(largest[:, :batch] if build is models.lstm else largest[:batch])
-                ours = median_milliseconds(functools.partial(session.run, None, {name: array}))
+                runs = [functools.partial(session.run, None, {name: array}) for session in sessions]
+                ours = " | ".join(f"{median_milliseconds(run):.2f}" for run in runs)
                 theirs = f"{time_torch(torch, forward, array):.2f}" if torch else ""
-                print(f"| {title} | {dtype} | {batch} | {ours:.2f} | {theirs} |", flush=True)
+                print(f"| {title} | {dtype} | {batch} | {ours} | {theirs} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The devices that tests run on. With GRAPHOPT_TEST_GPU=1, which `make test-gpu` sets, a real GPU replaces them all."""
 
+import functools
 import os
 
 import numpy as np
@@ -13,13 +14,16 @@ from tests.runtime.devices.strict import StrictProvider
 ON_GPU = os.environ.get("GRAPHOPT_TEST_GPU") == "1"
 
 _needs_compiler = pytest.mark.skipif(not ON_GPU and not emulator.is_available(), reason="needs g++ 12 or later")
-_GPU = pytest.param(CUDAProvider, id="gpu")
+_GPU = [
+    pytest.param(CUDAProvider, id="gpu"),
+    pytest.param(functools.partial(CUDAProvider, enable_cuda_graph=1), id="replayed"),
+]
 
-on_device = pytest.mark.parametrize("provider", [_GPU if ON_GPU else pytest.param(StrictProvider, id="strict")])
+on_device = pytest.mark.parametrize("provider", _GPU if ON_GPU else [pytest.param(StrictProvider, id="strict")])
 """For tests of placement, copies and the shared kernels."""
 
 on_cuda = pytest.mark.parametrize(
-    "provider", [_GPU if ON_GPU else pytest.param(emulator.EmulatedCUDAProvider, id="emulated", marks=_needs_compiler)]
+    "provider", _GPU if ON_GPU else [pytest.param(emulator.EmulatedCUDAProvider, id="emulated", marks=_needs_compiler)]
 )
 """For tests of the CUDA provider's own kernels."""
 
@@ -41,6 +45,11 @@ def placed_ops(session):
     return [node.op_type for graph in graphs for node in graph if node.provider]
 
 
+def replays(session):
+    """How many CUDA graphs a session holds."""
+    return sum(len(plan.replayer._replays) for plan in session._device_runner._plans.values() if plan.replayer)
+
+
 def assert_close(got, want):
     if isinstance(want, list):
         assert isinstance(got, list)
@@ -57,10 +66,10 @@ def assert_close(got, want):
 
 
 def assert_matches_cpu(provider, model, *feed_sets, optimize=False):
-    """Each set of feeds runs twice, since a plan is compiled for its second run. Returns the device's session."""
+    """Each set of feeds runs thrice: the second run compiles or records the plan. Returns the device's session."""
     session, reference = (session_on(each, model, optimize=optimize) for each in (provider, "cpu"))
     for feeds in feed_sets:
         expected = reference.run(None, feeds)
-        for _ in range(2):
+        for _ in range(3):
             assert_close(session.run(None, feeds), expected)
     return session
