@@ -42,6 +42,11 @@ class Kernel:
         """Whether it runs on any array library, and not on NumPy alone."""
         return next(iter(self.parameters), None) == "xp"
 
+    @property
+    def is_builtin(self) -> bool:
+        """False for a user's kernel, for which no faster one may stand in."""
+        return getattr(self.function, "__module__", "").startswith("graphopt.runtime.")
+
     def bind(self, node: Node, xp: Namespace = np, **extra: Any) -> Step:
         """Resolve the node's attributes, once. `extra` overrides them."""
         schema = node.schema

@@ -30,8 +30,8 @@ class TunedProvider(CPUProvider):
 
     def bind(self, node: Node) -> Step:
         step, kernel = super().bind(node), find_kernel(node)
-        if kernel is None or not kernel.function.__module__.startswith("graphopt.runtime."):
-            return step  # a user's kernel, which may mean anything
+        if kernel is None or not kernel.is_builtin:
+            return step
         plan = find_planner(node)
         self._ways[node] = Ways(step, plan, pure=not is_random(node) and not node.bodies)
         weights = {}

@@ -176,6 +176,9 @@ class Builder:
             vector = combine(low, high)
         return combine(vector.lane(0), vector.lane(1))
 
+    def any(self, conditions: Val) -> Val:
+        return self.call(f"llvm.vector.reduce.or.{mangled(conditions)}", self.constant(0, BOOL), conditions)
+
     def transpose(self, rows: Sequence[Val]) -> list[Val]:
         """The columns of a square of vectors."""
         columns, lanes = list(rows), len(rows)

@@ -1,0 +1,207 @@
+"""What each element-wise operator does to vectors."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from graphopt.ir import DType, Node
+from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, ElementType, Val, functions
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, require
+from graphopt.runtime.registry import Kernel
+
+_F = TypeVar("_F", bound=Callable[..., Val])
+_Typing = Callable[[Sequence[ElementType]], ElementType]
+
+_LARGEST = float(np.finfo(np.float32).max)
+_COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operator with its attributes. The description stands for all of it, in comparisons and in the cache."""
+
+    description: str
+    emit: Callable[..., Val] = field(compare=False, repr=False)
+    result_type: _Typing = field(compare=False, repr=False)
+    """Declines types that it does not take."""
+
+
+def _taking(kinds: str, result: ElementType | None = None) -> _Typing:
+    def result_type(types: Sequence[ElementType]) -> ElementType:
+        require(len(set(types)) == 1 and (types[0] == F32 or (types[0].kind in kinds and types[0] in _COMPUTED_TYPES)))
+        return types[0] if result is None else result
+
+    return result_type
+
+
+_FLOAT32, _NUMBERS, _COMPARISON = _taking(""), _taking("fiu"), _taking("fiub", BOOL)
+
+OPERATIONS: dict[str, tuple[Kernel, _Typing]] = {}
+
+
+def operation(op: str, result_type: _Typing = _FLOAT32, *, since: int = 1) -> Callable[[_F], _F]:
+    """Register `function(k, *operands, **attributes)`. An omitted operand is None."""
+
+    def register(function: _F) -> _F:
+        OPERATIONS[op] = Kernel(op, since, function, frozenset(), frozenset()), result_type
+        return function
+
+    return register
+
+
+def find_operation(node: Node) -> Operation | None:
+    if node.op not in OPERATIONS or node.opset < OPERATIONS[node.op][0].since or len(node.outputs) != 1:
+        return None
+    kernel, result_type = OPERATIONS[node.op]
+    emit = kernel.bind(node)
+    if node.op == "Cast":
+        result_type = functools.partial(_cast_type, node.get("to"))
+    return Operation(f"{node.op}{getattr(emit, 'keywords', '')!r}", emit, result_type)
+
+
+def accepts(node: Node, operation: Operation) -> bool:
+    """Whether the operation takes the node's operands, as far as their types and constants tell."""
+    operands = node.operands
+    try:
+        if node.op == "Pow":
+            exponent = operands[1].constant
+            require(exponent is not None and exponent.size == 1)
+            operation, operands = power(exponent.numpy().item() if exponent else 0), operands[:1]
+        operation.result_type([value.dtype.numpy for value in operands])
+    except (Decline, IndexError, ValueError):
+        return False
+    return True
+
+
+def power(exponent: float) -> Operation:
+    """Pow with a known exponent, of those that need no logarithm."""
+    forms: dict[float, Callable[[Builder, Val], Val]] = {
+        1: lambda k, x: x,
+        2: lambda k, x: x * x,
+        3: lambda k, x: x * x * x,
+        -1: lambda k, x: 1 / x,
+        0.5: lambda k, x: k.select(x.eq(-math.inf), math.inf, k.intrinsic("sqrt", x + 0)),
+    }
+    require(exponent in forms)
+    return Operation(f"Pow{exponent:g}", forms[exponent], _FLOAT32)
+
+
+def _cast_type(to: int, types: Sequence[ElementType]) -> ElementType:
+    """A float that no integer holds has no defined result, and NumPy's choice is kept by leaving those casts to it."""
+    (source,), target = types, DType(to).numpy
+    require({source, target} <= _COMPUTED_TYPES and not (source.kind == "f" and target.kind in "iu"))
+    return target
+
+
+def _where_type(types: Sequence[ElementType]) -> ElementType:
+    require(len(types) == 3 and types[0] == BOOL and types[1] == types[2] and types[1] in _COMPUTED_TYPES)
+    return types[1]
+
+
+def _logical_type(types: Sequence[ElementType]) -> ElementType:
+    require(set(types) == {BOOL})
+    return BOOL
+
+
+def _folding(combine: Callable[[Val, Val], Val]) -> Callable[..., Val]:
+    return lambda k, *operands: functools.reduce(combine, operands)
+
+
+def _applying(function: Callable[..., Val]) -> Callable[..., Val]:
+    return lambda k, *operands: function(*operands)
+
+
+def _intrinsic(name: str) -> Callable[..., Val]:
+    return lambda k, x: k.intrinsic(name, x)
+
+
+_OPERATORS: list[tuple[_Typing, int, dict[str, Callable[..., Val]]]] = [
+    (_NUMBERS, 7, {"Add": Val.__add__, "Sub": Val.__sub__, "Mul": Val.__mul__, "Neg": Val.__neg__}),
+    (_FLOAT32, 7, {"Div": Val.__truediv__, "Reciprocal": lambda x: 1 / x}),
+    (_COMPARISON, 7, {"Less": Val.__lt__, "Greater": Val.__gt__, "Equal": Val.eq}),
+    (_COMPARISON, 7, {"LessOrEqual": Val.__le__, "GreaterOrEqual": Val.__ge__}),
+    (_logical_type, 7, {"And": Val.__and__, "Or": Val.__or__, "Xor": Val.__xor__, "Not": Val.__invert__}),
+    (_FLOAT32, 1, {"Exp": functions.exp, "Log": functions.log, "Sin": functions.sin, "Cos": functions.cos}),
+    (_FLOAT32, 1, {"Sigmoid": functions.sigmoid, "Tanh": functions.tanh, "Erf": functions.erf}),
+]
+for _typing, _since, _functions in _OPERATORS:
+    for _op, _function in _functions.items():
+        operation(_op, _typing, since=_since)(_applying(_function))
+for _op, _name in {"Sqrt": "sqrt", "Abs": "fabs", "Floor": "floor", "Ceil": "ceil", "Round": "roundeven"}.items():
+    operation(_op)(_intrinsic(_name))
+
+operation("Sum", since=8)(_folding(Val.__add__))
+operation("Max", _NUMBERS, since=8)(_folding(lambda a, b: a.k.select(b.ne(b), b, a.k.max(a, b))))
+operation("Min", _NUMBERS, since=8)(_folding(lambda a, b: a.k.select(b.ne(b), b, a.k.min(a, b))))
+
+
+@operation("Pow", since=7)
+def _pow(k: Builder, x: Val, y: Val) -> Val:
+    raise AssertionError("a planner replaces this by `power`")
+
+
+@operation("Cast", since=6)
+def _cast(k: Builder, x: Val, *, to: int) -> Val:
+    return x.to(DType(to).numpy)
+
+
+@operation("Where", _where_type)
+def _where(k: Builder, condition: Val, yes: Val, no: Val) -> Val:
+    return k.select(condition, yes, no)
+
+
+@operation("Relu")
+def _relu(k: Builder, x: Val) -> Val:
+    return k.max(x, 0)
+
+
+@operation("LeakyRelu")
+def _leaky_relu(k: Builder, x: Val, *, alpha: float = 0.01) -> Val:
+    return k.select(x < 0, x * alpha, x)
+
+
+@operation("PRelu", since=7)
+def _prelu(k: Builder, x: Val, slope: Val) -> Val:
+    return k.select(x < 0, x * slope, x)
+
+
+@operation("Clip", since=6)
+def _clip(
+    k: Builder, x: Val, low: Any = None, high: Any = None, *, min: float = -_LARGEST, max: float = _LARGEST
+) -> Val:
+    return k.min(k.max(x, min if low is None else low), max if high is None else high)
+
+
+@operation("HardSigmoid")
+def _hard_sigmoid(k: Builder, x: Val, *, alpha: float = 0.2, beta: float = 0.5) -> Val:
+    return k.min(k.max(k.fma(x, alpha, beta), 0), 1)
+
+
+@operation("HardSwish")
+def _hard_swish(k: Builder, x: Val) -> Val:
+    return _hard_sigmoid(k, x, alpha=1 / 6) * x
+
+
+@operation("Softsign")
+def _softsign(k: Builder, x: Val) -> Val:
+    return x / (1 + k.intrinsic("fabs", x))
+
+
+@operation("Swish")
+def _swish(k: Builder, x: Val, *, alpha: float = 1.0) -> Val:
+    return x * functions.sigmoid(x * alpha)
+
+
+@operation("Gelu")
+def _gelu(k: Builder, x: Val, *, approximate: str = "none") -> Val:
+    require(approximate in ("none", "tanh"))
+    if approximate == "none":
+        return k.fma(functions.erf(x * math.sqrt(0.5)), 0.5, 0.5) * x
+    scale = 2 * math.sqrt(2 / math.pi)
+    return functions.sigmoid(k.fma(x * x, 0.044715 * scale, scale) * x) * x
