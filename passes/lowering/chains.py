@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from graphopt.ir import DType, Graph, Model, Node, Value
 from graphopt.manager import Context, graph_pass
+from graphopt.passes.lowering.scope import executed_graphs
 from graphopt.runtime.cpu.ops.elementwise import DOMAIN, Link
 from graphopt.runtime.cpu.ops.operations import accepts, find_operation
 from graphopt.runtime.registry import find_kernel
@@ -14,7 +15,7 @@ MAX_LINKS = 32
 @graph_pass
 def group_elementwise(model: Model, context: Context) -> None:
     """Replace element-wise nodes that feed only one another by a Map, which stores nothing but the last result."""
-    for graph in model.graph.graphs():
+    for graph in executed_graphs(model):
         for chain in _chains(model, graph):
             _replace(graph, chain)
             context.count("group_elementwise")
