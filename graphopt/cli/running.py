@@ -47,7 +47,7 @@ def first_run(arguments: argparse.Namespace, model: Model, session: InferenceSes
     """The user's feeds, or made-up ones that the model accepts, and the results on them."""
     from graphopt.io import load_feeds
     from graphopt.runtime.executor.errors import describe
-    from graphopt.session.sample_feeds import FeedSampler
+    from graphopt.runtime.samples.feeds import FeedSampler
 
     if arguments.feeds:
         feeds = load_feeds(arguments.feeds, model)

@@ -13,7 +13,7 @@ import numpy as np
 from graphopt.errors import GraphoptError, UsageError, unknown_name
 from graphopt.ir import DType, MapType, Model, OptionalType, SequenceType, TensorType, Type, Value
 from graphopt.ir.dims import label_of
-from graphopt.session.sample_values import Usage, sample_array
+from graphopt.runtime.samples.values import Usage, sample_array
 from graphopt.shapes import infer_shapes
 
 Feeds: TypeAlias = dict[str, Any]

@@ -3,7 +3,7 @@ import pytest
 
 import graphopt
 from graphopt.errors import UsageError
-from graphopt.session.sample_feeds import FeedSampler
+from graphopt.runtime.samples.feeds import FeedSampler
 from tests.session.models import decoder, parse
 
 
