@@ -37,9 +37,7 @@ def fuse_chains(root: Graph, provider: str) -> None:
         for node in graph:
             if node.provider == provider and node.op in ("Conv", "Gemm"):
                 _detach_bias(node)
-        for chain in _find_chains(graph, provider):
-            if len(chain.nodes) > 1:
-                _fuse(chain)
+        _replace([chain for chain in _find_chains(graph, provider) if len(chain.nodes) > 1], graph)
 
 
 def _detach_bias(node: Node) -> None:
@@ -73,7 +71,20 @@ def _find_chains(graph: Graph, provider: str) -> list[_Chain]:
     return chains[::-1]
 
 
-def _fuse(chain: _Chain) -> None:
+def _replace(chains: list[_Chain], graph: Graph) -> None:
+    """Each reader is rewired once, however many chains it reads."""
+    fused = {chain.nodes[0].output: _fused(chain) for chain in chains}
+    for user in dict.fromkeys(user for value in fused for user in value.users if not user.is_marker):
+        graph.set_inputs(user, [value and fused.get(value, value) for value in user.inputs])
+    for old, new in fused.items():
+        new.name = old.name
+        graph.replace_uses(old, new)
+    for chain in chains:
+        for node in chain.nodes:
+            graph.remove(node)
+
+
+def _fused(chain: _Chain) -> Value:
     last, graph = chain.nodes[0], chain.nodes[0].graph
     inside = {node.output for node in chain.nodes}
     read = (value for node in reversed(chain.nodes) for value in operands_read(node))
@@ -92,10 +103,7 @@ def _fuse(chain: _Chain) -> None:
         copies.update(built_in)
     body.set_outputs([copies[last.output]])
 
-    name = last.name or f"{'+'.join(node.op_type for node in reversed(chain.nodes))}"
+    name = last.name or "+".join(node.op_type for node in reversed(chain.nodes))
     fused = graph.add_node(CHAIN, operands, {"body": body}, domain=CHAIN_DOMAIN, name=name, before=last)
     fused.provider, fused.output.type = last.provider, last.output.type
-    graph.replace_uses(last.output, fused.output)
-    fused.output.name = fused.output.name or last.output.name
-    for node in chain.nodes:
-        graph.remove(node)
+    return fused.output

@@ -50,6 +50,7 @@ class _Placer:
         self._reasons: dict[Node, str] = {}
         self._refused: set[Node] = set()
         self._enclosed: set[Node] = set()
+        self._mainland: set[Node] = set()  # known to be on no island, which keeps the search linear
         for node in self._nodes:
             self._assign(node)
         self._made = self._locations.sources(graph)
@@ -96,16 +97,18 @@ class _Placer:
                 pending += [other for other in (*producers, *readers) if other is not None and other in movable]
 
     def _computable_on_host(self) -> dict[Node, None]:
-        """The cheap device nodes with tiny results that the host could compute without a download."""
+        """The cheap device nodes with tiny results that the host could compute without a further download."""
         movable: dict[Node, None] = {}
         small: set[Value] = set()
+        downloaded = {value for value, reads in self._reads.items() if any(read.device.is_host for read in reads)}
 
         def at_hand(value: Value) -> bool:
             if value in small:
                 return True
             if value.constant is not None:
                 return is_short(value)
-            return could_steer_shapes(value) and (value not in self._made or self._made[value].is_host)
+            arrives = value not in self._made or self._made[value].is_host or value in downloaded
+            return arrives and could_steer_shapes(value)
 
         for node in self._nodes:
             if node.op in _MEASURING and self._made[node.output].is_host:
@@ -140,11 +143,10 @@ class _Placer:
         pending = [start]
         while pending:
             node = pending.pop()
-            if node is None or not self._on_device(node):
-                return []
             if node in island:
                 continue
-            if len(island) == MAX_ISLAND or not is_cheap(node) or not self._host_takes(node):
+            if node is None or len(island) == MAX_ISLAND or not self._could_be_on_island(node):
+                self._mainland.update(island)
                 return []
             island.append(node)
             made_there = [value for value in node.outputs if not self._is_on_host(value)]
@@ -152,6 +154,9 @@ class _Placer:
             pending += [value.producer for value in taken_there]
             pending += [read.node for value in made_there for read in self._device_reads(value)]
         return island
+
+    def _could_be_on_island(self, node: Node) -> bool:
+        return node not in self._mainland and self._on_device(node) and is_cheap(node) and self._host_takes(node)
 
     def _keep_measurements(self) -> None:
         """Nothing is uploaded only to be measured."""

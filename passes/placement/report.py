@@ -79,15 +79,19 @@ class PlacementReport:
                     lines.append(f"  {ops}")
                     continue
                 shown = group if every_node else group[:_EXAMPLES]
-                lines += [f"  {reason} ({ops})", *(f"    {node.op} {node.name!r}" for node in shown)]
+                lines += [f"  {reason} ({ops})", *(f"    {_label(node.op, node.name)}" for node in shown)]
                 lines += [f"    and {len(group) - len(shown)} more"] * (len(group) > len(shown))
         lines.append(_counted(len(self.copies), "copy", "copies"))
         for copy in self.copies:
-            lines += [f"  {copy.op} {copy.value!r}: {copy.type}", f"    {copy.reason}"]
+            lines += [f"  {_label(copy.op, copy.value)}: {copy.type}", f"    {copy.reason}"]
         return [printable(line) for line in lines]
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
+
+
+def _label(op: str, name: str) -> str:
+    return f"{op} {name!r}" if name else op
 
 
 def _counted(count: int, one: str, many: str) -> str:

@@ -56,6 +56,26 @@ def test_a_small_generated_value_that_steers_a_shape_is_made_on_the_host():
     assert layout(placed(model).graph) == "Shape [Shape] [ConstantOfShape] [Equal] [Where] Expand"
 
 
+def test_a_size_that_the_device_computes_comes_down_once():
+    model = build("""(float[N,100] x) => (int64[K] r, float[N,K] y) <int64 one={1}, int64[1] axis={0}> {
+        m = ReduceMax<keepdims=0>(x)
+        k = Cast<to=7>(m)
+        r = Range(one, k, one)
+        n = Shape<end=1>(x)
+        u = Unsqueeze(k, axis)
+        s = Concat<axis=0>(n, u)
+        y = ConstantOfShape(s)
+    }""")
+    assert layout(placed(model).graph) == "ReduceMax Cast v Range Shape [Unsqueeze] [Concat] ConstantOfShape"
+
+
+def test_the_body_of_an_operator_that_is_no_control_flow_stays_on_the_host():
+    model = build("""<ir_version: 10, opset_import: ["": 18, "custom": 1]> g (float[N] x) => (float[N] y) {
+        y = custom.Map(x) <f = f (float[N] a) => (float[N] b) { b = Relu(a) }>
+    }""")
+    assert explain_placement(model, ["cuda"]).nodes[1].reason.startswith("it is part of custom::Map node")
+
+
 def test_a_large_input_is_not_dragged_to_the_host_by_a_size():
     model = build("""(float[N,100] x) => (float[N,100] y) <int64 zero={0}> {
         s = Shape(x)
