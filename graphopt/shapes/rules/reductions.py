@@ -4,6 +4,8 @@ from graphopt.ir import Dim, Node, Shape, traits
 from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule
 from graphopt.shapes.operands import axes_in, axis_in, known_shape, listed, shape
 
+_GEMM_OF_ANY_RANK = 29
+
 
 def reduced_axes(node: Node, rank: int) -> list[int]:
     if given := listed(node, 1, "axes"):
@@ -45,13 +47,17 @@ def matmul(node: Node, context: Context) -> Sizes:
 @shape_rule("Gemm")
 def gemm(node: Node, context: Context) -> Sizes:
     a, b = known_shape(node, 0), known_shape(node, 1)
-    if any(operand is not None and len(operand) != 2 for operand in (a, b)):
+    if node.opset < _GEMM_OF_ANY_RANK and a is not None and len(a) != 2:
         raise Unknown  # onnxruntime takes a vector as a row
-    a = a[::-1] if a and node.attributes.get("transA") else a
     b = b[::-1] if b and node.attributes.get("transB") else b
-    if a and b:
-        context.same(a[1], b[0])
-    return a[0] if a else None, b[1] if b else None
+    columns = b[1] if b else None
+    if a is None and node.opset < _GEMM_OF_ANY_RANK:
+        return None, columns
+    a = shape(node)
+    a = a[:-2] + a[:-3:-1] if node.attributes.get("transA") else a
+    if b:
+        context.same(a[-1], b[0])
+    return *a[:-1], columns
 
 
 @shape_rule("Det")
