@@ -13,6 +13,7 @@ from graphopt.ir.dims.substitution import rebuild
 
 _MAX_DEPTH = 40
 _MAX_ROUNDS = 4
+_MAX_PROBED_WEIGHT = 14
 
 Permit: TypeAlias = Callable[[Atom], bool]
 """Whether a constraint, given where it was met, may say anything about an atom."""
@@ -32,6 +33,7 @@ class Constraints:
         self._resolved: dict[Expr, Dim] = {}
         self._cancellable: set[Atom] = set()
         self._met: dict[tuple[str, Dim, Dim, Permit], None] = {}
+        self._tried: dict[tuple[str, Dim, Dim, Permit], int] = {}
 
     def resolve(self, dim: Dim, depth: int = 0) -> Dim:
         """The canonical form of a dimension, given all that has been learned."""
@@ -58,9 +60,13 @@ class Constraints:
         """Go over the constraints again, since solving one can unlock another."""
         for _ in range(_MAX_ROUNDS):
             before = self.learned
-            for constraint in self._met:
-                self._solve(*constraint)
-                self._rule_out_zeros(*constraint)
+            for relation, a, b, permit in self._met:
+                state = relation, self.resolve(a), self.resolve(b), permit
+                if self._tried.get(state) != len(self._cancellable):
+                    self._solve(*state)
+                    if state not in self._tried:
+                        self._rule_out_zeros(*state)
+                    self._tried[state] = len(self._cancellable)
             if self.learned == before:
                 break
 
@@ -105,8 +111,9 @@ class Constraints:
 
     def _rule_out_zeros(self, relation: str, a: Dim, b: Dim, permit: Permit) -> None:
         """A size is positive if the constraint cannot hold where it is 0."""
-        a, b = self.resolve(a), self.resolve(b)
-        for symbol in symbols_of((a, b)) if a != b and relation != "cancels" else ():
+        if a == b or relation == "cancels" or weight_of(a) + weight_of(b) > _MAX_PROBED_WEIGHT:
+            return
+        for symbol in symbols_of((a, b)):
             if symbol.lower == 0:
                 with contextlib.suppress(ZeroDivisionError):
                     x, y = substitute(a, {symbol: 0}), substitute(b, {symbol: 0})

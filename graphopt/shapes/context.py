@@ -41,6 +41,7 @@ class Context:
         """What may be learned from the node at hand; None if it is not sure to run."""
         self.revising = False
         """Whether the facts that outputs already have are valid, and are to be built on."""
+        self.symbols_asked = 0
         self._minted: dict[tuple[Value, object], Symbol] = {}
         self._homes: dict[int, Graph] = {}
 
@@ -99,6 +100,7 @@ class Context:
 
     def symbol(self, value: Value, place: object, lower: int = 0, upper: int = MAX_SIZE, name: str = "") -> Dim:
         """The symbol for an unknown number at some place in a value. Each pass over a model gets the same one."""
+        self.symbols_asked += 1
         symbol = None if self.revising else self._minted.get((value, place))
         if symbol is None:
             symbol = unknown(name or f"u{len(self._homes)}", lower, min(upper, MAX_SIZE))

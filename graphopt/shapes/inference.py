@@ -32,6 +32,7 @@ from graphopt.shapes.recording import (
     record_tensor,
     record_type,
 )
+from graphopt.shapes.repeats import Repeats
 from graphopt.shapes.rules.elementwise import KEEP_TYPE
 
 _MAX_PASSES = 4
@@ -71,6 +72,7 @@ class Inference:
         self._context = Context()
         self._bodies = Bodies(self._context, self._walk)
         self._calls = Calls(self._context, self._walk)
+        self._repeats = Repeats(self._context)
         self._dead: set[Node] = set()
         self._sure_to_fail = False
         self.found_contradiction = False
@@ -85,6 +87,7 @@ class Inference:
             for _ in range(_MAX_PASSES):  # what a late node forces also sharpens the facts of earlier ones
                 learned = context.constraints.learned
                 context.permit = _anything
+                self._repeats.clear()
                 self._seed(graph)
                 self._walk(graph)
                 context.constraints.settle()
@@ -160,16 +163,22 @@ class Inference:
 
     def _visit(self, node: Node) -> None:
         op, outputs, context = node.op, node.outputs, self._context
-        if op in KEEP_TYPE and not context.revising and len(outputs) == 1 and node.schema:
-            source = node.input(0)
-            if source and source.dtype and source.dtype not in WITH_CONTENTS:
+        if op in KEEP_TYPE and len(outputs) == 1 and node.schema and (source := node.input(0)):
+            is_open = not context.revising or outputs[0].type in (None, source.type)
+            if is_open and source.dtype and source.dtype not in WITH_CONTENTS:
                 outputs[0].type, outputs[0].contents = source.type, None
                 return
+        key = self._repeats.key(node)
+        if key is not None and self._repeats.recall(key, node):
+            return
         schema = node.schema
         if schema is None:
             self._visit_foreign(node)
         elif op in SHAPE_RULES or op in SHAPES_RULES:
+            asked = context.symbols_asked
             self._visit_tensors(node, schema)
+            if key is not None and context.symbols_asked == asked:
+                self._repeats.remember(key, node)
         elif node.bodies:
             self._visit_control_flow(node)
         else:

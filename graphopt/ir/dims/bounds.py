@@ -3,19 +3,21 @@
 import functools
 import math
 
-from graphopt.ir.dims.expr import Call, Dim, Expr
+from graphopt.ir.dims.expr import Atom, Call, Dim, Expr
 
 _CASE_DEPTH = 4
 
 
 def lower_bound(dim: Dim) -> int:
     """A number that the dimension is never below."""
-    return _least(dim, _CASE_DEPTH) if isinstance(dim, Expr) else dim
+    if not isinstance(dim, Expr):
+        return dim
+    return dim.lower if isinstance(dim, Atom) else _least(dim, _CASE_DEPTH)
 
 
 def upper_bound(dim: Dim) -> int:
     """A number that the dimension is never above."""
-    return -lower_bound(-dim)
+    return dim.upper if isinstance(dim, Atom) else -lower_bound(-dim)
 
 
 def at_most(a: Dim, b: Dim) -> bool:
@@ -25,6 +27,8 @@ def at_most(a: Dim, b: Dim) -> bool:
 
 def may_equal(a: Dim, b: Dim) -> bool:
     """False if the two differ in every run."""
+    if isinstance(a, Atom) and isinstance(b, int):
+        return a.lower <= b <= a.upper
     gap = a - b
     if not isinstance(gap, Expr):
         return gap == 0

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 MAX_SIZE = 2**63 - 1
 
-MAX_WEIGHT = 64
+MAX_WEIGHT = 32
 """Inference replaces an expression that has more parts than this with a symbol."""
 
 _MAX_TERMS = 128
@@ -210,6 +210,15 @@ def product(dims: Iterable[Dim]) -> Dim:
         else:
             number *= dim
     return rest * number
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    """Like `sum`, in time linear in the number of terms."""
+    terms: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, factor in terms_of(dim).items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+    return polynomial(terms)
 
 
 def terms_of(dim: Dim) -> dict[Monomial, int]:

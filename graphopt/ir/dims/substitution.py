@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from graphopt.errors import UsageError
-from graphopt.ir.dims.expr import Atom, Call, Dim, Expr, product
+from graphopt.ir.dims.expr import Atom, Call, Dim, Expr, product, total
 from graphopt.ir.dims.functions import broadcast, is_zero, maximum, minimum, nonzero_or
 
 FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
@@ -28,10 +28,8 @@ def rebuild(dim: Expr, replace: Callable[[Dim], Dim]) -> Dim:
     factors = [tuple(map(replace, monomial)) for monomial, _ in dim.terms]
     if factors == [monomial for monomial, _ in dim.terms]:
         return dim
-    total: Dim = dim.constant
-    for atoms, (_, number) in zip(factors, dim.terms, strict=True):
-        total += product(atoms) * number
-    return total
+    terms = [product(atoms) * number for atoms, (_, number) in zip(factors, dim.terms, strict=True)]
+    return total([*terms, dim.constant])
 
 
 def substitute(dim: Dim, values: Mapping[Expr, Dim]) -> Dim:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir import Dim, DType, Node, Value
-from graphopt.ir.dims import divide_truncating, is_zero, lower_bound, maximum, minimum, product, upper_bound
+from graphopt.ir.dims import divide_truncating, is_zero, lower_bound, maximum, minimum, product, total, upper_bound
 from graphopt.shapes.context import Sizes, Unknown, contents_rule
 from graphopt.shapes.integers import limits
 from graphopt.shapes.operands import contents, floats, numbers
@@ -61,7 +61,7 @@ _FUNCTIONS: dict[str, Callable[..., Dim | None]] = {
     "Relu": lambda a: maximum(a, 0),
     "Sign": lambda a: minimum(maximum(a, -1), 1),
     "Sub": operator.sub,
-    "Sum": lambda *terms: sum(terms),
+    "Sum": lambda *terms: total(terms),
     "Xor": lambda a, b: 1 - is_zero(a - b),
 }
 
@@ -146,7 +146,7 @@ _REDUCERS: dict[str, Callable[[list[Dim]], Dim]] = {
     "ReduceMax": lambda items: maximum(*items),
     "ReduceMin": lambda items: minimum(*items),
     "ReduceProd": product,
-    "ReduceSum": sum,
+    "ReduceSum": total,
 }
 
 

@@ -1,7 +1,7 @@
 """Shapes of the operators that rearrange, join, split and repeat."""
 
 from graphopt.ir import Dim, Expr, Node, Shape
-from graphopt.ir.dims import broadcast, divide_exactly, lower_bound, may_equal, nonzero_or, product, substitute
+from graphopt.ir.dims import broadcast, divide_exactly, lower_bound, may_equal, nonzero_or, product, substitute, total
 from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule, shapes_rule
 from graphopt.shapes.operands import axes_in, axis_in, contents, known_shape, listed, replaced, shape, sizes
 
@@ -136,7 +136,7 @@ def concat(node: Node, context: Context) -> Sizes:
     result: list[Dim | None] = []
     for index in range(rank):
         if index == axis:
-            result.append(sum(part[axis] for part in known) if len(known) == len(parts) else None)
+            result.append(total(part[axis] for part in known) if len(known) == len(parts) else None)
         else:
             dim = binding[0][index]
             for part in binding[1:]:
@@ -149,7 +149,7 @@ def concat(node: Node, context: Context) -> Sizes:
 def split(node: Node, context: Context) -> list[Sizes]:
     source, count = shape(node), len(node.outputs)
     axis = axis_in(node.get("axis", 0), len(source))
-    total = source[axis]
+    whole = source[axis]
     lengths: Sizes
     try:
         given = listed(node, 1, "split")
@@ -158,12 +158,12 @@ def split(node: Node, context: Context) -> list[Sizes]:
     else:
         if given:
             lengths = given
-            context.same(total, sum(given))
+            context.same(whole, total(given))
         elif "num_outputs" in node.attributes:
-            chunk = (total + (count - 1)) // count
-            lengths = [chunk] * (count - 1) + [total - chunk * (count - 1)]
+            chunk = (whole + (count - 1)) // count
+            lengths = [chunk] * (count - 1) + [whole - chunk * (count - 1)]
         else:
-            lengths = [total // count] * count
+            lengths = [whole // count] * count
     return [replaced(source, axis, length) for length in lengths]
 
 

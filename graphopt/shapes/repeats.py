@@ -1,0 +1,53 @@
+"""Results by what they follow from. A model repeats its layers, so most nodes have been seen before."""
+
+from collections.abc import Hashable
+
+from graphopt.ir import Node, Shape, TensorType, Type, traits
+from graphopt.shapes.constraints import Permit
+from graphopt.shapes.context import Context
+
+_PURE = frozenset(
+    {*traits.BROADCASTING, *traits.REDUCTIONS, *traits.RESHAPING}
+    | {"Cast", "Concat", "Conv", "Expand", "Gather", "Gemm", "LayerNormalization", "MatMul", "Shape", "Slice"}
+    | {"BatchNormalization", "MatMulInteger", "Pad", "Transpose"}
+)
+"""Operators whose shapes follow from their attributes and the facts of their inputs, and from no constant's data."""
+
+
+class Repeats:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._results: dict[Hashable, tuple[Permit | None, Type | None, Shape | None]] = {}
+
+    def clear(self) -> None:
+        self._results.clear()
+
+    def key(self, node: Node) -> Hashable | None:
+        if node.op not in _PURE or len(node.outputs) != 1:
+            return None
+        parts: list[object] = [node.op, node.opset, *node.attributes.items()]
+        for value in node.inputs:
+            if value is None:
+                parts.append(None)
+            elif type(found := value.type) is TensorType and found.dtype:
+                parts += found.dtype, found.shape, value.contents
+            else:
+                return None
+        return tuple(parts)
+
+    def recall(self, key: Hashable, node: Node) -> bool:
+        """Give a node the facts of an earlier one like it, from which all there is to learn has been learned."""
+        entry, context, value = self._results.get(key), self._context, node.output
+        if entry is None or context.permit not in (None, entry[0]):
+            return False
+        if context.revising and value.type is not None:
+            return value.type == entry[1] and value.contents == entry[2]
+        _, value.type, value.contents = entry
+        return True
+
+    def remember(self, key: Hashable, node: Node) -> None:
+        value = node.output
+        if self._context.revising or value.shape is None:
+            return
+        if value.contents is None or node.op == "Shape" or all(other.contents is not None for other in node.operands):
+            self._results[key] = self._context.permit, value.type, value.contents
