@@ -52,7 +52,8 @@ def test_a_dead_node_forces_nothing():
 
 def test_what_a_branch_forces_stays_inside():
     v = facts("""(bool c, float[p, q] a, float[4, 4] b) => (float[] y) {
-        y = If(c) <then_branch = t() => (float[] u) { u = MatMul(a, b) }, else_branch = e() => (float[] w) { w = Neg(a) }>
+        y = If(c) <then_branch = t() => (float[] u) { u = MatMul(a, b) },
+                   else_branch = e() => (float[] w) { w = Neg(a) }>
     }""")
     assert v["a"].shape[1] != 4
     assert v["y"].shape[0] == v["a"].shape[0]

@@ -42,11 +42,11 @@ def test_facts_are_true_and_nearly_complete(dynamic):
             wrong[name] = str(error)
             continue
         for value in outputs:
-            if value.type is None or (
-                isinstance(value.type, TensorType) and not (value.dtype and value.rank is not None)
+            if (
+                value.type is None
+                or (isinstance(value.type, TensorType) and not (value.dtype and value.rank is not None))
+                or (not dynamic and not all(isinstance(size, int) for size in value.shape or ()))
             ):
-                vague.append(name)
-            elif not dynamic and not all(isinstance(size, int) for size in value.shape or ()):
                 vague.append(name)
     assert not wrong
     assert len(set(vague)) < 0.04 * len(cases()), vague

@@ -6,7 +6,19 @@ they are equal in every run; two that compare unequal may still be equal.
 
 from graphopt.ir.dims.bounds import at_most, lower_bound, may_equal, upper_bound
 from graphopt.ir.dims.division import divide_exactly, divide_truncating
-from graphopt.ir.dims.expr import MAX_SIZE, Dim, Expr, Shape, Symbol, label_of, named, product, symbols_of, total, unknown
+from graphopt.ir.dims.expr import (
+    MAX_SIZE,
+    Dim,
+    Expr,
+    Shape,
+    Symbol,
+    label_of,
+    named,
+    product,
+    symbols_of,
+    total,
+    unknown,
+)
 from graphopt.ir.dims.functions import broadcast, is_zero, maximum, minimum, nonzero_or
 from graphopt.ir.dims.substitution import evaluate, substitute
 

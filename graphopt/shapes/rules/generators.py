@@ -74,7 +74,8 @@ def range_(node: Node, context: Context) -> Sizes:
 
 def _integer_count(node: Node) -> Dim:
     (start,), (limit,), (step,) = contents(node, 0), contents(node, 1), numbers(contents(node, 2))
-    return maximum(-((start - limit) // step), 0)
+    span = limit - start if step > 0 else start - limit
+    return (maximum(span, 0) + (abs(step) - 1)) // abs(step)
 
 
 def _float_count(node: Node) -> int:

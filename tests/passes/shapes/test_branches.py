@@ -5,7 +5,8 @@ from tests.support import assert_rewrites, assert_unchanged
 
 SQUEEZE_IF_ONE = """(float[n, 4, t] x) => (float[?, ?] y) {
     s = Shape<start=2>(x) c = Equal(s, one)
-    v = If(c) <then_branch = a() => (float[] p) { p = Squeeze(x, two) }, else_branch = b() => (float[] q) { q = Neg(x) }>
+    v = If(c) <then_branch = a() => (float[] p) { p = Squeeze(x, two) },
+               else_branch = b() => (float[] q) { q = Neg(x) }>
     y = NEXT
 }"""
 CONSTANTS = {"one": np.array([1]), "two": np.array([2])}

@@ -21,7 +21,8 @@ def test_functions_of_a_fill_are_computed_once():
 
 def test_reversing_whole_sequences_is_a_slice():
     text = """(float[t, b, 2] x) => (float[t, b, 2] y) {
-        length = Shape<end=1>(x) count = Shape<start=1, end=2>(x) all = Expand(length, count) y = ReverseSequence(x, all)
+        length = Shape<end=1>(x) count = Shape<start=1, end=2>(x)
+        all = Expand(length, count) y = ReverseSequence(x, all)
     }"""
     assert_rewrites(fills.reverse_whole_sequences, text, ["Slice"])
     assert_unchanged(fills.reverse_whole_sequences, text.replace("Expand(length", "Expand(count"))

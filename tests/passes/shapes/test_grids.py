@@ -26,7 +26,9 @@ def scatter(updates, start="zero", attributes=""):
 
 def test_gathering_a_grid_is_a_gather_for_each_axis_not_taken_whole():
     assert_rewrites(grids.gather_grid, gather(), ["Gather"], **CONSTANTS, picks=np.array([4, -5, 2]))
-    assert_rewrites(grids.gather_grid, gather("step"), [*MEASURED, "Gather", "Gather"], **CONSTANTS, picks=np.array([4, 0]))
+    assert_rewrites(
+        grids.gather_grid, gather("step"), [*MEASURED, "Gather", "Gather"], **CONSTANTS, picks=np.array([4, 0])
+    )
 
 
 @pytest.mark.parametrize("grid", [GRID.replace("(u0, u1)", "(u1, u0)"), GRID.replace("(u0, u1)", "(u0, u0)")])

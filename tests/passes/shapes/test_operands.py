@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -6,18 +8,20 @@ from tests.support import assert_rewrites, assert_unchanged
 
 END = 2**63 - 1
 NUMBERS = {
-    name: np.array([number]) for name, number in {"zero": 0, "one": 1, "two": 2, "six": 6, "minus": -1, "end": END}.items()
+    name: np.array([number])
+    for name, number in {"zero": 0, "one": 1, "two": 2, "six": 6, "minus": -1, "end": END}.items()
 }
 
 
 def model(body, inputs="float[n, m, 6] x", rank=3):
-    sizes = "s = Shape(x) n = Gather(s, zero) m = Gather(s, one)" if "[n, m" in inputs else ""
+    read = {name: index for name, index in (("n", "zero"), ("m", "one")) if re.search(rf"\b{name}\b", body)}
+    sizes = " ".join(["s = Shape(x)", *(f"{name} = Gather(s, {index})" for name, index in read.items())])
     return f"({inputs}) => (float[{', '.join('?' * rank)}] y) {{ {sizes} {body} }}"
 
 
 def rewritten(rule, text, ops, opset=18, **options):
-    """The operand of the one node that is left, once unused measurements are gone."""
-    result = assert_rewrites(["remove_dead_nodes", rule], text, ops, opset=opset, **NUMBERS, **options)
+    """The last node of the result."""
+    result = assert_rewrites(rule, text, ops, opset=opset, **NUMBERS, **options)
     return result.graph.nodes[-1]
 
 
@@ -37,7 +41,8 @@ def test_a_size_is_never_minus_one():
 def test_shapes_settle_an_if():
     text = """(float[n, SIZE] x) => (float[?, ?] y) {
         s = Shape<start=1>(x) c = Greater(s, two)
-        y = If(c) <then_branch = t() => (float[?, ?] a) { a = Neg(x) }, else_branch = e() => (float[?, ?] b) { b = Abs(x) }>
+        y = If(c) <then_branch = t() => (float[?, ?] a) { a = Neg(x) },
+                   else_branch = e() => (float[?, ?] b) { b = Abs(x) }>
     }"""
     assert_rewrites(constants.fold_known_contents, text.replace("SIZE", "3"), ["Neg"], **NUMBERS)
     assert_unchanged(constants.fold_known_contents, text.replace("SIZE", "m"), **NUMBERS)
@@ -54,7 +59,7 @@ def test_arithmetic_that_changes_no_size_is_bypassed():
     [("n, m, two, three", 4, (0, 0, 2, 3)), ("k, six", 2, (-1, 6)), ("n, m, minus, two", 4, (0, 0, 3, 2))],
 )
 def test_reshape_gets_a_constant_target(parts, rank, target):
-    body = f"k = Mul(n, m) t = Concat<axis=0>({parts}) y = Reshape(x, t)"
+    body = f"{'k = Mul(n, m)' * ('k' in parts)} t = Concat<axis=0>({parts}) y = Reshape(x, t)"
     node = rewritten(operands.constant_reshape_target, model(body, rank=rank), ["Reshape"], three=np.array([3]))
     assert node.operands[1].ints == target
 
@@ -110,12 +115,15 @@ def test_computed_slices_of_different_axes_merge():
 @pytest.mark.parametrize("opset", [13, 18])
 def test_equal_lengths_split_evenly(opset):
     body = "w = Concat<axis=0>(x, x) t = Concat<axis=0>(n, n) a, b = Split(w, t) y = Sub(a, b)"
+    uneven = "k = Sub(n, one) t = Concat<axis=0>(k, one) a, b = Split(x, t) y = Sub(a, b)"
     rewritten(operands.split_evenly, model(body), ["Concat", "Split", "Sub"], opset)
-    assert_unchanged(operands.split_evenly, model(body.replace("(n, n)", "(n, m)")), opset=opset, **NUMBERS)
+    assert_unchanged(operands.split_evenly, model(uneven), opset=opset, **NUMBERS)
 
 
 def test_resize_to_whole_multiples_gets_scales():
     text = model('t = Mul(s, factors) y = Resize<mode="linear">(x, "", "", t)', "float[n, m, h, w] x", 4)
     node = rewritten(operands.constant_resize_scales, text, ["Resize"], factors=np.array([1, 1, 2, 3]))
     assert node.inputs[2].array.tolist() == [1, 1, 2, 3]
-    assert_unchanged(operands.constant_resize_scales, text.replace("Mul", "Add"), **NUMBERS, factors=np.array([0, 0, 2, 3]))
+    assert_unchanged(
+        operands.constant_resize_scales, text.replace("Mul", "Add"), **NUMBERS, factors=np.array([0, 0, 2, 3])
+    )

@@ -70,7 +70,7 @@ def test_int32_arithmetic_loses_its_casts():
 
 def test_a_division_of_what_may_be_negative_keeps_truncating():
     body = f"{size('a', 'x', 0)} b = Sub(a, i2) c = Div(b, i2) d = Add(c, seven) t = Concat<axis=0>(d, d)"
-    assert_rewrites(shorten, filled(body), ["Shape", "Sub", "Div", "Add", "ConstantOfShape"], **CONSTANTS)
+    assert_rewrites(shorten, filled(body), ["Shape", "Add", "Div", "Add", "Concat", "ConstantOfShape"], **CONSTANTS)
 
 
 def test_bodies_are_planned_too():
