@@ -7,6 +7,7 @@ from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
 from graphopt.passes.cleanup.no_ops import remove_dropout, remove_identity
 from graphopt.passes.folding import fold_constants
+from graphopt.passes.fusions import FUSIONS, assume_regular_attention, fuse_group_normalization, suggest_opset
 from graphopt.passes.initializers.constants import (
     constants_to_initializers,
     merge_equal_initializers,
@@ -14,6 +15,7 @@ from graphopt.passes.initializers.constants import (
 )
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
+from graphopt.passes.opset import convert_opset
 from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations
 from graphopt.passes.weights import WEIGHTS
 from graphopt.rewrite import RuleSet
@@ -29,6 +31,7 @@ REWRITE = RuleSet(
         CLEANUP,
         SHAPES,
         LAYOUT,
+        FUSIONS,
         ALGEBRA,
         WEIGHTS,
     ],
@@ -48,6 +51,8 @@ SIMPLIFY = Fixpoint(
     doc="Rewrite until nothing changes, with shapes inferred afresh each round.",
 )
 
-DEFAULT = Pipeline([limit_annotations, PREPARE, SIMPLIFY, annotate_shapes], name="default", doc="What `optimize` runs.")
+DEFAULT = Pipeline(
+    [limit_annotations, PREPARE, SIMPLIFY, suggest_opset, annotate_shapes], name="default", doc="What `optimize` runs."
+)
 
-CATALOG: list[Pass] = [DEFAULT, sparsify]
+CATALOG: list[Pass] = [DEFAULT, sparsify, convert_opset, assume_regular_attention, fuse_group_normalization]

@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
     parser.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
     parser.add_argument("--strict", action="store_true", help="refuse a model in which an initializer's name repeats")
+    parser.add_argument("--opset", type=int, metavar="N", help="raise the opset to N, and fuse into its operators")
+    parser.add_argument("--force-opset", action="store_true", help="go to N even if onnxruntime cannot load the result")
 
     passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")
     for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
@@ -35,6 +37,8 @@ def options_from(arguments: argparse.Namespace) -> Options:
     return {
         "passes": arguments.passes,
         "skip": arguments.skip or (),
+        "opset": arguments.opset,
+        "force_opset": arguments.force_opset,
         "densify": arguments.densify,
         "sparsify": arguments.sparsify,
     }

@@ -32,6 +32,8 @@ class Context:
         self.skip = frozenset(skip)
         self.budget = SizeBudget.default(model) if size_budget is None else SizeBudget(size_budget)
         self.report = Report()
+        self.assumptions: set[str] = set()
+        """What the user vouches for beyond what the model proves, by the name of the pass that said so."""
         self._path: tuple[str, ...] = ()
         self._record = PassRecord("", (), 0)
         self._inference: Inference | None = None

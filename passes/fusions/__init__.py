@@ -1,0 +1,31 @@
+"""Rules that replace a formula by the operator for it, where the model's opset has one."""
+
+from graphopt.passes.fusions import (
+    activations,
+    attention,
+    attention_inputs,
+    normalizations,
+    parameters,
+    rotary,
+    softmax,
+)
+from graphopt.passes.fusions.advice import suggest_opset
+from graphopt.passes.fusions.assumptions import assume_regular_attention
+from graphopt.passes.fusions.parameters import fuse_group_normalization
+from graphopt.rewrite import RuleSet
+
+__all__ = ["FUSIONS", "assume_regular_attention", "fuse_group_normalization", "suggest_opset"]
+
+FUSIONS = RuleSet(
+    [
+        *activations.RULES,
+        *softmax.RULES,
+        *normalizations.RULES,
+        *parameters.RULES,
+        *rotary.RULES,
+        *attention.RULES,
+        *attention_inputs.RULES,
+    ],
+    name="fusions",
+    doc="Replace formulas by the operators that the model's opset has for them.",
+)

@@ -1,0 +1,74 @@
+"""What Attention and RotaryEmbedding need to be true of sizes, and how the user vouches for it.
+
+A formula runs on empty tensors, and broadcasts a dynamic size that happens to be 1. In onnxruntime these operators
+refuse both. So they are formed only where shapes prove that neither happens, unless the run assumes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from graphopt.ir import Dim, Model, Node, dims
+from graphopt.manager import Context, graph_pass
+from graphopt.rewrite import Match, Ops, Pattern, PatternRule, Rewriter, require
+from graphopt.rewrite.matcher import Trace
+from graphopt.rewrite.patch import Patch
+from graphopt.rewrite.pattern_rule import Replacement
+
+
+@graph_pass
+def assume_regular_attention(model: Model, context: Context) -> None:
+    """Let later rules assume that attention gets no empty input, sizes that agree, and finite scores."""
+    context.assumptions.add(assume_regular_attention.name)
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Answers questions about sizes: by proof alone, or with regular inputs taken for granted."""
+
+    regular: bool
+
+    def same(self, a: Dim, b: Dim) -> bool:
+        """Whether two sizes are equal, given that the graph broadcasts one against the other."""
+        return a == b or (self.regular and a != 1 and b != 1 and dims.may_equal(a, b))
+
+    def fits(self, size: Dim, full: Dim) -> bool:
+        """Whether broadcasting `size` against `full` leaves it as it is."""
+        return size == 1 or self.same(size, full) or dims.broadcast(size, full) == full
+
+    def require_filled(self, *sizes: Dim) -> None:
+        filled = all(size != 0 if self.regular else dims.lower_bound(size) > 0 for size in sizes)
+        require(filled, "an axis may be empty, which onnxruntime refuses; the opset option assumes that none is")
+
+
+TrustingFunction = Callable[[Match, Ops, Trust], Replacement]
+
+
+class TrustingRule(PatternRule):
+    """A rule whose function is also told what the run assumes."""
+
+    def __init__(self, function: TrustingFunction, pattern: Pattern, **options: Any) -> None:
+        super().__init__(lambda m, op: function(m, op, Trust(regular=False)), pattern, **options)
+        self._trusting = PatternRule(lambda m, op: function(m, op, Trust(regular=True)), pattern, **options)
+        self._definition = function
+        self.__doc__ = function.__doc__
+
+    @property
+    def name(self) -> str:
+        return self._definition.__name__
+
+    @property
+    def origin(self) -> str:
+        return self._definition.__module__
+
+    def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
+        if assume_regular_attention.name in rewriter.context.assumptions:
+            return self._trusting.patches(root, rewriter, trace)
+        return super().patches(root, rewriter, trace)
+
+
+def trusting_rule(pattern: Pattern, **options: Any) -> Callable[[TrustingFunction], TrustingRule]:
+    """Like `rule`, for opset 23 on. The function checks the shapes itself."""
+    return lambda function: TrustingRule(function, pattern, opset=23, exact=False, trust_shape=True, **options)

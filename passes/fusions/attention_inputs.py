@@ -1,0 +1,127 @@
+"""What an Attention node can do itself: scale, share heads, extend a cache, and split and merge heads."""
+
+import math
+
+from graphopt.ir import Value
+from graphopt.passes.fusions.assumptions import Trust, trusting_rule
+from graphopt.passes.fusions.attention import SWAP_HEADS, unscaled
+from graphopt.passes.fusions.reading import before_views, made_by
+from graphopt.passes.layout.views import reshape
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
+
+attention = P.Attention()
+
+
+@rule(attention, opset=23, exact=False)
+def absorb_attention_scale(m: Match, op: Ops) -> tuple[Value, ...]:
+    """A scalar factor on the queries or the keys is Attention's `scale`."""
+    node = m.root
+    queries, first = unscaled(node.operands[0])
+    keys, second = unscaled(node.operands[1]) if len(node.outputs) == 1 else (node.operands[1], 1.0)
+    require(first * second != 1, "neither is scaled")
+    require(node.input(4) is None or second == 1, "the cached keys are not scaled")
+    require(queries is not node.input(2) and keys.shape == node.operands[1].shape, "the factor has another use")
+    scale = node.get("scale")
+    if scale is None:
+        shape = known(queries.shape, "the shape")
+        width = shape[-1] if len(shape) == 4 else shape[-1] // node.get("q_num_heads")
+        if not isinstance(width, int) or not width:
+            raise Skip("the default scale is not known")
+        scale = 1 / math.sqrt(width)
+    settings = {**node.attributes, "scale": scale * first * second}
+    return op.node("Attention", queries, keys, *node.inputs[2:], outputs=len(node.outputs), **settings).outputs
+
+
+def _unrepeated(op: Ops, value: Value, trust: Trust) -> Value:
+    """The heads before each was repeated for its group of queries."""
+    view = known(made_by(value, "Reshape"), "a Reshape that merges the copies into the heads")
+    copying = known(made_by(view.operands[0], "Expand", "Tile"), "a repetition")
+    source = copying.operands[0]
+    single, copies, merged = (known(item.shape, "the shape") for item in (source, copying.output, value))
+    require(len(single) == len(copies) == 5 and len(merged) == 4, "the ranks are others")
+    require(single[2] == 1 and single[1] == copies[1], "it is not each head that is repeated")
+    same = trust.same if copying.op == "Expand" else lambda a, b: a == b
+    require(all(same(single[axis], copies[axis]) for axis in (0, 3, 4)), "other axes may be repeated too")
+    require((copies[1] * copies[2], copies[4]) == merged[1::2], "the Reshape changes the features")
+    require(copies[0] == merged[0] or copies[3] == merged[2], "the Reshape may mix the batch and the positions")
+    shape = (*single[:2], *single[3:])
+    return before_views(source) if before_views(source).shape == shape else op.Squeeze(source, axes=[2])
+
+
+q, k, v, mask = P.var("q"), P.var("k"), P.var("v"), P.var("mask")
+
+
+@trusting_rule(P.Attention(q, P.Reshape().shared(), P.Reshape().shared(), P.maybe(mask)))
+def share_attention_heads(m: Match, op: Ops, trust: Trust) -> Value:
+    """Attention needs no copies of the key and value heads that a group of query heads shares."""
+    require(len(m.root.outputs) == 1, "it returns the repeated heads")
+    keys, values = (_unrepeated(op, value, trust) for value in m.root.operands[1:3])
+    require(known(keys.shape)[1] == known(values.shape)[1], "keys and values are grouped differently")
+    return op.like(m.root, m[q], keys, values, m.get(mask), kv_num_heads=None, q_num_heads=None)
+
+
+past_k, past_v = P.var("past_key"), P.var("past_value")
+all_k, all_v = P.Concat(past_k, k), P.Concat(past_v, v)
+
+
+@trusting_rule(P.Attention(q, all_k.shared(), all_v.shared(), P.maybe(mask)))
+def absorb_attention_cache(m: Match, op: Ops, trust: Trust) -> dict[Value, Value]:
+    """Appending keys and values to a cache is Attention's `past` and `present`."""
+    node = m.root
+    require(len(node.outputs) == 1 and m[k].rank == m[v].rank == 4, "it has a cache already, or packed heads")
+    windowed = node.get("is_causal") or max(node.get("left_window_size", -1), node.get("right_window_size", -1)) >= 0
+    require(not windowed, "a cache would shift the positions that its built-in mask counts from")
+    for joined in (m[all_k], m[all_v]):
+        require(joined.axis in (2, -2), "the cache does not grow along the positions")
+        require(all(user is node or user.is_marker for user in joined.output.users), "the cache has other readers")
+    require(m[all_k].node is not m[all_v].node and m[q] is not m[all_k].output, "one cache has two roles")
+    new = known(m[k].shape)[2]
+    require(new == known(m[v].shape)[2], "the new keys and values may differ in number")
+    trust.require_filled(new)
+    fused = op.node("Attention", m[q], m[k], m[v], m.get(mask), m[past_k], m[past_v], outputs=3, **node.attributes)
+    return dict(zip((node.output, m[all_k].output, m[all_v].output), fused.outputs, strict=True))
+
+
+def _packed(op: Ops, value: Value, heads: int) -> Value:
+    """The same as (batch, position, heads * features), if the graph splits it into heads from there."""
+    if (rotation := made_by(value, "RotaryEmbedding")) and value.sole_user:
+        source = rotation.operands[0]
+        require(made_by(source, "Transpose"), "the rotated heads are not split here")
+        return op.like(rotation, _packed(op, source, heads), *rotation.inputs[1:], num_heads=heads)
+    transpose = made_by(value, "Transpose")
+    if transpose is None or transpose.get("perm") != SWAP_HEADS:
+        raise Skip(f"{value.name!r} is not split into heads here")
+    split = transpose.operands[0]
+    batch, length, _, features = known(split.shape, "the shape")
+    whole = before_views(split)
+    shape = whole.shape or ()
+    if shape[2:] == (heads * features,) and (shape[0] == batch or shape[1] == length):
+        return whole
+    return reshape(op, split, (batch, length, heads * features))
+
+
+def _heads(value: Value) -> int:
+    count = known(value.shape, "the shape")[1]
+    if not isinstance(count, int):
+        raise Skip("the number of heads is not known")
+    return count
+
+
+@rule(P.Transpose(attention.shared(), perm=SWAP_HEADS), opset=23, exact=False)
+def pack_attention_heads(m: Match, op: Ops) -> dict[Value, Value]:
+    """Attention splits (batch, position, features) into heads itself, and merges them again."""
+    node = m[attention].node
+    require(node.output.sole_user is m.root and node.graph is m.root.graph, "the heads have other readers")
+    heads, shared_heads = _heads(node.output), _heads(node.operands[1])
+    packed = map(_packed, [op] * 3, node.operands[:3], (heads, shared_heads, shared_heads))
+    settings = {**node.attributes, "q_num_heads": heads, "kv_num_heads": shared_heads}
+    fused = op.node("Attention", *packed, *node.inputs[3:], outputs=len(node.outputs), **settings)
+    require(not any(value.omitted for value in node.outputs), "it leaves out an output")
+    features = known(node.output.shape)[3]
+    if not isinstance(features, int):
+        raise Skip("the size of a head is not known")
+    result = op.Reshape(fused.output, [0, 0, heads, features])
+    return {m.root.output: result, **dict(zip(node.outputs[1:], fused.outputs[1:], strict=True))}
+
+
+RULES = [absorb_attention_scale, share_attention_heads, absorb_attention_cache, pack_attention_heads]
