@@ -5,6 +5,7 @@ import random
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -157,7 +158,7 @@ def check(path, data):
 
 
 def fuzz(seeds):
-    """Count the files that load and those that are refused."""
+    """Count the files that load, that are refused, and that fail the check."""
     counts = collections.Counter()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -180,13 +181,15 @@ def fuzz(seeds):
             try:
                 counts["loaded" if check(path, data) else "refused"] += 1
                 assert time.process_time() - start < 10, "a small file must not take long"
-            except Exception as error:
-                error.add_note(f"Repeat it with: python -m tests.io.fuzz 1 {seed}")
-                raise
+            except Exception:
+                counts["failed"] += 1
+                print(f"{traceback.format_exc()}Repeat it with: python -m tests.io.fuzz 1 {seed}", flush=True)
             path.unlink()
     return counts
 
 
 if __name__ == "__main__":
     first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
-    print(dict(fuzz(range(first, first + int(sys.argv[1])))))
+    outcome = fuzz(range(first, first + int(sys.argv[1])))
+    print(dict(outcome))
+    sys.exit(bool(outcome["failed"]))

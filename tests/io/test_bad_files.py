@@ -152,7 +152,7 @@ CHANGES = {
     "'w': there are 0 strings": replace_weight(dims=[2**40], data_type=TensorProto.STRING),
     "[-1, -1] is impossible": replace_weight(dims=[-1, -1], raw_data=bytes(4)),
     "is impossible": replace_weight(dims=[0, 2**40, 2**40]),
-    "65 dimensions": replace_weight(dims=[1] * 65, raw_data=bytes(4)),
+    "33 dimensions": replace_weight(dims=[1] * 33, raw_data=bytes(4)),
     "element type 99": replace_weight(data_type=99),
     "no element type": replace_weight(data_type=0),
     "segments": replace_weight(segment={"begin": 0}),
