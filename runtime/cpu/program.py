@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,28 @@ from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.executor.monitors import Monitors
 
 
-@dataclass(eq=False, slots=True)
 class Command:
-    call: Call
-    tasks: int
-    node: Node | None
+    """A call to make in each replay, with the addresses of known data filled in."""
+
+    __slots__ = ("buffers", "call", "kept", "moves", "node", "tasks", "words")
+
+    def __init__(self, call: Call, tasks: int, node: Node | None) -> None:
+        self.call, self.tasks, self.node = call, tasks, node
+        self.words = words = call.words.copy()
+        self.moves: list[tuple[int, Buffer]] = []
+        """The words that still lack the address of a buffer."""
+        self.kept: list[Buffer] = []
+        """The known data that it reads."""
+        for position, view in [entry for entry in enumerate(words) if type(entry[1]) is View]:
+            buffer, words[position] = view.buffer, view.offset
+            if buffer.data is None:
+                self.moves.append((position, buffer))
+                continue
+            if isinstance(buffer.data, Weight):
+                buffer.data.pinned = True
+            self.kept.append(buffer)
+            words[position] += buffer.address
+        self.buffers = list({buffer: None for _, buffer in self.moves})
 
 
 class Program:
@@ -35,53 +51,32 @@ class Program:
     def __init__(self, engine: Engine, commands: Sequence[Command], external: Sequence[Buffer]) -> None:
         self._engine = engine
         self._threads = min(engine.threads, max((command.tasks for command in commands), default=1))
-        self._kept: dict[Buffer, tuple[Array, int]] = {}
         words = [engine.pool.address, self._threads, len(commands)]
-        bases = {buffer: index for index, buffer in enumerate(external, 1)}
-        last_use = {word.buffer: command for command in commands for word in command.call.words if type(word) is View}
+        # By buffer: the index of the array that holds it, and its offset there.
+        places = {buffer: (index, 0) for index, buffer in enumerate(external, 1)}
+        last_use = {buffer: command for command in commands for buffer in command.buffers}
         arena = ArenaPlan()
-        offsets: dict[Buffer, int] = {}
         self._starts: list[tuple[Node | None, int]] = []
         for command in commands:
             self._starts.append((command.node, len(words)))
-            arguments = command.call.words.copy()
-            relocations: list[int] = []
-            ending: dict[Buffer, None] = {}
-            for position, word in enumerate(arguments):
-                if type(word) is not View:
-                    continue
-                buffer, arguments[position] = word.buffer, word.offset
-                if buffer in bases:
-                    relocations += position, bases[buffer]
-                elif buffer.data is not None:
-                    arguments[position] += self._keep(buffer)
-                else:
-                    if buffer not in offsets:
-                        offsets[buffer] = arena.place(buffer.nbytes)
-                    arguments[position] += offsets[buffer]
-                    relocations += position, 0
-                    if last_use[buffer] is command:
-                        ending[buffer] = None
-            for buffer in ending:
-                arena.free(offsets[buffer], buffer.nbytes)
-            words += command.call.address, command.tasks, len(arguments), len(relocations) // 2
-            words += arguments + relocations
+            words += command.call.address, command.tasks, len(command.words), len(command.moves)
+            first = len(words)
+            words += command.words
+            for position, buffer in command.moves:
+                if buffer not in places:
+                    places[buffer] = 0, arena.place(buffer.nbytes)
+                index, offset = places[buffer]
+                words[first + position] += offset
+                words += position, index
+            for buffer in command.buffers:
+                if last_use[buffer] is command and not places[buffer][0]:
+                    arena.free(places[buffer][1], buffer.nbytes)
+        self._kept = list({buffer: None for command in commands for buffer in command.kept})
         self._words = np.array(words, np.int64)
         self._address: int = self._words.ctypes.data
         self.arena_bytes = arena.size
-
-    def _keep(self, buffer: Buffer) -> int:
-        if buffer not in self._kept:
-            if isinstance(buffer.data, Weight):
-                buffer.data.pinned = True
-            self._kept[buffer] = buffer.array(), buffer.array().ctypes.data
-        return self._kept[buffer][1]
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that only this program keeps alive."""
-        own = (buffer for buffer in self._kept if not buffer.lasting)
-        return self._words.nbytes + sum(buffer.nbytes for buffer in own)
+        self.nbytes = 8 * len(words) + 100 * len(commands) + sum(kept.nbytes for kept in self._kept if not kept.lasting)
+        """About how much memory it keeps alive."""
 
     def run(self, *external: Array, monitors: Monitors = ()) -> bool:
         """Replay over these arrays. False if a kernel gave up."""

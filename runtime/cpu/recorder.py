@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Graph, Node, Tensor, Value
 from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.history import History, Outcome, unchanged
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Decline, View, require
 from graphopt.runtime.executor.constants import stored
@@ -49,6 +50,7 @@ class Recorder(Tape):
         steering: Collection[Value],
         slots: Mapping[Value, int],
         frame: list[Any],
+        history: History,
     ) -> None:
         super().__init__(engine)
         self.frame = frame
@@ -58,6 +60,9 @@ class Recorder(Tape):
         self.read_inputs: dict[int, None] = {}
         """The slots whose contents it depends on, too."""
         self._ways, self._steering, self._slots = ways, steering, slots
+        self._history = history
+        self._planned: set[Node] = set()
+        self._draft = Outcome([], [])
 
     def record(self, node: Node) -> None:
         """Plan a node of the outermost graph. If it declines, nothing of it stays behind."""
@@ -68,6 +73,7 @@ class Recorder(Tape):
             # Whatever went wrong, the NumPy kernel either gives the right result or the right error.
             _log.debug("%s runs with NumPy", self.node if node.bodies else node, exc_info=True)
             del self.commands[commands:], self.cancelled[cancelled:]
+            self._draft = Outcome([], [])
             if isinstance(problem, Decline):
                 raise
             raise Decline from problem
@@ -85,6 +91,7 @@ class Recorder(Tape):
                 raise NotComputedYet
             array = view.over(array)
         self.read_inputs[slot] = None
+        self._draft.is_repeatable = False
         return array.copy()
 
     @property
@@ -109,8 +116,25 @@ class Recorder(Tape):
         ways = self._ways.get(node)
         if ways is None or not (ways.planner or (ways.pure and all(map(self._may_be_known, node.operands)))):
             raise Decline
-        self.node = node
         operands = [None if value is None else self._operand(value) for value in node.inputs]
+        # In an unrolled loop, only the first trip has a history.
+        has_history = not node.bodies and node not in self._planned
+        self._planned.add(node)
+        outcome = self._history.outcomes.get(node) if has_history else None
+        if outcome is not None and outcome.holds_for(operands, self):
+            self.commands += outcome.commands
+            self.cancelled += outcome.cancelled
+        else:
+            outcome = self._plan_anew(node, ways, operands, outcome)
+            if has_history:
+                self._history.outcomes[node] = outcome
+        for value, view in zip(node.outputs, outcome.results, strict=True):
+            self._assign(value, view)
+
+    def _plan_anew(self, node: Node, ways: Ways, operands: list[View | None], earlier: Outcome | None) -> Outcome:
+        commands, cancelled, enclosing = len(self.commands), len(self.cancelled), self._draft
+        self.node = node
+        self._draft = outcome = Outcome(operands, [] if earlier is None else earlier.buffers[::-1])
         results: Any = self._evaluate(node, ways, operands) if ways.pure else None
         if results is None:
             if ways.planner is None:
@@ -120,7 +144,13 @@ class Recorder(Tape):
         for index, value in enumerate(node.outputs):
             view = results[index] if index < len(results) else None
             require(view is not None or not value.users)
-            self._assign(value, view)
+            outcome.results.append(view if earlier is None else unchanged(earlier.results[index], view))
+        outcome.commands, outcome.cancelled = self.commands[commands:], self.cancelled[cancelled:]
+        self._draft = enclosing
+        return outcome
+
+    def _temporary(self, nbytes: int) -> Buffer:
+        return self._draft.temporary(nbytes)
 
     def _may_be_known(self, value: Value) -> bool:
         """A quick test that looks at no input, so that the recording does not come to depend on one for nothing."""
@@ -154,17 +184,21 @@ class Recorder(Tape):
                 require(is_viewable(tensor))
                 return self.engine.constant(tensor)
             require(value not in self.views)
-            view = self.views[value] = self._input(self._slots[value])
+            view = self.views[value] = self._input(value)
         return view
 
-    def _input(self, slot: int) -> View:
+    def _input(self, value: Value) -> View:
+        slot = self._slots[value]
         array = self.frame[slot]
         require(type(array) is np.ndarray)
         self.inputs[slot] = None
         width = array.itemsize
         require(array.dtype in NATIVE_TYPES and not any(stride % width for stride in array.strides))
         strides = tuple([stride // width for stride in array.strides])
-        view = self.inputs[slot] = View(Buffer(array.nbytes, slot=slot), array.dtype, array.shape, strides)
+        view = View(Buffer(array.nbytes, slot=slot), array.dtype, array.shape, strides)
+        if (earlier := self._history.inputs.get(value)) is not None and earlier.is_like(view):
+            view = earlier
+        self.inputs[slot] = self._history.inputs[value] = view
         return view
 
     def _assign(self, value: Value, view: View | None) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from graphopt.ir import Node
 from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.history import History
 from graphopt.runtime.cpu.recorder import MAX_READ, NotComputedYet, Recorder, Ways
 from graphopt.runtime.cpu.segment import Segment
 from graphopt.runtime.cpu.steering import steering_values
@@ -14,9 +16,8 @@ from graphopt.runtime.cpu.view import Decline, View
 from graphopt.runtime.executor.monitors import Monitors
 from graphopt.runtime.executor.plan import Plan
 
-MAX_SEGMENTS = 64
-MAX_SEGMENT_BYTES = 4 << 20
-"""What is kept for each place in a plan. The oldest recordings go first, but never the last two."""
+MAX_RECORDED_BYTES = 8 << 20
+"""What a plan keeps of recordings, beyond the last two at each place. The oldest go first."""
 
 Guards = tuple[tuple[int, ...], tuple[int, ...]]
 """The slots whose layouts a recording depends on, and those whose contents it depends on."""
@@ -28,8 +29,7 @@ class _Recordings:
     def __init__(self) -> None:
         self._tables: dict[Guards, dict[Hashable, Segment]] = {}
         self._lookups: list[tuple[Guards, dict[Hashable, Segment]]] = []  # replaced whole, for readers hold no lock
-        self._ages: list[tuple[Guards, Hashable]] = []
-        self._nbytes = 0
+        self.ages: deque[tuple[Guards, Hashable]] = deque()
 
     def find(self, frame: list[Any]) -> Segment | None:
         for guards, table in self._lookups:
@@ -40,14 +40,16 @@ class _Recordings:
     def add(self, guards: Guards, frame: list[Any], segment: Segment) -> None:
         key = _signature(guards, frame)
         self._tables.setdefault(guards, {})[key] = segment
-        self._ages.append((guards, key))
-        self._nbytes += segment.nbytes
-        while len(self._ages) > (2 if self._nbytes > MAX_SEGMENT_BYTES else MAX_SEGMENTS):
-            guards, key = self._ages.pop(0)
-            self._nbytes -= self._tables[guards].pop(key).nbytes
-            if not self._tables[guards]:
-                del self._tables[guards]
+        self.ages.append((guards, key))
         self._lookups = list(self._tables.items())
+
+    def drop_oldest(self) -> Segment:
+        guards, key = self.ages.popleft()
+        segment = self._tables[guards].pop(key)
+        if not self._tables[guards]:
+            del self._tables[guards]
+            self._lookups = list(self._tables.items())
+        return segment
 
 
 def _signature(guards: Guards, frame: list[Any]) -> Hashable:
@@ -73,6 +75,9 @@ class Runner:
         for instruction in plan.instructions:
             self._slots.update(zip(instruction.node.outputs, instruction.writes, strict=True))
         self._outputs = set(plan.outputs if is_outermost else ())
+        self._history = History()
+        self._nbytes = 0
+        self._surplus: deque[_Recordings] = deque()  # an entry for each segment that may be dropped
         self._recordings: dict[int, _Recordings] = {}
 
     def __call__(self, monitors: Monitors, *inputs: Any) -> list[Any]:
@@ -92,11 +97,19 @@ class Runner:
                 if (segment := recordings.find(frame)) is None:
                     guards, segment = self._record(position, frame)
                     recordings.add(guards, frame, segment)
+                    self._nbytes += segment.nbytes
+                    self._make_room(recordings)
         return segment
+
+    def _make_room(self, grown: _Recordings) -> None:
+        if len(grown.ages) > 2:
+            self._surplus.append(grown)
+        while self._nbytes > MAX_RECORDED_BYTES and self._surplus:
+            self._nbytes -= self._surplus.popleft().drop_oldest().nbytes
 
     def _record(self, start: int, frame: list[Any]) -> tuple[Guards, Segment]:
         instructions = self._instructions
-        recorder = Recorder(self._engine, self._ways, self._steering, self._slots, frame)
+        recorder = Recorder(self._engine, self._ways, self._steering, self._slots, frame, self._history)
         live: dict[int, View | None] = {}
         returned: dict[int, None] = {}
         position = start

@@ -14,7 +14,7 @@ from graphopt.runtime.cpu.recorder import Recorder
 from graphopt.runtime.cpu.view import Buffer, View, dense_strides
 from graphopt.runtime.executor.plan import MONITORS, Instruction, interpret
 
-_COMMAND_BYTES = 2000  # as Python objects
+_BYTES_PER_SLOT = 400  # of Python objects, with the key that finds the segment
 
 
 class Segment:
@@ -41,8 +41,8 @@ class Segment:
                 exports[slot] = _exportable(recorder, view, slot in returned)
 
         cancelled = set(recorder.cancelled)
-        self.commands = [command for command in recorder.commands if command not in cancelled]
-        used = {word.buffer for command in self.commands for word in command.call.words if type(word) is View}
+        commands = [command for command in recorder.commands if command not in cancelled]
+        used = {buffer for command in commands for buffer in command.buffers}
         used.update(view.buffer for view in exports.values())
         inputs = {slot: view for slot, view in recorder.inputs.items() if view is not None and view.buffer in used}
         # Each new array has the form of its first view if it can, so that this one is the array itself.
@@ -50,7 +50,6 @@ class Segment:
         for view in exports.values():
             if view.buffer not in wholes:
                 wholes[view.buffer] = view if _is_whole(view) else _bytes_of(view.buffer)
-        self.buffers = list(wholes)
         self._inputs = list(inputs)
         self._allocations = [(view.shape, view.dtype) for view in wholes.values() if view.buffer.slot is None]
         indices = {buffer: index for index, buffer in enumerate(wholes)}
@@ -58,13 +57,13 @@ class Segment:
             (slot, indices[view.buffer], None if view is wholes[view.buffer] else view)
             for slot, view in exports.items()
         ]
-        self._program = Program(recorder.engine, self.commands, self.buffers) if self.commands else None
+        self._program = Program(recorder.engine, commands, list(wholes)) if commands else None
         known = {view.buffer for view in live.values() if view is not None and view.is_known}
         self.nbytes = sum(buffer.nbytes for buffer in known if not buffer.lasting)
-        self.nbytes += self._program.nbytes + _COMMAND_BYTES * len(self.commands) if self._program else 0
+        self.nbytes += _BYTES_PER_SLOT * (4 + len(live) + len(wholes)) + (self._program.nbytes if self._program else 0)
 
     def arrays(self, frame: list[Any]) -> list[Array]:
-        """Memory for `buffers`: the inputs, then new arrays."""
+        """Memory for the external buffers: the inputs, then new arrays."""
         return [*[frame[slot] for slot in self._inputs], *[np.empty(*form) for form in self._allocations]]
 
     def run(self, frame: list[Any]) -> None:

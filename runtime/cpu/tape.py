@@ -22,6 +22,7 @@ _T = TypeVar("_T")
 CYCLES_PER_TASK = 6000
 """Less work than this is not worth handing to another core."""
 
+_RECENT = 16
 _MAX_BYTES = 1 << 40
 
 
@@ -42,7 +43,7 @@ class Tape(abc.ABC):
         """A new temporary. `order` lists its axes from the outermost in memory to the innermost."""
         nbytes = math.prod(shape) * dtype.itemsize
         require(dtype in NATIVE_TYPES and min(shape, default=0) >= 0 and nbytes < _MAX_BYTES)
-        return View(Buffer(nbytes), dtype, tuple(shape), dense_strides(shape, order))
+        return View(self._temporary(nbytes), dtype, tuple(shape), dense_strides(shape, order))
 
     def tasks(self, items: int, cycles: float) -> int:
         """Into how many tasks to cut `items` that take about `cycles` each. No items make no task."""
@@ -59,11 +60,14 @@ class Tape(abc.ABC):
             self.commands.append(command)
         return command
 
+    def recent(self) -> list[Command]:
+        """The commands that may still be cancelled, the last one first."""
+        return self.commands[: -_RECENT - 1 : -1]
+
     def run_now(self, call: Call, tasks: int = 1) -> None:
         """Run a kernel whose views are all known, without holding on to them."""
-        buffers = list({word.buffer: None for word in call.words if type(word) is View})
-        program = Program(self.engine, [Command(call, tasks, self.node)], buffers)
-        require(program.run(*[buffer.array() for buffer in buffers]))
+        words = [word.buffer.array().ctypes.data + word.offset if type(word) is View else word for word in call.words]
+        require(Program(self.engine, [Command(Call(call.address, words), tasks, self.node)], ()).run())
 
     def once(self, source: View, purpose: Hashable, compute: Callable[[], _T]) -> _T:
         """Compute something from a known view, such as a packed form. For a constant, all recordings share it."""
@@ -85,6 +89,9 @@ class Tape(abc.ABC):
             numbers: list[int] = np.ravel(self.read(source)).tolist()
             return numbers
         return list(source or ())
+
+    @abc.abstractmethod
+    def _temporary(self, nbytes: int) -> Buffer: ...
 
     @abc.abstractmethod
     def read(self, view: View) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -32,9 +33,10 @@ def require(condition: object) -> None:
 class Buffer:
     """A block of memory: a temporary, an input of the segment, or data that is known while recording."""
 
-    __slots__ = ("data", "derived", "lasting", "nbytes", "producer", "shared", "slot")
+    __slots__ = ("_address", "data", "derived", "lasting", "nbytes", "producer", "shared", "slot")
 
     def __init__(self, nbytes: int, data: Array | Weight | None = None, slot: int | None = None) -> None:
+        self._address = 0
         self.nbytes = nbytes
         self.data = data
         """Known contents, contiguous. A Weight is a constant of the model."""
@@ -52,6 +54,13 @@ class Buffer:
     def array(self) -> Array:
         assert self.data is not None
         return self.data.array() if isinstance(self.data, Weight) else self.data
+
+    @property
+    def address(self) -> int:
+        """Of known contents. A Weight's holds only once that is pinned."""
+        if not self._address:
+            self._address = self.array().ctypes.data
+        return self._address
 
 
 class View(Memory):
@@ -88,19 +97,21 @@ class View(Memory):
 
     @property
     def is_contiguous(self) -> bool:
-        expected = 1
-        for size, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
-            if size != 1 and stride != expected:
-                return 0 in self.shape
-            expected *= size
-        return True
+        return _is_contiguous(self.shape, self.strides)
 
     @property
     def order(self) -> Ints:
         """The axes from the outermost in memory to the innermost. Those that do not move keep their places."""
-        moving = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]
-        by_stride = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
-        return tuple([next(by_stride) if axis in moving else axis for axis in range(self.rank)])
+        return _order(self.shape, self.strides)
+
+    def is_like(self, other: View) -> bool:
+        """Whether the two have the same layout, each in its own buffer."""
+        return (self.shape, self.strides, self.offset, self.dtype) == (
+            other.shape,
+            other.strides,
+            other.offset,
+            other.dtype,
+        )
 
     def numpy(self) -> Array:
         """The elements of a known view."""
@@ -133,12 +144,12 @@ class View(Memory):
         shape[axis], strides[axis] = count, strides[axis] * step if count > 1 else strides[axis]
         return self.restrided(shape, strides, start * self.strides[axis] if count else 0)
 
-    def broadcast(self, shape: Ints) -> View:
+    def broadcast(self, shape: Sequence[int]) -> View:
         """Declines if the shapes do not fit."""
-        if shape == self.shape:
+        if (shape := tuple(shape)) == self.shape:
             return self
-        extra = len(shape) - self.rank
-        require(extra >= 0 and all(size in (1, wanted) for size, wanted in zip(self.shape, shape[extra:], strict=True)))
+        extra = len(shape) - len(self.shape)
+        require(broadcast_shapes(self.shape, shape) == shape)
         strides = [stride if size != 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.restrided(shape, [0] * extra + strides)
 
@@ -161,6 +172,23 @@ class View(Memory):
         return f"View({self.dtype}{list(self.shape)}, strides={self.strides})"
 
 
+# The layers of a model ask the same questions over and over.
+_remembered = functools.lru_cache(maxsize=512)
+
+
+@_remembered
+def _is_contiguous(shape: Ints, strides: Ints) -> bool:
+    pairs = zip(strides, dense_strides(shape), strict=True)
+    return 0 in shape or all(size == 1 or stride == dense for size, (stride, dense) in zip(shape, pairs, strict=True))
+
+
+@_remembered
+def _order(shape: Ints, strides: Ints) -> Ints:
+    moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
+    by_stride = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    return tuple([next(by_stride) if axis in moving else axis for axis in range(len(shape))])
+
+
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Ints:
     """The strides of a tensor without gaps whose axes lie in memory in `order`, by default row-major."""
     strides, stride = [0] * len(shape), 1
@@ -172,6 +200,12 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> I
 
 def coalesce(shape: Sequence[int], *strides: Sequence[int], rank: int = 0) -> tuple[Ints, list[Ints]]:
     """The fewest loops that walk several tensors of one shape in step, padded in front to at least `rank` loops."""
+    sizes, steps = _coalesce(tuple(shape), tuple(map(tuple, strides)), rank)
+    return sizes, list(steps)
+
+
+@_remembered
+def _coalesce(shape: Ints, strides: tuple[Ints, ...], rank: int) -> tuple[Ints, list[Ints]]:
     sizes: list[int] = []
     steps: list[Ints] = []
     for size, step in zip(shape, zip(*strides, strict=True), strict=True):
@@ -188,6 +222,7 @@ def coalesce(shape: Sequence[int], *strides: Sequence[int], rank: int = 0) -> tu
     return (1,) * missing + tuple(sizes), list(zip(*steps, strict=True)) if steps else [()] * len(strides)
 
 
+@_remembered
 def broadcast_shapes(*shapes: Ints) -> Ints:
     """Declines if the shapes do not fit."""
     result = shapes[0]

@@ -12,6 +12,7 @@ from pathlib import Path
 from graphopt.runtime.cpu.codegen import llvm
 from graphopt.runtime.cpu.codegen.builder import Builder
 from graphopt.runtime.cpu.codegen.cache import ObjectCache, default_folder
+from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 
 _KEY_LENGTH = 32
 _PACKAGE = Path(__file__).parent.parent
@@ -42,6 +43,7 @@ def address_of(description: str, source_file: str, write: Callable[[Builder], No
         name = entry[:_KEY_LENGTH].decode()
         if name not in _addresses:
             _addresses[name] = llvm.link(entry[_KEY_LENGTH:], f"k{name}")
+            release_llvm_pages()
         return _addresses[name]
 
 

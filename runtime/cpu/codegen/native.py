@@ -13,6 +13,8 @@ from graphopt.runtime.cpu.codegen import compiler
 from graphopt.runtime.cpu.codegen.builder import Builder, Callee
 from graphopt.runtime.cpu.codegen.values import F64, ElementType
 
+_INT = frozenset([int])
+
 
 class Memory:
     """Base of what a kernel receives as a Pointer. Its address is filled in when the call is made."""
@@ -76,6 +78,9 @@ def _flatten(items: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
         if type(item) is int:
             words.append(item)
             kinds.append("int")
+        elif type(item) is tuple and _INT.issuperset(map(type, item)):  # most are, and recording time counts
+            words += item
+            kinds.append(len(item))
         elif isinstance(item, Memory):
             words.append(item)
             kinds.append(item.dtype)
@@ -100,6 +105,8 @@ def _receive(k: Builder, kind: Any, positions: Iterator[int]) -> Any:
         container, *kinds = kind
         items = [_receive(k, inner, positions) for inner in kinds]
         return tuple(items) if container is tuple else container(*items)
+    if isinstance(kind, int):
+        return tuple(k.arguments[next(positions)] for _ in range(kind))
     if isinstance(kind, np.dtype):
         return k.pointer(k.arguments[next(positions)], kind)
     if kind == "none":

@@ -13,9 +13,6 @@ from graphopt.runtime.cpu.program import Command
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
 
-_MAX_DELAY = 16
-"""How many commands a product may be moved past, to reach its epilogue's other operands."""
-
 
 class Formula(Protocol):
     """An element-wise function. It is compiled in, so the rules for a kernel's options apply."""
@@ -67,10 +64,10 @@ def _is_spent(tape: Tape, product: View, shape: tuple[int, ...], dtype: ElementT
         or not product.transposed(product.order).is_contiguous
     ):
         return False
-    for command in tape.commands[: -_MAX_DELAY - 1 : -1]:
+    for command in tape.recent():
         if command is buffer.producer.command:
             return True
-        if any(type(word) is View and word.buffer is buffer for word in command.call.words):
+        if buffer in command.buffers:
             break
     return False
 
@@ -103,7 +100,6 @@ def _attach(
     epilogue = _finish(result, width, int(is_flat), tuple(sources), tuple(strides), formula=formula, forms=tuple(forms))
     tape.launch(bind(epilogue), command.tasks).node = command.node
     tape.cancelled.append(command)
-    product.buffer.producer = None
     return result
 
 

@@ -64,7 +64,7 @@ def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *,
     )
     rows, (row_strides,) = coalesce(rows, left.starts.strides[len(numbers) :], rank=3)
     runs, runs_per_pass = _runs(left.offsets, left.length, _PASS_DEPTH if height > TILE_ROWS else right.depth)
-    row_blocks, column_blocks = _blocks(tape, entries, height, columns, right.depth)
+    row_blocks, column_blocks = _blocks(tape.threads, panel_width(tape.lanes), entries, height, columns, right.depth)
     sizes = height, columns, right.depth, runs.shape[0], width, int(bias is not None)
     blocks = row_blocks, column_blocks, runs_per_pass, int(columns > height)
 
@@ -89,16 +89,16 @@ def _runs(offsets: Ints, length: int, pass_depth: int) -> tuple[View, int]:
     return View.of(np.array(table, np.int64)), -(-len(table) // passes)
 
 
-def _blocks(tape: Tape, entries: int, height: int, columns: int, depth: int) -> tuple[int, int]:
+@functools.lru_cache(maxsize=256)
+def _blocks(threads: int, panel: int, entries: int, height: int, columns: int, depth: int) -> tuple[int, int]:
     """Into how many parts to cut the rows and the columns: small enough for the cache, and enough for the threads."""
-    panel = panel_width(tape.lanes)
     tiles, panels = -(-height // TILE_ROWS), -(-columns // panel)
     block_tiles = min(_LEFT_ELEMENTS // min(depth, _PASS_DEPTH), MAX_BLOCK_ROWS) // TILE_ROWS
     down = -(-tiles // block_tiles)
     across = -(-panels // max(_RESULT_ELEMENTS // (-(-height // down) * panel), 1))
     cycles = entries * max(height, 3) * panels * (depth + 8)
-    wanted = min(cycles // CYCLES_PER_TASK, 4 * tape.threads) if tape.threads > 1 else 1
-    while (tasks := entries * down * across) < wanted or (tasks % tape.threads and 1 < tasks < 8 * tape.threads):
+    wanted = min(cycles // CYCLES_PER_TASK, 4 * threads) if threads > 1 else 1
+    while (tasks := entries * down * across) < wanted or (tasks % threads and 1 < tasks < 8 * threads):
         # Cutting the longer side reads the least data twice.
         if across < panels and (columns * down > height * across or down == tiles):
             across += 1

@@ -24,7 +24,7 @@ def lower(model):
 def commands(executor):
     ((_, table),) = executor.plan().runner._recordings[0]._lookups
     (segment,) = table.values()
-    return len(segment.commands)
+    return segment._program._words[2]
 
 
 @pytest.mark.parametrize(

@@ -119,20 +119,20 @@ def test_a_users_kernel_wins_over_a_native_one(monkeypatch):
 
 
 def test_memory_is_flat_at_changing_sizes(monkeypatch):
-    monkeypatch.setattr(runner, "MAX_SEGMENTS", 8)
-    executor, x = tuned(product()), np.ones((400, 200), np.float32)
+    monkeypatch.setattr(runner, "MAX_RECORDED_BYTES", 20_000)
+    executor, x = tuned(product()), np.ones((1000, 200), np.float32)
     executor.run({"x0": x})
     tracemalloc.start()
     try:
         levels = []
-        for start in 1, 100, 200:
-            for rows in range(start, start + 100):
+        for sizes in range(1, 600), range(600, 750), range(750, 900):
+            for rows in sizes:
                 executor.run({"x0": x[:rows]})
             gc.collect()
             levels.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
-    assert levels[2] - levels[1] < 10_000
+    assert levels[2] - levels[1] < 50_000
 
 
 def test_blocks_in_the_arena_never_overlap_and_are_reused():
@@ -148,3 +148,19 @@ def test_blocks_in_the_arena_never_overlap_and_are_reused():
             live[start] = size
         most = max(most, sum(live.values()))
     assert most <= plan.size < 2 * most
+
+
+def test_a_new_recording_plans_only_what_has_changed():
+    net = Net()
+    query = net.Relu(net.MatMul(sample(rng, (2, 200), strided=False), Fixed(WEIGHTS)))
+    past = net.value(sample(rng, (3, 150)))
+    mixed = net.Relu(net.MatMul(net.MatMul(query, net.Transpose(past)), past))
+    model = net.model(net.Tanh(net.MatMul(mixed, Fixed(WEIGHTS.T / 1e4))), net.Shape(past))
+    executor, plain, seen = tuned(model), Executor(model), []
+    for length in 3, 4, 40, 0, 5:
+        feeds = net.feeds | {"x1": sample(rng, (length, 150))}
+        for got, want in zip(executor.run(feeds), plain.run(feeds), strict=True):
+            assert_close(got, want)
+        outcomes = executor.plan().runner._history.outcomes
+        seen.append([outcomes[node] for node in model.graph.nodes if node.op == "MatMul"])
+    assert [before is after for before, after in zip(seen[0], seen[2], strict=True)] == [True, False, False, True]
