@@ -135,11 +135,16 @@ class Bodies:
         scanned = body.outputs[len(states) :]
         trips = _trip_count(node, body)
         if trips is None and scanned and len(node.outputs) >= len(states):
-            trips = self._trips_symbol(node.outputs[len(states) - 1])
+            trips = self._trips_symbol(node, node.outputs[len(states) - 1])
         return [*states[1:], *(self._stacked(value, body, 0, VARIES if trips is None else trips) for value in scanned)]
 
-    def _trips_symbol(self, first: Value) -> Dim:
-        return first.shape[0] if self._context.revising and first.shape else self._context.symbol(first, "trips")
+    def _trips_symbol(self, node: Node, first: Value) -> Dim:
+        if self._context.revising and first.shape:
+            return first.shape[0]
+        starts = all(
+            value is None or (value.contents and lower_bound(value.contents[0]) > 0) for value in node.inputs[:2]
+        )
+        return self._context.symbol(first, ("trips", starts), lower=int(starts))
 
     def _scan(self, node: Node, body: Graph) -> list[Type | None]:
         if node.opset < 9:

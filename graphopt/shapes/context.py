@@ -41,6 +41,8 @@ class Context:
         """What may be learned from the node at hand; None if it is not sure to run."""
         self.revising = False
         """Whether the facts that outputs already have are valid, and are to be built on."""
+        self.troubles_onnx = False
+        """Whether onnx's inference would object to some node, or give it another shape, if it knew as much."""
         self.symbols_asked = 0
         self._minted: dict[tuple[Value, object], Symbol] = {}
         self._homes: dict[int, Graph] = {}

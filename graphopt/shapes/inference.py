@@ -75,8 +75,11 @@ class Inference:
         self._repeats = Repeats(self._context)
         self._dead: set[Node] = set()
         self._sure_to_fail = False
-        self.found_contradiction = False
-        """Whether some node, perhaps in a branch that is never taken, cannot run."""
+
+    @property
+    def troubles_onnx(self) -> bool:
+        """Whether onnx's inference would object to some node, or give it another shape, if it knew as much."""
+        return self._context.troubles_onnx
 
     def run(self) -> None:
         """Infer all facts from scratch."""
@@ -197,7 +200,7 @@ class Inference:
         except _NO_RESULT as error:
             shapes = ()
             if isinstance(error, Contradiction):
-                self.found_contradiction = True
+                context.troubles_onnx = True
                 self._sure_to_fail |= context.permit is _nothing
         for slot, value in enumerate(outputs):
             try:

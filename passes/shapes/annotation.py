@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from graphopt.io import serialized_size, wire
 from graphopt.io.names import name_values
 from graphopt.io.types import encode_type
-from graphopt.ir import Dim, Expr, Model, Node, TensorType, Type, Value, dims
+from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
 from graphopt.manager import Context, graph_pass
 from graphopt.shapes.recording import without_shape
 
@@ -43,7 +43,7 @@ def annotate_shapes(model: Model, context: Context) -> None:
                 value.declared = None if ranked else without_shape(value.declared)
                 if ranked:
                     values.append(value)
-    if inference.found_contradiction or _would_upset_checker(model):
+    if inference.troubles_onnx or _declares_wrong_shape(model):
         return
     names = _Names(model)
     types = [names.declare(value) for value in values]
@@ -125,7 +125,7 @@ def _declared_shape(value: Value) -> tuple[Dim, ...] | None:
     return value.declared.shape if isinstance(value.declared, TensorType) else None
 
 
-def _would_upset_checker(model: Model) -> bool:
+def _declares_wrong_shape(model: Model) -> bool:
     """onnx's inference could not see a conflict before, and would once it is told the true shapes."""
     for graph in model.graph.graphs():
         for value in (*graph.inputs, *graph.outputs):
@@ -134,20 +134,4 @@ def _would_upset_checker(model: Model) -> bool:
                 pairs = zip(declared, shape, strict=False)
                 if len(declared) != len(shape) or any(type(a) is type(b) is int and a != b for a, b in pairs):
                     return True
-        if any(map(_onnx_counts_otherwise, graph.nodes)):
-            return True
     return False
-
-
-def _onnx_counts_otherwise(node: Node) -> bool:
-    """Before opset 22, onnx's inference counts a last pooling window that starts in the padding. Runtimes do not."""
-    if not node.attributes.get("ceil_mode") or node.opset >= 22 or not (shape := node.output.shape):
-        return False
-    kernel, source = node.attributes.get("kernel_shape", ()), node.operands[0].shape or ()
-    pads = node.attributes.get("pads") or (0,) * 2 * len(kernel)
-    strides, dilations = (node.attributes.get(name) or (1,) * len(kernel) for name in ("strides", "dilations"))
-    axes = zip(source[2:], shape[2:], kernel, strides, dilations, pads, pads[len(kernel) :], strict=False)
-    return any(
-        isinstance(size, int) and result != 1 - ((taps - 1) * dilation + 1 - size - before - after) // stride
-        for size, result, taps, stride, dilation, before, after in axes
-    )

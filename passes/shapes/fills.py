@@ -1,11 +1,13 @@
 """Tensors that hold one number throughout, in a shape that is only known at run time."""
 
-from graphopt.ir import DType, Tensor, Value, traits
-from graphopt.passes.layout.slices import TO_THE_END
-from graphopt.rewrite import Match, Ops, P, known, require, rule
+from graphopt.ir import DType, Node, Tensor, Value, traits
+from graphopt.passes.layout.slices import TO_THE_END, static_size
+from graphopt.rewrite import Match, Ops, P, Rewriter, Rule, known, require, rule
 
 _MAX_CHAIN = 8
-_SPREADING = frozenset({*traits.RESHAPING, "Expand", "Tile", "Transpose"})
+_SPREADING = frozenset({*traits.RESHAPING, "Expand", "Slice", "Tile", "Transpose"})
+_ELEMENTWISE = (traits.UNARY_ELEMENTWISE | traits.BROADCASTING) - {"Identity"}
+_MAX_COMPARED = 1 << 14
 
 x, sizes = P.var("x"), P.var("sizes")
 
@@ -16,6 +18,8 @@ def element_of(value: Value) -> Value | None:
         node, shape = value.producer, value.shape
         if shape is not None and all(size == 1 for size in shape):
             return value
+        if (tensor := value.constant) is not None:
+            return _common_element(value) if 0 < tensor.size <= _MAX_COMPARED and tensor.dtype.bits else None
         if node is not None and node.op == "ConstantOfShape":
             fill = node.get("value")
             return Value.of(fill) if isinstance(fill, Tensor) else Value.of(0, DType.FLOAT)
@@ -25,6 +29,13 @@ def element_of(value: Value) -> Value | None:
     return None
 
 
+def _common_element(value: Value) -> Value | None:
+    if (array := value.array) is None:
+        return None
+    first = array.reshape(-1)[:1]
+    return Value.of(first) if array.tobytes() == first.tobytes() * array.size else None
+
+
 def fill_of(value: Value) -> Value | None:
     """The constant that fills a value, as a scalar."""
     element = element_of(value)
@@ -32,24 +43,48 @@ def fill_of(value: Value) -> Value | None:
     return None if array is None else Value.of(array.reshape(()))
 
 
-@rule(P.Expand(P.const("fill"), sizes), opset=9)
+@rule(P.Expand(x, sizes), opset=9)
 def expand_to_constant_of_shape(m: Match, op: Ops) -> Value:
     """Expanding one constant is a ConstantOfShape."""
-    source = m.root.operands[0]
     require(m[sizes].constant is None, "it can be folded")
-    (rank,) = known(m[sizes].shape, "the rank")
-    require(isinstance(rank, int) and known(source.rank) <= rank, "the constant adds axes")
-    return op.ConstantOfShape(m[sizes], value=known(known(fill_of(source), "a single number").constant).reshaped((1,)))
+    fill = known(known(fill_of(m[x]), "a single number").constant)
+    require(m[sizes].contents == known(m.root.output.shape, "the shape"), "the operand adds to the shape")
+    return op.ConstantOfShape(m[sizes], value=fill.reshaped((1,)))
 
 
-filled = P.ConstantOfShape(sizes)
+class ComputeOnFill(Rule):
+    """Element-wise work on ConstantOfShape and single numbers is done once, on the constants."""
+
+    exact = False
+
+    def could_match(self, op: str, sources: frozenset[str]) -> bool:
+        return op in _ELEMENTWISE and sources - {"constant"} == {"ConstantOfShape"}
+
+    def apply(self, node: Node, rewriter: Rewriter) -> None:
+        shape = known(node.output.shape, "the shape")
+        whole = (value.producer for value in node.operands if value.producer and value.shape == shape)
+        widest = known(next((other for other in whole if other.op == "ConstantOfShape"), None), "the widest operand")
+        op = rewriter.builder(node)
+        result = op.like(node, *(known(fill_of(value), "a single number") for value in node.operands))
+        rewriter.replace(node, {node.output: op.Expand(result, widest.operands[0])}, op)
 
 
-@rule(P.op(traits.UNARY_ELEMENTWISE - {"Identity"}, filled), shared=True, exact=False)
-def compute_on_fill(m: Match, op: Ops) -> Value:
-    """An element-wise function of a ConstantOfShape is computed once, on the constant."""
-    require(len(m.root.inputs) == 1, "it has other operands")
-    return op.Expand(op.like(m.root, known(fill_of(m[filled].output))), m[sizes])
+compute_on_fill = ComputeOnFill()
+
+table, filled = P.const("table"), P.ConstantOfShape(sizes)
+lookup = P.Gather(table, filled)
+
+
+@rule(lookup, shared=True)
+def gather_one_row(m: Match, op: Ops) -> Value:
+    """Looking up the same row everywhere is an Expand of that row."""
+    index, shape = known(fill_of(m[filled].output), "the index"), known(m[table].shape)
+    require(m[lookup].axis == 0 and shape, "it gathers along a later axis")
+    require(index.ints and -static_size(m[table], 0) <= index.ints[0] < static_size(m[table], 0), "it is out of range")
+    return op.Expand(
+        op.Gather(m[table], index),
+        op.Concat(m[sizes], [static_size(m[table], axis) for axis in range(1, len(shape))], axis=0),
+    )
 
 
 lengths = P.var("lengths")
@@ -65,4 +100,4 @@ def reverse_whole_sequences(m: Match, op: Ops) -> Value:
     return op.Slice(m[x], starts=[-1], ends=[-TO_THE_END], axes=[axis], steps=[-1])
 
 
-RULES = [expand_to_constant_of_shape, compute_on_fill, reverse_whole_sequences]
+RULES = [expand_to_constant_of_shape, compute_on_fill, gather_one_row, reverse_whole_sequences]

@@ -115,7 +115,16 @@ def constant_resize_scales(m: Match, op: Ops) -> Value:
     return op.like(node, *node.inputs[:2], op.constant(np.array(scales, np.float32)))
 
 
+@rule(P.op({"STFT"}), grows=True)
+def complete_stft_signal(m: Match, op: Ops) -> Value:
+    """Give an STFT's signal its last axis. Runtimes do without it, but onnx's checker objects once it sees the rank."""
+    signal = m.root.operands[0]
+    require(signal.rank == 2 and signal.producer is not None, "it has that axis, or the checker never accepted it")
+    return op.like(m.root, op.Unsqueeze(signal, axes=[2]), *m.root.inputs[1:])
+
+
 RULES = [
+    complete_stft_signal,
     constant_reshape_target,
     constant_expand_target,
     constant_slice_bounds,

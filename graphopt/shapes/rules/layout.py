@@ -133,6 +133,7 @@ def concat(node: Node, context: Context) -> Sizes:
     axis = axis_in(node.get("axis", 1), rank)
     # onnxruntime does not look at the other sizes of an operand that is empty.
     binding = [part for part in known if 0 not in part] or known[:1]
+    context.troubles_onnx |= len(binding) < len(known)
     result: list[Dim | None] = []
     for index in range(rank):
         if index == axis:

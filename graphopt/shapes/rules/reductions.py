@@ -48,7 +48,8 @@ def matmul(node: Node, context: Context) -> Sizes:
 def gemm(node: Node, context: Context) -> Sizes:
     a, b = known_shape(node, 0), known_shape(node, 1)
     if node.opset < _GEMM_OF_ANY_RANK and a is not None and len(a) != 2:
-        raise Unknown  # onnxruntime takes a vector as a row
+        context.troubles_onnx = True  # onnxruntime takes a vector as a row
+        raise Unknown
     b = b[::-1] if b and node.attributes.get("transB") else b
     columns = b[1] if b else None
     if a is None and node.opset < _GEMM_OF_ANY_RANK:

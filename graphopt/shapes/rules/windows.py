@@ -83,8 +83,11 @@ def pool(node: Node, context: Context) -> Sizes:
             result.append(None if steps is None else steps + 1)
         elif node.attributes.get("auto_pad") == "VALID":
             result.append(None)
-        else:  # no window starts in the padding at the end
-            result.append(minimum((room + (stride - 1)) // stride, (size + (before - 1)) // stride) + 1)
+        else:  # no window starts in the padding at the end, which onnx has known only since opset 22
+            rounded_up = (room + (stride - 1)) // stride
+            steps = minimum(rounded_up, (size + (before - 1)) // stride)
+            context.troubles_onnx |= node.opset < 22 and isinstance(size, int) and steps != rounded_up
+            result.append(steps + 1)
     return result
 
 
@@ -145,6 +148,7 @@ def roi_align(node: Node, context: Context) -> Sizes:
 @shape_rule("STFT")
 def stft(node: Node, context: Context) -> Sizes:
     signal = shape(node)
+    context.troubles_onnx |= len(signal) != 3
     try:
         (step,) = contents(node, 1)
         (length,) = contents(node, 3) if node.input(3) else shape(node, 2)

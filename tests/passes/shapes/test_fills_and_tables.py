@@ -19,6 +19,30 @@ def test_functions_of_a_fill_are_computed_once():
     assert_unchanged(fills.compute_on_fill, text.replace("Neg", "Softmax"))
 
 
+def test_a_mask_of_ones_is_computed_once():
+    text = """(float[n] x) => (float[?] y) {
+        s = Shape(x) ones = ConstantOfShape<value = float[1] {1}>(s) t = Sub(c, ones)
+        b = Cast<to=9>(t) y = Where(b, c, t)
+    }"""
+    assert_rewrites(fills.RULES, text, ["Shape", "ConstantOfShape"], c=np.float32(1))
+    assert_unchanged(fills.RULES, text, c=(3,))
+
+
+def test_a_slice_of_equal_indices_looks_up_one_row():
+    text = """(float[n] x) => (float[?, 2] y) {
+        s = Shape(x) cut = Slice(types, zero, s) all = Expand(cut, s) y = Gather(table, all)
+    }"""
+    weights = {"zero": np.array([0]), "table": (3, 2)}
+    assert_rewrites(fills.RULES, text, ["Shape", "Concat", "Expand"], **weights, types=np.full(8, 1))
+    assert_unchanged(fills.RULES, text, **weights, types=np.arange(8) % 2)
+    assert_unchanged(
+        fills.gather_one_row,
+        text.replace("Expand(cut, s)", "ConstantOfShape<value = int64[1] {3}>(s)"),
+        **weights,
+        types=np.full(8, 1),
+    )
+
+
 def test_reversing_whole_sequences_is_a_slice():
     text = """(float[t, b, 2] x) => (float[t, b, 2] y) {
         length = Shape<end=1>(x) count = Shape<start=1, end=2>(x)

@@ -127,3 +127,14 @@ def test_resize_to_whole_multiples_gets_scales():
     assert_unchanged(
         operands.constant_resize_scales, text.replace("Mul", "Add"), **NUMBERS, factors=np.array([0, 0, 2, 3])
     )
+
+
+def test_an_stft_signal_gets_the_axis_that_the_checker_wants():
+    text = """(float[1, 8] x, int64[k] s) => (float[?, ?, ?, ?] y) {
+        r = Reshape(x, s) f = Flatten(r) y = STFT(f, i, "", i)
+    }"""
+    feeds = {"x": np.arange(8, dtype=np.float32)[None], "s": np.array([1, 8])}
+    ops = ["Reshape", "Flatten", "Unsqueeze", "STFT"]
+    assert_rewrites(operands.complete_stft_signal, text, ops, feeds=feeds, i=np.int64(4))
+    complete = '(float[1, 8, 1] x) => (float[?, ?, ?, ?] y) { f = Neg(x) y = STFT(f, i, "", i) }'
+    assert_unchanged(operands.complete_stft_signal, complete, i=np.int64(4))
