@@ -1,0 +1,113 @@
+"""The conditions and the outputs of If nodes."""
+
+from itertools import islice
+
+import numpy as np
+
+from graphopt.errors import GraphError
+from graphopt.ir import Node, Value, scopes
+from graphopt.passes.control_flow.bodies import (
+    branches,
+    copy_into,
+    drop_outputs,
+    drop_results,
+    is_invariant,
+    origin,
+    outside,
+    same,
+)
+from graphopt.rewrite import Rewriter, Skip, known, node_rule, require
+
+_MAX_SIBLINGS = 64
+
+
+@node_rule("If")
+def swap_negated_branches(node: Node, rewriter: Rewriter) -> None:
+    """An If on `not c` is an If on `c` with its branches swapped."""
+    negation = known(node.operands[0].producer, "the condition's producer")
+    require(negation.op == "Not", "the condition is no negation")
+    then_branch, else_branch = branches(node)
+    rewriter.begin(node)
+    node.graph.set_input(node, 0, negation.operands[0])
+    node.graph.set_attributes(node, {"then_branch": else_branch, "else_branch": then_branch})
+
+
+@node_rule("If")
+def settle_nested_condition(node: Node, rewriter: Rewriter) -> None:
+    """Inside a branch, the condition that chose it is known, and so is each operand of a true And or a false Or."""
+    graph, condition = node.graph, node.operands[0]
+    while (owner := graph.owner) is not None:
+        if owner.op == "If":
+            answer = _implied(condition, owner.operands[0], graph is owner.get("then_branch"))
+            if answer is not None and condition.ints is None:
+                rewriter.begin(node)
+                node.graph.set_input(node, 0, Value.of(np.array(answer)))
+                return
+        graph = owner.graph
+
+
+def _implied(question: Value, fact: Value, truth: bool, reach: int = 3) -> bool | None:
+    """What `question` is where `fact` is `truth`, if that settles it."""
+    if question is fact:
+        return truth
+    node = fact.producer
+    if node is None or not reach or node.op not in ("Not", "And" if truth else "Or"):
+        return None
+    answers = (_implied(question, operand, truth != (node.op == "Not"), reach - 1) for operand in node.operands)
+    return next((answer for answer in answers if answer is not None), None)
+
+
+@node_rule("If")
+def remove_idle_if_outputs(node: Node, rewriter: Rewriter) -> None:
+    """Drop the outputs of an If that are unread, that repeat another, or that are the same in both branches."""
+    pair = branches(node)
+    first: dict[tuple[Value, Value], Value] = {}
+    idle: dict[int, Value | None] = {}
+    for slot, (output, *results) in enumerate(zip(node.outputs, pair[0].outputs, pair[1].outputs, strict=True)):
+        a, b = map(origin, results)
+        if not output.users:
+            idle[slot] = None
+        elif is_invariant(a, pair[0]) and is_invariant(b, pair[1]) and same(a, b):
+            idle[slot] = outside(a, pair[0])
+        elif (twin := first.setdefault((a, b), output)) is not output:
+            idle[slot] = twin
+    require(idle, "every output is needed")
+    rewriter.begin(node)
+    for slot, value in idle.items():
+        if value is not None:
+            node.graph.replace_uses(node.outputs[slot], value)
+    for branch in pair:
+        drop_results(branch, idle)
+    drop_outputs(node, [node.outputs[slot] for slot in idle])
+
+
+@node_rule("If")
+def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
+    """Two Ifs on one condition are one, unless other work must come between them."""
+    graph, condition = node.graph, node.operands[0]
+    siblings = [
+        other
+        for other in islice(condition.users, _MAX_SIBLINGS)
+        if other.op == "If" and other.graph is graph and other.precedes(node)
+    ]
+    require(siblings, "no earlier If has its condition")
+    earlier = max(siblings, key=lambda other: other.position)
+    pairs = list(zip(branches(earlier), branches(node), strict=True))
+    try:
+        scopes.make_available([value for value in scopes.reads(node) if value.producer is not earlier], earlier)
+    except GraphError:
+        raise Skip("it reads something made from the earlier one's results") from None
+    rewriter.begin(node, [node, earlier])
+    for target, source in pairs:
+        results = copy_into(source, target, None, dict(zip(earlier.outputs, target.outputs, strict=True)))
+        target.set_outputs([*target.outputs, *results])
+    for old in node.outputs:
+        new, returned = graph.add_output(earlier), old.is_output
+        new.type = old.type
+        graph.replace_uses(old, new)
+        if not returned:
+            graph.pass_name(old, new)
+    graph.remove(node)
+
+
+RULES = [swap_negated_branches, settle_nested_condition, remove_idle_if_outputs, merge_sibling_ifs]

@@ -1,0 +1,164 @@
+"""Nodes that move out of a body, because they do the same in every trip or in both branches."""
+
+from graphopt.ir import DType, Graph, Node, TensorType, Value
+from graphopt.ir.attributes import attribute_key
+from graphopt.ir.clone import clone_node
+from graphopt.ir.traits import BROADCASTING, QUANTIZING, REDUCTIONS, RESHAPING, UNARY_ELEMENTWISE, is_deterministic
+from graphopt.passes.control_flow.bodies import branches, drop_results, forget_facts, is_invariant, outside, same
+from graphopt.passes.control_flow.loops import Loop
+from graphopt.rewrite import Rewriter, node_rule
+
+_NEVER_FAILING = (UNARY_ELEMENTWISE | BROADCASTING) - {"Div", "Mod"}
+_TAILS = frozenset({*RESHAPING, *REDUCTIONS, "ArgMax", "Concat", "Gather", "LogSoftmax", "Slice", "Softmax"})
+"""Operators that runtimes do not fuse with what feeds them, so that nothing is lost by parting the two."""
+
+_MAX_ALIKE = 16
+
+
+@node_rule("Loop", "Scan")
+def hoist_loop_invariants(node: Node, rewriter: Rewriter) -> None:
+    """Compute before a Loop or a Scan what is the same in every trip.
+
+    If there may be no trip at all, only work on single numbers moves, which can neither fail nor cost.
+    """
+    loop = Loop(node)
+    runs = loop.surely_runs
+    for inner in loop.body:
+        if _can_leave(inner) and not _is_returned(inner) and (runs or _is_harmless(inner)):
+            rewriter.begin(node, [node, inner])
+            _redirect(inner, _copy_before(inner, node))
+
+
+def _can_leave(node: Node) -> bool:
+    # Runtimes look for a DequantizeLinear next to the node that it feeds.
+    if node.bodies or not node.outputs or node.op in QUANTIZING or node.op in ("Constant", "Identity"):
+        return False
+    return all(is_invariant(value, node.graph) for value in node.operands) and is_deterministic(node)
+
+
+def _is_returned(node: Node) -> bool:
+    return any(value.is_output for value in node.outputs)
+
+
+def _is_harmless(node: Node) -> bool:
+    if node.op in ("Shape", "Size"):
+        return True
+    single = all(value.shape in ((), (1,)) and value.dtype is not DType.STRING for value in node.operands)
+    return single and node.op in _NEVER_FAILING
+
+
+def _copy_before(node: Node, owner: Node) -> Node:
+    """A copy of a node that reads only invariants, ahead of the node that owns its body."""
+    for value in node.operands:
+        if value.graph is node.graph and not value.is_output:
+            owner.graph.move_initializer(value)
+    copy = clone_node(node, owner.graph, owner, {value: outside(value, node.graph) for value in node.operands})
+    forget_facts(copy.outputs)
+    return copy
+
+
+def _redirect(node: Node, copy: Node) -> None:
+    for old, new in zip(node.outputs, copy.outputs, strict=True):
+        if old.users:
+            node.graph.replace_uses(old, new)
+    node.graph.remove(node)
+
+
+@node_rule("If")
+def hoist_common_work(node: Node, rewriter: Rewriter) -> None:
+    """Compute before an If what both of its branches compute. An If with equal branches then disappears."""
+    then_branch, else_branch = branches(node)
+    alike: dict[tuple[object, ...], list[Node]] = {}
+    for inner in else_branch:
+        if _can_leave(inner):
+            alike.setdefault(_outline(inner), []).append(inner)
+    for inner in then_branch if alike else ():
+        candidates = alike.get(_outline(inner), [])[:_MAX_ALIKE] if _can_leave(inner) else []
+        twin = next((other for other in candidates if other.alive and _are_twins(inner, other)), None)
+        if twin is not None:
+            rewriter.begin(node, [node, inner, twin])
+            copy = _copy_before(inner, node)
+            followers = [user for value in twin.outputs for user in value.users if user.graph is else_branch]
+            _redirect(inner, copy)
+            _redirect(twin, copy)
+            for follower in followers:
+                if not follower.is_marker and _can_leave(follower):
+                    alike.setdefault(_outline(follower), []).append(follower)
+
+
+def _outline(node: Node) -> tuple[object, ...]:
+    return node.op, *(value if value is None or value.constant is None else value.shape for value in node.inputs)
+
+
+def _are_twins(a: Node, b: Node) -> bool:
+    """Whether two nodes of one outline compute the same, and their branches return the same results of it."""
+    return (
+        _do_the_same(a, b)
+        and all(same(x, y) for x, y in zip(a.operands, b.operands, strict=True))
+        and all(_slots(x, a.graph) == _slots(y, b.graph) for x, y in zip(a.outputs, b.outputs, strict=True))
+    )
+
+
+def _slots(value: Value, body: Graph) -> list[int]:
+    return [slot for slot, result in enumerate(body.outputs) if result is value] if value.is_output else []
+
+
+def _do_the_same(a: Node, b: Node) -> bool:
+    def settings(node: Node) -> dict[str, object]:
+        return {name: attribute_key(node.get(name)) for name in {*a.attributes, *b.attributes}}
+
+    def form(node: Node) -> tuple[object, ...]:
+        return node.op, [value is None for value in node.inputs], [value.omitted for value in node.outputs]
+
+    return form(a) == form(b) and settings(a) == settings(b)
+
+
+@node_rule("If")
+def sink_common_tail(node: Node, rewriter: Rewriter) -> None:
+    """Do after an If what both of its branches do last."""
+    pair = branches(node)
+    for slot, results in enumerate(zip(pair[0].outputs, pair[1].outputs, strict=True)):
+        a, b = (value.producer for value in results)
+        if a is not None and b is not None and node.outputs[slot].users and _is_common_tail(a, b):
+            rewriter.begin(node, [node, a, b])
+            _sink(node, slot, a, b)
+            return
+
+
+def _is_common_tail(a: Node, b: Node) -> bool:
+    if a.op not in _TAILS or not _do_the_same(a, b):
+        return False
+    if not all(len(tail.output.users) == 1 == len(_slots(tail.output, tail.graph)) for tail in (a, b)):
+        return False
+    differing = [(x, y) for x, y in zip(a.operands, b.operands, strict=True) if not same(x, y)]
+    local = all(x.graph is a.graph and y.graph is b.graph and x.producer and y.producer for x, y in differing)
+    alike = all(x.dtype and x.dtype == y.dtype and x.rank is not None and x.rank == y.rank for x, y in differing)
+    fresh = all(
+        len({*side}) == len(differing) and not any(v.is_output for v in side) for side in zip(*differing, strict=True)
+    )
+    invariant = all(is_invariant(x, a.graph) for x, y in zip(a.operands, b.operands, strict=True) if same(x, y))
+    return bool(differing) and local and alike and fresh and invariant
+
+
+def _sink(node: Node, slot: int, a: Node, b: Node) -> None:
+    graph, old = node.graph, node.outputs[slot]
+    operands = {}
+    for x, y in zip(a.operands, b.operands, strict=True):
+        if same(x, y):
+            operands[x] = outside(x, a.graph)
+        else:
+            operands[x] = graph.add_output(node)
+            for branch, value in ((a.graph, x), (b.graph, y)):
+                value.declared = TensorType(value.dtype, None)
+                branch.set_outputs([*branch.outputs, value])
+    tail = clone_node(a, graph, None, operands)
+    tail.output.type, tail.output.contents, returned = old.type, None, old.is_output
+    graph.replace_uses(old, tail.output)
+    if not returned:
+        graph.pass_name(old, tail.output)
+    for branch in (a.graph, b.graph):
+        drop_results(branch, {slot})
+    graph.remove_outputs(node, [old])
+
+
+RULES = [hoist_loop_invariants, hoist_common_work, sink_common_tail]
