@@ -53,7 +53,8 @@ def _tuned(model: Model, options: SessionOptions) -> list[Provider] | None:
     from graphopt.passes.lowering import LOWER_FOR_CPU
     from graphopt.runtime.cpu.provider import load_tuned_provider
 
-    if (provider := load_tuned_provider(options.intra_op_num_threads)) is None:
+    winograd = options.config.get("graphopt.winograd") != "0"
+    if (provider := load_tuned_provider(threads=options.intra_op_num_threads, winograd=winograd)) is None:
         return None
     PassManager([LOWER_FOR_CPU]).run(model)
     return [provider]

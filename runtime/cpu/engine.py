@@ -17,11 +17,12 @@ from graphopt.runtime.cpu.weights import Weight
 
 
 class Engine:
-    def __init__(self, threads: int = 0) -> None:
+    def __init__(self, threads: int = 0, *, winograd: bool = True) -> None:
         """Loads LLVM, and raises whatever that raises. Zero threads are as many as the process may use."""
         self.target: Target = llvm.host()
         self.pool = shared_pool()
         self.threads = min(threads if threads > 0 else usable_cores(), MAX_THREADS)
+        self.winograd = winograd
         self.lock = threading.RLock()
         """Held while recording."""
         self.idle_arenas: list[Array] = []

@@ -23,9 +23,9 @@ from graphopt.runtime.registry import Step, find_kernel
 class TunedProvider(CPUProvider):
     """Runs what it can as native code, and the rest with the NumPy kernels."""
 
-    def __init__(self, *, threads: int = 0) -> None:
+    def __init__(self, *, threads: int = 0, winograd: bool = True) -> None:
         super().__init__(threads=threads)
-        self.engine = Engine(threads)
+        self.engine = Engine(threads, winograd=winograd)
         self._ways: dict[Node, Ways] = {}
 
     def bind(self, node: Node) -> Step:
@@ -56,10 +56,10 @@ class TunedProvider(CPUProvider):
         return Runner(plan, self.engine, self._ways, is_outermost=is_outermost)
 
 
-def load_tuned_provider(threads: int) -> TunedProvider | None:
+def load_tuned_provider(*, threads: int, winograd: bool) -> TunedProvider | None:
     """None, with a warning, where LLVM does not load or the system does not let generated code run."""
     try:
-        return TunedProvider(threads=threads)
+        return TunedProvider(threads=threads, winograd=winograd)
     except (ImportError, OSError, RuntimeError, AttributeError) as problem:
         reason = printable(str(problem).strip().partition("\n")[0])
         warnings.warn(f"native kernels are not available ({reason}); using NumPy's", GraphoptWarning, stacklevel=2)

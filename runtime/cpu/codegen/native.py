@@ -63,8 +63,8 @@ def native(function: Callable[..., None]) -> Native:
     """Make a kernel of a function that writes it, through the Builder in its first parameter.
 
     Positional parameters are known at run time. An int arrives as a Val of int64, a float as a Val of float64, a View
-    as a Pointer of its type, None as None, a tuple or a named tuple as the same of these, and a Call, which has to come
-    last, as a Callee. Sizes belong here.
+    as a Pointer of its type, None as None, a tuple or a named tuple as the same of these, and a Call as a Callee.
+    Sizes belong here. Only the last parameter may take Calls of any length without being compiled for each.
 
     Keyword-only parameters are compiled in. They are immutable, and two that compare equal or have the same `repr`
     must mean the same code: so no floats (0.0 equals -0.0), and never any text from a model.
@@ -93,7 +93,7 @@ def _flatten(items: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
             kinds.append("float")
         elif isinstance(item, Call):
             words += item.address, *item.words
-            kinds.append("call")
+            kinds.append("call" if item is items[-1] else f"call{len(item.words)}")
         else:
             words.append(item.__index__())
             kinds.append("int")
@@ -112,6 +112,8 @@ def _receive(k: Builder, kind: Any, positions: Iterator[int]) -> Any:
     if kind == "none":
         return None
     word = k.arguments[position := next(positions)]
-    return (
-        Callee(word, k.arguments + (position + 1)) if kind == "call" else word.bits_as(F64) if kind == "float" else word
-    )
+    if kind.startswith("call"):
+        for _ in range(int(kind.removeprefix("call") or 0)):
+            next(positions)
+        return Callee(word, k.arguments + (position + 1))
+    return word.bits_as(F64) if kind == "float" else word

@@ -13,6 +13,7 @@ from graphopt.runtime.cpu.ops.depthwise import depthwise, fits_window_kernel
 from graphopt.runtime.cpu.ops.images import channels_first, channels_last
 from graphopt.runtime.cpu.ops.panels import Panels, packed
 from graphopt.runtime.cpu.ops.products import Rows, multiply
+from graphopt.runtime.cpu.ops.winograd import choose_cut, correlate_by_tiles
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Ints, View, coalesce, require
@@ -61,11 +62,13 @@ def check_operands(x: View, w: View, bias: View | None, filters: int, kernel_sha
 def correlate(tape: Tape, x: View, right: Panels, bias: View | None, windows: Windows) -> View:
     """The result as (image, *position, channel). `right` has the batch (group) and the depth (*tap, channel)."""
     x = channels_last(x)
+    groups, is_dense = right.data.shape[0], x.strides[-1] == 1 or x.shape[-1] == 1
+    if groups == 1 and (cut := choose_cut(tape, x, right.columns, windows)):
+        return correlate_by_tiles(tape, x if is_dense else duplicate(tape, x), right, bias, windows, cut)
     if windows.padded != windows.input:
         x = _padded(tape, x, windows)
-    elif x.strides[-1] != 1 and x.shape[-1] > 1:
+    elif not is_dense:
         x = duplicate(tape, x)
-    groups = right.data.shape[0]
     channels = x.shape[-1] // groups
     image_stride, *steps, _ = x.strides
     position_strides = [step * stride for step, stride in zip(steps, windows.strides, strict=True)]

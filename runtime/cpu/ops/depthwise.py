@@ -10,10 +10,10 @@ import numpy as np
 from graphopt.runtime.cpu.codegen import F32, I64, Builder, Call, Callee, Pointer, Val, native
 from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, reshaped
 from graphopt.runtime.cpu.ops.epilogue import launch_product
-from graphopt.runtime.cpu.ops.images import channels_first, channels_last
+from graphopt.runtime.cpu.ops.images import as_pair, channels_first, channels_last
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, require
+from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.kernels.support import Windows, sliding_windows
 
 _MAX_WIDTH = 32
@@ -81,19 +81,16 @@ def _pool_windows(x: View, attributes: dict[str, Any]) -> Windows:
 
 
 def _launch(tape: Tape, x: View, windows: Windows, mode: str, tables: tuple[View | None, View | None]) -> View:
-    def pair(sizes: Ints, unit: int = 1) -> Ints:
-        return (unit, *sizes)[-2:]
-
     x = channels_last(x)
     images, channels = x.shape[0], x.shape[-1]
     if x.strides[-1] != 1 and channels > 1:
         x = duplicate(tape, x)
-    x = reshaped(tape, x, (images, *pair(windows.input), channels))
+    x = reshaped(tape, x, (images, *as_pair(windows.input), channels))
     y = tape.empty((images, *windows.output, channels), F32)
-    height, width = pair(windows.output)
-    down, across = zip(*map(pair, (windows.kernel, windows.strides, windows.dilations)), strict=True)
+    height, width = as_pair(windows.output)
+    down, across = zip(*map(as_pair, (windows.kernel, windows.strides, windows.dilations)), strict=True)
     outside = View.of(np.full(channels, -np.inf if mode == "max" else 0, F32))
-    sizes = images, height, width, channels, *pair(windows.input), *pair(windows.begins, 0)
+    sizes = images, height, width, channels, *as_pair(windows.input), *as_pair(windows.begins, 0)
     options = {"mode": mode, "across": _Across(*across), "is_narrow": channels < tape.lanes}
 
     def bind(epilogue: Call) -> Call:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphopt.runtime.cpu.view import View
+from graphopt.runtime.cpu.view import Ints, View
 
 
 def channels_last(x: View) -> View:
@@ -12,3 +12,8 @@ def channels_last(x: View) -> View:
 
 def channels_first(x: View) -> View:
     return x.transposed((0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def as_pair(sizes: Ints, unit: int = 1) -> Ints:
+    """One or two spatial axes as two: a line is an image of one row."""
+    return (unit, *sizes)[-2:]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,16 @@ def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *,
 
     With `side_by_side` it is (*rows, batch * columns), as for the groups of a convolution, and `bias` is as wide.
     """
+    result, bind, tasks = bind_product(tape, left, right, bias, side_by_side=side_by_side, threads=tape.threads)
+    if tasks:
+        launch_product(tape, result, result.shape[-1], bind, tasks)
+    return result
+
+
+def bind_product(
+    tape: Tape, left: Rows, right: Panels, bias: View | None = None, *, side_by_side: bool = False, threads: int
+) -> tuple[View, Callable[[Call], Call], int]:
+    """The result, the call given its epilogue, and the tasks. Those of one matrix of the batch are consecutive."""
     batch, columns, dtype = right.data.shape[:-3], right.columns, right.data.dtype
     rows = left.starts.shape[len(batch) :]
     entries, height = math.prod(batch), math.prod(rows)
@@ -49,7 +59,7 @@ def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *,
     width = entries * columns if side_by_side else columns
     result = tape.empty((*rows, width) if side_by_side else (*batch, *rows, width), dtype)
     if not result.size:
-        return result
+        return result, lambda epilogue: epilogue, 0
     require(bias is None or (bias.shape, bias.dtype) == ((width,), dtype))
     initial = View.of(_ZEROS).as_type(dtype) if bias is None else contiguous(tape, bias)
 
@@ -64,7 +74,7 @@ def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *,
     )
     rows, (row_strides,) = coalesce(rows, left.starts.strides[len(numbers) :], rank=3)
     runs, runs_per_pass = _runs(left.offsets, left.length, _PASS_DEPTH if height > TILE_ROWS else right.depth)
-    row_blocks, column_blocks = _blocks(tape.threads, panel_width(tape.lanes), entries, height, columns, right.depth)
+    row_blocks, column_blocks = _blocks(threads, panel_width(tape.lanes), entries, height, columns, right.depth)
     sizes = height, columns, right.depth, runs.shape[0], width, int(bias is not None)
     blocks = row_blocks, column_blocks, runs_per_pass, int(columns > height)
 
@@ -72,8 +82,7 @@ def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *,
         operands = left.starts, right.data, initial, result
         return multiply_blocks(operands, batch, tuple(batch_strides), rows, row_strides, runs, sizes, blocks, epilogue)
 
-    launch_product(tape, result, width, bind, entries * row_blocks * column_blocks)
-    return result
+    return result, bind, entries * row_blocks * column_blocks
 
 
 @functools.lru_cache(maxsize=256)

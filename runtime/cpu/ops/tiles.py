@@ -83,7 +83,7 @@ def multiply_blocks(
             for row in k.range(0, bottom - top, TILE_ROWS):
                 tile_rows = k.min(bottom - top - row, TILE_ROWS)
                 target = result + (row * width + column)
-                initial = _choose(k, is_first, bias + column * bias_step, target)
+                initial = choose(k, is_first, bias + column * bias_step, target)
                 initial_stride = k.select(is_first, 0, width)
                 with k.when(is_ragged):
                     _copy_tile(k, initial, initial_stride, spare, k.index(panel), tile_rows, filled)
@@ -94,9 +94,9 @@ def multiply_blocks(
                     pass_count,
                     right + column * depth,
                     ahead.value,
-                    _choose(k, is_ragged, spare, initial),
+                    choose(k, is_ragged, spare, initial),
                     k.select(is_ragged, panel, initial_stride),
-                    _choose(k, is_ragged, spare, target),
+                    choose(k, is_ragged, spare, target),
                     k.select(is_ragged, panel, width),
                 )
                 halves = k.select(filled > panel // 2, k.index(2), 1)
@@ -185,5 +185,5 @@ def _copy_tile(
             target[row * target_stride + column] = source[row * source_stride + column]
 
 
-def _choose(k: Builder, condition: Val, yes: Pointer, no: Pointer) -> Pointer:
+def choose(k: Builder, condition: Val, yes: Pointer, no: Pointer) -> Pointer:
     return Pointer(k, k.emit(f"select {condition}, {yes}, {no}"), yes.dtype)
