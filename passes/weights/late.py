@@ -1,41 +1,70 @@
-"""Rules that wait until the worklist is dry, so that fusions see each pattern as its exporter wrote it."""
+"""Rules that wait their turn, so that fusions see each pattern as its exporter wrote it."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from graphopt.ir import Node
-from graphopt.rewrite import Rewriter, Rule, Skip
+from graphopt.rewrite import Rewriter, Rule
 from graphopt.rewrite.matcher import CONSTANT
 from graphopt.rewrite.rules import NodeRule
 
 NodeFunction = Callable[[Node, Rewriter], None]
+SweepFunction = Callable[[list[Node], Rewriter], None]
 
 
-class LateRule(NodeRule):
-    """Notes the nodes that it is offered, and tries them when no other rule has anything left to do."""
-
-    def __init__(self, function: NodeFunction, ops: frozenset[str], needs_constant: bool) -> None:
-        super().__init__(function, ops, exact=False)
-        self._needs_constant = needs_constant
+class _LateRule(NodeRule):
+    late = True
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return op in self.ops and (CONSTANT in sources or not self._needs_constant)
+        return op in self.ops and CONSTANT in sources
+
+
+def late_rule(*ops: str) -> Callable[[NodeFunction], Rule]:
+    """Like `node_rule`, for nodes with a constant input, and tried only once no ordinary rule applies."""
+    return lambda function: _LateRule(function, frozenset(ops), exact=False)
+
+
+@dataclass
+class _Turn:
+    """The sweep that changed the graph in this round. Those after it wait until the other rules have caught up."""
+
+    taken_by: Rule | None = None
+
+
+class _Sweep(Rule):
+    exact = False
+
+    def __init__(self, function: SweepFunction, ops: Iterable[str]) -> None:
+        self._function = function
+        self._ops = frozenset(ops)
+        self.__doc__ = function.__doc__
+
+    @property
+    def name(self) -> str:
+        return self._function.__name__
+
+    @property
+    def origin(self) -> str:
+        return self._function.__module__
+
+    def could_match(self, op: str, sources: frozenset[str]) -> bool:
+        return op in self._ops
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
-        rewriter.state(self._candidates)[node] = None
+        rewriter.state(self._seen)[node] = None
 
     def finish(self, rewriter: Rewriter) -> None:
-        for node in rewriter.state(self._candidates):
-            if node.alive:
-                with contextlib.suppress(Skip):
-                    self.function(node, rewriter)
+        turn, edits = rewriter.state(_Turn), rewriter.graph.edits
+        if turn.taken_by in (None, self):
+            self._function([node for node in rewriter.state(self._seen) if node.alive], rewriter)
+            turn.taken_by = self if rewriter.graph.edits != edits else None
 
-    def _candidates(self) -> dict[Node, None]:
+    def _seen(self) -> dict[Node, None]:
         return {}
 
 
-def late_rule(*ops: str, needs_constant: bool = True) -> Callable[[NodeFunction], Rule]:
-    """Like `node_rule`, for a rewrite that would take a piece out of a pattern that another rule could fuse."""
-    return lambda function: LateRule(function, frozenset(ops), needs_constant)
+def sweep(*ops: str) -> Callable[[SweepFunction], Rule]:
+    """A rule that is given all nodes of some operators at once, after all ordinary and late rules have settled."""
+    return lambda function: _Sweep(function, ops)

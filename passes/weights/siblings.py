@@ -1,0 +1,97 @@
+"""Layers that read the same input become one wider layer and a Split."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Hashable, Sequence
+
+from graphopt.ir import Node, Value, dims
+from graphopt.ir.traits import RESHAPING
+from graphopt.passes.weights.late import sweep
+from graphopt.passes.weights.projections import Projection, joined_constants, projection_of, rebuilt
+from graphopt.rewrite import Rewriter, Skip, known, require
+from graphopt.rewrite.patch import Patch
+
+_LEAST_SAVING = 2
+_LEAST_FAN_IN = 64
+"""With this many products behind each result, copying it once more in the Split is lost in the noise."""
+
+_FEW_RESULTS = 4096
+"""Up to this many, the copy costs less than starting another node."""
+
+_LARGEST_WEIGHT = 64 << 20
+
+Group = list[Projection]
+
+
+@sweep("MatMul", "Gemm", "Conv", "MatMulInteger")
+def merge_sibling_projections(nodes: list[Node], rewriter: Rewriter) -> None:
+    """MatMuls, Gemms, 1-D Convs or MatMulIntegers of one input become one and a Split, if that saves two nodes or more.
+
+    Weights that several layers share are merged for all of them or for none. Convs over images stay apart: runtimes
+    keep those in a blocked layout, which a Split would break.
+    """
+    readers = Counter(node.inputs[0] for node in nodes)
+    groups: dict[Hashable, Group] = {}
+    for node in nodes:
+        if readers[node.inputs[0]] > 1:
+            with contextlib.suppress(Skip):
+                projection = projection_of(node)
+                groups.setdefault((projection.kind(), _view_rank(projection)), []).append(projection)
+    sites: dict[Hashable, list[Group]] = {}
+    for group in filter(_pays, groups.values()):
+        group.sort(key=lambda part: part.layer.position)
+        constants = tuple((part.weight, part.weight_axis, *part.vectors.items()) for part in group)
+        sites.setdefault(constants, []).append(group)
+    for same_constants in sites.values():
+        with contextlib.suppress(Skip):
+            _merge(same_constants, rewriter)
+
+
+def _view_rank(projection: Projection) -> int | None:
+    """The rank that the result is reshaped to. If all siblings agree, one Reshape before the Split can serve them."""
+    user = projection.result.sole_user
+    return user.output.rank if user is not None and user.op in RESHAPING else None
+
+
+def _pays(group: Group) -> bool:
+    first = group[0]
+    saving = sum(len(part.nodes) for part in group) - max(len(part.nodes) for part in group) - 1
+    if _view_rank(first) is not None:
+        saving += len(group) - 1
+    results = sum(dims.upper_bound(dims.product(part.result.shape or ())) for part in group)
+    is_cheap = first.fan_in >= _LEAST_FAN_IN or results <= _FEW_RESULTS
+    size = sum(known(part.weight.constant).nbytes for part in group)
+    return saving >= _LEAST_SAVING and is_cheap and size <= _LARGEST_WEIGHT
+
+
+def _merge(sites: Sequence[Group], rewriter: Rewriter) -> None:
+    weights = [part.weight for part in sites[0]]
+    require(len(set(weights)) == len(weights), "one weight is used twice")
+    require(all(len(weight.users) == len(sites) for weight in weights), "another node shares a weight")
+    require(all(node.alive for group in sites for part in group for node in part.nodes), "a layer has gone")
+    constants = joined_constants(sites[0])
+    for group in sites:
+        patch = _patch(group, constants, rewriter)
+        if len(sites) > 1 and constants["weight"].graph is None:
+            # The old weights go only with the last site, so the new ones must not count as growth at the first.
+            patch.check_portable()
+            constants = {
+                role: rewriter.graph.add_initializer(known(value.constant), value.name)
+                for role, value in constants.items()
+            }
+            patch = _patch(group, constants, rewriter)
+        rewriter.check(patch, trust_shape=True)
+        rewriter.commit(patch)
+
+
+def _patch(group: Group, constants: dict[str, Value], rewriter: Rewriter) -> Patch:
+    first = group[0]
+    op = rewriter.builder(first.layer)
+    whole = rebuilt(op, first, constants)
+    axis = 1 if first.layer.op == "Conv" else known(first.result.rank) - 1
+    split = op.node("Split", whole, outputs=len(group), axis=axis, split=[part.width for part in group])
+    replacements = {part.result: piece for part, piece in zip(group, split.outputs, strict=True)}
+    return Patch([node for part in group for node in part.nodes], op.staged, replacements)
+
+
+RULES = [merge_sibling_projections]
