@@ -24,7 +24,7 @@ from graphopt.session.interface import ModelMetadata, NodeArg
 from graphopt.session.io_binding import IOBinding
 from graphopt.session.options import RunOptions, SessionOptions
 from graphopt.session.ort_value import OrtValue
-from graphopt.session.placing import build_placed_executor
+from graphopt.session.placing import build_placed_executor, forbids_fallback
 from graphopt.session.prepare import Source, build_executor, portable_model
 from graphopt.session.profiling import Profile
 from graphopt.session.results import detach
@@ -66,14 +66,13 @@ class InferenceSession:
 
     def _use_providers(self, providers: Sequence[Any] | None, provider_options: Any) -> None:
         options = self._options
-        fallback = options.config.get("session.disable_cpu_ep_fallback") != "1"
-        strict = options.config.get(_STRICT) == "1" or not fallback
+        strict = options.config.get(_STRICT) == "1" or forbids_fallback(options)
         resolved = resolve_providers(providers, provider_options, threads=options.intra_op_num_threads, strict=strict)
         devices = DeviceGroup(resolved)
         if len(resolved) == 1:
             self._executor = build_executor(self._model, resolved, options)
         else:
-            self._executor = build_placed_executor(self._model, resolved, devices, cpu_fallback=fallback)
+            self._executor = build_placed_executor(self._model, resolved, devices, options)
         adopt = devices.transfers.adopt if devices.devices else None
         self._devices, self._has_device = devices, bool(devices.devices)
         self._device_runner = DeviceRunner(self._executor, devices)

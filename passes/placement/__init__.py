@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, Pass
+from graphopt.passes.placement.fusing import fused_for
 from graphopt.passes.placement.memcpy import insert_copies
 from graphopt.passes.placement.place import place_nodes
 from graphopt.passes.placement.report import PlacementReport
@@ -38,10 +39,8 @@ class InsertMemcpy(Pass):
 
 def explain_placement(model: Model, providers: Sequence[Request]) -> PlacementReport:
     """Where a session would run each node of a model that is already optimized. The model is left as it is."""
-    from graphopt.shapes import Inference
-
-    resolved, model = resolve_providers(providers, strict=True, must_run=False), model.copy()
-    Inference(model).run()
+    resolved = resolve_providers(providers, strict=True, must_run=False)
+    model = fused_for(model, resolved)
     reasons = place_nodes(model.graph, resolved)
     insert_copies(model.graph, resolved)
     return PlacementReport.of(model.graph, resolved, reasons)

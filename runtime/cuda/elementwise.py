@@ -78,8 +78,8 @@ extern "C" __global__ void chain({C_TYPES[self.dtype]}* __restrict__ y, Layout l
     const Index count = layout.numbers[{rank * (1 + len(strided))}];
 #pragma unroll
     for (int turn = 0; turn < {_PER_THREAD}; ++turn) {{
-        const Index i = ((Index)blockIdx.x * {_PER_THREAD} + turn) * {BLOCK} + threadIdx.x;
-        if (i >= count) return;
+        // Past the end, the last element is computed again: without a branch, the loads of all turns overlap.
+        const Index i = smaller(((Index)blockIdx.x * {_PER_THREAD} + turn) * {BLOCK} + threadIdx.x, count - 1);
         {body}
     }}
 }}

@@ -99,6 +99,47 @@ def test_lstm_with_lengths_and_initial_states(provider, direction, batch):
         session.run(None, {**feeds, "lengths": np.full(batch, 6, np.int32)})
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(("batch", "length"), [(1, 3), (3, 300)])
+def test_attention(provider, dtype, batch, length):
+    b = models.Builder(dtype)
+    b.graph.opsets[""] = 23
+    q, k = b.input("q", b.random(batch, 4, 5, 8)), b.input("k", b.random(batch, 2, length, 8))
+    visible = b.rng.random((batch, 1, 5, length)) < 0.5
+    visible[:, :, 1] = False
+    masks = [None, visible, b.random(5, length), b.Transpose(b.random(length, 5, 4, 1))]
+    results = [b.Attention(q, k, k, mask, is_causal=causal) for mask in masks for causal in (0, 1)]
+    packed = [b.random(batch, 5, width) for width in (32, 16, 16)]
+    results += b.Attention(*packed, None, k, k, q_num_heads=4, kv_num_heads=2, is_causal=1, scale=0.3, outputs=3)
+    assert_matches_cpu(provider(), *b.done(**{f"y{i}": y for i, y in enumerate(results)}))
+
+
+def test_a_normalization_is_fused_whatever_the_opset(provider):
+    text = """(float[N,8] x) => (float[N,8] y) <float two={2}, float tiny={1e-5}> {
+        mean = ReduceMean<axes=[-1]>(x)
+        d = Sub(x, mean)
+        square = Pow(d, two)
+        variance = ReduceMean<axes=[-1]>(square)
+        padded = Add(variance, tiny)
+        deviation = Sqrt(padded)
+        n = Div(d, deviation)
+        y = Mul(n, w)
+    }"""
+    feeds = {"x": models.Builder().random(3, 8)}
+    session = assert_matches_cpu(provider(), build(text, opset=11, w=(8,)), feeds, optimize=True)
+    assert placed_ops(session) == ["LayerNormalization"]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "float32"])
+def test_remainders_and_quotients_are_exact(provider, dtype):
+    b = models.Builder()
+    numbers = {"int64": [-(2**62) - 1, 2**62 + 1, 3, -7, -1], "uint8": [255, 3, 7], "float32": [1e9, -3, 0.3, np.inf]}
+    column = np.array(numbers[dtype], dtype)[:, None]
+    x, y = b.input("x", column), b.input("y", column.T)
+    model, feeds = b.done(a=b.Mod(x, y), b=b.Mod(x, y, fmod=1), c=b.Div(x, y), d=b.ReduceMean(b.Slice(x, [0], [3])))
+    np.testing.assert_equal(*(session_on(each, model).run(None, feeds) for each in (provider(), "cpu")))
+
+
 def test_a_chain_is_one_node_and_rounds_where_its_nodes_would(provider):
     model = build("""(float[N,4] x, float[4] y) => (float[N,4] z) {
         t = Transpose(x)

@@ -7,7 +7,7 @@ import graphopt
 from graphopt.runtime.cuda.replay import MAX_RECORDINGS, can_record
 from graphopt.session import KernelError
 from tests.runtime.cuda import models
-from tests.runtime.devices.harness import assert_close, assert_matches_cpu, on_real_gpu, replays, session_on
+from tests.runtime.devices.harness import ON_GPU, assert_close, assert_matches_cpu, on_real_gpu, replays, session_on
 from tests.runtime.devices.strict import StrictProvider
 from tests.support import build
 
@@ -36,7 +36,6 @@ def test_a_replay_reads_the_new_feeds(make):
     assert replays(assert_matches_cpu(REPLAYING, model, feeds, other, feeds, optimize=True)) == 1
 
 
-@on_real_gpu
 def test_host_feeds_steer_branches_loops_and_uploads():
     text = """(float[N,100] x, bool c, int64 n) => (float[N,100] y, float[M,N,100] rows, float[K,100] j, int64[2] s) {
         s = Shape(x)
@@ -55,7 +54,9 @@ def test_host_feeds_steer_branches_loops_and_uploads():
     rng = np.random.default_rng(0)
     keys = [(rows, flag, trips) for rows in (1, 3) for flag in (False, True) for trips in (0, 12)]
     feeds = [{"x": rng.random((r, 100), np.float32), "c": np.array(c), "n": np.array(n)} for r, c, n in keys * 2]
-    assert replays(assert_matches_cpu(REPLAYING, build(text), *feeds)) == len(keys)
+    session = assert_matches_cpu(REPLAYING if ON_GPU else StrictProvider(), build(text), *feeds)
+    assert can_record(session._executor.plan(), session.get_providers()[0])
+    assert replays(session) == len(keys) * ON_GPU
 
 
 @on_real_gpu

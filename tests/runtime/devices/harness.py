@@ -9,7 +9,7 @@ import pytest
 import graphopt
 from graphopt.runtime.cuda.provider import CUDAProvider
 from tests.runtime.cuda import emulator
-from tests.runtime.devices.strict import StrictProvider
+from tests.runtime.devices.strict import Misuse, StrictProvider
 
 ON_GPU = os.environ.get("GRAPHOPT_TEST_GPU") == "1"
 
@@ -28,6 +28,22 @@ on_cuda = pytest.mark.parametrize(
 """For tests of the CUDA provider's own kernels."""
 
 on_real_gpu = pytest.mark.skipif(not ON_GPU, reason="run `make test-gpu` on a machine with a GPU")
+
+
+def _forbid_uploads_in_recordings():
+    """CuPy stages its own uploads in pinned memory that it then reuses, so a replay of one would read garbage."""
+    import cupy
+
+    def allocate(size):
+        if cupy.cuda.get_current_stream().ptr and cupy.cuda.get_current_stream().is_capturing():
+            raise Misuse("CuPy uploads something inside a recording")
+        return cupy.get_default_pinned_memory_pool().malloc(size)
+
+    cupy.cuda.set_pinned_memory_allocator(allocate)
+
+
+if ON_GPU:
+    _forbid_uploads_in_recordings()
 
 _TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 
