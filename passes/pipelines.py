@@ -6,6 +6,11 @@ from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpres
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
 from graphopt.passes.cleanup.no_ops import remove_dropout, remove_identity
+from graphopt.passes.deploy.cut import cut
+from graphopt.passes.deploy.half import to_float16
+from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers, suggest_freezing
+from graphopt.passes.deploy.interface import redeclare_outputs
+from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.folding import fold_constants
 from graphopt.passes.fusions import FUSIONS, assume_regular_attention, fuse_group_normalization, suggest_opset
 from graphopt.passes.initializers.constants import (
@@ -52,7 +57,28 @@ SIMPLIFY = Fixpoint(
 )
 
 DEFAULT = Pipeline(
-    [limit_annotations, PREPARE, SIMPLIFY, suggest_opset, annotate_shapes], name="default", doc="What `optimize` runs."
+    [limit_annotations, PREPARE, SIMPLIFY, suggest_opset, suggest_freezing, annotate_shapes],
+    name="default",
+    doc="What `optimize` runs.",
 )
 
-CATALOG: list[Pass] = [DEFAULT, sparsify, convert_opset, assume_regular_attention, fuse_group_normalization]
+HALF_PRECISION = Pipeline(
+    [to_float16, remove_dead_nodes, remove_dead_initializers, annotate_shapes],
+    name="fp16",
+    doc="Convert to float16, and clean up after it.",
+)
+
+CATALOG: list[Pass] = [
+    DEFAULT,
+    HALF_PRECISION,
+    freeze_initializers,
+    cut,
+    set_input_shapes,
+    drop_ill_formed_branches,
+    redeclare_outputs,
+    drop_unused_inputs,
+    sparsify,
+    convert_opset,
+    assume_regular_attention,
+    fuse_group_normalization,
+]

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from graphopt.cli.job_options import add_job_arguments, byte_count, job_options
 from graphopt.cli.terminal import comma_separated, format_bytes, print_table
 from graphopt.errors import printable
 
@@ -28,7 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
         passes.add_argument(flag, type=comma_separated, action="extend", metavar="A,B", help=effect)
 
+    add_job_arguments(parser)
+
     storage = parser.add_argument_group("storage")
+    storage.add_argument(
+        "--external-data", "--save-as-external-data", action="store_true", help="write the weights to a file beside OUT"
+    )
+    budget = "how much folding may add, such as 2MiB (default: 1%% of the weights)"
+    storage.add_argument("--size-budget", type=byte_count, metavar="BYTES", help=budget)
     storage.add_argument("--densify", action="store_true", help="store all sparse tensors dense, up to 1 GiB each")
     storage.add_argument("--sparsify", action="store_true", help="store mostly-zero weights sparse")
 
@@ -41,6 +49,8 @@ def options_from(arguments: argparse.Namespace) -> Options:
         "force_opset": arguments.force_opset,
         "densify": arguments.densify,
         "sparsify": arguments.sparsify,
+        "size_budget": arguments.size_budget,
+        **job_options(arguments),
     }
 
 
@@ -56,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0
         report = manager.run(model)
         model.check()
-        size_after = save(model, arguments.target)
+        size_after = save(model, arguments.target, external_data=arguments.external_data or None)
     if arguments.quiet:
         return 0
     if arguments.verbose:

@@ -163,6 +163,13 @@ class Graph:
         self._adopt(value)
         return value
 
+    def set_input_type(self, value: Value, declared: Type) -> None:
+        """Declare an input anew. Facts that followed from its old type are stale until shapes are inferred again."""
+        if not value._is_input:
+            raise GraphError(f"{value.name!r} is not an input")
+        value.declared = declared
+        self._store.record()
+
     def remove_input(self, value: Value) -> None:
         """Remove an unused input."""
         self._require_unused(value)

@@ -1,16 +1,22 @@
 """The options of `optimize`, and the pipeline that they ask for."""
 
-from collections.abc import Iterable
-from typing import TypedDict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypedDict, TypeVar, cast
 
 from graphopt.errors import UsageError, unknown_name
 from graphopt.manager import Instrument, PassManager
 from graphopt.manager.pipeline import PassLike
 from graphopt.passes.cleanup.inlining import inline_functions
+from graphopt.passes.deploy.cut import cut
+from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers
+from graphopt.passes.deploy.interface import redeclare_outputs
+from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.fusions import assume_regular_attention
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.opset import check_opset, convert_opset
-from graphopt.passes.pipelines import DEFAULT
+from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION
+
+_T = TypeVar("_T")
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +28,22 @@ class Options(TypedDict, total=False):
     """Convert to this opset first, and fuse into its operators. Attention then gets to assume regular inputs."""
     force_opset: bool
     """Go all the way to `opset`, even if onnxruntime has no kernel there for one of the operators."""
+    input_shapes: Mapping[str, Sequence[int | str | None]] | None
+    """Shapes by input name. A size is a number, a name, or None for a dynamic size that stays as it is."""
+    dims: Mapping[str, int] | None
+    """Sizes by the name of a dimension, such as `{"batch": 1}`."""
+    dynamic_axes: Mapping[str, Mapping[int, str]] | None
+    """Fixed axes to make dynamic again, such as `{"x": {0: "batch"}}`."""
+    inputs: Sequence[str] | None
+    """Cut the model to start at these values."""
+    outputs: Sequence[str] | None
+    """Cut the model to end at these values."""
+    fp16: bool
+    """Use float16 inside, wherever it is safe. The interface stays float32."""
+    freeze_initializers: bool
+    """Make constants of the weights that are also listed as inputs."""
+    drop_unused_inputs: bool
+    """Remove the inputs that nothing reads."""
     size_budget: int | None
     """Bytes by which folding may grow the model; by default 1% of its weights, and at least 4 KiB."""
     densify: bool
@@ -36,20 +58,56 @@ def manager_for(options: Options) -> PassManager:
         raise unknown_name("option", name, Options.__annotations__)
     if options.get("densify") and options.get("sparsify"):
         raise UsageError("densify and sparsify undo each other: choose one")
-    chosen = options.get("passes")
-    passes: list[PassLike] = []
-    if (opset := options.get("opset")) is not None:
-        passes += [inline_functions] if chosen is None else []  # calls settle the attributes that adapters read
-        passes.append(convert_opset.configured(opset=check_opset(opset), force=options.get("force_opset", False)))
-        passes.append(assume_regular_attention)
-    if options.get("densify"):
-        passes.append(densify.configured(force=True))
-    passes += [DEFAULT] if chosen is None else [chosen] if isinstance(chosen, str) else chosen
-    if options.get("sparsify"):
-        passes.append(sparsify)
+    passes = [*_before(options), *_middle(options), *_after(options)]
     return PassManager(
         passes,
         instruments=options.get("instruments", ()),
         skip=options.get("skip", ()),
         size_budget=options.get("size_budget"),
     )
+
+
+def _before(options: Options) -> Iterator[PassLike]:
+    if options.get("freeze_initializers"):
+        yield freeze_initializers
+    if options.get("inputs") or options.get("outputs"):
+        yield cut.configured(inputs=_listed(options.get("inputs")), outputs=_listed(options.get("outputs")))
+    if (opset := options.get("opset")) is not None:
+        if options.get("passes") is None:
+            yield inline_functions  # calls settle the attributes that adapters read
+        yield convert_opset.configured(opset=check_opset(opset), force=options.get("force_opset", False))
+        yield assume_regular_attention
+    if _changes_shapes(options):
+        shapes, sizes, dynamic = options.get("input_shapes"), options.get("dims"), options.get("dynamic_axes")
+        yield set_input_shapes.configured(shapes=shapes, sizes=sizes, dynamic=dynamic)
+        yield drop_ill_formed_branches
+    if options.get("densify"):
+        yield densify.configured(force=True)
+
+
+def _middle(options: Options) -> list[PassLike]:
+    chosen = options.get("passes")
+    if chosen is not None:
+        return _listed(chosen)
+    if _changes_shapes(options):  # each round of rewriting may reveal more of what the new shapes imply
+        checked = DEFAULT.inserted(drop_ill_formed_branches, before="rewrite")
+        return [checked.inserted(redeclare_outputs, after="simplify")]
+    return [DEFAULT]
+
+
+def _after(options: Options) -> Iterator[PassLike]:
+    if options.get("fp16"):
+        yield HALF_PRECISION
+    if options.get("drop_unused_inputs"):
+        yield drop_unused_inputs
+    if options.get("sparsify"):
+        yield sparsify
+
+
+def _changes_shapes(options: Options) -> bool:
+    return bool(options.get("input_shapes") or options.get("dims") or options.get("dynamic_axes"))
+
+
+def _listed(items: Iterable[_T] | None) -> list[_T]:
+    """A single name stands for a list of one, and not for its letters."""
+    return cast(list[_T], [items]) if isinstance(items, str) else list(items or ())

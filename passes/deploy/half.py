@@ -1,0 +1,88 @@
+"""float32 to float16, where the range and the accuracy allow it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphopt.ir import DType, Graph, Model, Node, SparseTensor, Tensor, TensorType, Value
+from graphopt.manager import Context, graph_pass
+from graphopt.passes.deploy.precision import half_nodes, half_slots
+
+_SMALL_BYTES = 4096
+
+
+@graph_pass
+def to_float16(model: Model, context: Context) -> None:
+    """Use float16, but keep float32 at the interface and where values would overflow or lose accuracy."""
+    context.infer_shapes()
+    chosen = half_nodes(model.graph)
+    _Converter(model.graph, chosen).run()
+    context.count("to_float16", len(chosen))
+
+
+class _Converter:
+    """Each float32 value is computed in one precision, and cast to the other at most once."""
+
+    def __init__(self, graph: Graph, chosen: set[Node]) -> None:
+        self.graph = graph
+        self.chosen = chosen
+        self.slots = {node: half_slots(node) for node in chosen}
+        self.halved = {node.outputs[slot] for node, (_, outputs) in self.slots.items() for slot in outputs}
+        constants = {value for node in chosen for value in node.operands if value.constant is not None}
+        self.only_half = set(filter(self._is_read_as_half_only, constants))
+        self.casts: dict[Value, Value] = {}
+
+    def run(self) -> None:
+        for node in self.graph.walk():
+            half_inputs = self.slots[node][0] if node in self.chosen else ()
+            if node.op != "Cast":  # it takes either precision as it comes
+                inputs = [value and self._as(value, half=slot in half_inputs) for slot, value in enumerate(node.inputs)]
+                self.graph.set_inputs(node, inputs)
+        for graph in self.graph.graphs():
+            self._restore_outputs(graph)
+        for value in self.halved:
+            value.type, value.declared = TensorType(DType.FLOAT16, value.shape), None
+
+    def _is_read_as_half_only(self, value: Value) -> bool:
+        return all(
+            user in self.chosen and all(slot in self.slots[user][0] for slot, v in enumerate(user.inputs) if v is value)
+            for user in value.users
+        )
+
+    def _as(self, value: Value, *, half: bool) -> Value:
+        if (value in self.halved) == half:
+            return value
+        if value not in self.casts:
+            self.casts[value] = self._cast(value, DType.FLOAT16 if half else DType.FLOAT)
+        return self.casts[value]
+
+    def _cast(self, value: Value, dtype: DType) -> Value:
+        graph, tensor, producer = value.graph, value.constant, value.producer
+        assert graph is not None
+        # A large weight that is read in both precisions is stored once.
+        if tensor is not None and (value in self.only_half or tensor.nbytes <= _SMALL_BYTES):
+            half = graph.add_initializer(_halved(tensor))
+            if value in self.only_half:
+                graph.pass_name(value, half)
+                half.declared = None
+            return half
+        source = producer.operands[0] if producer and producer.op == "Cast" else value
+        if source.dtype is DType.FLOAT16 is dtype or (source in self.halved and dtype is DType.FLOAT16):
+            return source
+        result = graph.add_node("Cast", [source], {"to": dtype}).output  # it moves up when it gains a user
+        result.type = TensorType(dtype, value.shape)
+        return result
+
+    def _restore_outputs(self, graph: Graph) -> None:
+        for value in dict.fromkeys([*graph.outputs, *graph.pinned]):
+            if value in self.halved:
+                wide = self._as(value, half=False)
+                for marker in [user for user in value.users if user.is_marker]:
+                    graph.set_inputs(marker, [wide if other is value else other for other in marker.inputs])
+                graph.pass_name(value, wide)
+
+
+def _halved(tensor: Tensor) -> Tensor:
+    if isinstance(tensor, SparseTensor):
+        return SparseTensor(_halved(tensor.values), tensor.indices, tensor.shape, notes=tensor.notes)
+    return Tensor(tensor.numpy().astype(np.float16), notes=tensor.notes)

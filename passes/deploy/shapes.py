@@ -1,0 +1,167 @@
+"""Other shapes for a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from graphopt.errors import UsageError, unknown_name
+from graphopt.ir import Dim, Expr, Graph, Model, Node, TensorType, Value, dims
+from graphopt.manager import Context, graph_pass
+from graphopt.passes.deploy.interface import Declarer, find_input
+from graphopt.passes.deploy.thawing import thaw
+from graphopt.shapes import Inference
+
+Size = int | str | None
+"""A number, a name for a dynamic size, or None or -1 for a dynamic size that keeps the name it has."""
+
+
+@graph_pass
+def set_input_shapes(
+    model: Model,
+    context: Context,
+    *,
+    shapes: Mapping[str, Sequence[Size]] | None = None,
+    sizes: Mapping[str, int] | None = None,
+    dynamic: Mapping[str, Mapping[int, str]] | None = None,
+) -> None:
+    """Give inputs other shapes: whole `shapes` by input, `sizes` by a dimension's name, or `dynamic` names by axis.
+
+    Where a fixed size changes or becomes dynamic, the constants that froze it are rewritten and the result is tried
+    at a second size.
+    """
+    graph = model.graph
+    wanted = _wanted_shapes(graph, shapes or {}, sizes or {}, dynamic or {})
+    frozen = {
+        (value, axis): new
+        for value, shape in wanted.items()
+        for axis, (old, new) in enumerate(zip(_declared_shape(value) or (), shape, strict=False))
+        if _is_fixed(old) and old != new
+    }
+    _carry_names_to_outputs(graph, wanted)
+    if frozen:
+        thaw(model, context, frozen)
+    for value, shape in wanted.items():
+        assert isinstance(value.declared, TensorType)
+        graph.set_input_type(value, replace(value.declared, shape=tuple(shape)))
+    context.infer_shapes()
+    declarer = Declarer(graph)
+    for value in graph.outputs:
+        value.declared = value.declared if value.is_input else declarer.declare(value)
+
+
+def _declared_shape(value: Value) -> tuple[Dim, ...] | None:
+    return value.declared.shape if isinstance(value.declared, TensorType) else None
+
+
+def _is_fixed(size: Dim) -> bool:
+    return isinstance(size, int) and size >= 0
+
+
+def _label(size: Dim) -> str | None:
+    return dims.label_of(size) if isinstance(size, Expr) else None
+
+
+def _wanted_shapes(
+    graph: Graph,
+    shapes: Mapping[str, Sequence[Size]],
+    sizes: Mapping[str, int],
+    dynamic: Mapping[str, Mapping[int, str]],
+) -> dict[Value, list[Dim]]:
+    wanted = {value: _whole_shape(value, shape) for name, shape in shapes.items() for value in [_input(graph, name)]}
+    for name, axes in dynamic.items():
+        value = _input(graph, name)
+        shape = wanted.setdefault(value, list(_declared_shape(value) or ()))
+        for axis, new_name in axes.items():
+            if not -len(shape) <= axis < len(shape):
+                raise UsageError(f"the input {value.name!r}, a {value.declared}, has no axis {axis}")
+            shape[axis] = dims.named(new_name)
+    current = {value: wanted.get(value) or list(_declared_shape(value) or ()) for value in graph.inputs}
+    labels = dict.fromkeys(label for shape in current.values() for size in shape if (label := _label(size)))
+    for label, size in sizes.items():
+        if label not in labels:
+            raise unknown_name("dimension", label, labels)
+        if not isinstance(size, Integral) or size < 0:
+            raise UsageError(f"the dimension {label!r} needs a size of 0 or more, not {size!r}")
+    for value, shape in current.items():
+        if any(_label(size) in sizes for size in shape):
+            wanted[value] = [int(sizes[label]) if (label := _label(size) or "") in sizes else size for size in shape]
+    return wanted
+
+
+def _input(graph: Graph, name: str) -> Value:
+    """The empty name stands for a model's only input."""
+    required = [value for value in graph.inputs if value.initializer is None]
+    if not name and len(required) != 1:
+        raise UsageError(f"a shape needs the name of its input: {', '.join(repr(value.name) for value in required)}")
+    value = find_input(graph, name) if name else required[0]
+    if not isinstance(value.declared, TensorType):
+        raise UsageError(f"the input {value.name!r} is a {value.declared}, which has no shape")
+    return value
+
+
+def _whole_shape(value: Value, shape: Sequence[Size]) -> list[Dim]:
+    old = _declared_shape(value)
+    if old is not None and len(old) != len(shape):
+        raise UsageError(
+            f"the input {value.name!r} is a {value.declared}, so it needs {len(old)} sizes, not {len(shape)}"
+        )
+    sizes: list[Dim] = []
+    for axis, size in enumerate(shape):
+        if isinstance(size, str):
+            sizes.append(dims.named(size))
+        elif size is None or size == -1:
+            sizes.append(old[axis] if old and not _is_fixed(old[axis]) else dims.named(f"{value.name}_{axis}"))
+        elif isinstance(size, Integral) and size >= 0:
+            sizes.append(int(size))
+        else:
+            raise UsageError(f"{size!r} is no size for axis {axis} of the input {value.name!r}")
+    return sizes
+
+
+def _carry_names_to_outputs(graph: Graph, wanted: Mapping[Value, Sequence[Dim]]) -> None:
+    """A name that became one and the same size in all inputs becomes it in the outputs, even past inference's reach."""
+    outcomes: dict[str | None, set[Dim]] = {}
+    for value in graph.inputs:
+        old = _declared_shape(value) or ()
+        for before, after in zip(old, wanted.get(value, old), strict=False):
+            if any(map(str.isalnum, _label(before) or "")):
+                outcomes.setdefault(_label(before), set()).add(after)
+    settled = {label: after.pop() for label, after in outcomes.items() if len(after) == 1}
+    for value in graph.outputs:
+        if isinstance(value.declared, TensorType) and value.declared.shape and not value.is_input:
+            shape = tuple(settled.get(_label(size), size) for size in value.declared.shape)
+            value.declared = replace(value.declared, shape=shape)
+
+
+@graph_pass
+def drop_ill_formed_branches(model: Model, context: Context) -> None:
+    """Settle each If that has a branch which cannot run at the input shapes, and refuse shapes that nothing runs at.
+
+    A runtime refuses a model for an ill-formed branch, even one that is never taken.
+    """
+    inference = context.infer_shapes()
+    if inference.found_contradiction and (node := _first_failure(model.graph, inference, context)):
+        operands = ", ".join(str(value.type) for value in node.operands)
+        raise UsageError(f"the model cannot run at these input shapes: {node} would get {operands}")
+
+
+def _first_failure(graph: Graph, inference: Inference, context: Context) -> Node | None:
+    for node in graph:
+        if node.op != "If":
+            if not node.bodies and any(value.users for value in node.outputs) and inference.fails([node]):
+                return node
+            continue
+        failures = [_first_failure(node.get(name), inference, context) for name in ("else_branch", "then_branch")]
+        if (condition := node.operands[0].ints) is not None:
+            if failure := failures[any(condition)]:
+                return failure
+        elif all(failures):
+            return failures[1]
+        elif any(failures):
+            graph.set_input(node, 0, Value.of(np.array(failures[1] is None)))
+            context.count("drop_ill_formed_branches")
+    return None
