@@ -143,8 +143,7 @@ def drop_ill_formed_branches(model: Model, context: Context) -> None:
 
     A runtime refuses a model for an ill-formed branch, even one that is never taken.
     """
-    inference = context.infer_shapes()
-    if inference.found_contradiction and (node := _first_failure(model.graph, inference, context)):
+    if node := _first_failure(model.graph, context.infer_shapes(), context):
         operands = ", ".join(str(value.type) for value in node.operands)
         raise UsageError(f"the model cannot run at these input shapes: {node} would get {operands}")
 

@@ -78,9 +78,13 @@ class FoldConstants(Rule):
             del deferred[node]
         growths = {}
         for group in _groups(deferred):
-            sizes = [_predicted_bytes(value) for value in _frontier(group)]
-            if sizes and None not in sizes:
-                growths[group] = sum(size or 0 for size in sizes) - _freed_bytes(group, _frontier(group))
+            with contextlib.suppress(Skip):
+                wanted = _frontier(group)
+                require(wanted, "it is dead")
+                sizes = list(map(_predicted_bytes, wanted))
+                if None in sizes:  # it depends on the data, as NonZero's does
+                    sizes = [tensor.nbytes for tensor in evaluate(_in_order(group, deferred), wanted)]
+                growths[group] = sum(size or 0 for size in sizes) - _freed_bytes(group, wanted)
         for group in rewriter.context.budget.affordable(growths):
             with contextlib.suppress(Skip):
                 wanted = _frontier(group)

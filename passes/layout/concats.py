@@ -32,15 +32,25 @@ def drop_empty_concat_operands(m: Match, op: Ops) -> Value:
     return _joined(op, m.root, kept or [parts[0]])
 
 
+def _is_nested(value: Value) -> bool:
+    """Whether it comes from a Concat, only to go into another one on the same axis."""
+    inner, outer = value.producer, value.sole_user
+    if inner is None or outer is None or not inner.op == outer.op == "Concat" or inner.graph is not outer.graph:
+        return False
+    return _axis(inner) == _axis(outer) and outer.inputs.count(value) == 1
+
+
 @rule(P.Concat(P.among(concat)))
 def flatten_concats(m: Match, op: Ops) -> Value:
     """Take the operands of an inner Concat on the same axis into the outer one."""
-    parts: list[Value] = []
-    for part in m.root.operands:
-        node = part.producer
-        nested = node and node.op == "Concat" and node.graph is m.root.graph and _axis(node) == _axis(m.root)
-        only_here = part.sole_user is m.root and m.root.inputs.count(part) == 1
-        parts += node.operands if node and nested and only_here else [part]
+    require(not _is_nested(m.root.output), "the outermost Concat takes in the whole chain at once")
+    parts, pending = [], list(m.root.operands[::-1])
+    while pending:
+        part = pending.pop()
+        if part.producer is not None and _is_nested(part):
+            pending += part.producer.operands[::-1]
+        else:
+            parts.append(part)
     return _joined(op, m.root, parts)
 
 

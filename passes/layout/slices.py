@@ -73,7 +73,7 @@ def remove_whole_slice(m: Match, op: Ops) -> Value:
 
 @rule(P.Slice(inner), shared=True)
 def merge_slices(m: Match, op: Ops) -> Value:
-    """Two Slices are one, if they cut different axes or count from the front."""
+    """Two Slices are one, where that holds at every size."""
     taken = spans(m[inner].node)
     for axis, second in spans(m.root).items():
         first = taken.get(axis, WHOLE)
@@ -83,6 +83,12 @@ def merge_slices(m: Match, op: Ops) -> Value:
 
 def _compose(first: Span, second: Span, source: Value, axis: int) -> Span:
     require(first.step > 0 and second.step > 0, "one runs backwards")
+    trims = all(
+        span.step == 1 and span.start >= 0 and (span.end < 0 or span.end == TO_THE_END) for span in (first, second)
+    )
+    if trims:  # each takes something off either end, whatever the size
+        off_the_end = min(first.end, 0) + min(second.end, 0)
+        return Span(min(first.start + second.start, TO_THE_END), max(off_the_end, -TO_THE_END) or TO_THE_END, 1)
     from_the_front = min(first.start, first.end, second.start, second.end) >= 0
     positions = first.within(TO_THE_END if from_the_front else static_size(source, axis))
     positions = positions[second.start : second.end : second.step]

@@ -60,6 +60,11 @@ def test_folding_draws_on_one_budget_and_a_second_run_adds_nothing(sizes, left):
     assert not apply(fold_constants, result)[1].changed
 
 
+def test_a_size_that_depends_on_the_data_is_found_by_folding():
+    model = build("(int64 x) => (int64[1,?] y) { at = NonZero(w) y = Add(at, x) }", w=np.ones(100, bool))
+    assert ops(apply(fold_constants, model)[0]) == ["Add"]
+
+
 def test_the_budget_can_be_set():
     assert "Expand" not in ops(graphopt.optimize(filled(90000), size_budget=1 << 20))
 

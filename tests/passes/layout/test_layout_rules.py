@@ -69,6 +69,7 @@ test_slices = table_test([
     ("merge_slices", XN, chain(cut("x", [1], [3], [2]), cut("a", [-1], [-9], [0], [-1])), f"y = {cut('x', [-1, 1], [-9, 3], [0, 2], [-1, 1])}"),
     ("merge_slices", XN, chain(cut("x", [1], [END], [0]), cut("a", [1], [5], [0])), f"y = {cut('x', [2], [6], [0])}"),
     ("merge_slices", X, chain(cut("x", [0], [-1], [2]), cut("a", [-2], [END], [2])), f"y = {cut('x', [1], [3], [2])}"),
+    ("merge_slices", XN, chain(cut("x", [1], [END], [0]), cut("a", [0], [-1], [0])), f"y = {cut('x', [1], [-1], [0])}"),
     ("merge_slices", XN, chain(cut("x", [0], [-1], [0]), cut("a", [-1], [END], [0])), None),
     ("merge_slices", X, chain(cut("x", [-1], [-9], [2], [-1]), cut("a", [1], [3], [2])), None),
     ("slice_from_concat", f"{X}, float[2,5,4] w", chain("Concat<axis=1>(x, w)", cut("a", [4], [6], [1])), f"y = {cut('w', [1], [3], [1])}"),
