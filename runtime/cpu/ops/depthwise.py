@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.runtime.cpu.codegen import F32, I64, Builder, Call, Callee, Pointer, Val, native
+from graphopt.runtime.cpu.codegen.pinning import opaque, pinned
 from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, reshaped
 from graphopt.runtime.cpu.ops.epilogue import launch_product
 from graphopt.runtime.cpu.ops.images import as_pair, channels_first, channels_last
@@ -22,7 +23,8 @@ _MAX_WIDTH = 32
 _TILE = 8
 """Neighbouring outputs that are made together, so that each input is loaded once for all of them."""
 
-_STRETCH = 16 * _TILE
+_STRETCH = 8
+"""The tiles between two calls of the epilogue."""
 
 Vals = tuple[Val, ...]
 
@@ -96,9 +98,10 @@ def _launch(tape: Tape, x: View, windows: Windows, mode: str, tables: tuple[View
     def bind(epilogue: Call) -> Call:
         return _slide(x, y, outside, tables, sizes, x.strides[:3], down, epilogue, **options)
 
-    stretches = images * height * -(-width // _STRETCH)
-    cycles = y.size / stretches * (math.prod(windows.kernel) + 4) / tape.lanes
-    launch_product(tape, y, channels, bind, tape.tasks(stretches, cycles))
+    tiles = images * height * -(-width // _TILE)
+    launch_product(
+        tape, y, channels, bind, tape.tasks(tiles, y.size / tiles * (math.prod(windows.kernel) + 4) / tape.lanes)
+    )
     return channels_first(y)
 
 
@@ -133,16 +136,20 @@ def _slide(
     columns = sorted(readers)
     masks, offsets = k.stack(I64, len(columns)), k.stack(I64, len(columns))
 
-    stretches = (width + (_STRETCH - 1)) // _STRETCH
-    for item in k.range(*k.share(images * height * stretches)):
-        image, row, stretch = k.unravel(item, (images, height, stretches))
-        begin, end = stretch * _STRETCH, k.min(stretch * _STRETCH + _STRETCH, width)
+    tiles_per_row = (width + (_TILE - 1)) // _TILE
+    first_tile, last_tile = k.share(images * height * tiles_per_row)
+    done = k.var(first_tile)
+    for _ in k.repeat(lambda: done.value < last_tile):
+        image, row, skipped = k.unravel(done.value, (images, height, tiles_per_row))
+        stretch = k.min(k.min(tiles_per_row - skipped, last_tile - done.value), _STRETCH)
+        begin, end = skipped * _TILE, k.min((skipped + stretch) * _TILE, width)
+        done.value += stretch
         first_output = (image * height + row) * width
         for tile in k.range(begin, end, _TILE):
             for index, column in enumerate(columns):
                 at = tile * across.stride - left + column
                 is_inside = (at >= 0) & (at < input_width)
-                masks[index] = k.select(is_inside, k.index(-1), 0)
+                masks[index] = opaque(k.select(is_inside, k.index(-1), 0))
                 offsets[index] = k.select(is_inside, at * column_stride * 4, outside.address)
             for start in k.range(0, channels, lanes):
                 channel = start if is_narrow else k.min(start, channels - lanes)  # the last vector may overlap
@@ -162,7 +169,9 @@ def _slide(
                         for index, column in enumerate(columns if holds else ()):
                             value = k.pointer((line & masks[index]) + offsets[index], F32).load(lanes, count)
                             for pixel, tap in readers[column]:
-                                totals[pixel].value = _combine(k, mode, totals[pixel].value, value, weights, tap)
+                                totals[pixel].value = pinned(
+                                    _combine(k, mode, totals[pixel].value, value, weights, tap)
+                                )
                         if weights and not holds:  # zero, unless a weight is not finite
                             nothing = sum((weight * 0 for weight in weights[1:]), weights[0] * 0)
                             for total in totals:

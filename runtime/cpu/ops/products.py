@@ -13,7 +13,7 @@ from graphopt.runtime.cpu.codegen import F32, Builder, Call, Val
 from graphopt.runtime.cpu.ops.copy import contiguous, copy, duplicate
 from graphopt.runtime.cpu.ops.epilogue import as_epilogue, launch_product
 from graphopt.runtime.cpu.ops.panels import Panels, packed, panel_width
-from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS, multiply_blocks
+from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS, Blocks, multiply_blocks
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
 from graphopt.runtime.cpu.view import Ints, View, broadcast_shapes, coalesce, dense_strides, require
@@ -24,6 +24,10 @@ _PASS_DEPTH = 768
 _LEFT_ELEMENTS = 48 << 10
 _RESULT_ELEMENTS = 32 << 10
 """What a block's pass reads of the left operand, and what it writes, stay in a second-level cache together."""
+
+_LIGHT_ELEMENTS = 24 << 10
+_STRIP_ELEMENTS = 4 << 10
+"""With so few weights, the result is made in strips that stay in the first-level cache for their epilogue."""
 
 _ZEROS = np.zeros(64, np.int32)
 
@@ -74,15 +78,14 @@ def bind_product(
     )
     rows, (row_strides,) = coalesce(rows, left.starts.strides[len(numbers) :], rank=3)
     runs, runs_per_pass = _runs(left.offsets, left.length, _PASS_DEPTH if height > TILE_ROWS else right.depth)
-    row_blocks, column_blocks = _blocks(threads, panel_width(tape.lanes), entries, height, columns, right.depth)
+    blocks = _blocks(threads, panel_width(tape.lanes), entries, height, columns, right.depth, runs_per_pass)
     sizes = height, columns, right.depth, runs.shape[0], width, int(bias is not None)
-    blocks = row_blocks, column_blocks, runs_per_pass, int(columns > height)
 
     def bind(epilogue: Call) -> Call:
         operands = left.starts, right.data, initial, result
         return multiply_blocks(operands, batch, tuple(batch_strides), rows, row_strides, runs, sizes, blocks, epilogue)
 
-    return result, bind, entries * row_blocks * column_blocks
+    return result, bind, entries * blocks.down * blocks.across
 
 
 @functools.lru_cache(maxsize=256)
@@ -99,23 +102,29 @@ def _runs(offsets: Ints, length: int, pass_depth: int) -> tuple[View, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def _blocks(threads: int, panel: int, entries: int, height: int, columns: int, depth: int) -> tuple[int, int]:
+def _blocks(
+    threads: int, panel: int, entries: int, height: int, columns: int, depth: int, runs_per_pass: int
+) -> Blocks[int]:
     """Into how many parts to cut the rows and the columns: small enough for the cache, and enough for the threads."""
     tiles, panels = -(-height // TILE_ROWS), -(-columns // panel)
     block_tiles = min(_LEFT_ELEMENTS // min(depth, _PASS_DEPTH), MAX_BLOCK_ROWS) // TILE_ROWS
     down = -(-tiles // block_tiles)
-    across = -(-panels // max(_RESULT_ELEMENTS // (-(-height // down) * panel), 1))
+    # Few weights are better read by every thread. Each then keeps to its rows from one layer to the next, and no two
+    # write to one cache line.
+    is_light = depth * columns <= _LIGHT_ELEMENTS and entries * tiles >= threads
+    across = 1 if is_light else -(-panels // max(_RESULT_ELEMENTS // (-(-height // down) * panel), 1))
     cycles = entries * max(height, 3) * panels * (depth + 8)
     wanted = min(cycles // CYCLES_PER_TASK, 4 * threads) if threads > 1 else 1
     while (tasks := entries * down * across) < wanted or (tasks % threads and 1 < tasks < 8 * threads):
-        # Cutting the longer side reads the least data twice.
-        if across < panels and (columns * down > height * across or down == tiles):
+        # Otherwise, cutting the longer side reads the least data twice.
+        if across < panels and not is_light and (columns * down > height * across or down == tiles):
             across += 1
         elif down < tiles:
             down += 1
         else:
             break
-    return down, across
+    strip = max(_STRIP_ELEMENTS // (TILE_ROWS * (depth + columns)), 2) * TILE_ROWS if is_light else height
+    return Blocks(down, across, int(columns > height and not is_light), strip, runs_per_pass)
 
 
 def matrix_product(tape: Tape, a: View, b: View, bias: View | None = None) -> View:

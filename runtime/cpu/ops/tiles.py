@@ -10,9 +10,10 @@ With int32 in place of float32, each element of the operands is a pair of int16,
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from graphopt.runtime.cpu.codegen import F32, I16, I32, I64, Builder, Callee, Pointer, Val, Var, native
+from graphopt.runtime.cpu.codegen.pinning import pinned
 from graphopt.runtime.cpu.ops.panels import panel_width
 
 TILE_ROWS = 6
@@ -21,7 +22,33 @@ MAX_BLOCK_ROWS = 40 * TILE_ROWS
 _UNROLL = 4
 _LINE = 16  # elements in a cache line
 
+_N = TypeVar("_N", int, Val)
 Vals = tuple[Val, ...]
+
+
+class Blocks(NamedTuple, Generic[_N]):
+    """How a product is cut up."""
+
+    down: _N
+    across: _N
+    by_columns: _N
+    """Whether consecutive tasks, which go to one thread, share their columns rather than their rows."""
+    strip: _N
+    """The rows of a block that are finished before the next are begun."""
+    runs_per_pass: _N
+
+
+class _Pass(NamedTuple):
+    """Some rows, and a part of the depth."""
+
+    left: Pointer
+    row_starts: Pointer
+    rows: Val
+    runs: Pointer
+    run_count: Val
+    is_first: Val
+    target: Pointer
+    width: Val
 
 
 class _Tile(NamedTuple):
@@ -48,68 +75,91 @@ def multiply_blocks(
     row_strides: Vals,
     runs: Pointer,
     sizes: Vals,
-    blocks: Vals,
+    blocks: Blocks[Val],
     epilogue: Callee,
 ) -> None:
-    """One task is one block of one matrix of the batch. `products.multiply` says what the arguments are."""
+    """One task is one block of one matrix of the batch. `products.bind_product` makes the arguments."""
     left, right, bias, result = operands
     height, columns, depth, run_count, width, bias_step = sizes
-    row_blocks, column_blocks, runs_per_pass, columns_first = blocks
     panel = panel_width(k.lanes)
 
-    *entry, block = k.unravel(k.task, (*batch, row_blocks * column_blocks))
+    *entry, number = k.unravel(k.task, (*batch, blocks.down * blocks.across))
     left_start, right_start, first_row, first_column = (k.dot(entry, strides) for strides in batch_strides)
-    down = k.select(columns_first.ne(0), block % row_blocks, block // column_blocks)
-    across = k.select(columns_first.ne(0), block // row_blocks, block % column_blocks)
-    top, bottom = (_boundary(k, height, TILE_ROWS, down + step, row_blocks) for step in (0, 1))
-    begin, end = (_boundary(k, columns, panel, across + step, column_blocks) for step in (0, 1))
-    left, right, bias = left + left_start, right + right_start, bias + first_column * bias_step
-    result += (first_row + top) * width + first_column
-
+    by_columns = blocks.by_columns.ne(0)
+    major, minor = k.unravel(number, (number, k.select(by_columns, blocks.down, blocks.across)))
+    down, across = k.select(by_columns, minor, major), k.select(by_columns, major, minor)
+    top, bottom = (_boundary(k, height, TILE_ROWS, down + step, blocks.down) for step in (0, 1))
+    begin, end = (_boundary(k, columns, panel, across + step, blocks.across) for step in (0, 1))
     row_starts = _row_starts(k, top, bottom - top, rows, row_strides)
-    spare = k.stack(result.dtype, TILE_ROWS * panel)
-    for first_run in k.range(0, run_count, runs_per_pass):
-        pass_runs, is_first = runs + 3 * first_run, first_run.eq(0)
-        pass_count = k.min(run_count - first_run, runs_per_pass)
-        pass_start = pass_runs[2]
-        pass_end = pass_runs[3 * pass_count - 1] + pass_runs[3 * pass_count - 2]
-        for column in k.range(begin, end, panel):
-            filled = k.min(end - column, panel)
-            is_ragged = (filled & (panel // 2 - 1)).ne(0)
-            following = k.select(
-                column + panel < end, (column + panel) * depth + pass_start * panel, begin * depth + pass_end * panel
+
+    for strip in k.range(top, bottom, blocks.strip):
+        strip_rows = k.min(bottom - strip, blocks.strip)
+        for first_run in k.range(0, run_count, blocks.runs_per_pass):
+            stretch = _Pass(
+                left + left_start,
+                row_starts + (strip - top),
+                strip_rows,
+                runs + 3 * first_run,
+                k.min(run_count - first_run, blocks.runs_per_pass),
+                first_run.eq(0),
+                result + ((first_row + strip) * width + first_column),
+                width,
             )
-            ahead = k.var(right + following)
-            for row in k.range(0, bottom - top, TILE_ROWS):
-                tile_rows = k.min(bottom - top - row, TILE_ROWS)
-                target = result + (row * width + column)
-                initial = choose(k, is_first, bias + column * bias_step, target)
-                initial_stride = k.select(is_first, 0, width)
-                with k.when(is_ragged):
-                    _copy_tile(k, initial, initial_stride, spare, k.index(panel), tile_rows, filled)
-                tile = _Tile(
-                    left,
-                    row_starts + row,
-                    pass_runs,
-                    pass_count,
-                    right + column * depth,
-                    ahead.value,
-                    choose(k, is_ragged, spare, initial),
-                    k.select(is_ragged, panel, initial_stride),
-                    choose(k, is_ragged, spare, target),
-                    k.select(is_ragged, panel, width),
+            last_run = stretch.runs + 3 * (stretch.run_count - 1)
+            start, stop = stretch.runs[2], last_run[2] + last_run[1]
+            for column in k.range(begin, end, panel):
+                following = k.select(
+                    column + panel < end, (column + panel) * depth + start * panel, begin * depth + stop * panel
                 )
-                halves = k.select(filled > panel // 2, k.index(2), 1)
-                for form in k.cases(
-                    tile_rows * 4 + halves, [r * 4 + h for r in range(1, TILE_ROWS + 1) for h in (1, 2)]
-                ):
-                    _multiply_tile(k, tile, form // 4, form % 4 * panel // 2 // k.lanes)
-                with k.when(is_ragged):
-                    _copy_tile(k, spare, k.index(panel), target, width, tile_rows, filled)
-                with k.when(row < (panel * _UNROLL // _LINE - 1) * TILE_ROWS):
-                    ahead.value += (pass_end - pass_start) // _UNROLL * _LINE
-    with k.when(epilogue.is_given):
-        k.exit(epilogue(first_row + top, bottom - top, first_column + begin, end - begin))
+                _multiply_panel(
+                    k,
+                    stretch._replace(target=stretch.target + column),
+                    right + (right_start + column * depth),
+                    k.min(end - column, panel),
+                    bias + (first_column + column) * bias_step,
+                    (right + (right_start + following), (stop - start) // _UNROLL * _LINE),
+                )
+        with k.when(epilogue.is_given):
+            k.require(epilogue(first_row + strip, strip_rows, first_column + begin, end - begin).eq(0))
+
+
+def _multiply_panel(
+    k: Builder, stretch: _Pass, right: Pointer, filled: Val, bias: Pointer, prefetch: tuple[Pointer, Val]
+) -> None:
+    """A column of tiles. The first few each fetch a part of the next panel: `prefetch` is its start, and their share.
+
+    A tile is a whole panel wide, or half of one. Where the last columns fill neither, it works in spare memory.
+    """
+    panel, width, is_first = panel_width(k.lanes), stretch.width, stretch.is_first
+    is_ragged, halves = (filled & (panel // 2 - 1)).ne(0), k.select(filled > panel // 2, k.index(2), 1)
+    spare, spare_bias = k.stack(bias.dtype, TILE_ROWS * panel), k.stack(bias.dtype, panel)
+    with k.when(is_ragged):
+        _copy_tile(k, bias, 0, spare_bias, 0, k.index(1), filled)
+    bias, stride = choose(k, is_ragged, spare_bias, bias), k.select(is_ragged, panel, width)
+    ahead = k.var(prefetch[0])
+    for row in k.range(0, stretch.rows, TILE_ROWS):
+        rows, place = k.min(stretch.rows - row, TILE_ROWS), stretch.target + row * width
+        with k.when(is_ragged & ~is_first):
+            _copy_tile(k, place, width, spare, panel, rows, filled)
+        target = choose(k, is_ragged, spare, place)
+        initial = choose(k, is_first, bias, target), k.select(is_first, 0, stride)
+        tile = _Tile(
+            stretch.left,
+            stretch.row_starts + row,
+            stretch.runs,
+            stretch.run_count,
+            right,
+            ahead.value,
+            *initial,
+            target,
+            stride,
+        )
+        for form in k.cases(rows * 2 + halves - 1, range(2, 2 * TILE_ROWS + 2)):
+            _multiply_tile(k, tile, form // 2, (form % 2 + 1) * panel // 2 // k.lanes)
+        with k.when(is_ragged):
+            _copy_tile(k, spare, panel, place, width, rows, filled)
+        with k.when(row < (panel * _UNROLL // _LINE - 1) * TILE_ROWS):
+            ahead.value += prefetch[1]
 
 
 def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
@@ -155,7 +205,7 @@ def _multiply_add(k: Builder, a: Val, b: Val, total: Val) -> Val:
     a, b = a.bits_as(I16), b.bits_as(I16)
     if k.target.is_x86 and (k.lanes == 4 or "avx2" in k.target.features):
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[k.lanes]
-        return total + k.call(f"llvm.x86.{name}", total, a, b)
+        return pinned(total + k.call(f"llvm.x86.{name}", total, a, b))
     products = a.to(I32) * b.to(I32)
     even, odd = (k.shuffle(products, products, range(start, products.lanes, 2)) for start in (0, 1))
     return total + (even + odd)
@@ -178,10 +228,16 @@ def _row_starts(k: Builder, first: Val, count: Val, shape: Vals, strides: Vals) 
 
 
 def _copy_tile(
-    k: Builder, source: Pointer, source_stride: Val, target: Pointer, target_stride: Val, rows: Val, columns: Val
+    k: Builder,
+    source: Pointer,
+    source_stride: Val | int,
+    target: Pointer,
+    target_stride: Val | int,
+    rows: Val,
+    columns: Val,
 ) -> None:
-    for row in k.range(0, rows):
-        for column in k.range(0, columns):
+    for column in k.range(0, columns):
+        for row in k.range(0, rows):
             target[row * target_stride + column] = source[row * source_stride + column]
 
 
