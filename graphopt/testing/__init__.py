@@ -1,0 +1,34 @@
+"""Prove a rewrite right: generated models, and checks that two models compute the same."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from graphopt.testing.case import Case
+from graphopt.testing.equivalence import NotEquivalent, assert_equivalent, verify
+from graphopt.testing.verdicts import OutputComparison, Verdict, Verification
+
+if TYPE_CHECKING:
+    from graphopt.testing.checking import CheckSummary, check_pass
+    from graphopt.testing.strategies import cases
+
+__all__ = [
+    "Case",
+    "CheckSummary",
+    "NotEquivalent",
+    "OutputComparison",
+    "Verdict",
+    "Verification",
+    "assert_equivalent",
+    "cases",
+    "check_pass",
+    "verify",
+]
+
+_GENERATING = {"CheckSummary": "checking", "check_pass": "checking", "cases": "strategies"}
+
+if not TYPE_CHECKING:  # `graphopt verify` has no use for the generators
+
+    def __getattr__(name: str) -> object:
+        if name not in _GENERATING:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_GENERATING[name]}"), name)

@@ -1,0 +1,126 @@
+"""A small model with its feeds."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from graphopt.errors import GraphoptError, printable
+from graphopt.io import load, serialized_size
+from graphopt.ir import DType, Model, SequenceType, SparseTensor, TensorType, Type
+from graphopt.ir.dims import unknown
+from graphopt.testing.judges import Feeds, Judge
+
+_SHOWN_BYTES, _SHOWN_ELEMENTS = 20_000, 2000
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """A model, and sets of feeds on which it runs."""
+
+    model: Model
+    feeds: list[Feeds]
+
+    @property
+    def is_small(self) -> bool:
+        elements = sum(np.size(item) for feeds in self.feeds for item in feeds.values() if not isinstance(item, list))
+        return elements <= _SHOWN_ELEMENTS and serialized_size(self.model) <= _SHOWN_BYTES
+
+    def as_code(self) -> str:
+        """Python statements that make `model` and `feeds`, given `graphopt` and `numpy as np`."""
+        sets = [", ".join(f"{name!r}: {_literal(item)}" for name, item in feeds.items()) for feeds in self.feeds]
+        listed = "".join(f"    {{{entries}}},\n" for entries in sets)
+        return f"{_model_code(self.model)}\nfeeds = [\n{listed}]"
+
+    def __repr__(self) -> str:
+        return self.as_code() if self.is_small else f"Case({self.model!r}, {len(self.feeds)} sets of feeds)"
+
+
+def settled(model: Model, feed_sets: list[Feeds]) -> Case | None:
+    """The case that is left of an edited model: the feeds on which it runs, with its outputs declared to match."""
+    names = {value.name for value in model.graph.inputs}
+    kept: list[Feeds] = []
+    types: list[Type | None] | None = None
+    try:
+        judge = Judge(model, strict=True)
+    except GraphoptError:
+        return None
+    for given in feed_sets:
+        feeds = {name: item for name, item in given.items() if name in names}
+        try:
+            found = [_type_of(result) for result in judge.run(feeds)]
+        except GraphoptError:
+            continue
+        if types is None or list(map(_kind, types)) == list(map(_kind, found)):
+            types = found
+            kept.append(feeds)
+    if not types or None in types:
+        return None
+    for value, kind in zip(model.graph.outputs, types, strict=True):
+        if not value.is_input:
+            value.declared = kind
+    return Case(model, kept)
+
+
+def open_type(sample: Any) -> TensorType:
+    """The type of a tensor, with its sizes left open."""
+    return TensorType(DType.of(sample.dtype), tuple(unknown() for _ in sample.shape))
+
+
+def _type_of(result: Any) -> Type | None:
+    if isinstance(result, np.ndarray):
+        return open_type(result)
+    if isinstance(result, list) and result and isinstance(result[0], np.ndarray):
+        return SequenceType(TensorType(DType.of(result[0].dtype)))
+    return None
+
+
+def _kind(declared: Type | None) -> object:
+    return (declared.dtype, len(declared.shape or ())) if isinstance(declared, TensorType) else declared
+
+
+def _model_code(model: Model) -> str:
+    import onnx.printer
+
+    proto = model.to_proto()
+    try:
+        text = onnx.printer.to_text(proto)
+        plain = text.isascii() and all(printable(line) == line for line in text.split("\n"))
+        if plain and '"""' not in text and "\\" not in text and _survives(text, model):
+            return f'model = graphopt.load(b"""\n{text.strip()}\n""")'
+    except (GraphoptError, ValueError, RuntimeError):
+        pass
+    # ONNX text has no form for sparse initializers, among other things.
+    comment = "".join(f"# {line}\n" for line in str(model).splitlines())
+    return f"{comment}model = graphopt.load(bytes.fromhex({proto.SerializeToString().hex()!r}))"
+
+
+def _survives(text: str, model: Model) -> bool:
+    """Whether the text, read back, is the model."""
+    import onnx.printer
+
+    stored = (value.initializer for graph in model.graph.graphs() for value in graph.initializers)
+    is_dense = not any(isinstance(tensor, SparseTensor) for tensor in stored)
+    return is_dense and onnx.printer.to_text(load(text.encode()).to_proto()) == text
+
+
+def _literal(item: Any) -> str:
+    if isinstance(item, list):
+        return f"[{', '.join(map(_literal, item))}]"
+    if not isinstance(item, np.ndarray):
+        return repr(item)
+    if not item.size:
+        return f"np.zeros({item.shape}, {str(item.dtype)!r})"
+    return f"np.array({_elements(item)}, {str(item.dtype)!r})"
+
+
+def _elements(array: Any) -> str:
+    if np.ndim(array):
+        return f"[{', '.join(map(_elements, array))}]"
+    element = array[()] if isinstance(array, np.ndarray) else array
+    if isinstance(element, np.floating) and not math.isfinite(element):
+        return str(element).replace("nan", "np.nan").replace("inf", "np.inf")
+    return repr(element) if isinstance(element, str) else str(element)

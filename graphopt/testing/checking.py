@@ -1,0 +1,156 @@
+"""`check_pass`: tries to prove a pass wrong."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from graphopt import io
+from graphopt.errors import UsageError
+from graphopt.ir import Model
+from graphopt.manager import Pass
+from graphopt.manager.pipeline import PassLike, resolve
+from graphopt.rewrite import PatternRule, Rule, explain
+from graphopt.testing.case import Case
+from graphopt.testing.divergence import first_divergence
+from graphopt.testing.equivalence import NotEquivalent
+from graphopt.testing.examination import Examiner, Outcome
+from graphopt.testing.generation.feeds import with_feeds
+from graphopt.testing.generation.graphs import known_operators
+from graphopt.testing.generation.search import Search
+from graphopt.testing.judges import JudgeName
+from graphopt.testing.shrinking import shrink
+
+Example: TypeAlias = Case | Model | io.Source
+
+_PATIENCE = 3
+"""While nothing has fired, the search goes on for this many times the cases asked for."""
+
+
+@dataclass
+class CheckSummary:
+    """What a check that passed was based on."""
+
+    cases: int = 0
+    fired: int = 0
+    """The cases that the pass changed."""
+    proved: int = 0
+    """Those of them whose results agreed on something other than NaN."""
+    hits: Counter[str] = field(default_factory=Counter)
+    """How often each rule fired."""
+
+
+def check_pass(
+    item: PassLike | Iterable[PassLike],
+    *,
+    examples: Iterable[Example] = (),
+    cases: int = 400,
+    operators: Iterable[str] | None = None,
+    exact: bool | None = None,
+    judge: JudgeName = "graphopt",
+    seed: int = 0,
+) -> CheckSummary:
+    """Run a pass, a rule or a list of them on generated models, and raise an AssertionError unless all stay the same.
+
+    The models are instances of the rules' own patterns, near misses of those, and random graphs. The error shows the
+    smallest failing one that was found, as code. A check in which the pass never fired fails too.
+
+    Args:
+        examples: small models on which it fires, to start from. Text is read as ONNX text. A `Case` keeps its feeds.
+        cases: how many models to generate, beyond the examples.
+        operators: draw random nodes from these alone.
+        exact: whether results must keep their bits. By default, if only rules with `exact=True` have fired.
+        judge: what runs the models.
+        seed: the same seed gives the same models.
+    """
+    __tracebackhide__ = True
+    passes = [resolve(part) for part in item] if isinstance(item, list | tuple) else [resolve(item)]  # type: ignore[arg-type]
+    rng = random.Random(seed)
+    given = [_as_case(rng, example) for example in ([examples] if _is_single(examples) else examples)]  # type: ignore[arg-type]
+    examiner = Examiner(passes, exact=exact, judge=judge)
+    search = Search(rng, passes, given, known_operators(operators))
+    summary, last = CheckSummary(), None
+    for case in _proposals(search, given, cases, summary):
+        outcome = examiner.examine(case)
+        if outcome.fault:
+            raise NotEquivalent(failure_report(_name(passes), examiner, case, outcome))
+        summary.cases += 1
+        summary.fired += outcome.fired
+        summary.proved += outcome.proved
+        summary.hits += outcome.hits
+        last = case
+        if outcome.proved:
+            search.note_hit(case)
+    _require_proof(passes, summary, given[0] if given else last)
+    return summary
+
+
+def failure_report(name: str, examiner: Examiner, case: Case, outcome: Outcome) -> str:
+    """Shrink a failing case, and show it."""
+    fault = outcome.fault
+    case = shrink(case, lambda smaller: examiner.examine(smaller).fault == fault)
+    outcome = examiner.examine(case)
+    lines = [f"{name} {fault}: {outcome.detail}"]
+    if outcome.exact and fault == "changes the results":
+        lines[0] += " (bit for bit, as the rule is declared exact)"
+    if outcome.result is not None:
+        if where := first_divergence(case.model, outcome.result, case.feeds[0], exact=outcome.exact):
+            lines.append(f"The first value that differs: {where}")
+        lines.append(f"Fired: {', '.join(outcome.hits) or name}")
+    lines += ["", case.as_code(), f"check_pass({name}, examples=[Case(model, feeds)], cases=0)"]
+    if outcome.result is not None:
+        lines += ["", "It became:", str(outcome.result)]
+    return "\n".join(lines)
+
+
+def _proposals(search: Search, examples: list[Case], count: int, summary: CheckSummary) -> Iterator[Case]:
+    yield from examples
+    for _ in range(10 * _PATIENCE * count):  # most proposals are valid, but none may be
+        if summary.cases - len(examples) >= count * (1 if summary.proved else _PATIENCE):
+            return
+        if (case := search.propose()) is not None:
+            yield case
+
+
+def _is_single(examples: object) -> bool:
+    return isinstance(examples, str | bytes) or not isinstance(examples, Iterable)
+
+
+def _as_case(rng: random.Random, example: Example) -> Case:
+    if isinstance(example, Case):
+        return example
+    if isinstance(example, str) and "{" in example:
+        text = example.strip()
+        header = '<ir_version: 10, opset_import: ["" : 21]> ' + "example " * text.startswith("(")
+        example = (text if text.startswith("<") else header + text).encode()
+    model = example.copy() if isinstance(example, Model) else io.load(example)
+    case = with_feeds(rng, model)
+    if case is None:
+        raise UsageError(f"the example {model.graph.name!r} runs on no made-up feeds: give it as Case(model, feeds)")
+    return case
+
+
+def _name(passes: Sequence[Pass]) -> str:
+    return passes[0].name if len(passes) == 1 else f"[{', '.join(item.name for item in passes)}]"
+
+
+def _require_proof(passes: Sequence[Pass], summary: CheckSummary, sample: Case | None) -> None:
+    __tracebackhide__ = True
+    name = _name(passes)
+    silent = [item for item in passes if isinstance(item, Rule) and not summary.hits[item.name]]
+    if not summary.fired or (silent and len(passes) > 1):
+        name = _name(silent or passes)
+        lines = [
+            f"{name} never fired on {summary.cases} models, so nothing was proved. Give `examples` on which it does."
+        ]
+        if sample is not None and silent and isinstance(silent[0], PatternRule):
+            lines += ["On one of them:", str(explain(silent[0], sample.model))]
+        raise NotEquivalent("\n".join(lines))
+    if not summary.proved:
+        raise NotEquivalent(
+            f"{name} fired on {summary.fired} models, but nothing was proved: "
+            "their outputs were all NaN or empty, or the judge could not run them"
+        )

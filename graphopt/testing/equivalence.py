@@ -1,0 +1,160 @@
+"""`verify` and `assert_equivalent`: whether two models compute the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from graphopt import io
+from graphopt.errors import GraphoptError, UnsupportedError, UsageError, unknown_name
+from graphopt.ir import Model, TensorType, Value
+from graphopt.runtime.samples.feeds import FeedSampler
+from graphopt.testing.comparison import Comparison, interface_problem
+from graphopt.testing.divergence import first_divergence
+from graphopt.testing.judges import Feeds, Judge, JudgeName, open_judge, seeded_alike
+from graphopt.testing.verdicts import Verdict, Verification
+
+Source: TypeAlias = io.Source | Model
+FeedSets: TypeAlias = Mapping[str, Any] | Iterable[Mapping[str, Any]]
+
+_MADE_UP_SETS = 3
+
+
+class NotEquivalent(GraphoptError, AssertionError):
+    """A check failed, or proved nothing."""
+
+
+def verify(
+    first: Source, second: Source, feeds: FeedSets | None = None, *, exact: bool = False, judge: JudgeName = "graphopt"
+) -> Verification:
+    """Compare two models' interfaces, and their results on one or more sets of feeds.
+
+    Without `feeds`, inputs are made up at several sizes. Floats may differ by rounding, unless `exact`. An output that
+    rounding alone moves as far as the models are apart gets no verdict.
+    """
+    return Baseline(as_model(first), feeds, exact=exact, judge=judge).compare(as_model(second))
+
+
+def assert_equivalent(
+    first: Source, second: Source, feeds: FeedSets | None = None, *, exact: bool = False, judge: JudgeName = "graphopt"
+) -> None:
+    """Like `verify`, but raises an AssertionError unless the models are shown to be the same."""
+    __tracebackhide__ = True
+    original = as_model(first)
+    result = verify(original, second, feeds, exact=exact, judge=judge)
+    if result.verdict is Verdict.SAME:
+        return
+    from graphopt.testing.case import Case
+
+    case = Case(original, [result.feeds or {}])
+    shown = f"\n\nThe first model, and the feeds:\n\n{case.as_code()}" if result.feeds and case.is_small else ""
+    raise NotEquivalent(f"{result}{shown}")
+
+
+def as_model(source: Source) -> Model:
+    return source if isinstance(source, Model) else io.load(source)
+
+
+class Baseline:
+    """A model with its feeds and results, against which any number of others can be compared."""
+
+    def __init__(
+        self, model: Model, feeds: FeedSets | None = None, *, exact: bool = False, judge: JudgeName = "graphopt"
+    ) -> None:
+        self.model, self.exact, self.judge = model, exact, judge
+        self.feed_sets = None if feeds is None else [_conformed(model, each) for each in _listed(feeds)]
+        self._known: tuple[Judge, list[list[Any]]] | None = None
+
+    def compare(self, other: Model, *, locate: bool = True) -> Verification:
+        """`locate` also seeks the first tensor that diverges."""
+        if problem := interface_problem(self.model, other):
+            return Verification(Verdict.DIFFERENT, problem)
+        first, second = seeded_alike(self.model, other)
+        try:
+            judge, expected = self._results(first)
+        except _CannotJudge as problem:
+            return Verification(Verdict.NO_VERDICT, str(problem))
+        assert self.feed_sets is not None
+        try:
+            second_judge = open_judge(second, self.judge)
+        except UnsupportedError as problem:
+            verdict = Verdict.NO_VERDICT if self.judge == "graphopt" else Verdict.DIFFERENT
+            return Verification(verdict, f"the second model cannot be run: {problem}")
+        result = Comparison(judge, second_judge, exact=self.exact).run(self.feed_sets, expected)
+        if locate and result.feeds is not None:
+            return replace(result, diverges_at=first_divergence(first, second, result.feeds, exact=self.exact))
+        return result
+
+    def _results(self, model: Model) -> tuple[Judge, list[list[Any]]]:
+        if self._known is None or self._known[0].model is not model:
+            try:
+                judge = open_judge(model, self.judge)
+            except UnsupportedError as problem:
+                advice = "; onnxruntime may do as the judge" * (self.judge == "graphopt")
+                raise _CannotJudge(f"the first model cannot be run: {problem}{advice}") from None
+            if self.feed_sets is None:
+                self.feed_sets, results = _made_up_feeds(judge)
+            else:
+                results = [judge.run(feeds) for feeds in self.feed_sets]
+            self._known = judge, results
+        return self._known
+
+
+class _CannotJudge(Exception):
+    pass
+
+
+def _made_up_feeds(judge: Judge) -> tuple[list[Feeds], list[list[Any]]]:
+    results: list[list[Any]] = []
+    graph = judge.model.graph
+    count = _MADE_UP_SETS if any(value.initializer is None for value in graph.inputs) else 1
+    try:
+        feed_sets = FeedSampler(judge.model).several(lambda feeds: results.append(judge.run(feeds)), count)
+    except UsageError as problem:
+        raise _CannotJudge(str(problem)) from None
+    if overrides := _other_defaults(graph.inputs):  # a default that was taken for a constant shows only so
+        try:
+            results.append(judge.run(feed_sets[0] | overrides))
+        except GraphoptError:
+            return feed_sets, results
+        feed_sets.append(feed_sets[0] | overrides)
+    return feed_sets, results
+
+
+def _other_defaults(inputs: Iterable[Value]) -> Feeds:
+    defaults = {value.name: value.initializer for value in inputs if value.initializer is not None}
+    arrays = {name: tensor.numpy() for name, tensor in defaults.items() if tensor.dtype.is_float}
+    return {name: np.asarray(array * 0.75 + 0.01).astype(array.dtype) for name, array in arrays.items()}
+
+
+def _listed(feeds: FeedSets) -> list[Mapping[str, Any]]:
+    feed_sets = [feeds] if isinstance(feeds, Mapping) else list(feeds)
+    if not feed_sets or not all(isinstance(each, Mapping) for each in feed_sets):
+        raise UsageError("feeds are a dict from input names to arrays, or a list of one or more of those")
+    return feed_sets
+
+
+def _conformed(model: Model, feeds: Mapping[str, Any]) -> Feeds:
+    """The judge checks nothing, and NumPy would quietly compute in whatever type it is fed."""
+    inputs = {value.name: value.declared for value in model.graph.inputs}
+    conformed = dict(feeds)
+    for name, item in feeds.items():
+        if name not in inputs:
+            raise unknown_name("input", name, inputs)
+        if isinstance(declared := inputs[name], TensorType) and declared.dtype:
+            if isinstance(item, np.ndarray) and item.dtype != declared.dtype.numpy and item.dtype.kind not in "USO":
+                raise UsageError(f"the input {name!r} is {declared.dtype}, but its feed is {item.dtype}")
+            array = conformed[name] = np.asarray(item, declared.dtype.numpy)
+            if not _fits(array.shape, declared):
+                raise UsageError(f"the input {name!r} is {declared}, but its feed has shape {list(array.shape)}")
+    return conformed
+
+
+def _fits(shape: tuple[int, ...], declared: TensorType) -> bool:
+    if declared.shape is None or len(shape) != len(declared.shape):
+        return declared.shape is None
+    pairs = zip(shape, declared.shape, strict=True)
+    return all(size == dim or not isinstance(dim, int) or dim < 0 for size, dim in pairs)

@@ -1,0 +1,122 @@
+"""Runs passes on one case, and holds the result to all that a pass must keep."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from graphopt.errors import GraphoptError, GraphoptWarning, RuleWarning, UnsupportedError
+from graphopt.ir import Model, SparseTensor, Tensor
+from graphopt.manager import CheckStructure, Pass, PassManager, Report
+from graphopt.rewrite import Rule, RuleSet
+from graphopt.testing.case import Case
+from graphopt.testing.comparison import Comparison, interface_problem
+from graphopt.testing.judges import Judge, JudgeName, open_judge, seeded_alike
+from graphopt.testing.verdicts import Verdict
+
+
+@dataclass
+class Outcome:
+    fired: bool = False
+    proved: bool = False
+    """Whether the results were compared, and agreed on something other than NaN."""
+    hits: Counter[str] = field(default_factory=Counter)
+    fault: str = ""
+    """The kind of fault, if there is one. Shrinking keeps to it."""
+    detail: str = ""
+    result: Model | None = None
+    exact: bool = False
+
+
+class Examiner:
+    """With `exact` left open, bits must be equal if only rules that claim so have fired."""
+
+    def __init__(self, passes: Sequence[Pass], *, exact: bool | None = None, judge: JudgeName = "graphopt") -> None:
+        self._manager = PassManager(passes, instruments=[CheckStructure()])
+        parts = self._manager.pipeline.walk()
+        self._exact_rules = {part.name for part in parts if isinstance(part, Rule) and part.exact}
+        self._only_rules = all(isinstance(item, Rule | RuleSet) for item in passes)  # others may edit labels alone
+        self._exact, self._judge = exact, judge
+
+    def examine(self, case: Case) -> Outcome:
+        outcome = self._examine(case)
+        # Mutation and shrinking now and then give a model that our kernels run, but that is not valid ONNX.
+        return Outcome() if outcome.fault and checker_problem(_densified(case.model)) else outcome
+
+    def transform(self, model: Model) -> tuple[Model, Report]:
+        result = model.copy()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", GraphoptWarning)
+            warnings.simplefilter("error", RuleWarning)
+            warnings.filterwarnings("error", ".*did not (converge|settle)", GraphoptWarning)
+            return result, self._manager.run(result)
+
+    def _examine(self, case: Case) -> Outcome:
+        try:
+            result, report = self.transform(case.model)
+        except (GraphoptError, GraphoptWarning) as problem:
+            return Outcome(fired=True, fault="raises", detail=str(problem))
+        if not report.changed and (self._only_rules or result.to_proto() == case.model.to_proto()):
+            return Outcome()
+        exact = self._claims_exactness(report) if self._exact is None else self._exact
+        outcome = Outcome(fired=True, hits=report.hits, result=result, exact=exact)
+        if detail := interface_problem(case.model, result):
+            outcome.fault, outcome.detail = "changes the interface", detail
+            return outcome
+        self._compare(case, result, outcome)
+        if not outcome.fault and (detail := checker_problem(result)) and not checker_problem(case.model):
+            outcome.fault, outcome.detail = "gives an invalid model", detail
+        return outcome
+
+    def _claims_exactness(self, report: Report) -> bool:
+        edited = [record for record in report.passes if record.edits]
+        return bool(edited) and all(record.hits and record.hits.keys() <= self._exact_rules for record in edited)
+
+    def _compare(self, case: Case, result: Model, outcome: Outcome) -> None:
+        before, after = seeded_alike(case.model, result)
+        try:
+            first = open_judge(before, self._judge)
+        except UnsupportedError:
+            return
+        feed_sets, expected = [], []
+        for feeds in case.feeds:
+            try:
+                expected.append(first.run(feeds))
+            except GraphoptError:
+                continue
+            feed_sets.append(feeds)
+        try:
+            second = open_judge(after, self._judge)
+        except GraphoptError as problem:
+            outcome.fault, outcome.detail = "gives a model that does not load", str(problem)
+            return
+        ours = type(first) is Judge  # another runtime's kernels owe each other neither bits nor signs of zero
+        outcome.exact &= ours
+        found = Comparison(first, second, exact=outcome.exact, signed_zeros=ours).run(feed_sets, expected)
+        outcome.proved = found.verdict is Verdict.SAME
+        if found.verdict is Verdict.DIFFERENT:
+            outcome.fault, outcome.detail = "changes the results", found.reason
+
+
+def checker_problem(model: Model) -> str:
+    """What onnx's full check has against the model."""
+    import onnx.checker
+    import onnx.shape_inference
+
+    try:
+        onnx.checker.check_model(model.to_proto(), full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, GraphoptError, ValueError) as problem:
+        return " ".join(str(problem).split())
+    return ""
+
+
+def _densified(model: Model) -> Model:
+    """The full check refuses every use of a sparse initializer."""
+    model = model.copy()
+    for graph in model.graph.graphs():
+        for value in graph.initializers:
+            if isinstance(value.initializer, SparseTensor) and value.users:
+                graph.set_initializer(value, Tensor(value.initializer.numpy()))
+    return model

@@ -1,0 +1,94 @@
+"""Whole random cases, and random context for a given one."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from graphopt.errors import unknown_name
+from graphopt.ir import Value
+from graphopt.testing.case import Case
+from graphopt.testing.generation.builder import Builder, Reject
+from graphopt.testing.generation.recipes import RECIPES, grow
+from graphopt.testing.generation.storage import vary_storage
+
+OPSETS = (18, 13, 17, 21, 11, 23, 20, 14, 19, 9)
+
+_THEMES = [
+    names.split()
+    for names in (
+        "Add Sub Mul Div Neg Abs Pow Sqrt Reciprocal Relu Max Min Clip",
+        "Transpose Reshape Flatten Squeeze Unsqueeze Expand Tile",
+        "Slice Concat Split Gather Pad Squeeze Unsqueeze",
+        "Shape Gather Slice Concat Reshape Expand ConstantOfShape Range Mul Div Add Cast Equal Where Size",
+        "Equal Less Greater LessOrEqual Not And Or Xor Where Cast",
+        "ReduceSum ReduceMean ReduceMax Softmax Transpose Unsqueeze Squeeze Mul Div Sub",
+        "Conv ConvTranspose BatchNormalization Pad MaxPool AveragePool Add Mul Relu Resize",
+        "MatMul Gemm Add Mul Transpose Reshape LayerNormalization Einsum",
+        "If Loop Identity Add Shape",
+    )
+]
+"""Operators that rules relate to each other. Drawn evenly from all, they would seldom meet."""
+
+
+def known_operators(operators: Iterable[str] | None) -> list[str] | None:
+    if operators is None:
+        return None
+    names = operators.split() if isinstance(operators, str) else sorted(operators)
+    for name in names or [""]:
+        if name not in RECIPES:
+            raise unknown_name("operator for generated models", name, RECIPES)
+    return names
+
+
+def random_case(
+    seed: int, steps: Sequence[int], operators: Sequence[str] | None = None, opsets: Collection[int] = OPSETS
+) -> Case | None:
+    """Each of `steps` seeds the adding of one operator, so dropping one leaves most of the rest as it was."""
+    rng = random.Random(seed)
+    builder = Builder(rng, rng.choice(list(opsets)), dynamic=rng.random() < 0.7)
+    operators = operators or some_operators(rng)
+    results = []
+    for step in steps:
+        builder.rng = random.Random(step)
+        if (result := grow(builder, operators)) is not None:
+            results.append(result)
+    if not results:
+        return None
+    builder.rng = rng
+    case = builder.finish(_outputs(builder, results))
+    vary_storage(rng, case)
+    return case
+
+
+def some_operators(rng: random.Random) -> list[str]:
+    related = [op for theme in rng.sample(_THEMES, rng.randint(1, 2)) for op in theme]
+    return rng.sample(related, min(len(related), rng.randint(3, 12))) + rng.sample(sorted(RECIPES), rng.randint(0, 4))
+
+
+def in_context(rng: random.Random, case: Case, operators: Sequence[str] | None = None) -> Case | None:
+    """The case with more nodes, which read its results and its inner values."""
+    builder = Builder.continuing(rng, case)
+    outputs = list(builder.graph.outputs)
+    if not all(value in builder.pool for value in outputs):
+        return None
+    present = [node.op for node in builder.graph if node.op in RECIPES]
+    operators = operators or some_operators(rng) + present
+    for _ in range(rng.randint(1, 3)):
+        source = rng.choice(outputs) if rng.random() < 0.7 else None
+        if (result := grow(builder, operators, source)) is not None:
+            outputs = [*(value for value in outputs if value is not source), result]
+    with contextlib.suppress(Reject):
+        return builder.finish(outputs)
+    return None
+
+
+def _outputs(builder: Builder, results: list[Value]) -> list[Value]:
+    """Most results that nothing reads, which leaves some nodes dead, and a few that something does."""
+    values = [value for result in results if result.producer for value in result.producer.outputs]
+    tensors = [value for value in values if isinstance(builder.sample(value), np.ndarray)]
+    chosen = [value for value in tensors if builder.pool[value] % 100 < (12 if value.users else 90)]
+    return chosen if results[-1] in chosen else [*chosen, results[-1]]

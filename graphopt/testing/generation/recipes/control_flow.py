@@ -1,0 +1,71 @@
+"""Recipes for If and Loop, whose bodies capture outer values."""
+
+import numpy as np
+
+from graphopt.ir import DType, Graph, Value
+from graphopt.testing.generation.builder import Builder, Operand, Reject
+from graphopt.testing.generation.recipes.base import SOME_AXES, Call, grow, maybe, recipe, some_axis
+
+_MAX_DEPTH = 2
+_BODY_OPERATORS = (
+    *("Add", "Mul", "Sub", "Neg", "Abs", "Relu", "Identity", "Max", "Where", "Tanh", "Not", "Or", "Cast", "Shape"),
+    *("Transpose", "Reshape", "Concat", "Slice", "Gather", "Expand", "MatMul", "If", "Loop"),
+)
+
+
+@recipe("If", ranks=SOME_AXES)
+def _if(b: Builder, op: str, x: Value) -> Call:
+    _require_room(b.graph)
+    condition, count = _condition(b, x), b.rng.choice((1, 1, 2))
+    branches = {}
+    for name in ("then_branch", "else_branch"):
+        with b.body() as branches[name]:
+            b.set_outputs([_derived(b, x, same_shape=False) for _ in range(count)])
+    return Call(condition, outputs=count, **branches)
+
+
+@recipe("Loop", ranks=SOME_AXES)
+def _loop(b: Builder, op: str, x: Value) -> Call:
+    _require_room(b.graph)
+    trips = _size(b, x) if b.chance(0.3) else b.constant(np.array(b.rng.choice((0, 1, 2, 2, 3)), np.int64))
+    start, going = b.constant(np.array(0, np.int64)), b.constant(np.array(True))
+    with b.body() as body:
+        counter, condition, state = b.body_input(start), b.body_input(going), b.body_input(x)
+        if b.chance(0.25):
+            condition = b.add("Less", counter, np.array(b.rng.randint(0, 2), np.int64))
+        state = _derived(b, state, same_shape=b.chance(0.8)) if b.chance(0.85) else state
+        scanned = [_derived(b, x, same_shape=True)] if b.chance(0.4) else []
+        b.set_outputs([condition, state, *scanned])
+    keeps_going = going if condition is not body.inputs[1] else maybe(b, going, 0.7)
+    return Call(trips, keeps_going, x, body=body, outputs=1 + len(scanned))
+
+
+def _condition(b: Builder, x: Value) -> Operand:
+    roll = b.rng.random()
+    if roll < 0.25:
+        return np.array(b.chance(0.5))
+    if roll < 0.6:
+        return b.add(b.rng.choice(("Equal", "Greater", "Less")), _size(b, x), np.array(b.rng.randint(0, 3), np.int64))
+    return b.pick(lambda value: b.dtype(value) is DType.BOOL and not b.rank(value)) or b.input(DType.BOOL, [])
+
+
+def _size(b: Builder, x: Value) -> Value:
+    return b.add("Gather", b.add("Shape", x), np.array(some_axis(b, b.rank(x)), np.int64))
+
+
+def _derived(b: Builder, x: Value, *, same_shape: bool) -> Value:
+    """A value of the type and rank of `x`, some nodes downstream of it."""
+    result = x
+    for _ in range(b.rng.randint(0, 3)):
+        found = grow(b, _BODY_OPERATORS, result)
+        alike = found and b.dtype(found) is b.dtype(x) and b.rank(found) == b.rank(x)
+        if found and alike and (not same_shape or b.shape(found) == b.shape(x)):
+            result = found
+    return result
+
+
+def _require_room(graph: Graph | None) -> None:
+    for _ in range(_MAX_DEPTH):
+        graph = graph and graph.parent
+    if graph is not None:
+        raise Reject

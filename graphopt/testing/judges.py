@@ -1,0 +1,127 @@
+"""What runs the two sides of a comparison."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection, Mapping
+from typing import Any, Literal, TypeAlias
+
+from graphopt.errors import GraphoptError, UnsupportedError, printable, unknown_name
+from graphopt.io import save, serialized_size, wire
+from graphopt.ir import Model
+from graphopt.ir.traits import is_random
+from graphopt.manager import PassManager
+from graphopt.runtime.executor import Executor, Monitor, RunError
+from graphopt.testing.reference import Noise, ReferenceProvider
+from graphopt.testing.undefined import ShortAndDefined
+
+Feeds: TypeAlias = dict[str, Any]
+JudgeName: TypeAlias = Literal["graphopt", "onnxruntime"]
+
+
+class Judge:
+    """One model on our executor, as it stands, with the plain NumPy kernels.
+
+    `strict` is for generated models: a run fails if ONNX leaves its result open, or if it is too long.
+    """
+
+    def __init__(self, model: Model, *, strict: bool = False) -> None:
+        self.model = model
+        self._provider = ReferenceProvider(strict=strict)
+        self._executor = Executor(model, [self._provider])
+
+    def run(self, feeds: Mapping[str, Any], *monitors: Monitor) -> list[Any]:
+        if self._provider.strict:
+            monitors = (*monitors, ShortAndDefined())
+        return self._executor.run(feeds, None, monitors)
+
+    def run_with_noise(self, feeds: Mapping[str, Any], noise: Noise, *monitors: Monitor) -> list[Any]:
+        """A run with other, equally good, rounding."""
+        self._provider.noise = noise
+        try:
+            return self.run(feeds, *monitors)
+        finally:
+            self._provider.noise = None
+
+
+class OnnxruntimeJudge(Judge):
+    """One model on onnxruntime, with its optimizer off. Monitors are not told of anything."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._session = _open_session(model)
+
+    def run(self, feeds: Mapping[str, Any], *monitors: Monitor) -> list[Any]:
+        draws = any(map(is_random, self.model.graph.walk()))  # only a new session repeats them
+        try:
+            results = (_open_session(self.model) if draws else self._session).run(None, dict(feeds))
+        except Exception as problem:  # its errors have no common base
+            raise RunError(f"onnxruntime fails: {_one_line(problem)}") from None
+        return list(results)
+
+    def run_with_noise(self, feeds: Mapping[str, Any], noise: Noise, *monitors: Monitor) -> list[Any]:
+        return self.run({name: noise.rounded(item) for name, item in feeds.items()})
+
+
+def open_judge(model: Model, name: str = "graphopt", *, strict: bool = False) -> Judge:
+    if name not in ("graphopt", "onnxruntime"):
+        raise unknown_name("judge", name, ["graphopt", "onnxruntime"])
+    return Judge(model, strict=strict) if name == "graphopt" else OnnxruntimeJudge(model)
+
+
+def seeded_alike(first: Model, second: Model) -> tuple[Model, Model]:
+    """The models, or copies in which the same random node draws the same numbers, going by its result's name."""
+    first, second = _with_draws_inlined(first), _with_draws_inlined(second)
+    names = [{node.output.name for node in model.graph.walk() if is_random(node)} for model in (first, second)]
+    if not (names[0] or names[1]):
+        return first, second
+    # If one was renamed or dropped, it cannot be told which are the same, so all that are left share a seed.
+    common = names[0] & names[1]
+    return _seeded(first, common), _seeded(second, common)
+
+
+def _with_draws_inlined(model: Model) -> Model:
+    """Each call of a function draws numbers of its own, so one seed in its body would not do."""
+    if any(is_random(node) for function in model.functions.values() for node in function.body.walk()):
+        model = model.copy()
+        PassManager(["inline_functions"]).run(model)
+    return model
+
+
+def _seeded(model: Model, known: Collection[str]) -> Model:
+    model = model.copy()
+    for node in model.graph.walk():
+        if is_random(node) and node.schema and "seed" in node.schema.attributes and node.get("seed") is None:
+            name = node.output.name if node.output.name in known else ""
+            model.graph.set_attributes(node, {"seed": zlib.crc32(name.encode(errors="replace")) % (1 << 20)})
+    return model
+
+
+def _open_session(model: Model) -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise GraphoptError("onnxruntime is asked for as the judge, but is not installed") from None
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    size = serialized_size(model)
+    if size < 1 << 20:  # starting threads would take longer than the run
+        options.intra_op_num_threads = 1
+    providers = ["CPUExecutionProvider"]
+    try:
+        if size < wire.MAX_MESSAGE_BYTES:
+            return onnxruntime.InferenceSession(model.to_proto().SerializeToString(), options, providers)
+        import tempfile
+
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            save(model, f"{folder}/model.onnx")
+            return onnxruntime.InferenceSession(f"{folder}/model.onnx", options, providers)
+    except GraphoptError:
+        raise
+    except Exception as problem:
+        raise UnsupportedError(f"onnxruntime refuses the model: {_one_line(problem)}") from None
+
+
+def _one_line(problem: Exception) -> str:
+    return printable(" ".join(str(problem).split())[:400])

@@ -1,0 +1,114 @@
+"""The judge's provider: the plain NumPy kernels, with nothing tuned and nothing fused."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import Array, DType, Node
+from graphopt.ir.traits import REDUCTIONS, UNARY_ELEMENTWISE, is_random
+from graphopt.runtime.provider import CPUProvider
+from graphopt.runtime.registry import Step, find_kernel
+from graphopt.testing.closeness import epsilon
+from graphopt.testing.undefined import require_defined
+
+
+def _ops(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+_MIXING = _ops(
+    "Add Attention BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization GRU InstanceNormalization "
+    "LayerNormalization LSTM MatMul Mean Mul PRelu RMSNormalization RNN RotaryEmbedding Sub Sum"
+)
+"""They round, and all of their float inputs are data."""
+
+_ROUNDING = (
+    _MIXING
+    | (UNARY_ELEMENTWISE - _ops("Abs Cast Ceil Floor Identity IsInf IsNaN Neg Relu Round Sign ThresholdedRelu"))
+    | (REDUCTIONS - _ops("ReduceMax ReduceMin"))
+    | _ops("AveragePool CumSum DFT GlobalAveragePool GridSample LogSoftmax LpNormalization LpPool LRN Resize Softmax")
+    | _ops("DequantizeLinear GlobalLpPool Pow MeanVarianceNormalization STFT SwiGLU")
+)
+_SELECTING = _ops("Clip GlobalMaxPool HardSigmoid HardSwish Max MaxPool Min ReduceMax ReduceMin Relu")
+"""Which of 0 and -0 they pick is open."""
+
+_SUMMING = _ops(
+    "Attention AveragePool Conv ConvTranspose CumSum Einsum Gemm GlobalAveragePool MatMul ReduceMean ReduceSum"
+)
+"""A sum of nothing but -0 is 0 or -0, depending on where it starts."""
+
+_NOISE_ULPS = 2
+
+
+class Noise:
+    """The freedom that a correct kernel has: the sign of some zeros and, unless `exact`, how it rounds."""
+
+    def __init__(self, seed: int, *, exact: bool = False) -> None:
+        self._rng = np.random.default_rng(seed)
+        self._exact = exact
+
+    def operands(self, op: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        data = len(inputs) if op in _MIXING else int(op in _ROUNDING)
+        return *map(self.rounded, inputs[:data]), *inputs[data:]
+
+    def result(self, op: str, inputs: tuple[Any, ...], result: Any) -> Any:
+        if _is_float(result) and (op in _SUMMING or (op in _SELECTING and any(map(_holds_negative_zero, inputs)))):
+            flipped = (result == 0) & (self._rng.random(result.shape, np.float32) < 0.5)
+            result = np.where(flipped, -result, result)
+        return self.rounded(result) if op in _ROUNDING else result
+
+    def rounded(self, value: Any) -> Any:
+        """A float tensor with each element moved by up to two units in the last place. Anything else is unchanged."""
+        if self._exact or not _is_float(value):
+            return value
+        wide = np.float64 if value.itemsize == 8 else np.float32
+        factors: Array = np.asarray(self._rng.integers(-_NOISE_ULPS, _NOISE_ULPS + 1, value.shape, np.int8), wide)
+        factors *= epsilon(value.dtype)
+        factors += 1
+        with np.errstate(all="ignore"):
+            moved = np.asarray(value * factors).astype(value.dtype, copy=False)
+            return np.where(np.isfinite(moved), moved, value)  # a mask of the lowest float must not become infinite
+
+
+class ReferenceProvider(CPUProvider):
+    """Results depend on values alone: not on strides, which steer NumPy's order of summation, nor on earlier runs.
+
+    If `strict`, a step fails where ONNX leaves its result undefined. While `noise` is set, it disturbs each step.
+    """
+
+    def __init__(self, *, strict: bool = False) -> None:
+        super().__init__()
+        self.strict = strict
+        self.noise: Noise | None = None
+
+    def bind(self, node: Node) -> Step:
+        kernel = find_kernel(node)
+        if kernel is None:
+            return super().bind(node)
+        bound = kernel.bind(node)
+        op, draws = node.op, is_random(node)
+
+        def step(*inputs: Any) -> Any:
+            if self.strict:
+                require_defined(node, inputs)
+            noise = self.noise
+            result = (kernel.bind(node) if draws else bound)(*(noise.operands(op, inputs) if noise else inputs))
+            if type(result) is not tuple:
+                return _contiguous(noise.result(op, inputs, result) if noise else result)
+            return tuple(_contiguous(noise.result(op, inputs, item) if noise else item) for item in result)
+
+        return step
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.itemsize > 1 and DType.of(value.dtype).is_float
+
+
+def _holds_negative_zero(value: Any) -> bool:
+    return _is_float(value) and bool(((value == 0) & np.signbit(value)).any())
+
+
+def _contiguous(value: Any) -> Any:
+    return np.asarray(value, order="C") if isinstance(value, np.ndarray) else value

@@ -1,0 +1,114 @@
+"""Runs that say nothing about a rewrite: ill-typed ones, and those whose result ONNX leaves open."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from graphopt.ir import Array, DType, Node
+from graphopt.ir.traits import REDUCTIONS
+from graphopt.runtime.executor import RunStopped, WorkLimit
+
+MAX_SIZE = 256
+"""A generated model may not ask for an axis longer than this."""
+
+_ORDERING = frozenset({"ArgMax", "ArgMin", "DynamicQuantizeLinear", "Hardmax", "QuantizeLinear", "TopK", "Unique"})
+_SIZE_SLOTS = {
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "OneHot": (1,),
+    "Pad": (1,),
+    "Range": (0, 1),
+    "Resize": (2, 3),
+    "Tile": (1,),
+}
+_RANKS = {
+    "Clip": {1: 0, 2: 0},
+    "ConstantOfShape": {0: 1},
+    "CumSum": {1: 0},
+    "Expand": {1: 1},
+    "Pad": {1: 1, 2: 0, 3: 1},
+    "Range": {0: 0, 1: 0, 2: 0},
+    "Reshape": {1: 1},
+    "Resize": {2: 1, 3: 1},
+    "SequenceAt": {1: 0},
+    "SequenceInsert": {2: 0},
+    "Slice": {1: 1, 2: 1, 3: 1, 4: 1},
+    "Split": {1: 1},
+    "Squeeze": {1: 1},
+    "Tile": {1: 1},
+    "TopK": {1: 1},
+    "Trilu": {1: 0},
+    "Unsqueeze": {1: 1},
+    **dict.fromkeys(REDUCTIONS, {1: 1}),  # noqa: RUF024
+}
+"""By slot, for inputs that our kernels accept at any rank."""
+
+_MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
+
+
+class Undefined(ValueError):
+    """The node has no defined result on these inputs."""
+
+
+class ShortAndDefined(WorkLimit):
+    """Stops a run that takes long, or in which a Loop makes no trip and so leaves its scan outputs' shapes open."""
+
+    def __init__(self) -> None:
+        super().__init__(_MAX_STEPS, _MAX_ELEMENTS)
+
+    def after(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        super().after(node, inputs, outputs)
+        if node.op == "Loop" and any(not len(scanned) for scanned in outputs[max(len(node.inputs) - 2, 0) :]):
+            raise RunStopped("a Loop with scan outputs made no trip")
+
+
+def require_defined(node: Node, inputs: Sequence[Any]) -> None:
+    _require_types(node, inputs)
+    op, first = node.op, inputs[0] if inputs else None
+    for slot, rank in _RANKS.get(op, {}).items():
+        if slot < len(inputs) and inputs[slot] is not None and inputs[slot].ndim != rank:
+            raise Undefined(f"input {slot} must have rank {rank}")
+    for slot in _SIZE_SLOTS.get(op, ()):
+        sizes = inputs[slot] if slot < len(inputs) else None
+        if sizes is not None and not np.all(np.abs(sizes.astype(np.float64)) <= MAX_SIZE):
+            raise Undefined("the result would be too large")
+    if not isinstance(first, np.ndarray):
+        return
+    if first.dtype.kind == "f":
+        if op in ("Cast", "CastLike"):
+            _require_in_range(first, DType(node.get("to")) if op == "Cast" else DType.of(inputs[1].dtype))
+        elif op in _ORDERING and np.isnan(first).any():
+            raise Undefined("NaN has no order")
+    elif first.dtype.kind in "iu":
+        if op in ("Div", "Mod") and not inputs[1].all():
+            raise Undefined("an integer is divided by zero")
+        if op in ("Div", "Mod") and (inputs[1] == -1).any() and (first == np.iinfo(first.dtype).min).any():
+            raise Undefined("the quotient overflows")
+        if op == "Pow":
+            _require_in_range(first.astype(np.float64) ** inputs[1], DType.of(first.dtype))
+    if op in ("ReduceMean", "GlobalAveragePool", "ReduceMax", "ReduceMin") and not first.size and node.opset < 18:
+        raise Undefined("nothing is reduced")
+    if op == "ReduceMean" and not first.size:
+        raise Undefined("nothing has no mean")
+
+
+def _require_in_range(numbers: Array, target: DType) -> None:
+    if target.is_integer and target.bits >= 8:
+        limits, wide = np.iinfo(target.numpy), numbers.astype(np.float64)
+        if not np.all((wide >= limits.min) & (wide < limits.max)):
+            raise Undefined(f"a number is outside the range of {target}")
+
+
+def _require_types(node: Node, inputs: Sequence[Any]) -> None:
+    """NumPy would promote, where any other runtime refuses."""
+    schema = node.schema
+    bound: dict[str, DType] = {}
+    for slot, item in enumerate(inputs if schema else ()):
+        parameter = schema.input(slot) if schema else None
+        if parameter is not None and isinstance(item, np.ndarray):
+            dtype = DType.of(item.dtype)
+            if dtype not in parameter.dtypes or bound.setdefault(parameter.type_name, dtype) != dtype:
+                raise Undefined(f"its input {parameter.name!r} cannot be {dtype}")

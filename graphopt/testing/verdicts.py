@@ -1,0 +1,54 @@
+"""The result of comparing two models."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Verdict(enum.StrEnum):
+    SAME = "same"
+    NO_VERDICT = "no verdict"
+    DIFFERENT = "different"
+
+    @property
+    def severity(self) -> int:
+        return list(Verdict).index(self)
+
+
+@dataclass(frozen=True)
+class OutputComparison:
+    """One output, on the feeds where it fared worst."""
+
+    name: str
+    verdict: Verdict
+    error: float = 0.0
+    """The largest absolute difference."""
+    relative_error: float = 0.0
+    """The largest difference over that element's magnitude plus the median one."""
+    sensitivity: float | None = None
+    """The relative error that rounding alone gives the first model. Measured only past the tolerance."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Verification:
+    verdict: Verdict
+    reason: str
+    """One line that says why."""
+    outputs: tuple[OutputComparison, ...] = ()
+    feed_sets: int = 0
+    """How many sets of feeds both models were compared on."""
+    diverges_at: str = ""
+    """The first tensor of the same name that differs, and how."""
+    culprit: str = ""
+    """The rewrite that made the difference, if it was sought."""
+    feeds: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    """Those on which the models differ."""
+
+    def __str__(self) -> str:
+        lines = [f"{self.verdict}: {self.reason}"]
+        lines += [f"first divergence: {self.diverges_at}"] * bool(self.diverges_at)
+        lines += [f"caused by: {self.culprit}"] * bool(self.culprit)
+        return "\n".join(lines)

@@ -1,0 +1,218 @@
+"""`make fuzz`: generated models through the default pipeline, and our runtime against onnxruntime.
+
+Each case has a number, from which it can be made again: `python -m tests.testing.fuzz --start N --count 1`.
+"""
+
+import argparse
+import gc
+import random
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+import graphopt
+from graphopt.errors import GraphoptError
+from graphopt.ir.traits import is_random
+from graphopt.optimizer.options import manager_for
+from graphopt.passes.pipelines import DEFAULT
+from graphopt.rewrite import PatternRule
+from graphopt.runtime.executor import Recorder
+from graphopt.testing.comparison import Comparison
+from graphopt.testing.examination import Examiner, _densified, checker_problem
+from graphopt.testing.generation.graphs import in_context, random_case
+from graphopt.testing.generation.mutations import mutated
+from graphopt.testing.generation.patterns import pattern_case
+from graphopt.testing.judges import Judge, OnnxruntimeJudge
+from graphopt.testing.shrinking import shrink
+from graphopt.testing.verdicts import Verdict
+from tests.testing import corpus
+from tests.testing.facts import false_fact
+from tests.testing.onnxruntime_quirks import quirk
+
+
+def make_case(number):
+    """Half are random graphs. The rest lie near some rule's pattern or tests."""
+    rng, case = random.Random(number), None
+    while case is None:
+        roll = rng.random()
+        if roll < 0.5:
+            case = random_case(rng.getrandbits(32), [rng.getrandbits(32) for _ in range(rng.randint(2, 7))])
+            continue
+        if roll < 0.65:
+            case = pattern_case(rng, rng.choice([part for part in DEFAULT.walk() if isinstance(part, PatternRule)]))
+        else:
+            hits, misses = rng.choice(list(corpus.examples().values()))
+            case = hits and rng.choice(hits + misses)()
+        for change in rng.choices([mutated, in_context], k=rng.randint(1, 3)):
+            case = (change(rng, case) or case) if case else None
+    return case
+
+
+class Fuzzer:
+    """Each check answers with the kind of fault and its details, or None."""
+
+    def __init__(self):
+        self.tally = Counter()
+        self.hits = Counter()
+        self._examiners = {opset: Examiner(manager_for({"opset": opset}).pipeline.parts) for opset in (None, 23)}
+
+    def checks(self, number):
+        """Every case goes through the pipeline and against onnxruntime. The other checks take turns."""
+        turns = [self.tuned, self.optimized_in_onnxruntime, self.pipeline_at_opset_23, self.round_trip, self.tuned]
+        return [self.pipeline, self.onnxruntime, *turns[number % 8 :][:1], *[self.inferred_shapes] * (number % 8 > 4)]
+
+    def inferred_shapes(self, case):
+        detail = false_fact(case)
+        return detail and ("a false fact", detail)
+
+    def round_trip(self, case):
+        proto = case.model.to_proto()
+        return None if graphopt.load(proto.SerializeToString()).to_proto() == proto else ("not the same", "")
+
+    def pipeline(self, case, opset=None):
+        examiner = self._examiners[opset]
+        outcome = examiner.examine(case)
+        self.hits += outcome.hits
+        self.tally["changed by the pipeline"] += outcome.fired and opset is None
+        if outcome.fault:
+            return outcome.fault, f"{outcome.detail}\nFired: {', '.join(outcome.hits)}\n{outcome.result}"
+        if outcome.result is None:
+            return None
+        once = outcome.result.to_proto()
+        twice, report = examiner.transform(graphopt.load(once))
+        if twice.to_proto() != once:
+            return "is not idempotent", f"then fired: {', '.join(report.hits)}\n{outcome.result}\n{twice}"
+        return None
+
+    def pipeline_at_opset_23(self, case):
+        return self.pipeline(case, 23) if case.model.graph.opset < 23 else None
+
+    def tuned(self, case):
+        """A session as users get it, optimized and compiled, against the plain kernels."""
+        if _draws(case.model):
+            return None
+        self.tally["cases on the tuned path"] += 1
+        plain = Judge(case.model)
+        found = Comparison(plain, _Session(case.model)).run(case.feeds, [plain.run(feeds) for feeds in case.feeds])
+        return ("differs", found.reason) if found.verdict is Verdict.DIFFERENT else None
+
+    def onnxruntime(self, case, optimized=None):
+        try:
+            theirs = OnnxruntimeJudge(case.model)
+        except GraphoptError:
+            self.tally["cases that onnxruntime refuses"] += optimized is None
+            return None
+        second = optimized and OnnxruntimeJudge(optimized)
+        plain = Judge(case.model)
+        for feeds in () if _draws(case.model) else case.feeds:
+            expected = plain.run(feeds, steps := _Steps())
+            try:
+                results = theirs.run(feeds)
+            except GraphoptError:
+                self.tally["runs that onnxruntime fails"] += optimized is None
+                continue
+            self.tally["runs compared with onnxruntime"] += 1
+            found = Comparison(plain, second or _Fixed(results)).run([feeds], [expected])
+            if found.verdict is Verdict.DIFFERENT:
+                if optimized:
+                    Judge(optimized).run(feeds, steps)
+                if fault := self._unless_explained(steps, "differs", f"{found.reason}\n{optimized or ''}"):
+                    return fault
+        return None
+
+    def optimized_in_onnxruntime(self, case):
+        """It still loads and runs there, and gives what our executor gives for the original."""
+        return self.onnxruntime(case, graphopt.optimize(case.model))
+
+    def _unless_explained(self, steps, fault, detail):
+        reason = next(filter(None, (quirk(*step) for step in steps.steps)), None)
+        if reason is None:
+            return fault, detail
+        self.tally[f"explained: {reason}"] += 1
+        return None
+
+
+class _Steps(Recorder):
+    def __init__(self):
+        self.steps = []
+
+    def after(self, node, inputs, outputs):
+        self.steps.append((node, inputs, outputs))
+
+
+class _Fixed:
+    def __init__(self, results):
+        self.run = lambda feeds: results
+
+
+class _Session:
+    def __init__(self, model):
+        session = graphopt.InferenceSession(model, graphopt.SessionOptions(intra_op_num_threads=1))
+        self.run = lambda feeds: session.run(None, feeds)
+
+
+def _draws(model):
+    graphs = [model.graph, *(function.body for function in model.functions.values())]
+    return any(is_random(node) for graph in graphs for node in graph.walk())
+
+
+def _attempt(check, case):
+    try:
+        return check(case)
+    except Exception as problem:
+        return f"raises {type(problem).__name__}", str(problem)
+
+
+def fuzz(numbers, fuzzer):
+    """Yields a report for each fault."""
+    for number in numbers:
+        case = make_case(number)
+        fuzzer.tally["cases"] += 1
+        for check in fuzzer.checks(number):
+            fault = _attempt(check, case)
+            if fault and checker_problem(_densified(case.model)):
+                fuzzer.tally["dropped as invalid"] += 1
+                break
+            if fault:
+                yield number, _report(fuzzer, check, case, fault[0])
+                break
+
+
+def _report(fuzzer, check, case, kind):
+    def fails(smaller):
+        return (_attempt(check, smaller) or [""])[0] == kind and not checker_problem(_densified(smaller.model))
+
+    counts = fuzzer.tally.copy(), fuzzer.hits.copy()
+    case = shrink(case, fails)
+    detail = (_attempt(check, case) or [kind, "it did not happen again"])[1]
+    fuzzer.tally, fuzzer.hits = counts
+    return f"{check.__name__}: {kind}: {detail}\n{case.as_code()}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--start", type=int, default=0)
+    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--faults", type=Path, help="a folder for the reports, in place of standard output")
+    arguments = parser.parse_args()
+    np.seterr(all="ignore")
+    fuzzer, faults = Fuzzer(), 0
+    corpus.examples()
+    gc.freeze()  # or each collection would scan the corpus
+    for number, report in fuzz(range(arguments.start, arguments.start + arguments.count), fuzzer):
+        faults += 1
+        print(f"case {number}: {report.splitlines()[0] if arguments.faults else report}", flush=True)
+        if arguments.faults:
+            arguments.faults.mkdir(parents=True, exist_ok=True)
+            (arguments.faults / f"{number}.txt").write_text(report, "utf-8")
+    for what, count in fuzzer.tally.most_common():
+        print(f"{count:8} {what}")
+    print(f"{len(fuzzer.hits):8} rules and passes fired\n{faults:8} faults, in {time.process_time():.0f} CPU seconds")
+    return int(faults > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
