@@ -4,6 +4,7 @@ from graphopt.ir import Node, Value
 from graphopt.ir.traits import QUANTIZING
 from graphopt.passes.weights.affine import FLOATS, is_inference
 from graphopt.passes.weights.edits import is_dense, may_rewrite
+from graphopt.passes.weights.zeros import is_zero
 from graphopt.rewrite import Match, Ops, P, require, rule
 from graphopt.rewrite.literals import fits_within
 
@@ -11,12 +12,18 @@ a, b, c, d, addend = P.var("a"), P.var("b"), P.var("c"), P.var("d"), P.var("adde
 product = P.op({"MatMul", "Gemm"}, a, b)
 
 
-def require_matrices(node: Node) -> None:
+def _require_matrices(node: Node) -> None:
     """Decline unless a MatMul or a Gemm can be written as a Gemm, and loses nothing by it."""
     require(node.output.dtype in FLOATS, "it is not of a float type")
     require(all(value.rank == 2 for value in node.operands[:2]), "an operand is no matrix")
     quantized = any(value.producer is not None and value.producer.op in QUANTIZING for value in node.operands)
     require(node.op == "Gemm" or not quantized, "runtimes have kernels of their own for a quantized MatMul")
+
+
+def _require_bare(node: Node) -> None:
+    """Decline unless it is a product of matrices and nothing more. Before opset 11 such a Gemm adds a zero."""
+    _require_matrices(node)
+    require(node.input(2) is None or is_zero(node.operands[2]), "it has an addend already")
 
 
 def _gemm(op: Ops, node: Node, *inputs: Value | None, **changes: float) -> Value:
@@ -31,7 +38,7 @@ def _gemm(op: Ops, node: Node, *inputs: Value | None, **changes: float) -> Value
 def add_into_gemm(m: Match, op: Ops) -> Value:
     """`a @ b + c` on matrices is one Gemm, with a constant or a computed `c`."""
     node = m[product].node
-    require_matrices(node)
+    _require_bare(node)
     require(m[addend] is not node.output, "the product is added to itself")
     require(fits_within(m[addend].shape, node.output.shape), "the addend may enlarge the product")
     beta = {"beta": -1.0} if m.root.op == "Sub" else {"beta": 1.0} if "beta" in node.attributes else {}
@@ -45,7 +52,7 @@ outer = P.Gemm(c, d, product, beta=1.0)
 def add_into_inner_gemm(m: Match, op: Ops) -> Value:
     """`c @ d + a @ b + e`, as in a recurrent cell, is two Gemms."""
     node = m[product].node
-    require_matrices(node)
+    _require_bare(node)
     require(m[addend] not in (node.output, m[outer].output), "a product is added twice")
     require(node.output not in (m[c], m[d]), "the inner product is a factor too")
     require(fits_within(m[addend].shape, node.output.shape), "the addend may enlarge the product")
@@ -63,7 +70,7 @@ left, right = P.Transpose(a, perm=[1, 0]), P.Transpose(b, perm=[1, 0])
 )
 def transpose_into_gemm(m: Match, op: Ops) -> Value:
     """A Gemm transposes its operands itself, so a tied weight is neither moved at run time nor stored twice."""
-    require_matrices(m.root)
+    _require_matrices(m.root)
     flag = "transA" if left in m else "transB"
     return _gemm(op, m.root, m[a], m[b], m.get(c), **{flag: int(not m.root.get(flag))})
 
@@ -72,7 +79,7 @@ def transpose_into_gemm(m: Match, op: Ops) -> Value:
 def transposed_product_to_gemm(m: Match, op: Ops) -> Value:
     """The transpose of `a @ b` is the product of the transposes, swapped, which is one Gemm."""
     node = m[product].node
-    require_matrices(node)
+    _require_bare(node)
     require(m[b].constant is None, "runtimes pack a constant ahead of time only on the right")
     return _gemm(op, node, m[b], m[a], transA=int(not node.get("transB")), transB=int(not node.get("transA")))
 
@@ -83,7 +90,7 @@ matmul = P.MatMul(a, b)
 @rule(P.BatchNormalization(matmul), exact=False)
 def matmul_to_gemm_before_normalization(m: Match, op: Ops) -> Value:
     """A MatMul before a BatchNormalization becomes a Gemm, which has a bias to fold it into."""
-    require_matrices(m[matmul].node)
+    _require_matrices(m[matmul].node)
     statistics = m.root.operands[1:]
     require(is_inference(m.root) and may_rewrite(m[b]) and all(map(is_dense, statistics)), "it cannot be folded")
     return op.like(m.root, _gemm(op, m[matmul].node, m[a], m[b]), *statistics)

@@ -23,14 +23,15 @@ def remove_zero_state(node: Node, rewriter: Rewriter) -> None:
 
 
 def _drop_zeros(node: Node, rewriter: Rewriter, slots: tuple[int, ...]) -> None:
-    idle = [slot for slot in slots if (value := node.input(slot)) is not None and _is_zero(value)]
+    idle = [slot for slot in slots if (value := node.input(slot)) is not None and is_zero(value)]
     if idle:
         rewriter.begin(node)
         for slot in idle:
             node.graph.set_input(node, slot, None)
 
 
-def _is_zero(value: Value) -> bool:
+def is_zero(value: Value) -> bool:
+    """Whether every element is 0, in a constant or in something made by moving the elements of one."""
     for _ in range(_REACH):
         node = value.producer
         if is_dense(value):

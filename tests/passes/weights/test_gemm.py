@@ -63,3 +63,16 @@ def test_a_transposed_product_is_one_gemm():
 )
 def test_products_that_are_no_gemm(text):
     assert_unchanged(WEIGHTS, text, w=(4, 5), b=(5,), q=np.ones((4, 5), np.int8), s=())
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Gemm (x, w, r) y = Add (t, b)",
+        "t = Gemm (x, w, r) u = Gemm (x, w, t) y = Add (u, b)",
+        "t = Gemm (x, k, c) y = Transpose (t)",
+    ],
+)
+def test_an_addend_is_never_lost(body, opset):
+    assert_unchanged(WEIGHTS, graph(body), opset=opset, w=(4, 5), b=(5,), c=(3,))
