@@ -27,6 +27,9 @@ _ERF = (
     (1.0, 0.50160928, 0.113891376, 0.0149240039, 0.00115693126, 3.81022681e-05),
 )
 
+# The same for exp itself, between the logarithms of the square roots of a half and of two.
+_DECAY = (1.0, 0.999999707, 0.499991495, 0.166676362, 0.0418979303, 0.00829031464)
+
 
 def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     """The constant term comes first."""
@@ -47,6 +50,15 @@ def exp(x: Val) -> Val:
     count = shifted.bits_as(I32) - x.like(_ROUNDER).bits_as(I32)
     half = count >> 1
     return series * ((half + 127) << 23).bits_as(F32) * ((count - half + 127) << 23).bits_as(F32)
+
+
+def decay(x: Val) -> Val:
+    """A quicker `exp` for x <= 0, within 3e-7 where that is not tiny. Below the normal numbers it is zero."""
+    k = x.k
+    x = k.max(x, -88)
+    shifted = k.fma(x, 1 / math.log(2), _ROUNDER + 127)
+    rest = k.fma(shifted - (_ROUNDER + 127), -math.log(2), x)
+    return polynomial(rest, _DECAY) * (shifted.bits_as(I32) << 23).bits_as(F32)
 
 
 def sigmoid(x: Val) -> Val:
@@ -79,6 +91,12 @@ def log(x: Val) -> Val:
     result = k.fma(doublings, _LN2_HIGH, k.fma(doublings, _LN2_LOW, series))
     special = k.select(x.eq(0), -math.inf, k.select(x < 0, math.nan, x))
     return k.select((x > 0) & (x < math.inf), result, special)
+
+
+def log1p(x: Val) -> Val:
+    """The rounding error of `1 + x` is made up for."""
+    k, total = x.k, x + 1
+    return k.select(total.eq(1) | x.eq(math.inf), x, log(total) * (x / (total - 1)))
 
 
 def sin(x: Val) -> Val:

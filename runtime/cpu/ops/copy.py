@@ -2,29 +2,62 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from graphopt.runtime.cpu.codegen import Builder, Pointer, Val, native
+from graphopt.runtime.cpu.ops.walks import Vals, count_of, move_row
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import View, coalesce, require
+from graphopt.runtime.cpu.view import Ints, View, coalesce, require
 from graphopt.runtime.kernels.support import normalize_axis
 
-Vals = tuple[Val, ...]
+_BLOCK = 4096
+"""The elements in a block, of which a task takes some. What it reads and writes fits the nearest cache."""
+
+_SQUARE = 8
+_BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
+_CYCLES = {"dense": 0.2, "repeated": 0.2, "transposed": 0.6, "strided": 1.5}
 
 
 def copy(tape: Tape, source: View, target: View) -> None:
     """Fill `target` from a view of the same shape and type."""
     if not target.size:
         return
-    order, bits = target.order, np.dtype(f"i{target.dtype.itemsize}")
-    source, target = source.transposed(order).as_type(bits), target.transposed(order).as_type(bits)
-    shape, (reads, writes) = coalesce(target.shape, source.strides, target.strides, rank=3)
-    form = "strided" if writes[-1] != 1 else {0: "repeated", 1: "dense"}.get(reads[-1], "strided")
-    call = _copy(source, target, shape, reads, writes, form=form)
-    tape.launch(call, tape.tasks(target.size // shape[-1], 5 + shape[-1] * (1.5 if form == "strided" else 0.3)))
+    form, shape, reads, writes, block = _arrange(target.shape, source.strides, target.strides, target.dtype.itemsize)
+    blocks = math.prod(shape[:-2]) * -(-shape[-2] // block[0]) * -(-shape[-1] // block[1])
+    call = _copy(as_bits(source), as_bits(target), shape, reads, writes, block, form=form)
+    tape.launch(call, tape.tasks(blocks, target.size / blocks * (_CYCLES[form] + 5 / shape[-1])))
+
+
+@functools.lru_cache(maxsize=256)
+def _arrange(shape: Ints, reads: Ints, writes: Ints, itemsize: int) -> tuple[str, Ints, Ints, Ints, Ints]:
+    """The kernel's form, its loops with their sizes and strides, and the height and width of a block."""
+    ordered = sorted(zip(shape, reads, writes, strict=True), key=lambda loop: -abs(loop[2]))
+    sizes, steps = coalesce(*zip(*ordered or [(1, 0, 0)], strict=True), rank=3)
+    *outer, (width, read, write) = zip(sizes, *steps, strict=True)
+    form = {0: "repeated", 1: "dense"}.get(read, "strided") if write == 1 else "strided"
+    if form == "strided":  # a block has the axis that is read most densely, too
+        nearest = min(reversed(range(len(outer))), key=lambda axis: abs(outer[axis][1]) or math.inf)
+        outer.append(outer.pop(nearest))
+    loops, (height, read_down, _) = [*outer, (width, read, write)], outer[-1]
+    if (read_down, write, itemsize) == (1, 1, 4) and form == "strided" and min(height, width) >= _SQUARE:
+        form = "transposed"
+    elif width < min(height, _SQUARE):
+        form, loops[-2:], height, width = "strided", (loops[-1], loops[-2]), width, height
+    rows = 1 if form in ("dense", "repeated") else min(height, 64)
+    columns = min(width, _BLOCK // rows // _SQUARE * _SQUARE)
+    block = max(_BLOCK // columns // _SQUARE * _SQUARE, rows), columns
+    sizes, reads, writes = zip(*loops, strict=True)
+    return form, sizes, reads, writes, block
+
+
+def as_bits(view: View) -> View:
+    """As integers, so that one kernel moves all types of a size."""
+    return view.as_type(_BITS[view.dtype.itemsize])
 
 
 def duplicate(tape: Tape, source: View, order: Sequence[int] | None = None) -> View:
@@ -45,6 +78,12 @@ def reshaped(tape: Tape, source: View, shape: Sequence[int]) -> View:
     return view
 
 
+def compacted(tape: Tape, source: View, order: Sequence[int] | None = None) -> View:
+    """Like `duplicate`, but what is repeated is stored once."""
+    distinct = [size if stride else min(size, 1) for size, stride in zip(source.shape, source.strides, strict=True)]
+    return duplicate(tape, source.restrided(distinct, source.strides), order).broadcast(source.shape)
+
+
 @planner("Concat")
 def concat(tape: Tape, *parts: View, axis: int = 1) -> View:
     first = parts[0]
@@ -63,22 +102,34 @@ def concat(tape: Tape, *parts: View, axis: int = 1) -> View:
 
 
 @native
-def _copy(k: Builder, source: Pointer, target: Pointer, shape: Vals, reads: Vals, writes: Vals, *, form: str) -> None:
+def _copy(
+    k: Builder, source: Pointer, target: Pointer, shape: Vals, reads: Vals, writes: Vals, block: Vals, *, form: str
+) -> None:
     *outer, height, width = shape
-    count = height
-    for size in outer:
-        count *= size
-    start, stop = k.share(count)
-    lanes = k.lanes * 4 // target.dtype.itemsize
-    for plane in k.range(start // height, (stop + height - 1) // height):
-        at = k.unravel(plane, outer)
+    grid = (*outer, (height + block[0] - 1) // block[0], (width + block[1] - 1) // block[1])
+    for item in k.range(*k.share(count_of(k, grid))):
+        *at, down, across = k.unravel(item, grid)
         from_plane, to_plane = source + k.dot(at, reads[:-2]), target + k.dot(at, writes[:-2])
-        for row in k.range(k.max(start - plane * height, 0), k.min(stop - plane * height, height)):
+        top, left = down * block[0], across * block[1]
+        bottom, right = k.min(top + block[0], height), k.min(left + block[1], width)
+        if form == "transposed":
+            for row in k.range(top, bottom, _SQUARE):
+                for column in k.range(left, right, _SQUARE):
+                    y, x = k.min(row, height - _SQUARE), k.min(column, width - _SQUARE)  # the last squares overlap
+                    _transpose(
+                        k, from_plane + (x * reads[-1] + y), reads[-1], to_plane + (y * writes[-2] + x), writes[-2]
+                    )
+            continue
+        for row in k.range(top, bottom):
             from_row, to_row = from_plane + row * reads[-2], to_plane + row * writes[-2]
-            whole = k.index(0) if form == "strided" else width & -lanes
-            for column in k.range(0, whole, lanes):
-                (to_row + column).store(
-                    from_row[0].splat(lanes) if form == "repeated" else (from_row + column).load(lanes)
-                )
-            for column in k.range(whole, width):
-                to_row[column * writes[-1]] = from_row[column * reads[-1]]
+            if form == "strided":
+                for column in k.range(left, right):
+                    to_row[column * writes[-1]] = from_row[column * reads[-1]]
+            else:
+                move_row(k, from_row[0] if form == "repeated" else from_row + left, to_row + left, right - left)
+
+
+def _transpose(k: Builder, source: Pointer, read: Val, target: Pointer, write: Val) -> None:
+    rows = [(source + read * row).load(_SQUARE) for row in range(_SQUARE)]
+    for row, vector in enumerate(k.transpose(rows)):
+        (target + write * row).store(vector)

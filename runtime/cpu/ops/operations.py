@@ -20,6 +20,7 @@ _Typing = Callable[[Sequence[ElementType]], ElementType]
 
 _LARGEST = float(np.finfo(np.float32).max)
 _COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
+_CAST_TARGETS = frozenset(map(DType.of, _COMPUTED_TYPES))
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,22 @@ def find_operation(node: Node) -> Operation | None:
     if node.op not in OPERATIONS or node.opset < OPERATIONS[node.op][0].since or len(node.outputs) != 1:
         return None
     kernel, result_type = OPERATIONS[node.op]
-    emit = kernel.bind(node)
     if node.op == "Cast":
-        result_type = functools.partial(_cast_type, node.get("to"))
-    return Operation(f"{node.op}{getattr(emit, 'keywords', '')!r}", emit, result_type)
+        return cast(DType(to).numpy) if (to := node.get("to")) in _CAST_TARGETS else None
+    emit = kernel.bind(node)
+    return Operation(f"{node.op}{getattr(emit, 'keywords', '')}", emit, result_type)
+
+
+@functools.cache
+def plain(op: str) -> Operation:
+    """An operator with its default attributes."""
+    kernel, result_type = OPERATIONS[op]
+    return Operation(op, kernel.function, result_type)
+
+
+def cast(dtype: ElementType) -> Operation:
+    to = int(DType.of(dtype))
+    return Operation(f"Cast{to}", functools.partial(_cast, to=to), functools.partial(_cast_type, to))
 
 
 def accepts(node: Node, operation: Operation) -> bool:
@@ -93,9 +106,8 @@ def power(exponent: float) -> Operation:
 
 
 def _cast_type(to: int, types: Sequence[ElementType]) -> ElementType:
-    """A float that no integer holds has no defined result, and NumPy's choice is kept by leaving those casts to it."""
     (source,), target = types, DType(to).numpy
-    require({source, target} <= _COMPUTED_TYPES and not (source.kind == "f" and target.kind in "iu"))
+    require(source in _COMPUTED_TYPES)
     return target
 
 
@@ -148,7 +160,11 @@ def _pow(k: Builder, x: Val, y: Val) -> Val:
 
 @operation("Cast", since=6)
 def _cast(k: Builder, x: Val, *, to: int) -> Val:
-    return x.to(DType(to).numpy)
+    target = DType(to).numpy
+    if x.dtype.kind == "f" and target.kind in "iu":  # what no integer holds has no defined result: NumPy's is kept
+        limits = np.iinfo(target)
+        k.require(~k.any(~((x >= float(limits.min)) & (x < float(limits.max + 1)))))
+    return x.to(target)
 
 
 @operation("Where", _where_type)

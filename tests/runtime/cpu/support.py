@@ -2,7 +2,10 @@
 
 import numpy as np
 
+import graphopt
 from graphopt.ir import DType, Graph, Model, TensorType, Value
+from graphopt.manager import PassManager
+from graphopt.passes.lowering import LOWER_FOR_CPU
 from graphopt.runtime.cpu.provider import TunedProvider
 from graphopt.runtime.executor import Executor
 
@@ -69,6 +72,17 @@ def numpy_steps(executor, feeds):
     plan.instructions[:] = originals
     plan.runner._recordings.clear()
     return called
+
+
+def lower(model):
+    graphopt.infer_shapes(model)
+    PassManager([LOWER_FOR_CPU]).run(model)
+
+
+def commands(executor):
+    ((_, table),) = executor.plan().runner._recordings[0]._lookups
+    (segment,) = table.values()
+    return segment._program._words[2]
 
 
 def check(model, feeds, *, native=True, tolerance=1e-5, threads=2, prepare=None):

@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
 
-import graphopt
 from graphopt.errors import GraphoptError
-from graphopt.manager import PassManager
-from graphopt.passes.lowering import LOWER_FOR_CPU
 from graphopt.runtime.executor import Executor
-from tests.runtime.cpu.support import Fixed, Net, check_node, numpy_steps, random_shape, sample, tuned
+from tests.runtime.cpu.support import Fixed, Net, check_node, commands, lower, numpy_steps, random_shape, sample, tuned
 
 UNARY = (
     "Abs Ceil Cos Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg Reciprocal Relu Round Sigmoid Sin "
@@ -14,17 +11,6 @@ UNARY = (
 )
 EDGES = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-42, 1e-20, 0.5, -1.5, 2.5, 88.7, 88.8, -87.0, -103.0, -200.0, 1e7]
 POINTS = np.float32([*EDGES, *np.linspace(-12, 12, 4001), *np.geomspace(1e-8, 1e6, 1000)])
-
-
-def lower(model):
-    graphopt.infer_shapes(model)
-    PassManager([LOWER_FOR_CPU]).run(model)
-
-
-def commands(executor):
-    ((_, table),) = executor.plan().runner._recordings[0]._lookups
-    (segment,) = table.values()
-    return segment._program._words[2]
 
 
 @pytest.mark.parametrize(

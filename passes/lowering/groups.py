@@ -1,0 +1,51 @@
+"""Replacing some nodes by one that stands for them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphopt.ir import DType, Model, Node, Value
+from graphopt.runtime.cpu.ops.composites import find_composite
+from graphopt.runtime.cpu.ops.elementwise import find_expansion
+from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
+from graphopt.runtime.cpu.ops.operations import accepts, find_operation
+from graphopt.runtime.registry import find_kernel
+
+
+def is_builtin(model: Model, node: Node) -> bool:
+    """Whether it means what the standard says: neither a function nor a user's kernel has taken its name."""
+    return not model.callee(node) and (kernel := find_kernel(node)) is not None and kernel.is_builtin
+
+
+def is_elementwise(model: Model, node: Node) -> bool:
+    """Whether the planner will take it as such. One node that it declines would take its whole group to NumPy."""
+    operation = find_operation(node)
+    if operation is None or not is_builtin(model, node):
+        return False
+    return all(value.dtype for value in node.operands) and accepts(node, operation)
+
+
+def is_composite(model: Model, node: Node) -> bool:
+    """Whether it is a reduction or a normalization of float32, with no parameter that decides a shape at run time."""
+    if not is_builtin(model, node) or not node.operands or find_composite(node) is None:
+        return False
+    data, *parameters = node.operands
+    return data.dtype is DType.FLOAT and all(value.dtype is DType.FLOAT or value.constant for value in parameters)
+
+
+def replace_by_group(op: str, nodes: Sequence[Node]) -> None:
+    """The nodes are in order, and nothing else reads the result of any but the last."""
+    last, results = nodes[-1], [node.output for node in nodes]
+    graph = last.graph
+    inputs = list({value: None for node in nodes for value in node.operands if value not in results})
+    numbers: dict[Value | None, int] = {value: number for number, value in enumerate([*inputs, *results])}
+    links = []
+    for node in nodes:
+        kernel = find_kernel(node)
+        assert kernel is not None
+        links.append(Link(node, kernel.bind(node), find_expansion(node), tuple(map(numbers.get, node.inputs))))
+    merged = graph.add_node(op, inputs, {"links": links}, domain=DOMAIN, name=last.name, before=last)
+    merged.output.type = last.output.type
+    graph.replace_uses(last.output, merged.output)
+    for node in reversed(nodes):
+        graph.remove(node)

@@ -1,0 +1,72 @@
+"""The loop that stores an element-wise formula."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from graphopt.runtime.cpu.codegen import Builder, ElementType, Pointer, native
+from graphopt.runtime.cpu.ops.copy import compacted
+from graphopt.runtime.cpu.ops.formula import Formula
+from graphopt.runtime.cpu.ops.walks import Vals
+from graphopt.runtime.cpu.tape import Tape
+from graphopt.runtime.cpu.view import Ints, View, coalesce
+
+
+def map_over(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View:
+    order = common_order(operands, shape)
+    result = tape.empty(shape, dtype, order)
+    sources = [along(tape, view, shape, order) for view in operands]
+    target = result.transposed(order)
+    sizes, strides = coalesce(target.shape, *[view.strides for view in sources], rank=3)
+    are_dense = tuple([steps[-1] == 1 for steps in strides])
+    call = _map(target, tuple(sources), sizes, tuple(strides), formula=formula, are_dense=are_dense)
+    tape.launch(call, tape.tasks(-(-result.size // 16), 2 * (2 + len(formula.lines))))
+    return result
+
+
+def common_order(operands: Sequence[View], shape: Ints) -> Ints:
+    """The layout of the largest operand. Of equals, one that is not row-major is so for a reason."""
+    return max(operands, key=lambda view: (_stored(view), not view.is_contiguous)).broadcast(shape).order
+
+
+def _stored(view: View) -> int:
+    return math.prod([size for size, stride in zip(view.shape, view.strides, strict=True) if stride])
+
+
+def along(tape: Tape, view: View, shape: Ints, order: Ints) -> View:
+    """An operand with its axes in the loop's order, and the innermost of them dense or repeated."""
+    view = view.broadcast(shape).transposed(order)
+    innermost = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1][-1:]
+    return view if innermost in ([], [0], [1]) else compacted(tape, view)
+
+
+@native
+def _map(
+    k: Builder,
+    target: Pointer,
+    sources: tuple[Pointer, ...],
+    shape: Vals,
+    strides: tuple[Vals, ...],
+    *,
+    formula: Formula,
+    are_dense: tuple[bool, ...],
+) -> None:
+    """A task takes a range of the result's elements, which may begin and end within a row."""
+    *outer, height, width = shape
+    area = height * width
+    size = math.prod(outer, start=area)
+    start, stop = (k.min(bound * 16, size) for bound in k.share((size + 15) // 16))
+    for plane in k.range(start // area, (stop + area - 1) // area):
+        at, skipped = k.unravel(plane, outer), plane * area
+        corners = [source + k.dot(at, steps[:-2]) for source, steps in zip(sources, strides, strict=True)]
+        for row in k.range(k.max(start - skipped, 0) // width, k.min((stop - skipped + width - 1) // width, height)):
+            first = skipped + row * width
+            rows = [corner + row * steps[-2] for corner, steps in zip(corners, strides, strict=True)]
+            fixed = [None if dense else source[0].splat(k.lanes) for source, dense in zip(rows, are_dense, strict=True)]
+            for column, count in k.vectors(k.max(start - first, 0), k.min(stop - first, width)):
+                values = [
+                    (source + column).load(k.lanes, count) if value is None else value
+                    for source, value in zip(rows, fixed, strict=True)
+                ]
+                (target + first + column).store(formula.emit(k, values), count)

@@ -1,0 +1,56 @@
+"""The Reduce operators and the global pools, for float32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from graphopt.runtime.cpu.ops.composites import Squeezed, composite
+from graphopt.runtime.cpu.ops.formula import Source, Term, apply, reduced
+from graphopt.runtime.cpu.tape import Tape
+from graphopt.runtime.cpu.view import Ints, View, require
+from graphopt.runtime.kernels.support import normalize_axis
+
+_REDUCTIONS: dict[str, Callable[[Source, Ints], Term]] = {
+    "ReduceSum": lambda x, axes: reduced("sum", x, axes),
+    "ReduceMean": lambda x, axes: reduced("mean", x, axes),
+    "ReduceMax": lambda x, axes: reduced("max", x, axes),
+    "ReduceMin": lambda x, axes: reduced("min", x, axes),
+    "ReduceL1": lambda x, axes: reduced("sum", apply("Abs", x), axes),
+    "ReduceSumSquare": lambda x, axes: reduced("sum", apply("Mul", x, x), axes),
+    "ReduceL2": lambda x, axes: apply("Sqrt", reduced("sum", apply("Mul", x, x), axes)),
+    "ReduceLogSum": lambda x, axes: apply("Log", reduced("sum", x, axes)),
+}
+
+
+def _register(op: str, reduction: Callable[[Source, Ints], Term]) -> None:
+    @composite(op)
+    def reduce(
+        tape: Tape,
+        x: Source,
+        axes_input: View | None = None,
+        *,
+        axes: Ints | None = None,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Term | Squeezed:
+        listed = tape.integers(axes if axes_input is None else axes_input)
+        chosen = tuple(
+            [normalize_axis(axis, x.rank) for axis in listed or range(0 if noop_with_empty_axes else x.rank)]
+        )
+        return reduction(x, chosen) if keepdims else Squeezed(reduction(x, chosen), chosen)
+
+
+for _op, _reduction in _REDUCTIONS.items():
+    _register(_op, _reduction)
+
+
+@composite("GlobalAveragePool")
+def global_average_pool(tape: Tape, x: Source) -> Term:
+    require(x.rank > 2)
+    return reduced("mean", x, range(2, x.rank))
+
+
+@composite("GlobalMaxPool")
+def global_max_pool(tape: Tape, x: Source) -> Term:
+    require(x.rank > 2)
+    return reduced("max", x, range(2, x.rank))
