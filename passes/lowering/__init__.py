@@ -1,8 +1,11 @@
 """Passes that fit a session's own copy of a model to the tuned CPU path. What they make is never saved."""
 
 from graphopt.manager import Pipeline
+from graphopt.passes.lowering.attention import group_attention
 from graphopt.passes.lowering.chains import group_elementwise
 
 LOWER_FOR_CPU = Pipeline(
-    [group_elementwise], name="lower_for_cpu", doc="Group nodes into those that the native kernels run as one."
+    [group_attention, group_elementwise],
+    name="lower_for_cpu",
+    doc="Group nodes into those that the native kernels run as one.",
 )

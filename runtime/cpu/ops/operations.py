@@ -172,6 +172,11 @@ def _where(k: Builder, condition: Val, yes: Val, no: Val) -> Val:
     return k.select(condition, yes, no)
 
 
+@operation("IsNaN", _taking("f", BOOL), since=9)
+def _is_nan(k: Builder, x: Val) -> Val:
+    return x.ne(x)
+
+
 @operation("Relu")
 def _relu(k: Builder, x: Val) -> Val:
     return k.max(x, 0)

@@ -1,0 +1,200 @@
+"""The planners of attention, as an operator or as the group that lowering finds, and of rotary embeddings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphopt.ir import DType
+from graphopt.runtime.cpu.codegen import BOOL, F32, I32, I64
+from graphopt.runtime.cpu.ops.blocked_attention import Blind, attend
+from graphopt.runtime.cpu.ops.copy import concat, reshaped
+from graphopt.runtime.cpu.ops.formula import Source, apply
+from graphopt.runtime.cpu.ops.fusion import compute
+from graphopt.runtime.cpu.ops.gather import gather
+from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
+from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.tape import Tape
+from graphopt.runtime.cpu.view import Decline, Ints, View, broadcast_shapes, require
+
+
+class _Repeated(NamedTuple):
+    """Keys or values whose heads the model copies for each group of queries. The copy is not made."""
+
+    view: View
+    """(batch, heads, copies, rows, columns)."""
+
+    @property
+    def shape(self) -> Ints:
+        batch, heads, copies, *matrix = self.view.shape
+        return batch, heads * copies, *matrix
+
+
+@planner(f"{DOMAIN}::Attend", since=0)
+def attend_group(tape: Tape, *inputs: View, links: Sequence[Link]) -> View:
+    """The links are: Reshapes and Transposes, MatMul, element-wise ones, Softmax, maybe IsNaN and Where, and MatMul."""
+    ops = [link.node.op for link in links]
+    product, softmax = ops.index("MatMul"), ops.index("Softmax")
+    values: list[Any] = list(inputs)
+    for link in links[:product]:
+        x, *parameters = link.operands(values)
+        values.append(_reshaped(tape, link, x, parameters) if link.node.op == "Reshape" else _swapped(x))
+    q, columns = links[product].operands(values)
+    v = links[-1].operands(values + [None] * len(links))[1]
+    require(min(len(x.shape) for x in (q, columns, v)) >= 2)
+    rank = max(q.rank, len(columns.shape))
+    require(links[softmax].node.get("axis") in (-1, rank - 1))
+    heads = broadcast_shapes(q.shape[:-2], columns.shape[:-2], v.shape[:-2])
+    batch = next((x.view.shape[:3] for x in (columns, v) if isinstance(x, _Repeated) and x.shape[:2] == heads), heads)
+
+    def batched(x: View | _Repeated) -> View:
+        if isinstance(x, _Repeated) and x.view.shape[:3] == batch:
+            return x.view
+        x = reshaped(tape, x.view, x.shape) if isinstance(x, _Repeated) else x
+        return reshaped(tape, x.broadcast((*heads, *x.shape[-2:])), (*batch, *x.shape[-2:]))
+
+    def scores(products: View) -> Source:
+        terms: list[Any] = [*values, products]
+        for link in links[product + 1 : softmax]:
+            assert link.expansion is not None
+            terms.append(link.expansion(tape, *link.operands(terms)))
+        last: Source = terms[-1]
+        return last
+
+    blind = Blind.ZERO_FOR_ANY_NAN if "IsNaN" in ops[softmax:] else Blind.NAN
+    return attend(tape, batched(q), batched(_swapped(columns)), batched(v), heads, scores, blind)
+
+
+def _reshaped(tape: Tape, link: Link, x: View, parameters: Sequence[View]) -> View | _Repeated:
+    shape = link.step(x.phantom(), *map(tape.read, parameters)).shape
+    return _Repeated(x) if x.rank == 5 and _Repeated(x).shape == shape else reshaped(tape, x, shape)
+
+
+def _swapped(x: View | _Repeated) -> View | _Repeated:
+    view = x.view if isinstance(x, _Repeated) else x
+    view = view.transposed([*range(view.rank - 2), view.rank - 1, view.rank - 2])
+    return _Repeated(view) if isinstance(x, _Repeated) else view
+
+
+def _split_heads(tape: Tape, x: View, heads: int | None) -> View:
+    if x.rank != 3 or heads is None or heads < 1 or x.shape[2] % heads:
+        raise Decline
+    return reshaped(tape, x, (*x.shape[:2], heads, x.shape[2] // heads)).transposed((0, 2, 1, 3))
+
+
+def _merge_heads(tape: Tape, x: View) -> View:
+    batch, heads, length, size = x.shape
+    return reshaped(tape, x.transposed((0, 2, 1, 3)), (batch, length, heads * size))
+
+
+@planner("Attention", since=23)
+def attention(
+    tape: Tape,
+    q: View,
+    k: View,
+    v: View,
+    mask: View | None = None,
+    past_key: View | None = None,
+    past_value: View | None = None,
+    key_counts: View | None = None,
+    *,
+    is_causal: int,
+    softcap: float,
+    scale: float | None = None,
+    q_num_heads: int | None = None,
+    kv_num_heads: int | None = None,
+    softmax_precision: int | None = None,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
+    wanted: tuple[bool, ...],
+) -> tuple[View, View, View]:
+    require(not any(wanted[3:]) and softmax_precision != DType.DOUBLE and (past_key is None) == (past_value is None))
+    if is_packed := q.rank == 3:
+        q, k, v = (_split_heads(tape, *pair) for pair in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
+    require(q.rank == k.rank == v.rank == 4 and k.shape[:3] == v.shape[:3] and k.shape[1])
+    batch, heads, queries, size = q.shape
+    require(heads % k.shape[1] == 0 and k.shape[0] == batch)
+    cached = 0
+    if past_key is not None and past_value is not None:
+        require(key_counts is None)
+        k, v, cached = concat(tape, past_key, k, axis=2), concat(tape, past_value, v, axis=2), past_key.shape[2]
+    window = left_window_size, 0 if is_causal else right_window_size
+
+    def scores(products: View) -> Source:
+        term = apply("Mul", products, 1 / math.sqrt(max(size, 1)) if scale is None else scale)
+        if softcap > 0:
+            term = apply("Mul", apply("Tanh", apply("Div", term, softcap)), softcap)
+        bias = _bias(tape, products.shape, mask, key_counts, cached, window)
+        return term if bias is None else apply("Add", term, bias)
+
+    groups = batch, k.shape[1], heads // k.shape[1]
+    keys, values = (x.restrided((*groups, *x.shape[2:]), (*x.strides[:2], 0, *x.strides[2:])) for x in (k, v))
+    y = attend(tape, reshaped(tape, q, (*groups, queries, size)), keys, values, (batch, heads), scores, Blind.ZERO)
+    return _merge_heads(tape, y) if is_packed else y, k, v
+
+
+def _bias(
+    tape: Tape, shape: Ints, mask: View | None, key_counts: View | None, cached: int, window: tuple[int, int]
+) -> Source | None:
+    """What is added to the scores. Its operands are broadcast in full, so that no part of it is stored."""
+    batch, _, queries, keys = shape
+    bias: Source | None = None
+    if mask is not None:
+        require(not mask.rank or mask.shape[-1] == keys)
+        bias = apply("Where", mask, 0, -math.inf) if mask.dtype == BOOL else mask
+    hidden = []
+    key = View.of(np.arange(keys, dtype=I32)).broadcast(shape)
+    query: Source = View.of(np.arange(cached, cached + queries, dtype=I32).reshape(-1, 1))
+    if key_counts is not None:
+        require(key_counts.dtype == I64 and key_counts.size == batch)
+        counts = reshaped(tape, key_counts, (batch, 1, 1, 1))
+        key = View.of(np.arange(keys, dtype=I64)).broadcast(shape)
+        query = apply("Add", View.of(np.arange(-queries, 0, dtype=I64).reshape(-1, 1)), counts)
+        hidden.append(apply("GreaterOrEqual", key, counts))
+    for reach, op, sign in zip(window, ("Less", "Greater"), (-1, 1), strict=True):
+        if reach >= 0:
+            limit = View.of(np.array(sign * min(reach, 1 << 30), query.dtype))
+            hidden.append(apply(op, key, apply("Add", query, limit) if reach else query))
+    for condition in hidden:
+        bias = apply("Where", condition, -math.inf, 0 if bias is None else bias)
+    return bias
+
+
+@planner("RotaryEmbedding", since=23)
+def rotary_embedding(
+    tape: Tape,
+    x: View,
+    cos: View,
+    sin: View,
+    positions: View | None = None,
+    *,
+    interleaved: int,
+    rotary_embedding_dim: int,
+    num_heads: int | None = None,
+) -> View:
+    heads = x if x.rank == 4 else _split_heads(tape, x, num_heads)
+    if positions is not None:
+        cos, sin = gather(tape, cos, positions), gather(tape, sin, positions)
+    width = rotary_embedding_dim or heads.shape[3]
+    require(x.dtype == F32 and cos.rank == 3 and cos.shape == sin.shape and 2 * cos.shape[2] == width <= heads.shape[3])
+    # With an axis for the two parts of each pair, the other part is a view that runs backwards along it.
+    axis, split = (4, (width // 2, 2)) if interleaved else (3, (2, width // 2))
+    pairs = reshaped(tape, heads.sliced(3, 0, width), (*heads.shape[:3], *split))
+    cos, sin = (
+        reshaped(
+            tape, table, (table.shape[0], 1, table.shape[1], *((width // 2, 1) if interleaved else (1, width // 2)))
+        )
+        for table in (cos, sin)
+    )
+    signs = View.of(np.array([-1, 1], F32).reshape((2,) if interleaved else (2, 1))).broadcast(pairs.shape)
+    turned = apply(
+        "Add", apply("Mul", pairs, cos), apply("Mul", pairs.sliced(axis, 1, 2, -1), apply("Mul", sin, signs))
+    )
+    require(turned.shape == pairs.shape)
+    y = reshaped(tape, compute(tape, turned), (*heads.shape[:3], width))
+    if width < heads.shape[3]:
+        y = concat(tape, y, heads.sliced(3, width, heads.shape[3] - width), axis=3)
+    return y if x.rank == 4 else _merge_heads(tape, y)
