@@ -13,7 +13,7 @@ from graphopt.ir import Array, Node
 from graphopt.runtime.cpu.codegen import Call
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.memory import ArenaPlan, aligned
-from graphopt.runtime.cpu.view import Buffer, View
+from graphopt.runtime.cpu.view import Buffer, MovingBuffer, View
 from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.executor.monitors import Monitors
 
@@ -21,17 +21,22 @@ from graphopt.runtime.executor.monitors import Monitors
 class Command:
     """A call to make in each replay, with the addresses of known data filled in."""
 
-    __slots__ = ("buffers", "call", "kept", "moves", "node", "tasks", "words")
+    __slots__ = ("buffers", "call", "drifts", "kept", "moves", "node", "tasks", "words")
 
     def __init__(self, call: Call, tasks: int, node: Node | None) -> None:
         self.call, self.tasks, self.node = call, tasks, node
         self.words = words = call.words.copy()
         self.moves: list[tuple[int, Buffer]] = []
         """The words that still lack the address of a buffer."""
+        self.drifts: list[int] = []
+        """The relocations that follow a loop's trips."""
         self.kept: list[Buffer] = []
         """The known data that it reads."""
         for position, view in [entry for entry in enumerate(words) if type(entry[1]) is View]:
             buffer, words[position] = view.buffer, view.offset
+            while type(buffer) is MovingBuffer:
+                self.drifts += position, -buffer.depth, buffer.step
+                buffer = buffer.base
             if buffer.data is None:
                 self.moves.append((position, buffer))
                 continue
@@ -40,6 +45,16 @@ class Command:
             self.kept.append(buffer)
             words[position] += buffer.address
         self.buffers = list({buffer: None for _, buffer in self.moves})
+
+
+class LoopMark(Command):
+    """One end of a loop's body. Both mention the buffers that must last through all of the trips."""
+
+    __slots__ = ("start",)
+
+    def __init__(self, depth: int, trips: int, node: Node | None, start: LoopMark | None = None) -> None:
+        super().__init__(Call(0, [depth, trips, 0, 0]), 0, node)
+        self.start = start
 
 
 class Program:
@@ -56,18 +71,32 @@ class Program:
         places = {buffer: (index, 0) for index, buffer in enumerate(external, 1)}
         last_use = {buffer: command for command in commands for buffer in command.buffers}
         arena = ArenaPlan()
-        self._starts: list[tuple[Node | None, int]] = []
-        for command in commands:
-            self._starts.append((command.node, len(words)))
-            words += command.call.address, command.tasks, len(command.words), len(command.moves)
+        self._starts: list[tuple[Node | None, int, int]] = []
+        bodies: list[tuple[int, int]] = []  # where each open loop starts, in words and in commands
+        for number, command in enumerate(commands, 1):
+            if not bodies:
+                self._starts.append((command.node, len(words), number))
+            words += (
+                command.call.address,
+                command.tasks,
+                len(command.words),
+                len(command.moves) + len(command.drifts) // 3,
+            )
             first = len(words)
             words += command.words
-            for position, buffer in command.moves:
+            words += command.drifts
+            for buffer in command.buffers:
                 if buffer not in places:
                     places[buffer] = 0, arena.place(buffer.nbytes)
+            for position, buffer in command.moves:
                 index, offset = places[buffer]
                 words[first + position] += offset
-                words += position, index
+                words += position, index, 0
+            if type(command) is LoopMark and command.start is None:
+                bodies.append((len(words), number))
+            elif type(command) is LoopMark:
+                word, earlier = bodies.pop()
+                words[-2:] = len(words) - word, number - earlier
             for buffer in command.buffers:
                 if last_use[buffer] is command and not places[buffer][0]:
                     arena.free(places[buffer][1], buffer.nbytes)
@@ -110,10 +139,10 @@ class Program:
     @functools.cached_property
     def _pieces(self) -> list[tuple[Any, Array, int]]:
         """The same commands as one program for each node: the node, the words and their address."""
-        pieces, end = [], len(self._words)
+        pieces, end, stop = [], len(self._words), self._words[2] + 1
         for node, group in itertools.groupby(reversed(self._starts), lambda entry: entry[0]):
-            starts = [start for _, start in group]
-            words = np.concatenate([self._words[:2], [len(starts)], self._words[starts[-1] : end]])
+            *_, (_, start, number) = group
+            words = np.concatenate([self._words[:2], [stop - number], self._words[start:end]])
             pieces.append((node, words, words.ctypes.data))
-            end = starts[-1]
+            end, stop = start, number
         return pieces[::-1]

@@ -73,7 +73,7 @@ class Recorder(Tape):
             # Whatever went wrong, the NumPy kernel either gives the right result or the right error.
             _log.debug("%s runs with NumPy", self.node if node.bodies else node, exc_info=True)
             del self.commands[commands:], self.cancelled[cancelled:]
-            self._draft = Outcome([], [])
+            self._draft, self.loop_depth = Outcome([], []), 0
             if isinstance(problem, Decline):
                 raise
             raise Decline from problem

@@ -12,6 +12,7 @@ from graphopt.runtime.cpu.codegen import I32, I64, Builder, Callee, Pointer, Val
 MAX_THREADS = 256
 MAX_TASKS = (1 << 24) - 1
 MAX_WORDS = 1024
+MAX_LOOP_DEPTH = 8
 
 # The shared state, in words. What different threads write lies a cache line apart.
 LINE = 16
@@ -34,8 +35,11 @@ def replay(k: Builder, *, first_item: int, data_field: int) -> None:
     """Called as `replay(header, arrays)`; returns whether a command failed.
 
     The header holds the state's address, the number of threads and that of commands. Each command follows as: function,
-    tasks, the numbers of words and of relocations, the words, then for each relocation a word's position and the index
-    of the array whose address is added to it. `arrays` is a Python tuple of ndarrays, read in place.
+    tasks, the numbers of words and of relocations, the words, then the relocations. One of those is a word's position,
+    an index and a step. It adds the address of that array, or for a negative index, the step times the trip number of
+    the loop at that depth. `arrays` is a Python tuple of ndarrays, read in place.
+
+    A command without a function ends a loop. Its words are the depth, the trips, and the words and commands to go back.
     """
     header, arrays = k.arguments, k.context + first_item
     state = k.pointer(header[0], I64)
@@ -45,23 +49,33 @@ def replay(k: Builder, *, first_item: int, data_field: int) -> None:
         with k.when(_exchange(state + BUSY, 1).ne(0)):
             threads.value = k.index(1)
     words, cursor, failed = k.stack(I64, MAX_WORDS), k.var(header + 3), k.var(k.index(0))
-    remaining = k.var(header[2])
+    remaining, trips = k.var(header[2]), k.stack(I64, MAX_LOOP_DEPTH) + MAX_LOOP_DEPTH
+    for depth in range(-MAX_LOOP_DEPTH, 0):
+        trips[depth] = 0
     for _ in k.repeat(lambda: (remaining.value > 0) & failed.value.eq(0)):
         command = cursor.value
         function, tasks, word_count, relocation_count = (command[field] for field in range(4))
         for position in k.range(0, word_count):
             words[position] = command[4 + position]
         relocations = command + (4 + word_count)
-        for entry in k.range(0, 2 * relocation_count, 2):
-            words[relocations[entry]] += k.pointer(arrays[relocations[entry + 1]], I64)[data_field]
+        for entry in k.range(0, 3 * relocation_count, 3):
+            position, index, step = (relocations[entry + field] for field in range(3))
+            for moves in k.branches(index < 0):
+                words[position] += trips[index] * step if moves else k.pointer(arrays[index], I64)[data_field]
+        cursor.value = relocations + 3 * relocation_count
+        remaining.value -= 1
         for alone in k.branches((tasks < 2) | (threads.value < 2)):
             if alone:
                 for task in k.range(0, tasks):
                     failed.value |= Callee(function, words)(task, tasks, 0)
             else:
                 failed.value = _share_out(k, state, function, words, tasks, k.min(threads.value, tasks))
-        cursor.value = relocations + 2 * relocation_count
-        remaining.value -= 1
+        with k.when(function.eq(0)):
+            done = trips[-words[0]] + 1
+            trips[-words[0]] = k.select(done < words[1], done, 0)
+            with k.when(done < words[1]):
+                cursor.value += -words[2]
+                remaining.value += words[3]
     with k.when(threads.value > 1):
         _store(state + BUSY, 0)
     k.exit(failed.value)

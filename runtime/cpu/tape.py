@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ import numpy as np
 from graphopt.ir import Array, Graph, Node
 from graphopt.runtime.cpu.codegen import Call, ElementType
 from graphopt.runtime.cpu.engine import Engine
-from graphopt.runtime.cpu.program import Command, Program
+from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
 from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, dense_strides, require
 from graphopt.runtime.registry import Step
@@ -36,6 +37,7 @@ class Tape(abc.ABC):
         self.commands: list[Command] = []
         self.cancelled: list[Command] = []
         """Commands that a later one stands in for."""
+        self.loop_depth = 0
         self.node: Node | None = None
         """The node being planned."""
 
@@ -62,7 +64,8 @@ class Tape(abc.ABC):
 
     def recent(self) -> list[Command]:
         """The commands that may still be cancelled, the last one first."""
-        return self.commands[: -_RECENT - 1 : -1]
+        latest = self.commands[: -_RECENT - 1 : -1]
+        return list(itertools.takewhile(lambda command: type(command) is not LoopMark, latest))
 
     def run_now(self, call: Call, tasks: int = 1) -> None:
         """Run a kernel whose views are all known, without holding on to them."""

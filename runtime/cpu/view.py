@@ -63,6 +63,17 @@ class Buffer:
         return self._address
 
 
+class MovingBuffer(Buffer):
+    """Another buffer, seen from `step` bytes further on in each trip of the loop at `depth`."""
+
+    __slots__ = ("base", "depth", "step")
+
+    def __init__(self, base: Buffer, depth: int, step: int) -> None:
+        super().__init__(base.nbytes)
+        self.base, self.depth, self.step = base, depth, step
+        base.shared = True
+
+
 class View(Memory):
     """Strided elements of a buffer. Strides count elements, and may be zero or negative; `offset` counts bytes.
 

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+import graphopt
+from graphopt.manager import PassManager
+from graphopt.passes.lowering import LOWER_FOR_CPU
+from graphopt.runtime.executor import Executor, Stopwatch
+from tests.runtime.cpu.support import assert_close, check, sample
+
+rng = np.random.default_rng(0)
+
+
+def parse(text):
+    return graphopt.load(f'<ir_version: 10, opset_import: ["": 21]> {text}'.encode())
+
+
+def lower(model):
+    graphopt.infer_shapes(model)
+    PassManager([LOWER_FOR_CPU]).run(model)
+
+
+SWAPPING = """g (int64 n, float[3, 3] a, float[3, 3] b, float[3, 3] c)
+   => (float[3, 3] p, float[3, 3] q, float[?, 3, 3] s) {
+    outer = MatMul(c, c)
+    p, q, s = Loop(n, , a, b) <body = body (int64 i, bool go, float[3, 3] u, float[3, 3] v)
+                                        => (bool on, float[3, 3] x, float[3, 3] y, float[3, 3] z) {
+        on = Identity(go)
+        x = Transpose(v)
+        y = Identity(u)
+        t = Cast<to = 1>(i)
+        first = Mul(outer, t)
+        second = MatMul(first, u)
+        third = MatMul(second, v)
+        z = Tanh(third)
+    }> }"""
+
+
+@pytest.mark.parametrize("trips", [0, 1, 2, 5])
+def test_states_that_swap_and_values_from_outside(trips):
+    feeds = {"n": np.array(trips), **{name: sample(rng, (3, 3)) / 3 for name in "abc"}}
+    executor = check(parse(SWAPPING), feeds, native=trips > 0)
+    for watched, plain in zip(executor.run(feeds, monitors=[Stopwatch()]), executor.run(feeds), strict=True):
+        assert_close(watched, plain, 0)
+
+
+def test_nested_scans_in_both_directions():
+    model = parse("""g (float[2] start, float[3, 4, 2] x) => (float[2] total, float[4, 2, 3] sums) {
+        total, sums = Scan(start, x) <num_scan_inputs = 1, scan_output_axes = [-1], scan_output_directions = [1],
+            body = rows (float[2] a, float[4, 2] row) => (float[2] b, float[4, 2] partial) {
+                flipped = Transpose(row)
+                b, partial = Scan(a, flipped) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+                    body = items (float[2] c, float[2] item) => (float[2] d, float[2] e) {
+                        d = Sub(item, c)
+                        e = Mul(c, a) }> }> }""")
+    check(model, {"start": sample(rng, (2,)), "x": sample(rng, (3, 4, 2))})
+
+
+@pytest.mark.parametrize("update", ["on = Less(i, two) y = Neg(x)", "on = Identity(go) y = Concat<axis = 0>(x, x)"])
+def test_a_loop_that_stops_early_or_grows_runs_from_python(update):
+    model = parse(f"""g (int64 n, float[?] a) => (float[?] b) <int64 two = {{2}}> {{
+        b = Loop(n, , a) <body = body (int64 i, bool go, float[?] x) => (bool on, float[?] y) {{ {update} }}> }}""")
+    check(model, {"n": np.array(6), "a": sample(rng, (3,))}, native=False)
+
+
+@pytest.mark.parametrize("product", ["Gemm<transB = 1>(step, w, h)", "MatMul(step, w)"])
+def test_a_projection_leaves_its_loop(product):
+    model = parse(f"""g (int64 n, float[5, 3, 2] x, float[3, 2] start) => (float[3, 2] last)
+        <float[2, 2] w = {{1, 2, -3, 0.5}}> {{
+        last = Loop(n, , start) <body = body (int64 i, bool go, float[3, 2] h) => (bool on, float[3, 2] next) {{
+            on = Identity(go)
+            step = Gather(x, i)
+            z = {product}
+            next = Sub(z, h) }}> }}""")
+    feeds = {"n": np.array(4), "x": sample(rng, (5, 3, 2)), "start": sample(rng, (3, 2))}
+    executor = check(model, feeds, prepare=lower)
+    assert [node.op for node in executor.model.graph][-2:] == ["MatMul", "Loop"]
+    for runner in executor, Executor(model):
+        with pytest.raises(graphopt.GraphoptError, match="Gather"):
+            runner.run(feeds | {"n": np.array(6)})
