@@ -3,6 +3,7 @@
 from graphopt.passes.fusions import (
     activations,
     attention,
+    attention_heads,
     attention_inputs,
     normalizations,
     parameters,
@@ -25,6 +26,7 @@ FUSIONS = RuleSet(
         *rotary.RULES,
         *attention.RULES,
         *attention_inputs.RULES,
+        *attention_heads.RULES,
     ],
     name="fusions",
     doc="Replace formulas by the operators that the model's opset has for them.",

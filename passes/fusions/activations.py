@@ -80,6 +80,7 @@ def fuse_hard_swish(m: Match, op: Ops) -> Value:
 @rule(x * P.Sigmoid(x | x * number), opset=24, exact=False)
 def fuse_swish(m: Match, op: Ops) -> Value:
     """`x * Sigmoid(alpha * x)` is Swish."""
+    require(op.opset == 24, "onnxruntime 1.32 cannot load Swish at a later opset")
     require_fusable_type(m[x])
     return op.Swish(m[x], alpha=m.number(number) if number in m else None)
 

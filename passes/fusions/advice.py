@@ -5,57 +5,70 @@ from collections import Counter
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.fusions.assumptions import assume_regular_attention
-from graphopt.passes.fusions.reading import made_by, scaled, with_scalar
+from graphopt.passes.fusions.attention import LAST_FAST_OPSET
+from graphopt.passes.fusions.reading import made_by, with_scalar
+from graphopt.passes.opset.loadable import LAST_LOADABLE
 
 _WORTH_NODES = 10
 _WORTH_SHARE = 0.05
 
-_OPERATORS = {
-    "LayerNormalization": (17, 8),
-    "Gelu": (20, 4),
-    "RMSNormalization": (23, 5),
-    "RotaryEmbedding": (23, 5),
-    "Attention": (23, 12),
+_OPSETS = {
+    "HardSwish": 14,
+    "LayerNormalization": 17,
+    "Gelu": 20,
+    "RMSNormalization": 23,
+    "RotaryEmbedding": 23,
+    "Attention": 23,
 }
-"""The opset that each needs, and the nodes that forming one usually saves."""
+_LANDMARKS = frozenset({"Erf", "Tanh", "Sqrt", "Softmax", "Neg", "HardSigmoid", "InstanceNormalization"})
 
 
 @graph_pass
 def suggest_opset(model: Model, context: Context) -> None:
     """Leave a hint if the operators of a higher opset would save many nodes. It does not change the model."""
-    if assume_regular_attention.name in context.assumptions and model.graph.opset >= 23:
-        return
-    nodes = list(model.graph.walk())
-    found = Counter(name for node in nodes if node.op in _LANDMARKS and node.operands and (name := _operator_at(node)))
+    current, nodes = model.graph.opset, list(model.graph.walk())
+    savings: Counter[str] = Counter()
+    for node in nodes:
+        if node.op in _LANDMARKS and node.operands and node.outputs and (found := _operator_at(node)):
+            savings[found[0]] += found[1]
+    reachable = min((LAST_LOADABLE.get(node.op, LAST_FAST_OPSET) for node in nodes), default=0) if savings else 0
     # Attention on dynamic sizes waits for the option, even in a model that has the opset.
+    waiting = () if assume_regular_attention.name in context.assumptions else ("Attention",)
     wanted = [
-        op for op, (since, _) in _OPERATORS.items() if found[op] and (since > model.graph.opset or op == "Attention")
+        op
+        for op, since in _OPSETS.items()
+        if savings[op] and (since > current or op in waiting) and max(since, current) <= reachable
     ]
-    saving = sum(found[op] * _OPERATORS[op][1] for op in wanted)
-    if saving >= max(_WORTH_NODES, _WORTH_SHARE * len(nodes)):
-        opset = max(model.graph.opset, *(_OPERATORS[op][0] for op in wanted))
+    total = sum(savings[op] for op in wanted)
+    if total >= max(_WORTH_NODES, _WORTH_SHARE * len(nodes)):
+        opset = max(current, *(_OPSETS[op] for op in wanted))
         names = " and ".join(filter(None, [", ".join(wanted[:-1]), wanted[-1]]))
-        context.hint(f"--opset {opset} could save about {round(saving, -1)} more nodes, by forming {names}.")
+        context.hint(f"--opset {opset} could save about {round(total, -1)} more nodes, by forming {names}.")
 
 
-_LANDMARKS = frozenset({"Erf", "Tanh", "Sqrt", "Softmax", "Neg"})
+def _operator_at(node: Node) -> tuple[str, int] | None:
+    """The operator that a node is a telltale part of, and the nodes that forming it usually saves.
 
-
-def _operator_at(node: Node) -> str | None:
-    """The operator that a node is a telltale part of. A glance at its neighbours must do: this runs every time."""
-    source, user = node.operands[0], node.output.sole_user
-    if user is not None and not user.outputs:
-        return None
+    A glance at the neighbours must do, since this runs on every model.
+    """
+    source = node.operands[0]
+    users = {user.op: user for user in node.output.users} if len(node.output.users) <= 2 else {}
     if node.op == "Softmax":
-        return "Attention" if user and user.op in ("MatMul", "Cast") and (source.rank or 0) >= 3 else None
+        weighs = users.keys() in ({"MatMul"}, {"Cast"}, {"IsNaN", "Where"})
+        return ("Attention", 12) if weighs and (source.rank or 0) >= 3 else None
     if node.op == "Neg":
-        return "RotaryEmbedding" if user and user.op == "Concat" and made_by(source, "Split", "Slice") else None
+        return ("RotaryEmbedding", 5) if "Concat" in users and made_by(source, "Split", "Slice") else None
+    if node.op == "HardSigmoid":
+        return ("HardSwish", 1) if "Mul" in users and source in users["Mul"].inputs else None
+    if node.op == "InstanceNormalization":
+        scales = "Mul" in users and any(value.rank == 1 for value in users["Mul"].operands)
+        return ("LayerNormalization", 2) if scales else None
     if node.op == "Sqrt":
         spread = with_scalar(source, "Add")
         mean = spread and made_by(spread[0], "ReduceMean")
         square = mean and made_by(mean.operands[0], "Pow", "Mul")
         if not square:
             return None
-        return "LayerNormalization" if made_by(square.operands[0], "Sub") else "RMSNormalization"
-    gate = user and with_scalar(user.output, "Add")
-    return "Gelu" if gate and gate[1] == 1 and scaled(source) else None
+        return ("LayerNormalization", 8) if made_by(square.operands[0], "Sub") else ("RMSNormalization", 5)
+    gate = with_scalar(users["Add"].output, "Add") if "Add" in users else None
+    return ("Gelu", 4 if node.op == "Erf" else 7) if gate and gate[1] == 1 else None

@@ -8,12 +8,26 @@ from dataclasses import dataclass, replace
 from graphopt.ir import Dim, DType, Expr, Value, dims
 from graphopt.passes.fusions import masks
 from graphopt.passes.fusions.assumptions import Trust, trusting_rule
-from graphopt.passes.fusions.reading import filling, made_by, padded, require_fusable_type, scaled, size_of
+from graphopt.passes.fusions.reading import (
+    before_views,
+    filling,
+    made_by,
+    padded,
+    require_fusable_type,
+    scaled,
+    size_of,
+)
 from graphopt.passes.layout.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require
 
 SWAP_HEADS = (0, 2, 1, 3)
 """Between (batch, position, head, feature) and (batch, head, position, feature)."""
+
+POSITIONS_FIRST = (2, 0, 1, 3)
+"""From (batch, head, position, feature) to (position, batch, head, feature)."""
+
+LAST_FAST_OPSET = 24
+"""Beyond it, onnxruntime 1.32 runs Attention as the function that defines it, several times slower than the formula."""
 
 _DEPTH = 6
 _ORDINARY_SCALES = 2.0**-24, 2.0**16
@@ -69,7 +83,7 @@ def _read_scores(value: Value, op: Ops, trust: Trust, depth: int = _DEPTH) -> Sc
     return replace(inner, terms=(op.Where(condition, *(c if h else zero for c, h in zip(cases, hidden, strict=True))),))
 
 
-def _keys(op: Ops, columns: Value) -> Value:
+def _keys(op: Ops, columns: Value, queries: Value) -> Value:
     """The transpose of the last two axes, undoing the one that the graph has."""
     shape = known(columns.shape, "the shape")
     source, order = columns, list(range(len(shape)))
@@ -77,10 +91,14 @@ def _keys(op: Ops, columns: Value) -> Value:
         source, order = node.operands[0], list(node.get("perm", order[::-1]))
     elif (view := made_by(columns, "Reshape")) and (node := made_by(view.operands[0], "Transpose")):
         # PyTorch transposes with the batch and the heads merged.
-        merged, wanted = made_by(node.operands[0], "Reshape"), (*shape[:-2], shape[-1], shape[-2])
-        swaps = node.get("perm") == (0, 2, 1) and known(node.output.shape, "the shape")[1:] == shape[-2:]
-        if swaps and merged and merged.operands[0].shape == wanted:
-            return merged.operands[0]
+        rows, wanted = before_views(node.operands[0]), (*shape[:-2], shape[-1], shape[-2])
+        if node.get("perm") == (0, 2, 1) and known(node.output.shape, "the shape")[1:] == shape[-2:]:
+            if rows.shape == wanted:
+                return rows
+            heads, features = wanted[1], wanted[-1]
+            same_batch = len(shape) == 4 and wanted[0] == known(queries.shape, "the shape")[0]
+            if same_batch and isinstance(heads, int) and isinstance(features, int):
+                return op.Reshape(rows, op.Concat(size_of(op, queries, 0), [heads, -1, features], axis=0))
     order[-2:] = order[-1], order[-2]
     return source if order == sorted(order) else op.Transpose(source, perm=order)
 
@@ -122,7 +140,7 @@ def _full_mask(op: Ops, mask: Value, queries: Value, keys: Value, trust: Trust) 
 
 def _merges_heads(result: Value) -> bool:
     user = result.sole_user
-    return user is not None and user.op == "Transpose" and user.get("perm") == SWAP_HEADS
+    return user is not None and user.op == "Transpose" and user.get("perm") in (SWAP_HEADS, POSITIONS_FIRST)
 
 
 scores, values = P.var("scores"), P.var("values")
@@ -135,6 +153,7 @@ without_nan = P.Where(P.IsNaN(chances), 0, chances)
 @trusting_rule(P.MatMul(chances | without_nan, values), grows=True)
 def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
     """`Softmax(Q @ K' * scale + mask) @ V` is Attention, with a causal mask or a soft cap as its attributes."""
+    require(op.opset <= LAST_FAST_OPSET, "onnxruntime has no kernel for Attention at this opset")
     require_fusable_type(m[values])
     require(m[scores].dtype is m[values].dtype, "the scores have another type than the values")
     require(trust.regular or without_nan not in m, "the graph replaces every NaN, and Attention only some")
@@ -142,7 +161,7 @@ def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
     require(m[softmax if softmax in m else wide_softmax].axis in (-1, rank - 1), "the Softmax is not over the keys")
     found = _read_scores(m[scores], op, trust)
     require(found.queries.rank == found.columns.rank == rank >= 3, "the ranks differ, or there is no batch")
-    queries, keys = found.queries, _keys(op, found.columns)
+    queries, keys = found.queries, _keys(op, found.columns, found.queries)
     _check_sizes(queries, keys, m[values], trust)
 
     mask, causal = None, False

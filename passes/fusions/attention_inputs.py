@@ -1,12 +1,11 @@
-"""What an Attention node can do itself: scale, share heads, extend a cache, and split and merge heads."""
+"""What an Attention node can do itself: scale, share heads, and extend a cache."""
 
 import math
 
 from graphopt.ir import Value
 from graphopt.passes.fusions.assumptions import Trust, trusting_rule
-from graphopt.passes.fusions.attention import SWAP_HEADS, unscaled
+from graphopt.passes.fusions.attention import unscaled
 from graphopt.passes.fusions.reading import before_views, made_by
-from graphopt.passes.layout.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 attention = P.Attention()
@@ -82,46 +81,4 @@ def absorb_attention_cache(m: Match, op: Ops, trust: Trust) -> dict[Value, Value
     return dict(zip((node.output, m[all_k].output, m[all_v].output), fused.outputs, strict=True))
 
 
-def _packed(op: Ops, value: Value, heads: int) -> Value:
-    """The same as (batch, position, heads * features), if the graph splits it into heads from there."""
-    if (rotation := made_by(value, "RotaryEmbedding")) and value.sole_user:
-        source = rotation.operands[0]
-        require(made_by(source, "Transpose"), "the rotated heads are not split here")
-        return op.like(rotation, _packed(op, source, heads), *rotation.inputs[1:], num_heads=heads)
-    transpose = made_by(value, "Transpose")
-    if transpose is None or transpose.get("perm") != SWAP_HEADS:
-        raise Skip(f"{value.name!r} is not split into heads here")
-    split = transpose.operands[0]
-    batch, length, _, features = known(split.shape, "the shape")
-    whole = before_views(split)
-    shape = whole.shape or ()
-    if shape[2:] == (heads * features,) and (shape[0] == batch or shape[1] == length):
-        return whole
-    return reshape(op, split, (batch, length, heads * features))
-
-
-def _heads(value: Value) -> int:
-    count = known(value.shape, "the shape")[1]
-    if not isinstance(count, int):
-        raise Skip("the number of heads is not known")
-    return count
-
-
-@rule(P.Transpose(attention.shared(), perm=SWAP_HEADS), opset=23, exact=False)
-def pack_attention_heads(m: Match, op: Ops) -> dict[Value, Value]:
-    """Attention splits (batch, position, features) into heads itself, and merges them again."""
-    node = m[attention].node
-    require(node.output.sole_user is m.root and node.graph is m.root.graph, "the heads have other readers")
-    heads, shared_heads = _heads(node.output), _heads(node.operands[1])
-    packed = map(_packed, [op] * 3, node.operands[:3], (heads, shared_heads, shared_heads))
-    settings = {**node.attributes, "q_num_heads": heads, "kv_num_heads": shared_heads}
-    fused = op.node("Attention", *packed, *node.inputs[3:], outputs=len(node.outputs), **settings)
-    require(not any(value.omitted for value in node.outputs), "it leaves out an output")
-    features = known(node.output.shape)[3]
-    if not isinstance(features, int):
-        raise Skip("the size of a head is not known")
-    result = op.Reshape(fused.output, [0, 0, heads, features])
-    return {m.root.output: result, **dict(zip(node.outputs[1:], fused.outputs[1:], strict=True))}
-
-
-RULES = [absorb_attention_scale, share_attention_heads, absorb_attention_cache, pack_attention_heads]
+RULES = [absorb_attention_scale, share_attention_heads, absorb_attention_cache]

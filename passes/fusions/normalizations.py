@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graphopt.ir import Shape, Value, dims
 from graphopt.passes.fusions import statistics
 from graphopt.passes.fusions.parameters import filled, following, lies_along
-from graphopt.passes.fusions.reading import made_by, require_fusable_type, size_of
+from graphopt.passes.fusions.reading import filling, made_by, require_fusable_type, size_of
 from graphopt.passes.fusions.statistics import Reduced
 from graphopt.passes.layout.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -23,9 +23,11 @@ root = P.Sqrt(radicand) | radicand**0.5
 inverse = P.Reciprocal(root) | 1 / root | radicand**-0.5
 gain = inverse | P.Mul(inverse, scale) | scale / root
 
+deviation = (data - average).shared()
+
 divided = data / root | P.Mul(data, gain)
-# Keras folds the mean into the bias.
-standardized = divided | P.Add(P.Mul(data, gain), bias - P.Mul(average, gain))
+mean_in_bias = P.Add(P.Mul(data, gain), bias - P.Mul(average, gain))  # as Keras has it
+standardized = deviation / root | P.Mul(deviation, gain) | mean_in_bias
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,10 @@ def _read(m: Match, *, centered: bool) -> Normalization:
     spread, epsilon = statistics.less_epsilon(m[radicand])
     rows = statistics.variance(spread) if centered else statistics.mean_square(spread)
     rows.require_aligned(m[radicand])
-    if average in m:
-        require(rows.data is m[data] and statistics.mean(m[average]) == rows, "the mean is that of another value")
+    require(rows.data is m[data], "it divides another value than it measures")
+    if centered:
+        require(statistics.mean(m[average]) == rows, "the mean is that of another value")
         rows.require_aligned(m[average])
-    else:
-        same = statistics.centered(m[data]) == rows if centered else rows.data is m[data]
-        require(same, "it divides another value than it measures")
     return Normalization(m, rows, epsilon)
 
 
@@ -166,14 +166,38 @@ def _is_textbook_layer_norm(norm: Normalization) -> bool:
 def fuse_instance_normalization(m: Match, op: Ops) -> dict[Value, Value]:
     """`(x - mean) / Sqrt(variance + epsilon)` is InstanceNormalization, with a scale and a bias per channel."""
     norm = _read(m, centered=True)
-    require(not _is_textbook_layer_norm(norm), "it is a LayerNormalization, which runtimes find in this spelling")
+    require(not _is_textbook_layer_norm(norm), "it is a LayerNormalization")
     return _instance_norm(op, norm)
 
 
 @rule(standardized, exact=False)
 def layer_norm_as_instance_norm(m: Match, op: Ops) -> dict[Value, Value]:
-    """Before opset 17, the standardizing in a LayerNormalization is an InstanceNormalization."""
-    return _instance_norm(op, _read(m, centered=True))
+    """Before opset 17, a LayerNormalization of three axes is InstanceNormalization, then its scale and its bias."""
+    require(op.opset < 17, "the opset has LayerNormalization")
+    norm = _read(m, centered=True)
+    require(_is_per_instance(norm.rows), "it would need reshaping, and then be slower than what runtimes make of it")
+    return _instance_norm(op, norm)
 
 
-RULES = [fuse_layer_normalization, fuse_instance_normalization, fuse_rms_normalization]
+instance_norm = P.InstanceNormalization(data, P.var("ones"), P.var("zeros"))
+
+
+@rule(instance_norm * scale, opset=17, exact=False)
+def instance_norm_to_layer_norm(m: Match, op: Ops) -> dict[Value, Value]:
+    """InstanceNormalization without parameters, scaled along the axes that it covers, is LayerNormalization."""
+    require([filling(value) for value in m[instance_norm].inputs[1:]] == [1, 0], "it has a scale or a bias of its own")
+    require_fusable_type(m[data])
+    rank = known(m[data].rank, "the rank")
+    require(rank > 2, "it is ill-formed")
+    norm = Normalization(m, Reduced(m[data], tuple(range(2, rank))), m[instance_norm].epsilon)
+    require(norm.is_scaled_along(norm.rows.axes), "the scale lies along other axes")
+    return _row_norm(op, "LayerNormalization", norm)
+
+
+RULES = [
+    fuse_layer_normalization,
+    fuse_instance_normalization,
+    layer_norm_as_instance_norm,
+    instance_norm_to_layer_norm,
+    fuse_rms_normalization,
+]
