@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from graphopt.ir import Shape, Value, dims
 from graphopt.passes.fusions import statistics
-from graphopt.passes.fusions.parameters import filled, following, lies_along
+from graphopt.passes.fusions.parameters import NO_BIAS, filled, following, lies_along
 from graphopt.passes.fusions.reading import filling, made_by, require_fusable_type, size_of
 from graphopt.passes.fusions.statistics import Reduced
 from graphopt.passes.layout.views import reshape
@@ -135,7 +135,7 @@ def _instance_norm(op: Ops, norm: Normalization) -> dict[Value, Value]:
         channels = known(source.shape, "the shape")[1:2]
         parameters = (
             filled(op, neutral, size_of(op, source, 1), source.dtype) if given is None else reshape(op, given, channels)
-            for neutral, given in ((1, factor), (0, term))
+            for neutral, given in ((1, factor), (NO_BIAS, term))
         )
         return op.InstanceNormalization(source, *parameters, epsilon=norm.epsilon)
 
@@ -185,7 +185,8 @@ instance_norm = P.InstanceNormalization(data, P.var("ones"), P.var("zeros"))
 @rule(instance_norm * scale, opset=17, exact=False)
 def instance_norm_to_layer_norm(m: Match, op: Ops) -> dict[Value, Value]:
     """InstanceNormalization without parameters, scaled along the axes that it covers, is LayerNormalization."""
-    require([filling(value) for value in m[instance_norm].inputs[1:]] == [1, 0], "it has a scale or a bias of its own")
+    factor, term = map(filling, m[instance_norm].inputs[1:])
+    require(factor == 1 and repr(term) == repr(NO_BIAS), "it has a scale or a bias of its own")
     require_fusable_type(m[data])
     rank = known(m[data].rank, "the rank")
     require(rank > 2, "it is ill-formed")

@@ -10,6 +10,9 @@ from graphopt.passes.layout.views import normalized_axes, reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.rewrite.literals import fits_within
 
+NO_BIAS = -0.0
+"""Adding it changes nothing, where adding 0.0 would clear the sign of a zero."""
+
 
 def following(value: Value, op: str) -> tuple[Value, Value] | None:
     """If nothing but one Mul or Add reads the value: its other operand, and its result."""
@@ -99,7 +102,7 @@ def fuse_group_normalization(m: Match, op: Ops) -> dict[Value, Value]:
     require(whole, "the groups are not of whole channels")
     require(filling(m[scale]) == 1 and filling(m[bias]) == 0, "each group has a scale or a bias")
     require(lies_along(m[weight], shape, [1]), "the weight is not per channel")
-    last, term = m.root.output, filled(op, 0, (channels,), m[x].dtype)
+    last, term = m.root.output, filled(op, NO_BIAS, (channels,), m[x].dtype)
     if (step := following(last, "Add")) and lies_along(step[0], shape, [1]):
         last, term = step[1], reshape(op, step[0], (channels,))
     settings = {"num_groups": count, "epsilon": m[per_group].epsilon}

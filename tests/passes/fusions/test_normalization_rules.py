@@ -33,7 +33,7 @@ FLAX = f"""t = ReduceSum<keepdims=0>(x, {LAST}); a = Div(t, float{{3}}); q = Mul
     f = Mul(i, {S}); m = Unsqueeze(a, {LAST}); c = Sub(x, m); g = Mul(c, f); y = Add(g, {B})"""
 KERAS = f"{spread()}; f = Div({S}, r); g = Mul(x, f); h = Mul(m, f); o = Sub({B}, h); y = Add(g, o)"
 RMS = f"p = Mul(x, x); v = ReduceMean(p, {LAST}); e = Add(v, float{{0.01}}); r = Sqrt(e); i = Reciprocal(r); n = Mul(x, i)"
-UNITS = "float[2]{1, 1}, float[2]{0, 0}"
+UNITS = "float[2]{1, 1}, float[2]{-0.0, -0.0}"
 GROUPS = f"""a = Reshape(x, int64[3]{{0, 2, -1}}); n = InstanceNormalization(a, {UNITS}); b = Reshape(n, int64[3]{{2, 4, 3}})
     g = Mul(b, float[4,1]{{1, 2, 3, 4}}); y = Add(g, float[4,1]{{5, 6, 7, 8}})"""
 WIDENED = "w = Cast<to=1>(x); n = RMSNormalization(w, float[3]{1, 1, 1}); h = Cast<to=10>(n); y = Mul(s, h)"
@@ -71,7 +71,7 @@ test_instance_normalization = table_test([
     ("fuse_instance_normalization", X, FLAX,
      f"n = InstanceNormalization<epsilon=0.01>(x, {UNITS}); {AFFINE}"),
     ("fuse_instance_normalization", "float[N,3] x", KERAS,
-     f"""u = Unsqueeze(x, {MIDDLE}); i = InstanceNormalization<epsilon=0.01>(u, float[1]{{1}}, float[1]{{0}})
+     f"""u = Unsqueeze(x, {MIDDLE}); i = InstanceNormalization<epsilon=0.01>(u, float[1]{{1}}, float[1]{{-0.0}})
          n = Squeeze(i, {MIDDLE}); {AFFINE}"""),
     ("fuse_instance_normalization", X, f"{standard()}; {AFFINE}", None),
     ("fuse_instance_normalization", X, f"{RMS}; {CHANNEL_AFFINE}", None),
@@ -80,6 +80,7 @@ test_instance_normalization = table_test([
     ("layer_norm_as_instance_norm", SQUARE, old(f"{standard()}; {AFFINE}"), None, 16),
     ("instance_norm_to_layer_norm", X, f"n = InstanceNormalization<epsilon=0.01>(x, {UNITS}); {AFFINE}", LAYER_NORM),
     ("instance_norm_to_layer_norm", X, f"n = InstanceNormalization(x, {UNITS.replace('1, 1', '1, 2')}); {AFFINE}", None),
+    ("instance_norm_to_layer_norm", X, f"n = InstanceNormalization(x, {UNITS.replace('-', '')}); {AFFINE}", None),
     ("instance_norm_to_layer_norm", X, f"n = InstanceNormalization(x, {UNITS}); {CHANNEL_AFFINE}", None),
 ])
 
