@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 MODEL ?=
 
-.PHONY: demo test test-gpu lint fuzz-files
+.PHONY: demo test test-gpu lint fuzz fuzz-files
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
@@ -19,6 +19,9 @@ test-gpu:
 	GRAPHOPT_TEST_GPU=1 $(PYTHON) -m pytest -q $(DEVICE_TESTS) $(PYTEST_FLAGS) \
 		$$($(PYTHON) -c "import xdist; print('-n auto --maxprocesses 12')" 2>/dev/null)
 	$(PYTHON) -m tests.runtime.cuda.timings
+
+fuzz: $(VENV)/.test
+	$(BIN)/python -m tests.testing.fuzz --start $(or $(START),0) --count $(or $(COUNT),20000)
 
 fuzz-files: $(VENV)/.test
 	$(BIN)/python -m tests.io.fuzz $(or $(COUNT),100000)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from graphopt.errors import GraphoptError, GraphoptWarning
 
 if TYPE_CHECKING:
+    from graphopt.compat.graphsurgeon import from_graphsurgeon, graphsurgeon_pass, to_graphsurgeon
     from graphopt.io import load, save, to_proto
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
     from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, graph_pass
@@ -39,16 +40,20 @@ __all__ = [
     "SessionOptions",
     "Tensor",
     "Value",
+    "from_graphsurgeon",
     "graph_pass",
+    "graphsurgeon_pass",
     "infer_shapes",
     "kernel",
     "load",
     "optimize",
     "save",
+    "to_graphsurgeon",
     "to_proto",
 ]
 
 _EXPORTS = {
+    "compat.graphsurgeon": ("from_graphsurgeon", "graphsurgeon_pass", "to_graphsurgeon"),
     "io": ("load", "save", "to_proto"),
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
     "manager": ("Context", "Fixpoint", "Instrument", "Pass", "PassManager", "Pipeline", "Report", "graph_pass"),

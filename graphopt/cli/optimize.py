@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from graphopt.cli.job_options import add_job_arguments, byte_count, job_options
+from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
 from graphopt.cli.terminal import comma_separated, format_bytes, print_table
-from graphopt.errors import printable
+from graphopt.cli.verify import add_judge_arguments, exit_status, given_feeds, print_verdict, print_verification
+from graphopt.errors import UsageError, printable
 
 if TYPE_CHECKING:
     from graphopt.ir import Model
+    from graphopt.manager import PassManager
     from graphopt.optimizer import Options
+    from graphopt.testing import Verification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")
     for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
         passes.add_argument(flag, type=comma_separated, action="extend", metavar="A,B", help=effect)
+
+    add_plugin_arguments(passes)
+
+    checking = parser.add_argument_group("checking")
+    checking.add_argument("--verify", action="store_true", help="run both models, and write nothing if they differ")
+    add_judge_arguments(checking)
 
     add_job_arguments(parser)
 
@@ -50,6 +61,7 @@ def options_from(arguments: argparse.Namespace) -> Options:
         "densify": arguments.densify,
         "sparsify": arguments.sparsify,
         "size_budget": arguments.size_budget,
+        **plugin_options(arguments),
         **job_options(arguments),
     }
 
@@ -60,22 +72,51 @@ def run(arguments: argparse.Namespace) -> int:
     from graphopt.io import load, save
     from graphopt.optimizer.options import manager_for
 
+    if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
+        raise UsageError("--feeds and --judge go with --verify")
     with ProgressBar() as progress:
         manager = manager_for({**options_from(arguments), "instruments": [] if arguments.quiet else [progress]})
         model = load(arguments.source, strict=arguments.strict)
         before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0
+        source = model.copy() if arguments.verify else None
         report = manager.run(model)
         model.check()
+        progress.step("verify" if source else "save")
+        verification = _verify(arguments, source, manager, model) if source else None
+        if verification and verification.verdict == "different":
+            print_verdict(verification, sys.stderr)
+            print("Nothing was written.", file=sys.stderr)
+            return exit_status(verification)
         size_after = save(model, arguments.target, external_data=arguments.external_data or None)
+    status = exit_status(verification) if verification else 0
     if arguments.quiet:
-        return 0
+        if verification and status:
+            print_verdict(verification, sys.stderr)
+        return status
     if arguments.verbose:
         print(report, end="\n\n")
     _print_summary(before, _operator_counts(model), size_before, size_after)
+    if verification:
+        print()
+        print_verification(verification)
     print(f"\nWrote {printable(arguments.target)} in {time.perf_counter() - start:.1f} s.")
     for hint in report.hints:
         print(f"Hint: {printable(hint)}")
-    return 0
+    return status
+
+
+def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, result: Model) -> Verification:
+    from graphopt.optimizer.options import interface_jobs
+    from graphopt.testing.bisection import verify_run
+    from graphopt.testing.closeness import Precision
+    from graphopt.testing.equivalence import Baseline
+
+    asked_for = source.copy()
+    interface_jobs(options_from(arguments)).run(asked_for)
+    precision = Precision.HALF if arguments.fp16 else Precision.ROUNDING
+    feeds = given_feeds(arguments, asked_for)
+    baseline = Baseline(asked_for, feeds, precision, arguments.judge, fewer_inputs=arguments.drop_unused_inputs)
+    return verify_run(baseline, source, manager, result)
 
 
 def _operator_counts(model: Model) -> Counter[str]:

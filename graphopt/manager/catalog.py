@@ -4,7 +4,7 @@ import functools
 import importlib
 from collections.abc import Mapping
 
-from graphopt.errors import unknown_name
+from graphopt.errors import UsageError, unknown_name
 from graphopt.manager.base import Pass
 
 
@@ -16,8 +16,23 @@ def builtin_passes() -> Mapping[str, Pass]:
 
 
 def find_pass(name: str) -> Pass:
-    passes = builtin_passes()
-    found = passes.get(name.replace("-", "_"))
-    if found is None:
-        raise unknown_name("pass", name, passes)
-    return found
+    """A built-in pass or rule, or else one of an installed plugin. Only then are plugins sought."""
+    wanted = name.replace("-", "_")
+    if wanted in builtin_passes():
+        return builtin_passes()[wanted]
+    from graphopt.manager import plugins
+    from graphopt.manager.pipeline import Pipeline
+
+    if plugins.is_installed(name):
+        plugin = plugins.load_plugin(name)
+        whole = plugin.passes[0] if len(plugin.passes) == 1 else Pipeline(plugin.passes, name=wanted)
+        return next((part for part in plugin.walk() if part.name == wanted), whole)
+    installed = plugins.installed_plugins()
+    owners = {plugin.name: part for plugin in installed for part in plugin.walk() if part.name == wanted}
+    if len(set(map(id, owners.values()))) > 1:
+        raise UsageError(f"the plugins {' and '.join(map(repr, owners))} each have a {name!r}: load one by its name")
+    if not owners:
+        raise unknown_name(
+            "pass", name, [*builtin_passes(), *(part.name for each in installed for part in each.walk())]
+        )
+    return next(iter(owners.values()))

@@ -1,11 +1,13 @@
 """The options of `optimize`, and the pipeline that they ask for."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypedDict, TypeVar, cast
+from typing import Any, TypedDict, TypeVar, cast
 
 from graphopt.errors import UsageError, unknown_name
-from graphopt.manager import Instrument, PassManager
+from graphopt.manager import Instrument, Pass, PassManager, Pipeline
 from graphopt.manager.pipeline import PassLike
+from graphopt.optimizer.extension import PluginLike, extended, named_among, passes_of, with_options
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers
@@ -24,6 +26,14 @@ class Options(TypedDict, total=False):
     """Run these in place of the default pipeline."""
     skip: Iterable[str]
     """Names of passes and rules to leave out."""
+    plugins: Iterable[PluginLike]
+    """Also run these: passes and rules, `.py` files, or installed plugins by name. With `passes`, only load them."""
+    before: Mapping[str, str]
+    """Run a plugin's pass just before a named one, as in `{"my_pass": "simplify"}`."""
+    after: Mapping[str, str]
+    """Run a plugin's pass just after a named one."""
+    pass_options: Mapping[str, Mapping[str, Any]]
+    """Options by the name of their pass, as in `{"my_pass": {"limit": 3}}`."""
     opset: int | None
     """Convert to this opset first, and fuse into its operators. Attention then gets to assume regular inputs."""
     force_opset: bool
@@ -58,13 +68,26 @@ def manager_for(options: Options) -> PassManager:
         raise unknown_name("option", name, Options.__annotations__)
     if options.get("densify") and options.get("sparsify"):
         raise UsageError("densify and sparsify undo each other: choose one")
-    passes = [*_before(options), *_middle(options), *_after(options)]
+    plugged = passes_of(_listed(options.get("plugins")))
+    pipeline = Pipeline(
+        [*_before(options), *(named_among(item, plugged) for item in _middle(options)), *_after(options)]
+    )
+    before, after = options.get("before", {}), options.get("after", {})
+    pipeline = extended(pipeline, plugged, before, after, run_all=options.get("passes") is None)
+    if pass_options := options.get("pass_options"):
+        pipeline = with_options(pipeline, pass_options)
     return PassManager(
-        passes,
+        pipeline.parts,
         instruments=options.get("instruments", ()),
         skip=options.get("skip", ()),
         size_budget=options.get("size_budget"),
     )
+
+
+def interface_jobs(options: Options) -> PassManager:
+    """Only the passes that change the interface on request. Their result is what the rest must stay equal to."""
+    names = ("freeze_initializers", "inputs", "outputs", "input_shapes", "dims", "dynamic_axes")
+    return PassManager(_before(cast(Options, {name: options.get(name) for name in names})))
 
 
 def _before(options: Options) -> Iterator[PassLike]:
@@ -110,4 +133,4 @@ def _changes_shapes(options: Options) -> bool:
 
 def _listed(items: Iterable[_T] | None) -> list[_T]:
     """A single name stands for a list of one, and not for its letters."""
-    return cast(list[_T], [items]) if isinstance(items, str) else list(items or ())
+    return cast(list[_T], [items]) if isinstance(items, str | os.PathLike | Pass) else list(items or ())

@@ -15,6 +15,7 @@ from graphopt.manager import Pass
 from graphopt.manager.pipeline import PassLike, resolve
 from graphopt.rewrite import PatternRule, Rule, explain
 from graphopt.testing.case import Case
+from graphopt.testing.closeness import Precision
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.equivalence import NotEquivalent
 from graphopt.testing.examination import Examiner, Outcome
@@ -94,10 +95,10 @@ def failure_report(name: str, examiner: Examiner, case: Case, outcome: Outcome) 
     case = shrink(case, lambda smaller: examiner.examine(smaller).fault == fault)
     outcome = examiner.examine(case)
     lines = [f"{name} {fault}: {outcome.detail}"]
-    if outcome.exact and fault == "changes the results":
+    if outcome.precision is Precision.EXACT and fault == "changes the results":
         lines[0] += " (bit for bit, as the rule is declared exact)"
     if outcome.result is not None:
-        if where := first_divergence(case.model, outcome.result, case.feeds[0], exact=outcome.exact):
+        if where := first_divergence(case.model, outcome.result, case.feeds[0], outcome.precision):
             lines.append(f"The first value that differs: {where}")
         lines.append(f"Fired: {', '.join(outcome.hits) or name}")
     lines += ["", case.as_code(), f"check_pass({name}, examples=[Case(model, feeds)], cases=0)"]

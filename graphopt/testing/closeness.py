@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -36,20 +37,35 @@ class Gap:
         return self.relative <= self.tolerance
 
 
-def epsilon(dtype: np.dtype[Any]) -> float:
-    return _EPSILONS.get(DType.of(dtype), 0.0)
+class Precision(enum.Enum):
+    """How closely floats must agree."""
+
+    EXACT = enum.auto()
+    """Bit for bit, but for a NaN's payload."""
+    ROUNDING = enum.auto()
+    HALF = enum.auto()
+    """Up to the rounding of float16, whatever their type."""
+
+    def epsilon(self, dtype: DType) -> float:
+        return 0.0 if self is Precision.EXACT else _EPSILONS.get(self.rounds_as(dtype), 0.0)
+
+    def tolerance(self, dtype: DType) -> float:
+        return 0.0 if self is Precision.EXACT else _TOLERANCES.get(self.rounds_as(dtype), 0.0)
+
+    def rounds_as(self, dtype: DType) -> DType:
+        return DType.FLOAT16 if self is Precision.HALF and dtype is DType.FLOAT else dtype
 
 
-def gap(expected: Any, found: Any, *, exact: bool = False) -> Gap:
-    """Compare two run-time values of any kind. If `exact`, floats must have the same bits, but for a NaN's payload."""
+def gap(expected: Any, found: Any, precision: Precision = Precision.ROUNDING) -> Gap:
+    """Compare two run-time values of any kind."""
     if isinstance(expected, np.ndarray) and isinstance(found, np.ndarray):
         if describe(expected) != describe(found):
             return _mismatch(expected, found)
-        return _tensor_gap(expected, found, exact)
+        return _tensor_gap(expected, found, precision)
     if isinstance(expected, list) and isinstance(found, list) and len(expected) == len(found):
-        return worst([gap(a, b, exact=exact) for a, b in zip(expected, found, strict=True)])
+        return worst([gap(a, b, precision) for a, b in zip(expected, found, strict=True)])
     if isinstance(expected, dict) and isinstance(found, dict) and expected.keys() == found.keys():
-        return gap(_map_values(expected, expected), _map_values(found, expected), exact=exact)
+        return gap(_map_values(expected, expected), _map_values(found, expected), precision)
     return Gap() if expected is None and found is None else _mismatch(expected, found)
 
 
@@ -73,14 +89,14 @@ def says_something(value: Any) -> bool:
     return not isinstance(value, np.ndarray) or value.size > 0
 
 
-def _tensor_gap(expected: Array, found: Array, exact: bool) -> Gap:
+def _tensor_gap(expected: Array, found: Array, precision: Precision) -> Gap:
     dtype = DType.of(expected.dtype)
-    tolerance = 0.0 if exact else _TOLERANCES.get(dtype, 0.0)
+    tolerance = precision.tolerance(dtype)
     if dtype is not DType.STRING and expected.tobytes() == found.tobytes():
         return Gap(tolerance=tolerance)
     if expected.dtype.kind == "c":
         parts = [np.stack([side.real, side.imag], -1) for side in (expected, found)]
-        return _tensor_gap(parts[0], parts[1], exact)
+        return _tensor_gap(parts[0], parts[1], precision)
     if not dtype.is_float:
         differing = np.flatnonzero(expected != found)
         if not differing.size:
@@ -92,9 +108,11 @@ def _tensor_gap(expected: Array, found: Array, exact: bool) -> Gap:
         a, b = expected.astype(np.float64).ravel(), found.astype(np.float64).ravel()
         same = (a == b) | (np.isnan(a) & np.isnan(b))
         errors = np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
-        floor = max(_typical_magnitude(a), _SUBNORMAL_STEPS.get(dtype, 0.0) / _TOLERANCES.get(dtype, 1.0), 1e-300)
+        floor = max(
+            _typical_magnitude(a), _SUBNORMAL_STEPS.get(precision.rounds_as(dtype), 0) / (tolerance or 1), 1e-300
+        )
         relative = errors / (np.where(np.isfinite(a), np.abs(a), 0) + floor)
-    if exact and not relative.any() and (flipped := zeros_of_another_sign(expected, found)).size:
+    if precision is Precision.EXACT and not relative.any() and (flipped := zeros_of_another_sign(expected, found)).size:
         return Gap(math.inf, 0.0, 0.0, _element(expected, found, int(flipped[0])))
     index = int(relative.argmax())
     detail = _element(expected, found, index) if relative[index] else ""

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import Model, TensorType, Type, Value
-from graphopt.testing.closeness import Gap, gap, says_something, zeros_of_another_sign
+from graphopt.testing.closeness import Gap, Precision, gap, says_something, zeros_of_another_sign
 from graphopt.testing.judges import Feeds, Judge
 from graphopt.testing.reference import Noise
 from graphopt.testing.verdicts import OutputComparison, Verdict, Verification
@@ -25,9 +25,11 @@ _SMALL_MODEL_NODES = 100
 class Comparison:
     """Compares `second` with `first`. With `signed_zeros`, 0 and -0 differ even where rounding is allowed."""
 
-    def __init__(self, first: Judge, second: Judge, *, exact: bool = False, signed_zeros: bool = False) -> None:
+    def __init__(
+        self, first: Judge, second: Judge, precision: Precision = Precision.ROUNDING, *, signed_zeros: bool = False
+    ) -> None:
         self.first, self.second = first, second
-        self.exact, self.signed_zeros = exact, signed_zeros
+        self.precision, self.signed_zeros = precision, signed_zeros
         self._names = [value.name for value in first.model.graph.outputs]
 
     def run(self, feed_sets: Sequence[Feeds], expected: Sequence[list[Any]]) -> Verification:
@@ -56,11 +58,11 @@ class Comparison:
         return Verification(Verdict.SAME, f"all outputs agree {how}", outputs, len(feed_sets))
 
     def _compare(self, feeds: Feeds, expected: list[Any], found: list[Any]) -> list[OutputComparison]:
-        noise = _Sensitivity(self.first, feeds, expected, self.exact)
+        noise = _Sensitivity(self.first, feeds, expected, self.precision)
         return [self._compare_output(slot, expected[slot], found[slot], noise) for slot in range(len(expected))]
 
     def _compare_output(self, slot: int, expected: Any, found: Any, noise: _Sensitivity) -> OutputComparison:
-        apart = gap(expected, found, exact=self.exact)
+        apart = gap(expected, found, self.precision)
         verdict, sensitivity, detail = Verdict.SAME, None, apart.detail
         if not apart.is_small:
             sensitivity = noise.level(slot, enough=apart.relative / NOISE_MARGIN)
@@ -87,8 +89,8 @@ def _badness(output: OutputComparison) -> tuple[int, float]:
 class _Sensitivity:
     """How far other rounding moves a model's outputs on one set of feeds. Runs are made only as they are needed."""
 
-    def __init__(self, judge: Judge, feeds: Feeds, expected: list[Any], exact: bool) -> None:
-        self._judge, self._feeds, self._expected, self._exact = judge, feeds, expected, exact
+    def __init__(self, judge: Judge, feeds: Feeds, expected: list[Any], precision: Precision) -> None:
+        self._judge, self._feeds, self._expected, self._precision = judge, feeds, expected, precision
         self._runs: list[list[Any] | None] = []
         self._ready = False
 
@@ -98,7 +100,7 @@ class _Sensitivity:
             results = self._run(trial)
             if results is None:
                 return math.inf
-            level = max(level, gap(self._expected[slot], results[slot], exact=self._exact).relative)
+            level = max(level, gap(self._expected[slot], results[slot], self._precision).relative)
             if level >= enough:
                 break
         return level
@@ -122,7 +124,7 @@ class _Sensitivity:
             self._prefer_our_executor()
         if trial == len(self._runs):
             try:
-                self._runs.append(self._judge.run_with_noise(self._feeds, Noise(trial, exact=self._exact)))
+                self._runs.append(self._judge.run_with_noise(self._feeds, Noise(trial, self._precision)))
             except GraphoptError:
                 self._runs.append(None)
         return self._runs[trial]
@@ -138,13 +140,15 @@ class _Sensitivity:
                 pass
 
 
-def interface_problem(first: Model, second: Model) -> str | None:
+def interface_problem(first: Model, second: Model, *, fewer_inputs: bool = False) -> str | None:
     """How the second model's inputs or outputs differ from the first's, in name, order, type or what they accept."""
     a, b = first.graph, second.graph
-    for kind, old, new in (("inputs", a.inputs, b.inputs), ("outputs", a.outputs, b.outputs)):
+    kept = {value.name for value in (b if fewer_inputs else a).inputs}
+    inputs = [value for value in a.inputs if value.name in kept]
+    for kind, old, new in (("inputs", inputs, b.inputs), ("outputs", a.outputs, b.outputs)):
         if (names := [value.name for value in new]) != (wanted := [value.name for value in old]):
             return f"the {kind} are {_abridged(names)} instead of {_abridged(wanted)}"
-    for old_input, new_input in zip(a.inputs, b.inputs, strict=True):
+    for old_input, new_input in zip(inputs, b.inputs, strict=True):
         if _accepted(old_input.declared) != _accepted(new_input.declared):
             return f"input {old_input.name!r} is {new_input.declared} instead of {old_input.declared}"
         if old_input.initializer is not None and new_input.initializer is None:

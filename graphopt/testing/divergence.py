@@ -12,7 +12,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import Model, Node
 from graphopt.runtime.executor import Monitor
-from graphopt.testing.closeness import gap
+from graphopt.testing.closeness import Precision, gap
 from graphopt.testing.comparison import NOISE_MARGIN
 from graphopt.testing.judges import Feeds, Judge
 from graphopt.testing.reference import Noise
@@ -37,7 +37,7 @@ class _Trace(Monitor):
                 self.results[value.name], self.nodes[value.name] = result, node
 
 
-def first_divergence(first: Model, second: Model, feeds: Feeds, *, exact: bool = False) -> str:
+def first_divergence(first: Model, second: Model, feeds: Feeds, precision: Precision) -> str:
     """A phrase that names the tensor and says how it differs. Empty if there is none, or our executor cannot tell."""
     before, after, noisy = _Trace(), _Trace(), _Trace()
     try:
@@ -48,7 +48,7 @@ def first_divergence(first: Model, second: Model, feeds: Feeds, *, exact: bool =
     with contextlib.suppress(GraphoptError):
         Judge(second).run(feeds, after)
     with contextlib.suppress(GraphoptError):
-        judge.run_with_noise(feeds, Noise(0), noisy)
+        judge.run_with_noise(feeds, Noise(0, precision), noisy)
     uses = Counter(value.name for node in first.graph.walk() for value in node.outputs)
     for name, found in after.results.items():
         if name not in before.results or uses[name] != 1:
@@ -57,10 +57,10 @@ def first_divergence(first: Model, second: Model, feeds: Feeds, *, exact: bool =
         shapes = [trace.sampled_shapes.get(name) for trace in (after, before)]
         if shapes[0] != shapes[1]:
             return f"{where}, has another shape"
-        apart = gap(expected, found, exact=exact)
+        apart = gap(expected, found, precision)
         if apart.is_small:
             continue
-        noise = 0.0 if exact or name not in noisy.results else gap(expected, noisy.results[name]).relative
+        noise = 0.0 if name not in noisy.results else gap(expected, noisy.results[name], precision).relative
         if apart.relative > apart.tolerance + NOISE_MARGIN * noise:
             return f"{where}, is {apart.detail.rpartition(' at [')[0] if shapes[0] else apart.detail}"
     return ""

@@ -12,6 +12,7 @@ from graphopt import io
 from graphopt.errors import GraphoptError, UnsupportedError, UsageError, unknown_name
 from graphopt.ir import Model, TensorType, Value
 from graphopt.runtime.samples.feeds import FeedSampler
+from graphopt.testing.closeness import Precision
 from graphopt.testing.comparison import Comparison, interface_problem
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.judges import Feeds, Judge, JudgeName, open_judge, seeded_alike
@@ -28,23 +29,36 @@ class NotEquivalent(GraphoptError, AssertionError):
 
 
 def verify(
-    first: Source, second: Source, feeds: FeedSets | None = None, *, exact: bool = False, judge: JudgeName = "graphopt"
+    first: Source,
+    second: Source,
+    feeds: FeedSets | None = None,
+    *,
+    exact: bool = False,
+    fp16: bool = False,
+    judge: JudgeName = "graphopt",
 ) -> Verification:
     """Compare two models' interfaces, and their results on one or more sets of feeds.
 
-    Without `feeds`, inputs are made up at several sizes. Floats may differ by rounding, unless `exact`. An output that
-    rounding alone moves as far as the models are apart gets no verdict.
+    Without `feeds`, inputs are made up at several sizes. Floats may differ by rounding: not at all if `exact`, and by
+    that of float16 if `fp16`. An output that rounding alone moves as far as the models are apart gets no verdict.
     """
-    return Baseline(as_model(first), feeds, exact=exact, judge=judge).compare(as_model(second))
+    precision = Precision.EXACT if exact else Precision.HALF if fp16 else Precision.ROUNDING
+    return Baseline(as_model(first), feeds, precision, judge).compare(as_model(second))
 
 
 def assert_equivalent(
-    first: Source, second: Source, feeds: FeedSets | None = None, *, exact: bool = False, judge: JudgeName = "graphopt"
+    first: Source,
+    second: Source,
+    feeds: FeedSets | None = None,
+    *,
+    exact: bool = False,
+    fp16: bool = False,
+    judge: JudgeName = "graphopt",
 ) -> None:
     """Like `verify`, but raises an AssertionError unless the models are shown to be the same."""
     __tracebackhide__ = True
     original = as_model(first)
-    result = verify(original, second, feeds, exact=exact, judge=judge)
+    result = verify(original, second, feeds, exact=exact, fp16=fp16, judge=judge)
     if result.verdict is Verdict.SAME:
         return
     from graphopt.testing.case import Case
@@ -62,15 +76,25 @@ class Baseline:
     """A model with its feeds and results, against which any number of others can be compared."""
 
     def __init__(
-        self, model: Model, feeds: FeedSets | None = None, *, exact: bool = False, judge: JudgeName = "graphopt"
+        self,
+        model: Model,
+        feeds: FeedSets | None,
+        precision: Precision,
+        judge: JudgeName,
+        *,
+        fewer_inputs: bool = False,
     ) -> None:
-        self.model, self.exact, self.judge = model, exact, judge
+        """With `fewer_inputs`, the others may lack some of its inputs."""
+        self.model, self.precision, self.judge, self.fewer_inputs = model, precision, judge, fewer_inputs
         self.feed_sets = None if feeds is None else [_conformed(model, each) for each in _listed(feeds)]
         self._known: tuple[Judge, list[list[Any]]] | None = None
 
+    def narrowed(self, feeds: Feeds) -> Baseline:
+        return Baseline(self.model, feeds, self.precision, self.judge, fewer_inputs=self.fewer_inputs)
+
     def compare(self, other: Model, *, locate: bool = True) -> Verification:
         """`locate` also seeks the first tensor that diverges."""
-        if problem := interface_problem(self.model, other):
+        if problem := interface_problem(self.model, other, fewer_inputs=self.fewer_inputs):
             return Verification(Verdict.DIFFERENT, problem)
         first, second = seeded_alike(self.model, other)
         try:
@@ -83,9 +107,9 @@ class Baseline:
         except UnsupportedError as problem:
             verdict = Verdict.NO_VERDICT if self.judge == "graphopt" else Verdict.DIFFERENT
             return Verification(verdict, f"the second model cannot be run: {problem}")
-        result = Comparison(judge, second_judge, exact=self.exact).run(self.feed_sets, expected)
+        result = Comparison(judge, second_judge, self.precision).run(self.feed_sets, expected)
         if locate and result.feeds is not None:
-            return replace(result, diverges_at=first_divergence(first, second, result.feeds, exact=self.exact))
+            return replace(result, diverges_at=first_divergence(first, second, result.feeds, self.precision))
         return result
 
     def _results(self, model: Model) -> tuple[Judge, list[list[Any]]]:

@@ -12,6 +12,7 @@ from graphopt.ir import Model, SparseTensor, Tensor
 from graphopt.manager import CheckStructure, Pass, PassManager, Report
 from graphopt.rewrite import Rule, RuleSet
 from graphopt.testing.case import Case
+from graphopt.testing.closeness import Precision
 from graphopt.testing.comparison import Comparison, interface_problem
 from graphopt.testing.judges import Judge, JudgeName, open_judge, seeded_alike
 from graphopt.testing.verdicts import Verdict
@@ -27,7 +28,7 @@ class Outcome:
     """The kind of fault, if there is one. Shrinking keeps to it."""
     detail: str = ""
     result: Model | None = None
-    exact: bool = False
+    precision: Precision = Precision.ROUNDING
 
 
 class Examiner:
@@ -61,7 +62,9 @@ class Examiner:
         if not report.changed and (self._only_rules or result.to_proto() == case.model.to_proto()):
             return Outcome()
         exact = self._claims_exactness(report) if self._exact is None else self._exact
-        outcome = Outcome(fired=True, hits=report.hits, result=result, exact=exact)
+        outcome = Outcome(fired=True, hits=report.hits, result=result)
+        if exact and self._judge == "graphopt":  # another runtime's kernels owe each other no bits
+            outcome.precision = Precision.EXACT
         if detail := interface_problem(case.model, result):
             outcome.fault, outcome.detail = "changes the interface", detail
             return outcome
@@ -92,9 +95,8 @@ class Examiner:
         except GraphoptError as problem:
             outcome.fault, outcome.detail = "gives a model that does not load", str(problem)
             return
-        ours = type(first) is Judge  # another runtime's kernels owe each other neither bits nor signs of zero
-        outcome.exact &= ours
-        found = Comparison(first, second, exact=outcome.exact, signed_zeros=ours).run(feed_sets, expected)
+        comparison = Comparison(first, second, outcome.precision, signed_zeros=type(first) is Judge)
+        found = comparison.run(feed_sets, expected)
         outcome.proved = found.verdict is Verdict.SAME
         if found.verdict is Verdict.DIFFERENT:
             outcome.fault, outcome.detail = "changes the results", found.reason

@@ -53,8 +53,9 @@ class OnnxruntimeJudge(Judge):
 
     def run(self, feeds: Mapping[str, Any], *monitors: Monitor) -> list[Any]:
         draws = any(map(is_random, self.model.graph.walk()))  # only a new session repeats them
+        given = {value.name: feeds[value.name] for value in self.model.graph.inputs if value.name in feeds}
         try:
-            results = (_open_session(self.model) if draws else self._session).run(None, dict(feeds))
+            results = (_open_session(self.model) if draws else self._session).run(None, given)
         except Exception as problem:  # its errors have no common base
             raise RunError(f"onnxruntime fails: {_one_line(problem)}") from None
         return list(results)

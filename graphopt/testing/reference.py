@@ -10,7 +10,7 @@ from graphopt.ir import Array, DType, Node
 from graphopt.ir.traits import REDUCTIONS, UNARY_ELEMENTWISE, is_random
 from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import Step, find_kernel
-from graphopt.testing.closeness import epsilon
+from graphopt.testing.closeness import Precision
 from graphopt.testing.undefined import require_defined
 
 
@@ -43,11 +43,11 @@ _NOISE_ULPS = 2
 
 
 class Noise:
-    """The freedom that a correct kernel has: the sign of some zeros and, unless `exact`, how it rounds."""
+    """The freedom that a correct kernel has: the sign of some zeros and, unless it must be exact, how it rounds."""
 
-    def __init__(self, seed: int, *, exact: bool = False) -> None:
+    def __init__(self, seed: int, precision: Precision = Precision.ROUNDING) -> None:
         self._rng = np.random.default_rng(seed)
-        self._exact = exact
+        self._precision = precision
 
     def operands(self, op: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         data = len(inputs) if op in _MIXING else int(op in _ROUNDING)
@@ -61,11 +61,11 @@ class Noise:
 
     def rounded(self, value: Any) -> Any:
         """A float tensor with each element moved by up to two units in the last place. Anything else is unchanged."""
-        if self._exact or not _is_float(value):
+        if self._precision is Precision.EXACT or not _is_float(value):
             return value
         wide = np.float64 if value.itemsize == 8 else np.float32
         factors: Array = np.asarray(self._rng.integers(-_NOISE_ULPS, _NOISE_ULPS + 1, value.shape, np.int8), wide)
-        factors *= epsilon(value.dtype)
+        factors *= self._precision.epsilon(DType.of(value.dtype))
         factors += 1
         with np.errstate(all="ignore"):
             moved = np.asarray(value * factors).astype(value.dtype, copy=False)

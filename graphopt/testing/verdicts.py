@@ -47,8 +47,9 @@ class Verification:
     feeds: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """Those on which the models differ."""
 
+    def lines(self) -> list[str]:
+        found = {self.verdict.value: self.reason, "first divergence": self.diverges_at, "caused by": self.culprit}
+        return [f"{label}: {text}" for label, text in found.items() if text]
+
     def __str__(self) -> str:
-        lines = [f"{self.verdict}: {self.reason}"]
-        lines += [f"first divergence: {self.diverges_at}"] * bool(self.diverges_at)
-        lines += [f"caused by: {self.culprit}"] * bool(self.culprit)
-        return "\n".join(lines)
+        return "\n".join(self.lines())
