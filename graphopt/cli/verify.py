@@ -66,7 +66,7 @@ def print_verification(result: Verification) -> None:
         for item in outputs[:_SHOWN_OUTPUTS]
     ]
     if len(outputs) > _SHOWN_OUTPUTS:
-        rows.append((f"and {len(outputs) - _SHOWN_OUTPUTS} more, none worse", "", "", "", ""))  # type: ignore[arg-type]
+        rows.append((f"and {len(outputs) - _SHOWN_OUTPUTS} more, none worse", "", "", "", ""))
     if rows:
         print_table(["Output", "Verdict", "Error", "Relative", "Own noise"], rows, left=2)
         print(f"\nCompared on {result.feed_sets} set{'s' * (result.feed_sets != 1)} of feeds.")

@@ -105,10 +105,10 @@ def _converted(given: Any, kind: Any) -> Any:
         return given
     if isinstance(given, str) and kind is not str:
         return _parsed(given, kind)
-    if (kind is float and type(given) is int) or (
-        isinstance(given, kind) and (kind is bool or type(given) is not bool)
-    ):
-        return float(given) if kind is float else given
+    if kind is float and type(given) is int:
+        return float(given)
+    if isinstance(given, kind) and (kind is bool or type(given) is not bool):
+        return given
     raise TypeError
 
 
