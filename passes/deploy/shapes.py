@@ -143,9 +143,13 @@ def drop_ill_formed_branches(model: Model, context: Context) -> None:
 
     A runtime refuses a model for an ill-formed branch, even one that is never taken.
     """
-    if node := _first_failure(model.graph, context.infer_shapes(), context):
+    inference = context.infer_shapes()
+    if not inference.troubles_onnx:
+        return
+    if node := _first_failure(model.graph, inference, context):
         operands = ", ".join(str(value.type) for value in node.operands)
         raise UsageError(f"the model cannot run at these input shapes: {node} would get {operands}")
+    inference.run()  # trying nodes out has blunted their facts
 
 
 def _first_failure(graph: Graph, inference: Inference, context: Context) -> Node | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -61,6 +62,8 @@ class _Thawer:
         for node in nodes:
             if node.op == "Concat" or node.op in BROADCASTING:
                 self._widen_operands(node)
+            if node.op in BROADCASTING and self._part_rows(node):
+                continue
             self.inference.infer(node)
             if node.op in RESHAPING:
                 self._retarget(node)
@@ -77,16 +80,42 @@ class _Thawer:
         if node.op != "Reshape" and keeps_free_axes and any(size in self.sizes for size in now):
             return
         wanted = self._placed(now, was, wanted)
-        if wanted is None or wanted == result.shape or (target := self._target(source, wanted, node)) is None:
-            return
-        new = self.graph.add_node("Reshape", [source, target], name=node.name, before=node).output
-        new.type, self.before[new] = TensorType(source.dtype, wanted), self.before[result]
-        returned = result.is_output
-        self.graph.replace_uses(result, new)
-        if not returned:
-            self.graph.pass_name(result, new)
-        self.graph.remove(node)
+        if wanted is not None and wanted != result.shape and (new := self._reshaped(source, wanted, node)):
+            self._stand_in(result, new)
+            self.graph.remove(node)
+
+    def _reshaped(self, value: Value, shape: Shape, before: Node) -> Value | None:
+        if (target := self._target(value, shape, before)) is None:
+            return None
+        result = self.graph.add_node("Reshape", [value, target], before=before).output
+        result.type = TensorType(value.dtype, shape)
         self.context.count("retarget_reshape")
+        return result
+
+    def _stand_in(self, old: Value, new: Value) -> None:
+        self.before[new], returned = self.before[old], old.is_output
+        self.graph.replace_uses(old, new)
+        if not returned:
+            self.graph.pass_name(old, new)
+
+    def _part_rows(self, node: Node) -> bool:
+        """At batch 1, `[k, ...]` broadcasts against `[1, k, ...]`. As `[n * k, ...]` it needs its batch axis back."""
+        shapes = [value.shape or () for value in node.operands]
+        for size, shape in itertools.product((size for size, old in self.sizes.items() if old == 1), shapes):
+            rows = dims.divide_exactly(shape[0], size) if shape else None
+            if rows is None or rows == 1 or not any(other[-len(shape) :][:1] == (rows,) for other in shapes):
+                continue
+            inputs = [
+                self._reshaped(value, (size, rows, *own[1:]), node) if own[:1] == shape[:1] else value
+                for value, own in zip(node.operands, shapes, strict=True)
+            ]
+            result = self._add(node.op, [value for value in inputs if value], node, **node.attributes)
+            if result.shape is not None and result.rank != len(self.before[node.output] or ()):
+                result = self._reshaped(result, (shape[0], *result.shape[2:]), node) or result
+            self._stand_in(node.output, result)
+            self.graph.remove(node)
+            return True
+        return False
 
     def _placed(self, now: Shape, was: Shape, old_result: Shape) -> Shape | None:
         """The result's old shape, with each freed size in the entry that holds its elements."""

@@ -114,6 +114,14 @@ def test_two_axes_become_dynamic_by_naming_them_in_a_shape():
     assert_same_results(heads(), result, sized(3, 7, 8))
 
 
+def test_rows_that_swallowed_the_batch_are_parted_again():
+    body = "rows = Squeeze(x, int64[1]{0}); a = Add(rows, float[2,1]{1, 2}); b = Softmax(a); y = Mul(b, x)"
+    fixed = build(model_text("float[1,2,3] x", body))
+    result, feeds = checked(graphopt.optimize(fixed, dynamic_axes={"x": {0: "batch"}})), sized(4, 2, 3)
+    expected = [run_onnxruntime(fixed, {"x": sample[None]})[0] for sample in feeds["x"]]
+    np.testing.assert_allclose(run_onnxruntime(result, feeds)[0], np.concatenate(expected), 1e-6)
+
+
 def test_a_constant_in_a_concat_grows_with_the_batch():
     model = build("(float[1,2,4] x) => (float[1,3,4] y) { y = Concat<axis = 1>(token, x) }", token=(1, 1, 4))
     result = checked(graphopt.optimize(model, dynamic_axes={"x": {0: "batch"}}))
