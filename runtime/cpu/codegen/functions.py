@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from graphopt.runtime.cpu.codegen.values import F32, F64, I32, Val
+from graphopt.runtime.cpu.codegen.values import F32, F64, I32, I64, Val
 
 _SIGN = -(1 << 31)
 _ROUNDER = 1.5 * 2**23
@@ -50,6 +50,11 @@ def exp(x: Val) -> Val:
     count = shifted.bits_as(I32) - x.like(_ROUNDER).bits_as(I32)
     half = count >> 1
     return series * ((half + 127) << 23).bits_as(F32) * ((count - half + 127) << 23).bits_as(F32)
+
+
+def expm1(x: Val) -> Val:
+    series = x * polynomial(x, [1 / math.factorial(power) for power in range(1, 10)])
+    return x.k.select(x.k.intrinsic("fabs", x) < 0.5, series, exp(x) - 1)
 
 
 def decay(x: Val) -> Val:
@@ -97,6 +102,36 @@ def log1p(x: Val) -> Val:
     """The rounding error of `1 + x` is made up for."""
     k, total = x.k, x + 1
     return k.select(total.eq(1) | x.eq(math.inf), x, log(total) * (x / (total - 1)))
+
+
+def power(x: Val, y: Val) -> Val:
+    """The logarithm is taken in float64, since the exponential would magnify its error."""
+    k, size = x.k, x.k.intrinsic("fabs", x)
+    bits = size.to(F64).bits_as(I64)
+    exponent = (bits - k.constant(math.sqrt(0.5), F64, x.lanes).bits_as(I64)) >> 52
+    mantissa = (bits - (exponent << 52)).bits_as(F64)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = ratio * polynomial(ratio * ratio, [2 / (2 * power + 1) for power in range(7)])
+    logarithm = k.fma(exponent.to(I32).to(F64), math.log(2), series)
+    logarithm = k.select(size.eq(0), -math.inf, k.select(size < math.inf, logarithm, size.to(F64)))
+    product = k.min(k.max(logarithm * y.to(F64), -200), 200)
+    high = product.to(F32)
+    magnitude = exp(high) * (1 + (product - high.to(F64)).to(F32))
+    is_whole, half = k.intrinsic("floor", y).eq(y), y * 0.5
+    signed = k.select(is_whole & k.intrinsic("floor", half).ne(half), k.intrinsic("copysign", magnitude, x), magnitude)
+    result = k.select((x < 0) & (size < math.inf) & ~is_whole, math.nan, signed)
+    return k.select(y.eq(0) | x.eq(1) | (x.eq(-1) & k.intrinsic("fabs", y).eq(math.inf)), 1, result)
+
+
+def atan(x: Val) -> Val:
+    """The angle is measured from the nearest multiple of an eighth of a turn, where the series converges quickly."""
+    k, size = x.k, x.k.intrinsic("fabs", x)
+    is_steep, is_flat = size > 1 + math.sqrt(2), size < math.sqrt(2) - 1
+    rise = k.select(is_steep, -1, k.select(is_flat, size, size - 1))
+    rest = rise / k.select(is_steep, size, k.select(is_flat, 1, size + 1))
+    base = k.select(is_steep, math.pi / 2, k.select(is_flat, x.like(0), math.pi / 4))
+    series = polynomial(rest * rest, [(-1) ** power / (2 * power + 1) for power in range(9)])
+    return k.intrinsic("copysign", k.fma(rest, series, base), x)
 
 
 def sin(x: Val) -> Val:

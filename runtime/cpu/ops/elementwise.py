@@ -50,9 +50,7 @@ def _stored(tape: Tape, result: Source | Squeezed) -> View:
 
 def _term(op: str, operation: Operation, tape: Tape, *arguments: Any) -> Source:
     first: Source = arguments[0]
-    if op == "Pow":
-        exponent = arguments[1]
-        require(type(exponent) is View and exponent.is_known and exponent.size == 1)
+    if op == "Pow" and type(exponent := arguments[1]) is View and exponent.buffer.lasting and exponent.size == 1:
         term = Term.of(power(exponent.numpy().item()), first)
         term.shape = broadcast_shapes(first.shape, exponent.shape)
         return term

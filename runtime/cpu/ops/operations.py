@@ -18,7 +18,6 @@ from graphopt.runtime.registry import Kernel
 _F = TypeVar("_F", bound=Callable[..., Val])
 _Typing = Callable[[Sequence[ElementType]], ElementType]
 
-_LARGEST = float(np.finfo(np.float32).max)
 _COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
 _CAST_TARGETS = frozenset(map(DType.of, _COMPUTED_TYPES))
 
@@ -82,10 +81,9 @@ def accepts(node: Node, operation: Operation) -> bool:
     """Whether the operation takes the node's operands, as far as their types and constants tell."""
     operands = node.operands
     try:
-        if node.op == "Pow":
-            exponent = operands[1].constant
-            require(exponent is not None and exponent.size == 1)
-            operation, operands = power(exponent.numpy().item() if exponent else 0), operands[:1]
+        exponent = operands[1].constant if node.op == "Pow" else None
+        if exponent is not None and exponent.size == 1:
+            operation, operands = power(exponent.numpy().item()), operands[:1]
         operation.result_type([value.dtype.numpy for value in operands])
     except (Decline, IndexError, ValueError):
         return False
@@ -93,16 +91,23 @@ def accepts(node: Node, operation: Operation) -> bool:
 
 
 def power(exponent: float) -> Operation:
-    """Pow with a known exponent, of those that need no logarithm."""
+    """Pow with a known exponent. The usual ones need no logarithm."""
     forms: dict[float, Callable[[Builder, Val], Val]] = {
         1: lambda k, x: x,
         2: lambda k, x: x * x,
         3: lambda k, x: x * x * x,
+        4: lambda k, x: (x * x) * (x * x),
         -1: lambda k, x: 1 / x,
-        0.5: lambda k, x: k.select(x.eq(-math.inf), math.inf, k.intrinsic("sqrt", x + 0)),
+        0.5: _root,
+        -0.5: lambda k, x: 1 / _root(k, x),
     }
-    require(exponent in forms)
-    return Operation(f"Pow{exponent:g}", forms[exponent], _FLOAT32)
+    require(math.isnan(exponent) or float(np.float32(exponent)) == exponent)
+    general = functools.partial(_pow, y=exponent)
+    return Operation(f"Pow{float(exponent)!r}", forms.get(exponent, general), _FLOAT32)
+
+
+def _root(k: Builder, x: Val) -> Val:
+    return k.select(x.eq(-math.inf), math.inf, k.intrinsic("sqrt", x + 0))
 
 
 def _cast_type(to: int, types: Sequence[ElementType]) -> ElementType:
@@ -140,7 +145,7 @@ _OPERATORS: list[tuple[_Typing, int, dict[str, Callable[..., Val]]]] = [
     (_COMPARISON, 7, {"LessOrEqual": Val.__le__, "GreaterOrEqual": Val.__ge__}),
     (_logical_type, 7, {"And": Val.__and__, "Or": Val.__or__, "Xor": Val.__xor__, "Not": Val.__invert__}),
     (_FLOAT32, 1, {"Exp": functions.exp, "Log": functions.log, "Sin": functions.sin, "Cos": functions.cos}),
-    (_FLOAT32, 1, {"Sigmoid": functions.sigmoid, "Tanh": functions.tanh, "Erf": functions.erf}),
+    (_FLOAT32, 1, {"Sigmoid": functions.sigmoid, "Tanh": functions.tanh, "Erf": functions.erf, "Atan": functions.atan}),
 ]
 for _typing, _since, _functions in _OPERATORS:
     for _op, _function in _functions.items():
@@ -154,8 +159,8 @@ operation("Min", _NUMBERS, since=8)(_folding(lambda a, b: a.k.select(b.ne(b), b,
 
 
 @operation("Pow", since=7)
-def _pow(k: Builder, x: Val, y: Val) -> Val:
-    raise AssertionError("a planner replaces this by `power`")
+def _pow(k: Builder, x: Val, y: Val | float) -> Val:
+    return functions.power(*k.unify(x, y))
 
 
 @operation("Cast", since=6)
@@ -192,11 +197,52 @@ def _prelu(k: Builder, x: Val, slope: Val) -> Val:
     return k.select(x < 0, x * slope, x)
 
 
-@operation("Clip", since=6)
-def _clip(
-    k: Builder, x: Val, low: Any = None, high: Any = None, *, min: float = -_LARGEST, max: float = _LARGEST
-) -> Val:
-    return k.min(k.max(x, min if low is None else low), max if high is None else high)
+@operation("Clip", _NUMBERS, since=6)
+def _clip(k: Builder, x: Val, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Val:
+    """An omitted bound is the type's finite limit, so it does clip an infinity."""
+    largest = float(np.finfo(x.dtype).max) if x.dtype.kind == "f" else None
+    for choose, bounds in (k.max, (low, min, largest and -largest)), (k.min, (high, max, largest)):
+        if (bound := next((bound for bound in bounds if bound is not None), None)) is not None:
+            x = choose(x, bound)
+    return x
+
+
+@operation("ThresholdedRelu", since=10)
+def _thresholded_relu(k: Builder, x: Val, *, alpha: float = 1.0) -> Val:
+    return k.select(x > alpha, x, 0)
+
+
+@operation("Elu")
+def _elu(k: Builder, x: Val, *, alpha: float = 1.0) -> Val:
+    return k.select(x < 0, functions.expm1(x) * alpha, x)
+
+
+@operation("Selu")
+def _selu(k: Builder, x: Val, *, alpha: float, gamma: float) -> Val:
+    return _elu(k, x, alpha=alpha) * gamma
+
+
+@operation("Softplus")
+def _softplus(k: Builder, x: Val) -> Val:
+    return k.max(x, 0) + functions.log1p(functions.exp(-k.intrinsic("fabs", x)))
+
+
+@operation("Mish", since=18)
+def _mish(k: Builder, x: Val) -> Val:
+    """tanh(log(1 + e)) is a ratio of polynomials in e, which has long been 1 where e would overflow."""
+    power = functions.exp(k.min(x, 20))
+    numerator = power * (power + 2)
+    return x * (numerator / (numerator + 2))
+
+
+@operation("Sign", since=9)
+def _sign(k: Builder, x: Val) -> Val:
+    return k.select(x > 0, 1, k.select(x < 0, -1, x + 0))
+
+
+@operation("IsInf", _taking("f", BOOL), since=10)
+def _is_inf(k: Builder, x: Val, *, detect_negative: int = 1, detect_positive: int = 1) -> Val:
+    return x.eq(-math.inf if detect_negative else math.nan) | x.eq(math.inf if detect_positive else math.nan)
 
 
 @operation("HardSigmoid")

@@ -7,7 +7,7 @@ from tests.runtime.cpu.support import Fixed, Net, check_node, commands, lower, n
 
 UNARY = (
     "Abs Ceil Cos Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Neg Reciprocal Relu Round Sigmoid Sin "
-    "Softsign Sqrt Tanh Clip"
+    "Softsign Sqrt Tanh Clip Atan Elu Selu Softplus Mish Sign ThresholdedRelu"
 )
 EDGES = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-42, 1e-20, 0.5, -1.5, 2.5, 88.7, 88.8, -87.0, -103.0, -200.0, 1e7]
 POINTS = np.float32([*EDGES, *np.linspace(-12, 12, 4001), *np.geomspace(1e-8, 1e6, 1000)])
@@ -19,7 +19,7 @@ POINTS = np.float32([*EDGES, *np.linspace(-12, 12, 4001), *np.geomspace(1e-8, 1e
         *[(op, (), {}) for op in UNARY.split()],
         ("Gelu", (), {"approximate": "tanh"}),
         ("Clip", (None, Fixed(np.float32(np.nan))), {}),
-        *[("Pow", (Fixed(np.float32(exponent)),), {}) for exponent in (0.5, 2, 3, -1)],
+        *[("Pow", (Fixed(np.float32(exponent)),), {}) for exponent in (0.5, 2, 3, 4, -1, -0.5, 2.2)],
     ],
 )
 def test_functions_are_accurate_point_by_point(op, operands, attributes):
@@ -31,6 +31,32 @@ def test_functions_are_accurate_point_by_point(op, operands, attributes):
     cancels = op in ("Gelu", "HardSigmoid", "HardSwish")
     np.testing.assert_allclose(got, want, rtol=6e-7, atol=1e-6 if cancels else 1e-38)
     np.testing.assert_array_equal(np.signbit(got[:2]), np.signbit(want[:2]))
+
+
+def test_any_power():
+    exponents = np.float32([0, -0.0, 1, -3, 2, 7, 0.3, -1.5, 1e9, np.inf, -np.inf, np.nan])[:, None]
+    feeds = {"x0": np.float32([*POINTS, 1, -1]), "x1": exponents}
+    (got,) = check_node("Pow", *feeds.values()).run(feeds)
+    with np.errstate(all="ignore"):
+        want = np.power(feeds["x0"].astype(float), exponents).astype(np.float32)
+    np.testing.assert_allclose(got, want, rtol=6e-7, atol=1e-38)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u1", "f8"])
+def test_clip_of_other_types(dtype):
+    x, bound = sample(np.random.default_rng(0), (50,), dtype, special=True), np.array(1, dtype)
+    check_node("Clip", x, bound, tolerance=0)
+    check_node("Clip", x, None, bound, tolerance=0)
+
+
+@pytest.mark.parametrize("attributes", [{}, {"detect_negative": 0}])
+def test_is_inf(attributes):
+    check_node("IsInf", POINTS, **attributes)
+
+
+def test_a_float_that_no_integer_holds_is_cast_as_by_numpy():
+    check_node("Cast", np.float32([-2.9, 0.5, 2**31 - 128]), to=6)
+    check_node("Cast", np.float32([1, 2**31, np.nan]), to=6, native=False)
 
 
 def test_a_huge_angle_is_still_right():
