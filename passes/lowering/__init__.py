@@ -4,9 +4,10 @@ from graphopt.manager import Pipeline
 from graphopt.passes.lowering.attention import group_attention
 from graphopt.passes.lowering.chains import group_elementwise
 from graphopt.passes.lowering.projections import hoist_projections
+from graphopt.passes.lowering.weights import expand_weights
 
 LOWER_FOR_CPU = Pipeline(
-    [hoist_projections, group_attention, group_elementwise],
+    [expand_weights, hoist_projections, group_attention, group_elementwise],
     name="lower_for_cpu",
     doc="Group nodes into those that the native kernels run as one.",
 )

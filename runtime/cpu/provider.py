@@ -73,8 +73,6 @@ def _viewable(value: Value | None) -> Tensor | None:
 
 def _with_weights(step: Step, weights: Mapping[int, Weight]) -> Step:
     def run(*inputs: Any) -> Any:
-        for weight in weights.values():
-            weight.pinned = True  # it would be needed again in the next run
-        return step(*[weights[slot].array() if slot in weights else given for slot, given in enumerate(inputs)])
+        return step(*[weights[slot].borrow() if slot in weights else given for slot, given in enumerate(inputs)])
 
     return run

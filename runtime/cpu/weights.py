@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,16 +10,19 @@ import numpy as np
 from graphopt.ir import Array, Tensor
 from graphopt.runtime.cpu.memory import aligned
 
+_TRANSIENT_LOANS = 8
+
 
 class Weight:
     """A constant's elements, copied out of the model's file, which may be overwritten while a session lives."""
 
-    __slots__ = ("_array", "_dtype", "_refill", "_shape", "pinned")
+    __slots__ = ("_array", "_dtype", "_loans", "_refill", "_shape", "pinned")
 
     def __init__(self, tensor: Tensor) -> None:
         self._dtype, self._shape = tensor.dtype.numpy, tensor.shape
         self._array: Array | None = None
         self._refill: Callable[[Array], None] = lambda array: _read(tensor, array)
+        self._loans = 0
         self.pinned = False
         """Whether something holds on to the plain elements."""
         self.array()
@@ -26,11 +30,19 @@ class Weight:
     def array(self) -> Array:
         """Contiguous and read-only."""
         if (array := self._array) is None:
-            nbytes = int(np.prod(self._shape, dtype=np.int64)) * self._dtype.itemsize
-            array = aligned(nbytes).view(self._dtype).reshape(self._shape)
-            self._refill(array)
-            array.flags.writeable = False
-            self._array = array
+            array = self._array = self._rebuilt()
+        return array
+
+    def borrow(self) -> Array:
+        """For a NumPy kernel. One odd input must not double a model's memory for good, so only a habit is kept."""
+        self._loans += 1
+        array = self.array() if self._loans > _TRANSIENT_LOANS else self._array
+        return self._rebuilt() if array is None else array
+
+    def _rebuilt(self) -> Array:
+        array = aligned(math.prod(self._shape) * self._dtype.itemsize).view(self._dtype).reshape(self._shape)
+        self._refill(array)
+        array.flags.writeable = False
         return array
 
     def supersede(self, refill: Callable[[Array], None]) -> None:

@@ -72,6 +72,7 @@ def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
     (view,) = executor.plan().runner._engine._constants.values()
     assert view.buffer.data._array is None
     assert_close(executor.run(net.feeds, monitors=[Recorder()])[0], native)
+    assert view.buffer.data._array is None
     np.testing.assert_array_equal(view.numpy(), w)
 
 

@@ -1,0 +1,63 @@
+"""Weights that a file stores in a compact form, expanded once so that they can be packed."""
+
+from __future__ import annotations
+
+import math
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import DType, Model, Node, Value
+from graphopt.manager import Context, graph_pass
+from graphopt.passes.lowering.scope import executed_graphs
+from graphopt.runtime.executor import evaluate
+from graphopt.runtime.registry import find_kernel
+
+MAX_EXPANDED_BYTES = 2 << 30
+"""For a whole model. The weights beyond this are expanded in every run, one at a time."""
+
+_PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+_DECODING = frozenset({"Add", "Cast", "DequantizeLinear", "Mul", "QuantizeLinear", "Reshape", "Sub", "Transpose"})
+_MAX_STEPS = 6
+
+
+@graph_pass
+def expand_weights(model: Model, context: Context) -> None:
+    """Compute a product's weights now where they are decoded from constants, as from float16 or from integers.
+
+    Constant folding leaves those alone, for the sake of the file's size.
+    """
+    room = MAX_EXPANDED_BYTES
+    for graph in executed_graphs(model):
+        for node in graph:
+            weights = node.input(1) if node.op in _PRODUCTS else None
+            if weights is None or weights.dtype is not DType.FLOAT or not (steps := _decoding(model, weights)):
+                continue
+            sizes = [size if isinstance(size, int) else room for size in weights.shape or (room,)]
+            if 4 * math.prod(sizes) <= room and all(map(_fold, steps)):
+                room -= 4 * math.prod(sizes)
+                context.count("expand_weights")
+
+
+def _decoding(model: Model, weights: Value) -> list[Node]:
+    """The nodes that make the weights from constants, in order. None of them, unless that is all they do."""
+    steps: list[Node] = []
+    value = weights
+    while len(steps) < _MAX_STEPS and (node := value.producer) and node.op in _DECODING and not model.callee(node):
+        computed = [operand for operand in node.operands if operand.constant is None]
+        if len(computed) > 1 or value.is_output or not ((kernel := find_kernel(node)) and kernel.is_builtin):
+            break
+        steps.append(node)
+        if not computed:
+            # A transposed constant is as good as one, and may share its memory with other uses.
+            return [] if all(step.op in ("Transpose", "Reshape") for step in steps) else steps[::-1]
+        (value,) = computed
+    return []
+
+
+def _fold(node: Node) -> bool:
+    try:
+        (array,) = evaluate(node)
+    except GraphoptError:  # left for a run to report
+        return False
+    node.graph.replace_uses(node.output, Value.of(array))
+    node.graph.remove(node)
+    return True
