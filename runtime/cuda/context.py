@@ -15,16 +15,10 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cuda import source
+from graphopt.runtime.cuda import cublas, source
 from graphopt.runtime.cuda.gpu import DeviceArray, Gemm, Gpu, Kernel
 from graphopt.runtime.cuda.options import CUDAOptions
 from graphopt.runtime.devices.transfer import DeviceError, OutOfMemoryError
-
-# By NumPy's type character: cuBLAS's codes for the operands, the result and the arithmetic, and the type of alpha.
-_GEMM_TYPES = {"e": (2, 2, 68, "f"), "f": (0, 0, 68, "f"), "d": (1, 1, 70, "d"), "b": (3, 10, 72, "i")}
-_FAST_TF32 = 77
-_DEFAULT_ALGORITHM = -1
-_NO_REDUCED_PRECISION_SUMS = 16
 
 _RECORDINGS_PER_MEMORY = 32
 """A run that needs a larger share of the memory keeps the GPU busy without being recorded."""
@@ -44,7 +38,8 @@ def _load_cupy() -> tuple[Any, str]:
         if not cupy.cuda.runtime.getDeviceCount():
             return None, "no GPU was found"
         cupy.cuda.nvrtc.getVersion()
-        return (cupy, "") if cupy.cuda.cublas else (None, "cuBLAS was not found")
+        cublas.library()
+        return cupy, ""
     except Exception as error:  # which kind depends on whether the driver, the device or a library is missing
         return None, _line(error)
 
@@ -85,7 +80,6 @@ class Context(Gpu):
         self.pool = cupy.cuda.MemoryPool()
         self._pinned_pool = cupy.cuda.PinnedMemoryPool()
         self._options = options
-        self._cublas = cupy.cuda.cublas
         self._lock = threading.RLock()
         self._depth = 0
         self._entered: tuple[Any, ...] = ()
@@ -173,27 +167,11 @@ class Context(Gpu):
         return kernel
 
     def gemm(self, product: Gemm, dtype: np.dtype[Any], a: int, b: int, c: int, alpha: float = 1.0) -> None:
-        m, n, k, a_transposed, a_leading, b_transposed, b_leading, count, a_stride, b_stride = product
-        operand, result, arithmetic, scalar = _GEMM_TYPES[dtype.char]
-        if self._options.use_tf32 and dtype.char == "f":
-            arithmetic = _FAST_TF32
-        _kept, one, zero = _scalars(alpha, scalar)
-        # cuBLAS is column-major, so it computes the transposed result from the operands in reverse order.
-        head = self._handle, b_transposed, a_transposed, n, m, k, one
-        left, right, target = (b, operand, b_leading), (a, operand, a_leading), (zero, c, result, n)
-        if count == 1:
-            self._cublas.gemmEx(*head, *left, *right, *target, arithmetic, _DEFAULT_ALGORITHM)
-        else:
-            tail = m * n, count, arithmetic, _DEFAULT_ALGORITHM
-            self._cublas.gemmStridedBatchedEx(*head, *left, b_stride, *right, a_stride, *target, *tail)
+        self._blas.gemm(self.xp.cuda.get_current_stream().ptr, product, dtype, a, b, c, alpha)
 
     @functools.cached_property
-    def _handle(self) -> int:
-        """Our own, so that no setting of CuPy's or of the application's changes our arithmetic."""
-        handle: int = self._cublas.create()
-        self._cublas.setMathMode(handle, _NO_REDUCED_PRECISION_SUMS)
-        weakref.finalize(self, self._cublas.destroy, handle).atexit = False
-        return handle
+    def _blas(self) -> cublas.Blas:
+        return cublas.Blas(self.xp.cuda.Memory(cublas.WORKSPACE_BYTES), use_tf32=bool(self._options.use_tf32))
 
     def _finish(self, error: BaseException | None) -> None:
         """Nothing queued, and no fault, outlives a run."""
@@ -215,10 +193,3 @@ class Context(Gpu):
 @functools.lru_cache(maxsize=4096)
 def _module(text: str, device_id: int) -> Any:
     return _load_cupy()[0].RawModule(code=text, options=source.OPTIONS)
-
-
-@functools.lru_cache(maxsize=256)
-def _scalars(alpha: float, dtype: str) -> tuple[Array, int, int]:
-    """An array of alpha and a beta of zero, and the addresses of the two."""
-    both = np.array([alpha, 0], dtype)
-    return both, both.ctypes.data, both.ctypes.data + both.itemsize

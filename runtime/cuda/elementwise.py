@@ -13,7 +13,7 @@ import numpy as np
 from graphopt.ir import DType, Node, Value
 from graphopt.runtime.cuda.expressions import expression, literal
 from graphopt.runtime.cuda.gpu import BLOCK, DeviceArray, Gpu, Kernel
-from graphopt.runtime.cuda.source import C_TYPES, prelude, struct_of
+from graphopt.runtime.cuda.source import C_TYPES, prelude
 from graphopt.runtime.cuda.strides import Ints, broadcast_strides, collapse
 
 CHAIN_DOMAIN = "graphopt.cuda"
@@ -54,28 +54,28 @@ class Program:
         return Program(tuple(value.dtype for value in inputs), tuple(statements), last.dtype, names[last])
 
     def source(self, accesses: Sequence[Access], rank: int, *, huge: bool = False) -> str:
-        """The kernel `chain`. Its layout has the sizes of `rank` axes, then the strides of each STRIDED operand."""
+        """The kernel `chain`. It takes the sizes of `rank` axes, then the strides of each STRIDED operand."""
         strided = [index for index, access in enumerate(accesses) if access is Access.STRIDED]
         lines = ["Index rest = i;", *(f"Offset at{index} = 0;" for index in strided)] if strided else []
         for axis in reversed(range(rank if strided else 0)):
-            size = f"(Index)layout.numbers[{axis}]"
+            size = f"(Index)n{axis}"
             lines.append(
                 f"const Offset i{axis} = rest % {size}; rest /= {size};" if axis else "const Offset i0 = rest;"
             )
-            lines += [f"at{x} += i{axis} * layout.numbers[{rank * row + axis}];" for row, x in enumerate(strided, 1)]
+            lines += [f"at{x} += i{axis} * (Offset)n{rank * row + axis};" for row, x in enumerate(strided, 1)]
         for index, access in enumerate(accesses):
             at = {Access.IN_ORDER: "i", Access.SCALAR: "0", Access.STRIDED: f"at{index}"}[access]
             lines.append(f"const auto v{index} = widen(x{index}[{at}]);")
         lines += [*self.statements, f"y[i] = narrow<{C_TYPES[self.dtype]}>({self.result});"]
         operands = "".join(f", const {C_TYPES[dtype]}* x{index}" for index, dtype in enumerate(self.operands))
+        layout = "".join(f", i64 n{index}" for index in range(rank * (1 + len(strided))))
         body = "\n        ".join(lines)
         return f"""{prelude()}
 typedef {"unsigned long long" if huge else "unsigned"} Index;
 typedef {"i64" if huge else "int"} Offset;
-struct Layout {{ Offset numbers[{1 + rank * (1 + len(strided))}]; }};
 
-extern "C" __global__ void chain({C_TYPES[self.dtype]}* __restrict__ y, Layout layout{operands}) {{
-    const Index count = layout.numbers[{rank * (1 + len(strided))}];
+extern "C" __global__ void chain({C_TYPES[self.dtype]}* __restrict__ y, i64 elements{layout}{operands}) {{
+    const Index count = elements;
 #pragma unroll
     for (int turn = 0; turn < {_PER_THREAD}; ++turn) {{
         // Past the end, the last element is computed again: without a branch, the loads of all turns overlap.
@@ -90,7 +90,7 @@ class _Launch(NamedTuple):
     shape: Ints
     kernel: Kernel | None
     grid: Ints = ()
-    layout: Any = None
+    layout: Ints = ()
 
 
 class Chain:
@@ -113,7 +113,7 @@ class Chain:
         shape, kernel, grid, layout = launch
         result = self._gpu.empty(shape, self._dtype)
         if kernel is not None:
-            kernel(grid, (BLOCK,), (result, layout, *operands))
+            kernel(grid, (BLOCK,), (result, *layout, *operands))
         return result
 
     def _prepare(self, operands: Sequence[DeviceArray]) -> _Launch:
@@ -133,8 +133,7 @@ class Chain:
         variant = accesses, len(sizes), huge
         if variant not in self._kernels:
             self._kernels[variant] = self._gpu.compile(self._program.source(accesses, len(sizes), huge=huge), "chain")
-        numbers = [*sizes, *(stride for walk in strided for stride in walk), count]
-        layout = struct_of(numbers, np.int64 if huge else np.int32)
+        layout = (count, *sizes, *(stride for walk in strided for stride in walk))
         return _Launch(shape, self._kernels[variant], (-(-count // (BLOCK * _PER_THREAD)),), layout)
 
 

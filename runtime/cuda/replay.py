@@ -26,8 +26,8 @@ _MAX_HOST_FEED_BYTES = 256
 
 _RECORDABLE = frozenset(
     "ArgMax ArgMin Attention CastLike Clip Concat ConcatFromSequence ConstantOfShape CumSum DepthToSpace "  # noqa: SIM905
-    "DequantizeLinear Expand GRU Gather GatherElements GatherND LpNormalization OneHot PRelu Pad QuantizeLinear "
-    "RNN Range Resize ReverseSequence RotaryEmbedding ScatterElements ScatterND SequenceAt Shape Size Slice "
+    "DequantizeLinear Expand Gather GatherElements GatherND LpNormalization OneHot PRelu Pad QuantizeLinear "
+    "Range Resize ReverseSequence RotaryEmbedding ScatterElements ScatterND SequenceAt Shape Size Slice "
     "SpaceToDepth Split SplitToSequence SwiGLU TensorScatter Tile Transpose Trilu".split()
 ).union(BINDERS, traits.UNARY_ELEMENTWISE, traits.BROADCASTING, traits.RESHAPING, traits.REDUCTIONS)
 """Their shared kernels are known to do nothing but queue work. CuPy's sorts, FFTs and random draws do more."""

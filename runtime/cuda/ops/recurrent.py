@@ -10,7 +10,6 @@ from graphopt.ir import DType, Node
 from graphopt.runtime.cuda.gpu import NULL, DeviceArray, Gpu
 from graphopt.runtime.cuda.matmul import matmul
 from graphopt.runtime.cuda.ops.registry import tuned
-from graphopt.runtime.cuda.source import struct_of
 from graphopt.runtime.registry import Step
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
@@ -56,13 +55,13 @@ def bind_lstm(gpu: Gpu, node: Node, shared: Step) -> Step | None:
         state, cell = (gpu.xp.zeros(states, dtype) if a is None else a.astype(dtype, "C") for a in (state, cell))
         projected = matmul(gpu, x, w.reshape(-1, width).T)
         y = (gpu.empty if lengths is None else gpu.xp.zeros)((steps, *states), dtype)
-        size, spare = struct_of([steps, batch, hidden, directions, is_reversed]), gpu.empty(states, dtype)
+        size, spare = (steps, batch, hidden, directions, is_reversed), gpu.empty(states, dtype)
         fused, bias, lengths = batch <= _LARGEST_FUSED_BATCH, gpu.optional(bias), gpu.optional(lengths)
         team = gpu.team_for(state.size, min(hidden, 256)) if fused else 1
         for time in range(steps):
             recurrent: DeviceArray = NULL if fused else matmul(gpu, state, r.swapaxes(1, 2))
             gpu.for_rows(
-                kernel, cell.size, team, projected, r, recurrent, bias, lengths, state, spare, cell, y, size, time
+                kernel, cell.size, team, projected, r, recurrent, bias, lengths, state, spare, cell, y, *size, time
             )
             state, spare = spare, state
         return tuple([array.astype(element.numpy, copy=False) for array in (y, state, cell)])

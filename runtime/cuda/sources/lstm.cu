@@ -1,21 +1,18 @@
 // One time step of an LSTM in all its directions, with a team for each unit of the state.
 // types: float32 float64
 
-struct Lstm {
-    int steps, batch, hidden, directions, reversed;
-};
-
 // `projected` is [steps, batch, directions, 4, hidden], `y` is [steps, directions, batch, hidden], and the states are
 // [directions, batch, hidden]. `recurrent` is the product of the state and the weights if cuBLAS has made it already.
 extern "C" __global__ void lstm_step(
     i64 units, const T* projected, const T* weights, const T* recurrent, const T* bias, const int* lengths,
-    const T* state, T* next_state, T* cell, T* y, Lstm size, i64 step
+    const T* state, T* next_state, T* cell, T* y, i64 steps, i64 batch, i64 hidden, i64 directions, i64 reversed,
+    i64 step
 ) {
     const i64 unit = row_index();
     if (unit >= units) return;
-    const i64 hidden = size.hidden, row = unit / hidden, k = unit - row * hidden;
-    const int direction = row / size.batch, entry = row % size.batch;
-    const int length = lengths ? smaller(lengths[entry], size.steps) : size.steps;
+    const i64 row = unit / hidden, k = unit - row * hidden;
+    const int direction = row / batch, entry = row % batch;
+    const i64 length = lengths ? smaller((i64)lengths[entry], steps) : steps;
     if (step >= length) {
         if (threadIdx.x) return;
         next_state[unit] = length ? state[unit] : 0;  // a sequence of no steps ends in zeros
@@ -31,8 +28,8 @@ extern "C" __global__ void lstm_step(
         for (int g = 0; g < 4; ++g) gates[g] = team_sum(gates[g]);
     }
     if (threadIdx.x) return;
-    const i64 time = direction || size.reversed ? length - 1 - step : step;
-    projected += ((time * size.batch + entry) * size.directions + direction) * 4 * hidden + k;
+    const i64 time = direction || reversed ? length - 1 - step : step;
+    projected += ((time * batch + entry) * directions + direction) * 4 * hidden + k;
     for (int g = 0; g < 4; ++g) {
         gates[g] += projected[g * hidden];
         if (recurrent) gates[g] += recurrent[(row * 4 + g) * hidden + k];
