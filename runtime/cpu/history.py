@@ -48,6 +48,7 @@ class Outcome:
 class History:
     outcomes: dict[Node, Outcome] = field(default_factory=dict)
     inputs: dict[Value, View] = field(default_factory=dict)
+    constants: dict[Value, View] = field(default_factory=dict)
 
 
 def unchanged(earlier: View | None, view: View | None) -> View | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,15 @@ class Command:
             self.kept.append(buffer)
             words[position] += buffer.address
         self.buffers = list({buffer: None for _, buffer in self.moves})
+
+    def on(self, buffers: Mapping[Buffer, Buffer], node: Node) -> Command:
+        """The same call on other buffers."""
+        twin = object.__new__(Command)
+        twin.call, twin.tasks, twin.node = self.call, self.tasks, node
+        twin.words, twin.drifts, twin.kept = self.words, self.drifts, self.kept
+        twin.moves = [(position, buffers[buffer]) for position, buffer in self.moves]
+        twin.buffers = [buffers[buffer] for buffer in self.buffers]
+        return twin
 
 
 class LoopMark(Command):

@@ -11,6 +11,7 @@ from graphopt.ir import Node, Tensor, Value
 from graphopt.ir.traits import is_random
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.planners import find_planner
+from graphopt.runtime.cpu.precedents import kind_of
 from graphopt.runtime.cpu.recorder import MAX_EVALUATED, Ways, is_viewable
 from graphopt.runtime.cpu.runner import Runner
 from graphopt.runtime.cpu.weights import Weight
@@ -33,7 +34,7 @@ class TunedProvider(CPUProvider):
         if kernel is None or not kernel.is_builtin:
             return step
         plan = find_planner(node)
-        self._ways[node] = Ways(step, plan, pure=not is_random(node) and not node.bodies)
+        self._ways[node] = Ways(step, plan, pure=not is_random(node) and not node.bodies, kind=plan and kind_of(node))
         weights = {}
         for slot, value in enumerate(node.inputs):
             tensor = _viewable(value)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from graphopt.ir import Array, DType, Graph, Node, Tensor, Value
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.history import History, Outcome, unchanged
+from graphopt.runtime.cpu.precedents import can_be_copied, follow, situation
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Decline, View, require
 from graphopt.runtime.executor.constants import stored
@@ -32,6 +33,8 @@ class Ways(NamedTuple):
     planner: Step | None
     pure: bool
     """Whether the step may run once, while recording, when all its inputs are known."""
+    kind: str | None = None
+    """Equal for nodes that the planner treats alike."""
 
 
 class NotComputedYet(Decline):
@@ -62,6 +65,7 @@ class Recorder(Tape):
         self._ways, self._steering, self._slots = ways, steering, slots
         self._history = history
         self._planned: set[Node] = set()
+        self._precedents: dict[Hashable, Outcome] = {}
         self._draft = Outcome([], [])
 
     def record(self, node: Node) -> None:
@@ -116,7 +120,11 @@ class Recorder(Tape):
         ways = self._ways.get(node)
         if ways is None or not (ways.planner or (ways.pure and all(map(self._may_be_known, node.operands)))):
             raise Decline
-        operands = [None if value is None else self._operand(value) for value in node.inputs]
+        views, constants = self.views, self._history.constants
+        operands = [
+            None if value is None else views.get(value) or constants.get(value) or self._operand(value)
+            for value in node.inputs
+        ]
         # In an unrolled loop, only the first trip has a history.
         has_history = not node.bodies and node not in self._planned
         self._planned.add(node)
@@ -124,10 +132,11 @@ class Recorder(Tape):
         if outcome is not None and outcome.holds_for(operands, self):
             self.commands += outcome.commands
             self.cancelled += outcome.cancelled
-        else:
-            outcome = self._plan_anew(node, ways, operands, outcome)
-            if has_history:
-                self._history.outcomes[node] = outcome
+            views.update(zip(node.outputs, outcome.results, strict=True))  # their buffers are marked already
+            return
+        outcome = self._plan_anew(node, ways, operands, outcome)
+        if has_history:
+            self._history.outcomes[node] = outcome
         for value, view in zip(node.outputs, outcome.results, strict=True):
             self._assign(value, view)
 
@@ -136,7 +145,11 @@ class Recorder(Tape):
         self.node = node
         self._draft = outcome = Outcome(operands, [] if earlier is None else earlier.buffers[::-1])
         results: Any = self._evaluate(node, ways, operands) if ways.pure else None
-        if results is None:
+        key = situation(ways.kind, operands) if results is None and ways.kind and not self.loop_depth else None
+        if (precedent := self._precedents.get(key)) is not None:
+            copies, results = follow(precedent, outcome, node)
+            self.commands += copies
+        elif results is None:
             if ways.planner is None:
                 raise Decline
             results = ways.planner(self, *operands)
@@ -146,6 +159,8 @@ class Recorder(Tape):
             require(view is not None or not value.users)
             outcome.results.append(view if earlier is None else unchanged(earlier.results[index], view))
         outcome.commands, outcome.cancelled = self.commands[commands:], self.cancelled[cancelled:]
+        if key is not None and precedent is None and can_be_copied(outcome):
+            self._precedents[key] = outcome
         self._draft = enclosing
         return outcome
 
@@ -182,7 +197,8 @@ class Recorder(Tape):
         if view is None:
             if (tensor := stored(value)) is not None:
                 require(is_viewable(tensor))
-                return self.engine.constant(tensor)
+                view = self._history.constants[value] = self.engine.constant(tensor)
+                return view
             require(value not in self.views)
             view = self.views[value] = self._input(value)
         return view
