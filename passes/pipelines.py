@@ -6,6 +6,7 @@ from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpres
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
 from graphopt.passes.cleanup.no_ops import remove_dropout, remove_identity
+from graphopt.passes.control_flow import CONTROL_FLOW
 from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.half import to_float16
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers, suggest_freezing
@@ -39,6 +40,7 @@ REWRITE = RuleSet(
         FUSIONS,
         ALGEBRA,
         WEIGHTS,
+        CONTROL_FLOW,
     ],
     name="rewrite",
     doc="All built-in rules, in one worklist.",
