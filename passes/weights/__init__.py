@@ -1,10 +1,20 @@
 """Rules that move work into the weights of convolutions and matrix products, ahead of time."""
 
-from graphopt.passes.weights import flattening, gemm, padding, scaling, siblings, unit_axes, zeros
+from graphopt.passes.weights import flattening, gemm, padding, parallel, pieces, scaling, siblings, unit_axes, zeros
 from graphopt.rewrite import RuleSet
 
 WEIGHTS = RuleSet(
-    [*zeros.RULES, *padding.RULES, *gemm.RULES, *scaling.RULES, *unit_axes.RULES, *siblings.RULES, *flattening.RULES],
+    [
+        *zeros.RULES,
+        *padding.RULES,
+        *gemm.RULES,
+        *scaling.RULES,
+        *unit_axes.RULES,
+        *siblings.RULES,
+        *pieces.RULES,
+        *parallel.RULES,
+        *flattening.RULES,
+    ],
     name="weights",
     doc="Fold scales, shifts, padding and transposes into the layers next to them.",
 )

@@ -13,6 +13,7 @@ from graphopt.passes.layout.slices import static_size
 from graphopt.passes.weights.affine import Affine
 from graphopt.passes.weights.edits import Edit, is_dense, readers, rounded, scaled, shifted
 from graphopt.passes.weights.layers import LAYERS, is_padded, layer_of
+from graphopt.passes.weights.linearity import common_source
 from graphopt.rewrite import Skip, known, require
 from graphopt.rewrite.view import setting
 
@@ -37,9 +38,19 @@ class Route:
 
     def upstream(self, value: Value, reader: Node, affine: Affine) -> list[Edit]:
         """The edits after which `value`, which only `reader` may see, has the map applied to it."""
-        node = known(value.producer, "the producer")
-        self._step(node.op in UPSTREAM and node.graph is reader.graph)
         require(readers(value) == [reader] and reader.inputs.count(value) == 1, "a value is used elsewhere")
+        require(value.graph is reader.graph, "a value comes from an enclosing graph")
+        return self._into_producer(value, affine)
+
+    def downstream(self, value: Value, affine: Affine) -> list[Edit]:
+        """The edits after which the users of `value` behave as if the map had been applied to it."""
+        users = readers(value)
+        require(users, "it is dead")
+        return [edit for user in users for edit in self._into_user(user, value, affine)]
+
+    def _into_producer(self, value: Value, affine: Affine) -> list[Edit]:
+        node = known(value.producer, "the producer")
+        self._step(node.op in UPSTREAM)
         require(affine.fits(value), "the constants would enlarge a value")
         if node.op == "Split":
             axis, start, stop, size = _stretch(node, node.outputs, value)
@@ -51,12 +62,6 @@ class Route:
         if node.op in LAYERS or is_lookup:
             return layer_of(node).absorb_after(affine)
         return self.upstream(node.operands[0], node, _across(node, affine, forwards=False))
-
-    def downstream(self, value: Value, affine: Affine) -> list[Edit]:
-        """The edits after which the users of `value` behave as if the map had been applied to it."""
-        users = readers(value)
-        require(users, "it is dead")
-        return [edit for user in users for edit in self._into_user(user, value, affine)]
 
     def _step(self, possible: bool) -> None:
         self._steps += 1
@@ -70,6 +75,9 @@ class Route:
         if node.op not in LAYERS:
             require(value is node.inputs[0], "it is not the data input")
             return self.downstream(node.output, _across(node, affine, forwards=True))
+        if node.op == "MatMul" and not any(map(is_dense, node.operands)):
+            require(affine.axis is None and affine.shift is None, "only a number may move to the other factor")
+            return self.upstream(node.operands[node.operands[0] is value], node, affine)
         layer = layer_of(node)
         require(value is node.inputs[1 - layer.weight_slot], "it is not the data input")
         if node.op != "MatMul" or (shift := affine.shift) is None:
@@ -119,7 +127,12 @@ class Route:
 
         with contextlib.suppress(Skip):
             return shifting(first, second)
-        require(node.op == "Add" and affine.shift is not None, "a term has no weight within reach")
+        if affine.shift is None:
+            require(affine.axis is None, "a term has no weight within reach")
+            source = common_source(node)
+            require(source.graph is node.graph, "a value comes from an enclosing graph")
+            return self._into_producer(source, affine)
+        require(node.op == "Add", "the shift would change its sign")
         return shifting(second, first)
 
 

@@ -68,7 +68,7 @@ def scale_and_shift_to_batch_normalization(node: Node, rewriter: Rewriter) -> No
         scale, shift = (scale, shift) if step.scale is None else (scale * step.scale, shift * step.scale)
         shift = shift if step.shift is None else shift + step.shift
     require(first.shift is None or np.abs(first.shift).max() <= 256, "the shift would cancel with the product")
-    require(np.all(shift != 0) or np.all(scale > 0), "the sign of a zero could change")
+    require(np.all(shift != 0) and not second.may_flip, "the sign of a zero could change")
     op = rewriter.builder(node)
     constants = [rounded(part, DType.FLOAT) for part in (scale, shift, 0 * ones, ones)]
     result = op.BatchNormalization(source, *constants, epsilon=2.0**-30)  # 1 + epsilon rounds to 1

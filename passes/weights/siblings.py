@@ -49,8 +49,10 @@ def merge_sibling_projections(nodes: list[Node], rewriter: Rewriter) -> None:
 
 def _view_rank(projection: Projection) -> int | None:
     """The rank that the result is reshaped to. If all siblings agree, one Reshape before the Split can serve them."""
-    user = projection.result.sole_user
-    return user.output.rank if user is not None and user.op in RESHAPING else None
+    rank, user = None, projection.result.sole_user
+    while user is not None and (user.op in RESHAPING or (user.op == "Split" and rank is not None)):
+        rank, user = user.output.rank, user.output.sole_user
+    return rank
 
 
 def _pays(group: Group) -> bool:

@@ -237,3 +237,37 @@ def test_scale_and_shift_that_stay_apart():
     assert_unchanged(WEIGHTS, image(body), c=(), d=())
     assert_unchanged(WEIGHTS, matrix(body), c=(4,), d=(4,))
     assert_unchanged(WEIGHTS, f"(float[N,4,1,1] x) => (float[N,4,1,1] y) {{ {body} }}", c=(4, 1, 1), d=(4, 1, 1))
+
+
+def test_scales_on_both_factors_of_a_product_become_one():
+    text = "(float[N,2,3] q, float[N,3,2] k) => (float[N,2,2] y) { a = Mul (q, c) b = Mul (k, c) y = MatMul (a, b) }"
+    assert_rewrites(WEIGHTS, text, ["Mul", "MatMul"], c=number(0.3))
+
+
+def rotated(extra="", last="Add (a, b)"):
+    return f"""(float[N,4] x, float[N,4] cos, float[N,4] sin) => (float[N,4] y) {{
+        q = MatMul (x, w) a = Mul (q, cos) l, r = Split <axis = 1, num_outputs = 2> (q) n = Neg (r)
+        t = Concat <axis = 1> (n, l) b = Mul (t, sin) {extra} s = {last} y = Mul (s, c) }}"""
+
+
+def test_a_scale_passes_a_rotary_embedding():
+    assert_rewrites(WEIGHTS, rotated(), ["MatMul", "Mul", "Split", "Neg", "Concat", "Mul", "Add"], w=(4, 4), c=())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        rotated("e = Mul (b, q)", "Add (a, e)"),
+        rotated("e = Mul (b, b)", "Add (a, e)"),
+        rotated("e = Add (b, x)", "Add (a, e)"),
+        rotated("e = Tanh (b)", "Add (a, e)"),
+        rotated().replace("y = Mul (s, c)", "u = Mul (s, c) y = Max (u, t)"),
+    ],
+)
+def test_a_scale_stays_behind_forks_that_are_not_linear(text):
+    assert_unchanged(WEIGHTS, text, w=(4, 4), c=())
+
+
+def test_a_shift_of_zero_forms_no_batch_normalization():
+    zeros = np.full((4, 1, 1), -0.0, np.float32)
+    assert_unchanged(WEIGHTS, image("t = Mul (x, c) y = Add (t, d)"), c=(4, 1, 1), d=zeros)

@@ -1,0 +1,98 @@
+"""Like chains of tiny layers that do not depend on each other become one chain of grouped layers."""
+
+import contextlib
+from collections.abc import Hashable, Sequence
+from itertools import islice
+
+import numpy as np
+
+from graphopt.ir import Node, Value
+from graphopt.ir.attributes import attribute_key
+from graphopt.ir.scopes import reads
+from graphopt.ir.traits import UNARY_ELEMENTWISE
+from graphopt.passes.weights.edits import is_dense, may_rewrite
+from graphopt.passes.weights.late import sweep
+from graphopt.rewrite import Rewriter, Skip, known
+from graphopt.rewrite.patch import Patch
+
+_LEAST_SAVING = 4
+_MAX_KINDS = 32
+"""Each kind of chain costs one walk over the graph."""
+
+Chain = list[Node]
+
+
+@sweep("Conv")
+def merge_parallel_gates(nodes: list[Node], rewriter: Rewriter) -> None:
+    """Independent chains of Convs on pooled channels, such as a feature pyramid's gates, are one chain in groups."""
+    kinds: dict[Hashable, list[Chain]] = {}
+    taken: set[Node] = set()
+    for node in sorted(filter(_is_pooled_conv, nodes), key=lambda node: node.position):
+        if node not in taken:
+            chain = _chain(node)
+            taken.update(chain)
+            kinds.setdefault((node.graph, node.operands[0].type, *map(_kind, chain)), []).append(chain)
+    for chains in islice(filter(_pays, kinds.values()), _MAX_KINDS):
+        for independent in filter(_pays, _by_depth(chains)):
+            with contextlib.suppress(Skip):
+                _merge(independent, rewriter)
+
+
+def _is_pooled_conv(node: Node) -> bool:
+    if node.op != "Conv":
+        return False
+    data, weight, *bias = node.operands
+    single = all(value.shape and set(value.shape[2:]) == {1} for value in (data, weight, node.output))
+    return single and may_rewrite(weight) and all(map(is_dense, bias))
+
+
+def _chain(head: Node) -> Chain:
+    chain = [head]
+    while (user := chain[-1].output.sole_user) is not None and user.graph is head.graph:
+        if user.op not in UNARY_ELEMENTWISE and not _is_pooled_conv(user):
+            break
+        chain.append(user)
+    return chain
+
+
+def _kind(node: Node) -> Hashable:
+    attributes = frozenset((name, attribute_key(content)) for name, content in node.attributes.items())
+    return node.op, attributes, tuple(value.shape for value in node.operands[1:])
+
+
+def _pays(chains: Sequence[Chain]) -> bool:
+    return (len(chains) - 1) * len(chains[0]) - 2 >= _LEAST_SAVING
+
+
+def _by_depth(chains: Sequence[Chain]) -> list[list[Chain]]:
+    """The chains, sorted by the most of them that lie on a path to each. None depends on another of its own depth."""
+    heads = {chain[0]: chain for chain in chains}
+    depths: dict[Node | None, int] = {}
+    levels: dict[int, list[Chain]] = {}
+    for node in chains[0][0].graph.nodes:
+        depths[node] = max((depths.get(value.producer, 0) for value in reads(node)), default=0) + (node in heads)
+        if node in heads:
+            levels.setdefault(depths[node], []).append(heads[node])
+    return list(levels.values())
+
+
+def _merge(chains: Sequence[Chain], rewriter: Rewriter) -> None:
+    op = rewriter.builder(chains[0][0])
+    value = op.Concat(*(chain[0].operands[0] for chain in chains), axis=1)
+    for stage in zip(*chains, strict=True):
+        constants = [_stacked(values) for values in zip(*(node.operands[1:] for node in stage), strict=True)]
+        groups = {"group": stage[0].get("group") * len(chains)} if constants else {}
+        value = op.like(stage[0], value, *constants, **groups)
+    width = known(chains[0][-1].output.shape)[1]
+    pieces = op.node("Split", value, outputs=len(chains), axis=1, split=[width] * len(chains)).outputs
+    replacements = {chain[-1].output: piece for chain, piece in zip(chains, pieces, strict=True)}
+    patch = Patch([node for chain in chains for node in chain], op.staged, replacements)
+    rewriter.check(patch, trust_shape=True)
+    rewriter.commit(patch)
+
+
+def _stacked(constants: Sequence[Value]) -> Value:
+    return Value.of(np.concatenate([known(value.array) for value in constants]))
+
+
+RULES = [merge_parallel_gates]
