@@ -37,7 +37,7 @@ def _group_around(model: Model, softmax: Node) -> list[Node] | None:
         return None
     if _enlarges(product.output, scores):
         return None
-    group = [*_repeating_columns(product), *_repeating(values, product), *scoring, softmax, *cleaning, last]
+    group = [*_repeating_columns(product), *_repeating(values), *scoring, softmax, *cleaning, last]
     return group if all(node.graph is softmax.graph and is_builtin(model, node) for node in group) else None
 
 
@@ -74,13 +74,22 @@ def _replacing_nan(weights: Value) -> list[Node]:
     return [test, where] if is_zero and fits and condition is test.output and condition.sole_user else []
 
 
-def _repeating(value: Value, product: Node) -> list[Node]:
-    """The Reshape that merges copies of heads into the heads, if only attention reads the result."""
-    node = value.producer
-    if node is None or node.op != "Reshape" or value.sole_user is None or node.graph is not product.graph:
-        return []
-    is_alone = value.sole_user.inputs.count(value) == 1
-    return [node] if is_alone and (node.operands[0].rank, value.rank) == (5, 4) else []
+def _repeating(value: Value) -> list[Node]:
+    """The Reshape that merges copies of heads into the heads, after the Unsqueeze and the Expand that make them."""
+    nodes: list[Node] = []
+    for op in "Reshape", "Expand", "Unsqueeze":
+        node, user = value.producer, value.sole_user
+        if (
+            node is None
+            or user is None
+            or node.op != op
+            or node.graph is not user.graph
+            or user.inputs.count(value) > 1
+        ):
+            break
+        nodes.insert(0, node)
+        value = node.operands[0]
+    return nodes if nodes and (nodes[-1].operands[0].rank, nodes[-1].output.rank) == (5, 4) else []
 
 
 def _repeating_columns(product: Node) -> list[Node]:
@@ -88,5 +97,5 @@ def _repeating_columns(product: Node) -> list[Node]:
     node = columns.producer
     if node is None or node.op != "Transpose" or node.get("perm") != (0, 1, 3, 2) or columns.sole_user is None:
         return []
-    merging = _repeating(node.operands[0], product) if columns is not product.operands[0] else []
+    merging = _repeating(node.operands[0]) if columns is not product.operands[0] else []
     return [*merging, node] if merging else []

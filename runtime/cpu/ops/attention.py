@@ -1,4 +1,4 @@
-"""The planners of attention, as an operator or as the group that lowering finds, and of rotary embeddings."""
+"""The planners of attention: of the operator, and of the group that lowering finds."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.ir import DType
-from graphopt.runtime.cpu.codegen import BOOL, F32, I32, I64
+from graphopt.runtime.cpu.codegen import BOOL, I32, I64
 from graphopt.runtime.cpu.ops.blocked_attention import Blind, attend
 from graphopt.runtime.cpu.ops.copy import concat, reshaped
 from graphopt.runtime.cpu.ops.formula import Source, apply
-from graphopt.runtime.cpu.ops.fusion import compute
-from graphopt.runtime.cpu.ops.gather import gather
 from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
@@ -35,13 +33,12 @@ class _Repeated(NamedTuple):
 
 @planner(f"{DOMAIN}::Attend", since=0)
 def attend_group(tape: Tape, *inputs: View, links: Sequence[Link]) -> View:
-    """The links are: Reshapes and Transposes, MatMul, element-wise ones, Softmax, maybe IsNaN and Where, and MatMul."""
+    """The links are: those that repeat heads, MatMul, element-wise ones, Softmax, maybe IsNaN and Where, MatMul."""
     ops = [link.node.op for link in links]
     product, softmax = ops.index("MatMul"), ops.index("Softmax")
     values: list[Any] = list(inputs)
     for link in links[:product]:
-        x, *parameters = link.operands(values)
-        values.append(_reshaped(tape, link, x, parameters) if link.node.op == "Reshape" else _swapped(x))
+        values.append(_rearranged(tape, link, *link.operands(values)))
     q, columns = links[product].operands(values)
     v = links[-1].operands(values + [None] * len(links))[1]
     require(min(len(x.shape) for x in (q, columns, v)) >= 2)
@@ -68,8 +65,12 @@ def attend_group(tape: Tape, *inputs: View, links: Sequence[Link]) -> View:
     return attend(tape, batched(q), batched(_swapped(columns)), batched(v), heads, scores, blind)
 
 
-def _reshaped(tape: Tape, link: Link, x: View, parameters: Sequence[View]) -> View | _Repeated:
+def _rearranged(tape: Tape, link: Link, x: View, *parameters: View) -> View | _Repeated:
+    if link.node.op == "Transpose":
+        return _swapped(x)
     shape = link.step(x.phantom(), *map(tape.read, parameters)).shape
+    if link.node.op == "Expand":
+        return x.broadcast(shape)
     return _Repeated(x) if x.rank == 5 and _Repeated(x).shape == shape else reshaped(tape, x, shape)
 
 
@@ -79,13 +80,13 @@ def _swapped(x: View | _Repeated) -> View | _Repeated:
     return _Repeated(view) if isinstance(x, _Repeated) else view
 
 
-def _split_heads(tape: Tape, x: View, heads: int | None) -> View:
+def split_heads(tape: Tape, x: View, heads: int | None) -> View:
     if x.rank != 3 or heads is None or heads < 1 or x.shape[2] % heads:
         raise Decline
     return reshaped(tape, x, (*x.shape[:2], heads, x.shape[2] // heads)).transposed((0, 2, 1, 3))
 
 
-def _merge_heads(tape: Tape, x: View) -> View:
+def merge_heads(tape: Tape, x: View) -> View:
     batch, heads, length, size = x.shape
     return reshaped(tape, x.transposed((0, 2, 1, 3)), (batch, length, heads * size))
 
@@ -113,7 +114,7 @@ def attention(
 ) -> tuple[View, View, View]:
     require(not any(wanted[3:]) and softmax_precision != DType.DOUBLE and (past_key is None) == (past_value is None))
     if is_packed := q.rank == 3:
-        q, k, v = (_split_heads(tape, *pair) for pair in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
+        q, k, v = (split_heads(tape, *pair) for pair in ((q, q_num_heads), (k, kv_num_heads), (v, kv_num_heads)))
     require(q.rank == k.rank == v.rank == 4 and k.shape[:3] == v.shape[:3] and k.shape[1])
     batch, heads, queries, size = q.shape
     require(heads % k.shape[1] == 0 and k.shape[0] == batch)
@@ -133,7 +134,7 @@ def attention(
     groups = batch, k.shape[1], heads // k.shape[1]
     keys, values = (x.restrided((*groups, *x.shape[2:]), (*x.strides[:2], 0, *x.strides[2:])) for x in (k, v))
     y = attend(tape, reshaped(tape, q, (*groups, queries, size)), keys, values, (batch, heads), scores, Blind.ZERO)
-    return _merge_heads(tape, y) if is_packed else y, k, v
+    return merge_heads(tape, y) if is_packed else y, k, v
 
 
 def _bias(
@@ -161,40 +162,3 @@ def _bias(
     for condition in hidden:
         bias = apply("Where", condition, -math.inf, 0 if bias is None else bias)
     return bias
-
-
-@planner("RotaryEmbedding", since=23)
-def rotary_embedding(
-    tape: Tape,
-    x: View,
-    cos: View,
-    sin: View,
-    positions: View | None = None,
-    *,
-    interleaved: int,
-    rotary_embedding_dim: int,
-    num_heads: int | None = None,
-) -> View:
-    heads = x if x.rank == 4 else _split_heads(tape, x, num_heads)
-    if positions is not None:
-        cos, sin = gather(tape, cos, positions), gather(tape, sin, positions)
-    width = rotary_embedding_dim or heads.shape[3]
-    require(x.dtype == F32 and cos.rank == 3 and cos.shape == sin.shape and 2 * cos.shape[2] == width <= heads.shape[3])
-    # With an axis for the two parts of each pair, the other part is a view that runs backwards along it.
-    axis, split = (4, (width // 2, 2)) if interleaved else (3, (2, width // 2))
-    pairs = reshaped(tape, heads.sliced(3, 0, width), (*heads.shape[:3], *split))
-    cos, sin = (
-        reshaped(
-            tape, table, (table.shape[0], 1, table.shape[1], *((width // 2, 1) if interleaved else (1, width // 2)))
-        )
-        for table in (cos, sin)
-    )
-    signs = View.of(np.array([-1, 1], F32).reshape((2,) if interleaved else (2, 1))).broadcast(pairs.shape)
-    turned = apply(
-        "Add", apply("Mul", pairs, cos), apply("Mul", pairs.sliced(axis, 1, 2, -1), apply("Mul", sin, signs))
-    )
-    require(turned.shape == pairs.shape)
-    y = reshaped(tape, compute(tape, turned), (*heads.shape[:3], width))
-    if width < heads.shape[3]:
-        y = concat(tape, y, heads.sliced(3, width, heads.shape[3] - width), axis=3)
-    return y if x.rank == 4 else _merge_heads(tape, y)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.runtime.cpu.support import Fixed, Net, check_node, lower, sample
+from graphopt.runtime.executor import Executor
+from tests.runtime.cpu.support import Fixed, Net, assert_close, check, check_node, commands, lower, sample
 
 LENGTHS = [(1, 1), (1, 130), (3, 9), (4, 1), (17, 97), (70, 200), (257, 7)]
 
@@ -44,7 +45,8 @@ def test_repeated_heads_and_a_mask_that_fills(queries):
     rng, net = np.random.default_rng(0), Net()
     q, *shared = operands(rng, queries, 33, heads=6, shared_heads=2, strided=False)
     k, v = (
-        net.Reshape(net.Expand(x[:, :, None], Fixed([1, 1, 3, 1, 1])), Fixed([2, 6, 33, x.shape[-1]])) for x in shared
+        net.Reshape(net.Expand(net.Unsqueeze(x, Fixed([2])), Fixed([1, 1, 3, 1, 1])), Fixed([2, 6, 33, x.shape[-1]]))
+        for x in shared
     )
     products = net.MatMul(q, net.Transpose(k, perm=[0, 1, 3, 2]))
     scores = net.Where(sample(rng, (6, queries, 33), bool), products, Fixed(np.float32(-1e4)))
@@ -98,3 +100,19 @@ def test_rotary_embedding(interleaved):
         tables, positions = [sample(rng, (7, half)) for _ in range(2)], rng.integers(7, size=(2, length))
         x = sample(rng, (2, length, 3 * (2 * half + 3)))
         check_node("RotaryEmbedding", x, *tables, positions, num_heads=3, rotary_embedding_dim=2 * half, **options)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 5, 18), (2,), (0, 4)])
+@pytest.mark.parametrize("is_swapped", [True, False])
+def test_spelled_out_rotation(shape, is_swapped):
+    rng, net = np.random.default_rng(0), Net()
+    x = net.value(sample(rng, shape, strided=False, special=True))
+    first, second = net.Split(x, outputs=2, num_outputs=2, axis=-1)
+    turned = net.Concat(net.Neg(second), first, axis=-1) if is_swapped else net.Concat(net.Neg(first), second, axis=-1)
+    cos, sin = (sample(rng, shape[-2:], strided=False) for _ in range(2))
+    model = net.model(net.Add(net.Mul(sin, turned), net.Mul(x, cos)))
+    executor = check(model, net.feeds, prepare=lower, tolerance=0)
+    if len(shape) > 2:
+        assert commands(executor) == (1 if is_swapped else 4)
+    lower(lowered := model.copy())
+    assert_close(Executor(lowered).run(net.feeds)[0], Executor(model).run(net.feeds)[0], 0)
