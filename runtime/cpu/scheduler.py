@@ -152,7 +152,7 @@ def _pause(k: Builder, state: Pointer, pauses: Val) -> None:
         k.perform("llvm.x86.sse2.pause")
     elif k.target.is_arm:
         k.perform("llvm.aarch64.isb", k.constant(15, I32))
-    with k.when((pauses & 2047).eq(0)):  # the thread that we wait for may be waiting for this core
+    with k.when((pauses & 8191).eq(0)):  # the thread that we wait for may be waiting for this core
         k.call_address(state[YIELD])
 
 

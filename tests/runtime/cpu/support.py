@@ -8,6 +8,7 @@ from graphopt.manager import PassManager
 from graphopt.passes.lowering import LOWER_FOR_CPU
 from graphopt.runtime.cpu.provider import TunedProvider
 from graphopt.runtime.executor import Executor
+from tests.runtime.cpu.fences import fenced
 
 
 class Fixed:
@@ -90,9 +91,10 @@ def check(model, feeds, *, native=True, tolerance=1e-5, threads=2, prepare=None)
     expected = Executor(model).run(feeds)
     if prepare is not None:
         prepare(model := model.copy())
+    with fenced():
+        fallbacks = numpy_steps(tuned(model, threads), feeds)
+    assert not (native and fallbacks)
     executor = tuned(model, threads)
-    if native:
-        assert numpy_steps(executor, feeds) == []
     for _ in range(2):  # recorded, then replayed
         for got, want in zip(executor.run(feeds), expected, strict=True):
             assert_close(got, want, tolerance)
