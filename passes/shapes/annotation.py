@@ -46,7 +46,7 @@ def annotate_shapes(model: Model, context: Context) -> None:
     if inference.troubles_onnx or _declares_wrong_shape(model):
         return
     names = _Names(model)
-    types = [names.declare(value) for value in values]
+    types = [names.declare(value, alias=_joins_residual(value)) for value in values]
     limit = _limits.get(context)
     if limit is None:
         _declare(values, types, len(values))
@@ -93,10 +93,17 @@ class _Names:
         self._given = set(dims.symbols_of(size for value in model.graph.inputs for size in value.shape or ()))
         self._types: dict[Type | None, Type] = {}
 
-    def declare(self, value: Value) -> Type:
+    def declare(self, value: Value, *, alias: bool) -> Type:
+        """With `alias`, each name is put in parentheses: it says the same to a reader, and not to a runtime."""
+        if alias:
+            return TensorType(value.dtype, tuple(self._aliased(self._declared(size)) for size in value.shape or ()))
         if value.type not in self._types:
             self._types[value.type] = TensorType(value.dtype, tuple(map(self._declared, value.shape or ())))
         return self._types[value.type]
+
+    def _aliased(self, size: Dim) -> Dim:
+        label = dims.label_of(size) if isinstance(size, Expr) else None
+        return size if label is None or f"({label})" in self._taken else dims.named(f"({label})")
 
     def _declared(self, size: Dim) -> Dim:
         if not isinstance(size, Expr):
@@ -108,6 +115,18 @@ class _Names:
             self._taken.add(text)
         label = self._labels[size]
         return dims.named(label) if label else dims.unknown()
+
+
+def _joins_residual(value: Value) -> bool:
+    """Whether it is the branch that is added to a residual stream ahead of a layer normalization.
+
+    Told that both have one shape, onnxruntime forms SkipLayerNormalization, which is slower on the CPU than its parts.
+    """
+    add = value.sole_user
+    if value.rank != 3 or add is None or add.op != "Add" or any(other.shape != value.shape for other in add.operands):
+        return False
+    branch = next(other for other in add.operands if other.sole_user is add)
+    return branch is value and any(user.op in ("LayerNormalization", "ReduceMean") for user in add.output.users)
 
 
 def _labelled(values: tuple[Value, ...]) -> list[tuple[str, Dim | None]]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from graphopt.ir import Node, Tensor, Value, traits
+from graphopt.ir import Dim, Graph, Node, Shape, Tensor, Value, traits
 from graphopt.passes.folding.evaluation import static_shape
 from graphopt.passes.initializers.constants import replace_by_constant
-from graphopt.rewrite import Rewriter, node_rule
+from graphopt.rewrite import Rewriter, known, node_rule, require
 from graphopt.shapes.context import CONTENTS_RULES
 
 
@@ -37,4 +37,29 @@ def bypass_equal_contents(node: Node, rewriter: Rewriter) -> None:
                 return
 
 
-RULES = [fold_known_contents, bypass_equal_contents]
+class _FirstInputs:
+    """For each size, the first input of the model that has it."""
+
+    def __init__(self) -> None:
+        self._table: dict[Dim, Value] | None = None
+
+    def find(self, graph: Graph, sizes: Shape) -> Value | None:
+        if self._table is None:
+            self._table = {size: value for value in reversed(graph.inputs) for size in value.shape or ()}
+        return next((self._table.get(size) for size in sizes if not isinstance(size, int)), None)
+
+
+@node_rule("Shape")
+def measure_first_input(node: Node, rewriter: Rewriter) -> None:
+    """Read sizes from the first input that has them, so that later rounds need not prove again that they agree."""
+    sizes = known(node.output.contents, "the shape")
+    source = known(rewriter.state(_FirstInputs).find(rewriter.graph, sizes), "an input of that size")
+    require(source is not node.operands[0] and rewriter.graph is node.graph, "it measures that input, or is in a body")
+    shape = known(source.shape)
+    start = known(next((at for at in range(len(shape)) if shape[at : at + len(sizes)] == sizes), None), "such a run")
+    op = rewriter.builder(node)
+    bounds = {} if shape == sizes else {"start": start, "end": start + len(sizes)}
+    rewriter.replace(node, {node.output: op.node("Shape", source, **bounds).output}, op)
+
+
+RULES = [fold_known_contents, measure_first_input, bypass_equal_contents]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.ir import Dim, DType, Shape, Value, traits
+from graphopt.ir import Dim, DType, Shape, Value, dims, traits
 from graphopt.passes.layout.views import reshape, without_ones
 from graphopt.passes.shapes.fills import fill_of
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
@@ -29,8 +29,14 @@ class _Line:
 
     def covers(self, size: Dim) -> bool:
         """Whether it counts from 0 through a whole axis."""
-        if self.length != size:
-            return False
+        return self.length == size and self._counts()
+
+    def stays_within(self, size: Dim) -> bool:
+        if (array := self.source.array) is not None and array.size:
+            return dims.at_most(max(int(array.max()) + 1, -int(array.min())), size)
+        return self._counts() and dims.at_most(self.length, size)
+
+    def _counts(self) -> bool:
         if (array := self.source.array) is not None:
             return bool(np.array_equal(array.ravel(), np.arange(array.size)))
         node = self.source.producer
@@ -83,6 +89,8 @@ def gather_grid(m: Match, op: Ops) -> Value:
     result = m[x]
     for axis, line in reversed(list(enumerate(lines))):
         if not line.covers(shape[axis]):
+            checked = all(dims.lower_bound(other.length) > 0 for other in lines if other is not line)
+            require(checked or line.stays_within(shape[axis]), "an empty grid may hide an index that is out of range")
             picks = line.source if line.source.rank == 0 else reshape(op, line.source, (line.length,))
             result = op.Gather(result, picks, axis=axis)
     return reshape(op, result, known(m.root.output.shape, "the shape"))

@@ -26,6 +26,22 @@ def constant_reshape_target(m: Match, op: Ops) -> Value:
     return reshape(op, m[x], shape)
 
 
+joined = P.Concat()
+regrouped = P.Reshape(x, joined.shared())
+
+
+@rule(P.Reshape(regrouped, P.const("target")))
+def merge_computed_reshape(m: Match, op: Ops) -> Value:
+    """A Reshape that splits or merges the last axes of a computed Reshape goes into its target."""
+    before, after = known(m[regrouped].output.shape, "the shape"), known(m.root.output.shape, "the shape")
+    *parts, tail = m[joined].inputs
+    kept = len(before) - len(known(tail.ints, "the last sizes"))
+    given = known(m[joined].output.contents, "the target")[:kept]
+    require(before[:kept] == after[:kept] and all(dims.lower_bound(size) >= 0 for size in given), "other axes change")
+    require(all(isinstance(size, int) and size > 0 for size in after[kept:]), "a last size varies")
+    return op.like(m[regrouped].node, m[x], op.Concat(*parts, np.array(after[kept:], np.int64), axis=0))
+
+
 @rule(P.Expand(x, sizes))
 def constant_expand_target(m: Match, op: Ops) -> Value:
     """Give an Expand a constant target, with 1 for a size that stays."""
@@ -126,6 +142,7 @@ def complete_stft_signal(m: Match, op: Ops) -> Value:
 RULES = [
     complete_stft_signal,
     constant_reshape_target,
+    merge_computed_reshape,
     constant_expand_target,
     constant_slice_bounds,
     merge_computed_slices,

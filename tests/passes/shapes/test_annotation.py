@@ -1,4 +1,5 @@
 import onnx
+import onnxruntime
 import pytest
 
 import graphopt
@@ -25,6 +26,19 @@ def test_shapes_are_saved_under_the_models_own_names():
 def test_a_name_goes_to_one_size_only():
     text = "(float[n] a, float[n] b) => (float[n] y) { p = Relu(a) q = Relu(b) y = Add(p, q) }"
     assert declared(text) == {"p": ["n"], "q": ["b[0]"]}
+
+
+def test_onnxruntime_is_not_led_into_its_slow_skip_layer_normalization(tmp_path):
+    text = """(float[b, n, 4] x) => (float[b, n, 4] y) <float[4] w = {1, 2, 3, 4}> {
+        r = Relu(x) t = Sin(r) s = Add(t, r) y = LayerNormalization(s, w, w)
+    }"""
+    assert declared(text) == {"r": ["b", "n", 4], "t": ["(b)", "(n)", 4], "s": ["b", "n", 4]}
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(
+        graphopt.optimize(parse(text), passes=["annotate_shapes"]).SerializeToString(), options
+    )
+    assert "SkipLayerNormalization" not in [node.op_type for node in onnx.load(tmp_path / "fused.onnx").graph.node]
 
 
 def test_a_question_mark_is_no_name():

@@ -26,9 +26,12 @@ def scatter(updates, start="zero", attributes=""):
 
 def test_gathering_a_grid_is_a_gather_for_each_axis_not_taken_whole():
     assert_rewrites(grids.gather_grid, gather(), ["Gather"], **CONSTANTS, picks=np.array([4, -5, 2]))
-    assert_rewrites(
-        grids.gather_grid, gather("step"), [*MEASURED, "Gather", "Gather"], **CONSTANTS, picks=np.array([4, 0])
-    )
+    text = gather("step")
+    assert_rewrites(grids.gather_grid, text, [*MEASURED, "Gather", "Gather"], **CONSTANTS, picks=np.array([4, 0]))
+
+
+def test_an_index_that_an_empty_grid_would_hide_keeps_gather_nd():
+    assert_unchanged(grids.gather_grid, gather(), **CONSTANTS, picks=np.array([4, 5]))
 
 
 @pytest.mark.parametrize("grid", [GRID.replace("(u0, u1)", "(u1, u0)"), GRID.replace("(u0, u1)", "(u0, u0)")])

@@ -138,3 +138,19 @@ def test_an_stft_signal_gets_the_axis_that_the_checker_wants():
     assert_rewrites(operands.complete_stft_signal, text, ops, feeds=feeds, i=np.int64(4))
     complete = '(float[1, 8, 1] x) => (float[?, ?, ?, ?] y) { f = Neg(x) y = STFT(f, i, "", i) }'
     assert_unchanged(operands.complete_stft_signal, complete, i=np.int64(4))
+
+
+def test_a_reshape_of_the_last_axes_goes_into_a_computed_target():
+    text = """(float[n, m] x, float[k, 6] rows) => (float[?, ?, ?, ?] y) {
+        s = Shape(x) t = Concat<axis=0>(s, six) r = Reshape<allowzero=1>(rows, t) y = Reshape(r, target)
+    }"""
+    feeds = {"x": np.ones((2, 3), np.float32), "rows": np.arange(36, dtype=np.float32).reshape(6, 6)}
+    ops = ["Shape", "Concat", "Reshape"]
+    rewritten(operands.merge_computed_reshape, text, ops, feeds=feeds, target=np.array([0, 0, 2, 3]))
+    assert_unchanged(operands.merge_computed_reshape, text, **NUMBERS, target=np.array([0, 1, -1, 6]))
+
+
+def test_a_size_is_read_from_the_first_input_that_must_have_it():
+    text = "(float[n, k] a, float[j, m] b) => (float[?, ?] y, int64[1] s) { y = MatMul(a, b) s = Shape<end=1>(b) }"
+    assert_rewrites(constants.measure_first_input, text, text.replace("<end=1>(b)", "<start=1, end=2>(a)"))
+    assert_unchanged(constants.measure_first_input, text.replace("MatMul", "Add"))
