@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.clone import splice
 from graphopt.rewrite import require
+from graphopt.shapes.recording import without_shape
 
 
 def origin(value: Value) -> Value:
@@ -73,6 +74,7 @@ def copy_into(body: Graph, target: Graph, before: Node | None, arguments: dict[V
 
 
 def forget_facts(values: Iterable[Value]) -> None:
-    """What was inferred inside a body may speak of sizes that mean nothing outside it."""
+    """What was inferred or declared inside a body may speak of sizes that mean nothing outside it."""
     for value in values:
         value.type = value.contents = None
+        value.declared = without_shape(value.declared)

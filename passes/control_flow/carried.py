@@ -1,6 +1,6 @@
 """Values that a Loop or a Scan need not carry."""
 
-from graphopt.ir import DType, Node, Value
+from graphopt.ir import DType, Node, TensorType, Value
 from graphopt.ir.scopes import reads
 from graphopt.passes.control_flow.bodies import origin, same, substitute
 from graphopt.passes.control_flow.loops import Carried, Loop, drop_entries
@@ -52,6 +52,7 @@ def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
         [item for item in loop.carried if origin(item.result) is item.parameter or same(item.result, item.initial)]
     )
     require(invariant, "every carried value changes")
+    require(all(map(_is_as_declared, loop.carried)), "a checker would find that the body's declared shapes are stale")
     rewriter.begin(node)
     loop.stop_returning(invariant)
     for item in invariant:
@@ -59,6 +60,14 @@ def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
         if item.final.users:
             node.graph.replace_uses(item.final, item.initial)
     loop.remove(invariant)
+
+
+def _is_as_declared(item: Carried) -> bool:
+    declared, shape = item.parameter.declared, item.initial.shape
+    if not isinstance(declared, TensorType) or declared.shape is None or shape is None:
+        return True
+    pairs = zip(declared.shape, shape, strict=False)
+    return len(declared.shape) == len(shape) and not any(type(a) is type(b) is int and 0 <= a != b for a, b in pairs)
 
 
 @node_rule("Loop", "Scan")

@@ -1,6 +1,17 @@
 """Rules that move work into the weights of convolutions and matrix products, ahead of time."""
 
-from graphopt.passes.weights import flattening, gemm, padding, parallel, pieces, scaling, siblings, unit_axes, zeros
+from graphopt.passes.weights import (
+    flattening,
+    gemm,
+    padding,
+    parallel,
+    pieces,
+    scaling,
+    siblings,
+    tables,
+    unit_axes,
+    zeros,
+)
 from graphopt.rewrite import RuleSet
 
 WEIGHTS = RuleSet(
@@ -8,6 +19,7 @@ WEIGHTS = RuleSet(
         *zeros.RULES,
         *padding.RULES,
         *gemm.RULES,
+        *tables.RULES,
         *scaling.RULES,
         *unit_axes.RULES,
         *siblings.RULES,

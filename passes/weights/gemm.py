@@ -1,11 +1,11 @@
 """Products of matrices take in the Add after them and the Transposes before them."""
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import QUANTIZING
+from graphopt.ir.traits import QUANTIZING, RESHAPING
 from graphopt.passes.weights.affine import FLOATS, is_inference
 from graphopt.passes.weights.edits import is_dense, may_rewrite
 from graphopt.passes.weights.zeros import is_zero
-from graphopt.rewrite import Match, Ops, P, require, rule
+from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.rewrite.literals import fits_within
 
 a, b, c, d, addend = P.var("a"), P.var("b"), P.var("c"), P.var("d"), P.var("addend")
@@ -43,6 +43,20 @@ def add_into_gemm(m: Match, op: Ops) -> Value:
     require(fits_within(m[addend].shape, node.output.shape), "the addend may enlarge the product")
     beta = {"beta": -1.0} if m.root.op == "Sub" else {"beta": 1.0} if "beta" in node.attributes else {}
     return _gemm(op, node, m[a], m[b], m[addend], **beta)
+
+
+view, bias = P.op(RESHAPING, product), P.const("bias")
+
+
+@rule(P.Add(view, bias), exact=False, trust_shape=True)
+def bias_through_view_into_gemm(m: Match, op: Ops) -> Value:
+    """A bias that is added after a product has been reshaped goes into its Gemm, if the last axis is the same."""
+    node, shape = m[product].node, known(m[view].output.shape, "the shape")
+    _require_bare(node)
+    width = known(node.output.shape, "the shape")[-1]
+    require(shape[-1:] == (width,) and m[bias].shape == (width,), "the bias does not lie along the product's columns")
+    beta = {"beta": 1.0} if "beta" in node.attributes else {}
+    return op.like(m[view].node, _gemm(op, node, m[a], m[b], m[bias], **beta), *m[view].inputs[1:])
 
 
 outer = P.Gemm(c, d, product, beta=1.0)
@@ -98,6 +112,7 @@ def matmul_to_gemm_before_normalization(m: Match, op: Ops) -> Value:
 
 RULES = [
     add_into_gemm,
+    bias_through_view_into_gemm,
     add_into_inner_gemm,
     transpose_into_gemm,
     transposed_product_to_gemm,

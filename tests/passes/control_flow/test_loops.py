@@ -155,3 +155,23 @@ def test_a_scan_loses_what_it_does_not_need():
     }"""
     scan = check(text, ["Neg", "Scan", "Add", "Mul"])
     assert (len(scan.inputs), len(scan.outputs), scan.get("scan_input_directions")) == (2, 2, (1,))
+
+
+def test_stale_declarations_do_not_become_errors():
+    body = "t = Mul (v, w) w2 = Identity (w)"
+    text = loop(
+        "y, o", "n, yes, x, k", "float[3] v, float[3] w", "bool go, float[3] t, float[3] w2", body, "", "float[?] y"
+    )
+    assert_unchanged(CONTROL_FLOW, text)
+    check(
+        loop(
+            "y, o",
+            "one, yes, x",
+            "float[3] v",
+            "bool go, float[3] t, float[3] s",
+            "s = Neg (v) t = Exp (s)",
+            "",
+            "float[?] y",
+        ),
+        ["Neg", "Exp"],
+    )

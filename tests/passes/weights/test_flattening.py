@@ -111,3 +111,7 @@ def test_a_unit_axis_is_dropped(layer, axis, weight):
 
 def test_a_unit_axis_that_is_padded_stays():
     assert_unchanged(WEIGHTS, between_unit_axes("Conv <pads = [1,0,1,0]> (u, w)", 2), w=(3, 2, 3, 3))
+
+
+def test_a_wide_convolution_stays_an_image():
+    assert_unchanged(WEIGHTS, between_unit_axes("Conv <pads = [0,20,0,20]> (u, w)", 2), w=(3, 2, 1, 31))

@@ -76,3 +76,9 @@ def test_products_that_are_no_gemm(text):
 )
 def test_an_addend_is_never_lost(body, opset):
     assert_unchanged(WEIGHTS, graph(body), opset=opset, w=(4, 5), b=(5,), c=(3,))
+
+
+def test_a_bias_after_a_reshape_goes_into_the_gemm():
+    text = graph("t = MatMul (x, w) u = Reshape (t, shape) y = Add (u, b)", "?,?,?")
+    assert_rewrites(WEIGHTS, text, ["Gemm", "Reshape"], w=(4, 6), b=(6,), shape=np.array([1, 3, 6]))
+    assert_unchanged(WEIGHTS, text, w=(4, 6), b=(3,), shape=np.array([2, 3, 3]))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from graphopt.passes.weights import WEIGHTS
+from graphopt.passes.weights.scaling import fold_into_earlier_weights
 from tests.support import apply, assert_rewrites, assert_unchanged, build
 
 NORMALIZE = "BatchNormalization <epsilon = 0.1> (t, gain, offset, mean, variance)"
@@ -77,7 +78,7 @@ def test_steps_fold_into_layer_normalization():
 
 def test_a_scale_folds_into_an_embedding():
     text = "(int64[N] x) => (float[N,3] y) { t = Gather (w, x) y = Mul (t, c) }"
-    assert_rewrites(WEIGHTS, text, ["Gather"], w=(5, 3), c=())
+    assert_rewrites(fold_into_earlier_weights, text, ["Gather"], w=(5, 3), c=())
 
 
 def test_a_scale_folds_into_a_matrix_on_the_left():
