@@ -7,6 +7,7 @@ from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
 from graphopt.passes.cleanup.no_ops import remove_dropout, remove_identity
 from graphopt.passes.control_flow import CONTROL_FLOW
+from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.half import to_float16
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers, suggest_freezing
@@ -79,6 +80,8 @@ CATALOG: list[Pass] = [
     drop_ill_formed_branches,
     redeclare_outputs,
     drop_unused_inputs,
+    remember_original,
+    check_result,
     sparsify,
     convert_opset,
     assume_regular_attention,

@@ -9,6 +9,7 @@ from graphopt.manager import Instrument, Pass, PassManager, Pipeline
 from graphopt.manager.pipeline import PassLike
 from graphopt.optimizer.extension import PluginLike, extended, named_among, passes_of, with_options
 from graphopt.passes.cleanup.inlining import inline_functions
+from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers
 from graphopt.passes.deploy.interface import redeclare_outputs
@@ -19,6 +20,7 @@ from graphopt.passes.opset import check_opset, convert_opset
 from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION
 
 _T = TypeVar("_T")
+_CHECKED_JOBS = ("inputs", "outputs", "opset", "fp16", "freeze_initializers", "drop_unused_inputs")
 
 
 class Options(TypedDict, total=False):
@@ -69,9 +71,10 @@ def manager_for(options: Options) -> PassManager:
     if options.get("densify") and options.get("sparsify"):
         raise UsageError("densify and sparsify undo each other: choose one")
     plugged = passes_of(_listed(options.get("plugins")))
-    pipeline = Pipeline(
-        [*_before(options), *(named_among(item, plugged) for item in _middle(options)), *_after(options)]
-    )
+    passes = [*_before(options), *(named_among(item, plugged) for item in _middle(options)), *_after(options)]
+    if _changes_shapes(options) or any(options.get(job) for job in _CHECKED_JOBS):
+        passes = [remember_original, *passes, check_result]
+    pipeline = Pipeline([*passes, *[sparsify] * bool(options.get("sparsify"))])  # the check accepts no sparse operand
     before, after = options.get("before", {}), options.get("after", {})
     pipeline = extended(pipeline, plugged, before, after, run_all=options.get("passes") is None)
     if pass_options := options.get("pass_options"):
@@ -123,8 +126,6 @@ def _after(options: Options) -> Iterator[PassLike]:
         yield HALF_PRECISION
     if options.get("drop_unused_inputs"):
         yield drop_unused_inputs
-    if options.get("sparsify"):
-        yield sparsify
 
 
 def _changes_shapes(options: Options) -> bool:

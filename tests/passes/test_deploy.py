@@ -194,6 +194,16 @@ def test_a_cast_to_float_goes_straight_to_half():
     assert ops(assert_half(model)) == ["Cast", "MatMul", "Cast"]
 
 
+def test_a_result_that_onnx_would_refuse_is_not_returned():
+    def spoil(model):
+        model.graph.set_input(model.graph.nodes[0], 0, graphopt.Value.of([1, 2]))
+
+    text = "(float[64] x) => (%s[64] y) { y = MatMul(x, w) }"
+    with pytest.raises(graphopt.GraphoptError, match="the result fails onnx's check"):
+        graphopt.optimize(build(text % "float", w=(64, 64)), passes=[spoil], drop_unused_inputs=True)
+    assert ops(graphopt.optimize(build(text % "int32", w=(64, 64)), drop_unused_inputs=True)) == ["MatMul"]
+
+
 def old_export():
     return build("(float x, float k, float spare) => (float y) <float k = {2}> { n = Neg(k) y = Mul(x, n) }")
 
