@@ -42,12 +42,8 @@ def print_table(
     console().print(table)
 
 
-def format_bytes(count: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if abs(count) < 1024:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1024
-    return f"{count:.2f} GiB"
+def print_lines(lines: Iterable[str]) -> None:
+    console().print("\n".join(map(printable, lines)), soft_wrap=True)
 
 
 def comma_separated(text: str) -> list[str]:

@@ -52,7 +52,7 @@ class _Printer:
             graphs = [item for item in (content if isinstance(content, tuple) else [content]) if type(item) is Graph]
             bodies += [(name, body) for body in graphs]
             if not graphs:
-                arguments.append(f"{name}={_attribute(content)}")
+                arguments.append(f"{name}={format_attribute(content)}")
         results = ", ".join("_" if value.omitted and not value.users else self._typed(value) for value in node.outputs)
         lines = [f"{indent}{results} = {node.op}({', '.join(arguments)})"]
         return lines + [line for name, body in bodies for line in self.graph(body, name, indent + "  ")]
@@ -89,9 +89,9 @@ def _tensor(tensor: Tensor | None) -> str:
     return f"{tensor.dtype}{list(tensor.shape) if tensor.shape else ''}{{{elements}}}"
 
 
-def _attribute(content: Any) -> str:
+def format_attribute(content: Any) -> str:
     if isinstance(content, tuple):
-        return f"[{', '.join(map(_attribute, content[:16]))}{', ...' if len(content) > 16 else ''}]"
+        return f"[{', '.join(map(format_attribute, content[:16]))}{', ...' if len(content) > 16 else ''}]"
     if isinstance(content, Tensor):
         return _tensor(content)
     if isinstance(content, AttributeRef):

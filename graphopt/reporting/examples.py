@@ -1,0 +1,188 @@
+"""An example of each rule at work: the few nodes that it replaced, and what took their place."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from graphopt.ir import Graph, Model, Node, Value
+from graphopt.ir.text import format_attribute
+from graphopt.manager import Instrument, Pass, PassRecord, Rewrite
+
+_NEARBY_NODES = 64
+_READERS = 16
+_DRAWN_NODES = 14
+_DRAWN_OPERANDS = 4
+_DRAWN_RESULTS = 3
+
+
+@dataclass(frozen=True)
+class Box:
+    """One item of a drawing. Its `inputs` are the positions of earlier boxes."""
+
+    kind: str
+    """`input`, `node`, `constant` or `output`."""
+    label: str
+    detail: str
+    name: str
+    inputs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Example:
+    at: str
+    before: list[Box]
+    after: list[Box]
+    abridged: bool
+
+
+class ExampleCollector(Instrument):
+    """Keeps the first rewrite of each rule. It must be the last instrument, since an earlier one may still refuse."""
+
+    def __init__(self) -> None:
+        self.examples: dict[str, Example] = {}
+        self._open: _Scene | None = None
+
+    def allows(self, rewrite: Rewrite) -> bool:
+        self._close()
+        if rewrite.rule not in self.examples:
+            self._open = _Scene(rewrite)
+        return True
+
+    def after_pass(self, current: Pass, model: Model, record: PassRecord) -> None:
+        self._close()
+
+    def on_failure(self, current: Pass, model: Model, error: Exception) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        scene, self._open = self._open, None
+        if scene is not None:
+            self.examples[scene.rule] = scene.finish()
+
+
+@dataclass(frozen=True)
+class _Look:
+    """How a node looked at one moment."""
+
+    box: Box
+    operands: tuple[Value, ...]
+    """Those that are drawn. Constants are in the box's text."""
+
+    @staticmethod
+    def of(node: Node) -> _Look:
+        constants = [format_attribute(tensor) for value in node.operands if (tensor := value.constant) is not None]
+        settings = [f"{k}={format_attribute(v)}" for k, v in node.attributes.items() if not _is_dull(node, k)]
+        operands = tuple(value for value in node.operands if value.constant is None)
+        return _Look(Box("node", node.op, " ".join(constants[:8] + settings), node.name), operands)
+
+
+def _is_dull(node: Node, attribute: str) -> bool:
+    content = node.attributes[attribute]
+    if isinstance(content[0] if isinstance(content, tuple) and content else content, Graph):
+        return True
+    return node.schema is not None and bool(node.schema.defaults.get(attribute) == content)
+
+
+class _Scene:
+    """The surroundings of a rewrite, noted before it is made. Rules do not say all that they free or edit, so that is
+    found by looking again afterwards."""
+
+    def __init__(self, rewrite: Rewrite) -> None:
+        self.rule, self._at, self._graph = rewrite.rule, str(rewrite.root), rewrite.root.graph
+        self._matched = dict.fromkeys([rewrite.root, *rewrite.matched[:_NEARBY_NODES]])
+        self._looks = {node: _Look.of(node) for node in self._nearby()}
+        self._readers = {value: _readers(value) for node in self._looks for value in node.outputs}
+        self._values = {v: _value_box(v) for node in self._looks for v in (*node.operands[:_READERS], *node.outputs)}
+        self._letters: dict[Value, str] = {}
+        self._abridged = False
+        self._new: set[Node] = set()
+        self._watching = contextlib.ExitStack()
+        self._watching.enter_context(self._graph.observed_by(self))
+
+    def changed(self, node: Node) -> None:
+        self._new.add(node)
+
+    def released(self, value: Value) -> None:
+        pass
+
+    def _nearby(self) -> list[Node]:
+        found, pending = dict(self._matched), deque(self._matched)
+        while pending and len(found) < _NEARBY_NODES:
+            for value in pending.popleft().operands[:_READERS]:
+                if (node := value.producer) and node not in found and node.graph is self._graph:
+                    found[node] = None
+                    pending.append(node)
+        return list(found)
+
+    def finish(self) -> Example:
+        self._watching.close()
+        gone = {node: look for node, look in self._looks.items() if node in self._matched or not node.alive}
+        results: dict[Value, Value] = {}
+        for old in (value for node in gone for value in node.outputs):
+            for reader, slot in self._readers[old]:
+                if reader not in gone and (new := reader.input(slot)) is not None:
+                    results.setdefault(old, new)
+        moved = {old: new for old, new in results.items() if old is not new}
+        ends = dict(itertools.islice((moved or results).items(), _DRAWN_RESULTS))
+        self._abridged = len(ends) < len(moved or results)
+
+        def current(node: Node) -> _Look | None:
+            return _Look.of(node) if node.graph is self._graph and (node in self._new or node in gone) else None
+
+        before = self._draw({old: old for old in ends}, gone.get, was=True)
+        return Example(self._at, before, self._draw(ends, current, was=False), self._abridged)
+
+    def _draw(self, ends: Mapping[Value, Value], look_of: Callable[[Node], _Look | None], *, was: bool) -> list[Box]:
+        """The nodes that lead to the ends, as far as `look_of` knows them."""
+        looks = self._within_reach(ends.values(), look_of)
+        boxes: list[Box] = []
+        places: dict[Node | Value, int] = {}
+
+        def place(value: Value) -> int:  # as deep as the drawing, which is small
+            node = value.producer
+            key = node if node is not None and node in looks else value
+            if key not in places:
+                if isinstance(key, Node):
+                    box = replace(looks[key].box, inputs=tuple(map(place, looks[key].operands[:_DRAWN_OPERANDS])))
+                else:
+                    box = self._leaf(value, was)
+                places[key] = len(boxes)
+                boxes.append(box)
+            return places[key]
+
+        for number, (old, value) in enumerate(ends.items(), 1):
+            label = "y" if len(ends) == 1 else f"y{number}"
+            boxes.append(replace(self._values[old], kind="output", label=label, inputs=(place(value),)))
+        return boxes
+
+    def _within_reach(self, ends: Iterable[Value], look_of: Callable[[Node], _Look | None]) -> dict[Node, _Look]:
+        looks: dict[Node, _Look] = {}
+        pending = deque(ends)
+        while pending:
+            node = pending.popleft().producer
+            if node is None or node in looks or (look := look_of(node)) is None:
+                continue
+            self._abridged |= len(looks) == _DRAWN_NODES or len(look.operands) > _DRAWN_OPERANDS
+            if len(looks) < _DRAWN_NODES:
+                looks[node] = look
+                pending.extend(look.operands[:_DRAWN_OPERANDS])
+        return looks
+
+    def _leaf(self, value: Value, was: bool) -> Box:
+        if not was and (tensor := value.constant) is not None:
+            return Box("constant", "constant", format_attribute(tensor), value.name)
+        count = len(self._letters)
+        letter = self._letters.setdefault(value, "abcdefghijklmnopqrstuvw"[count] if count < 23 else f"a{count}")
+        return replace(self._values.get(value) or _value_box(value), label=letter)
+
+
+def _readers(value: Value) -> list[tuple[Node, int]]:
+    return [(user, user.inputs.index(value)) for user in itertools.islice(value.users, _READERS)]
+
+
+def _value_box(value: Value) -> Box:
+    return Box("input", "", str(value.type or value.declared or ""), value.name)

@@ -1,0 +1,127 @@
+"""What one run of `optimize` did, and the files that say so."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphopt import __version__
+from graphopt.errors import UsageError, printable
+from graphopt.io import atomic_write, serialized_size
+from graphopt.ir import Model
+from graphopt.manager import PassManager, Report
+from graphopt.reporting.documents import to_json
+from graphopt.reporting.examples import Example, ExampleCollector
+from graphopt.reporting.summary import Summary, summarize
+
+if TYPE_CHECKING:
+    from graphopt.testing import Verification
+
+_SUFFIXES = (".html", ".htm", ".json")
+
+
+@dataclass(frozen=True)
+class PassRun:
+    name: str
+    pipelines: tuple[str, ...]
+    nodes_before: int
+    nodes_after: int
+    edits: int
+    seconds: float
+    hits: dict[str, int]
+
+
+@dataclass(frozen=True)
+class FiredRule:
+    name: str
+    hits: int
+    doc: str
+    example: Example | None
+    """None for a pass over the whole graph, which counts what it does but announces no single rewrite."""
+
+
+@dataclass(frozen=True)
+class Optimization:
+    graphopt_version: str
+    source: str
+    target: str
+    written: bool
+    seconds: float
+    before: Summary
+    after: Summary
+    passes: list[PassRun]
+    rules: list[FiredRule]
+    hints: list[str]
+    verification: dict[str, Any] | None
+
+
+class Reporter:
+    """Follows one run, as `collector` among its instruments, and writes a report to each of some paths."""
+
+    def __init__(self, paths: Iterable[str], source: str, target: str) -> None:
+        """A path that will not do is refused here, before any work."""
+        self._paths, self._source, self._target = [Path(path) for path in paths], source, target
+        for path in self._paths:
+            if problem := _problem_with(path, (source, target)):
+                raise UsageError(f"cannot write the report {printable(str(path))}: {problem}")
+        self.collector = ExampleCollector()
+
+    def write(
+        self,
+        manager: PassManager,
+        report: Report,
+        before: Summary,
+        result: Model,
+        written_bytes: int | None,
+        verification: Verification | None,
+    ) -> None:
+        """`written_bytes` is None if the result was not saved."""
+        from graphopt.reporting.page import render
+
+        docs = {part.name: part.doc for part in manager.pipeline.walk()}
+        optimization = Optimization(
+            graphopt_version=__version__,
+            source=self._source,
+            target=self._target,
+            written=written_bytes is not None,
+            seconds=report.seconds,
+            before=before,
+            after=summarize(result, serialized_size(result) if written_bytes is None else written_bytes),
+            passes=[
+                PassRun(run.name, run.path, run.nodes_before, run.nodes_after, run.edits, run.seconds, dict(run.hits))
+                for run in report.passes
+            ],
+            rules=[
+                FiredRule(name, hits, _first_paragraph(docs.get(name, "")), self.collector.examples.get(name))
+                for name, hits in report.hits.most_common()
+            ],
+            hints=report.hints,
+            verification=None if verification is None else _without_feeds(verification),
+        )
+        for path in self._paths:
+            text = to_json("report", optimization) if path.suffix.lower() == ".json" else render(optimization)
+            with atomic_write(path) as file:
+                file.write(f"{text}\n".encode())
+
+
+def _problem_with(path: Path, models: Iterable[str]) -> str:
+    if path.suffix.lower() not in _SUFFIXES:
+        return "its name must end in .html or .json"
+    if os.path.realpath(path) in map(os.path.realpath, models):
+        return "that is the model's own path"
+    if path.is_dir():
+        return "it is a folder"
+    if not path.parent.is_dir():
+        return "its folder does not exist"
+    return "" if os.access(path.parent, os.W_OK | os.X_OK) else "its folder is not writable"
+
+
+def _first_paragraph(doc: str) -> str:
+    return " ".join(doc.partition("\n\n")[0].split())
+
+
+def _without_feeds(verification: Verification) -> dict[str, Any]:
+    return {field.name: getattr(verification, field.name) for field in fields(verification) if field.name != "feeds"}
