@@ -148,12 +148,12 @@ def _with_sizes(model: Model, assumed: Mapping[str, int]) -> Model:
 
 def _count(model: Model) -> Tally:
     """Where a shape hangs on a computation that inference does not follow, such as one in floats, that is folded."""
-    counts = tally(infer_shapes(model), model.graph)
+    counts = tally(infer_shapes(model))
     folding = PassManager([RuleSet([fold_constants, fold_known_contents]), "remove_dead_nodes"])
     for _ in range(_FOLDING_ROUNDS):
         if not counts.unsized_values or not folding.run(model).changed:
             break
-        folded = tally(infer_shapes(model), model.graph)
+        folded = tally(infer_shapes(model))
         if folded.unsized_values >= counts.unsized_values:
             break
         counts = folded

@@ -34,12 +34,16 @@ class Tally:
         self.guesses += body.guesses
 
 
-def tally(model: Model, graph: Graph) -> Tally:
+def tally(model: Model) -> Tally:
     """Nodes run in their order. A value lives from its node to its last reader, and none shares another's memory."""
+    return _count_graph(model, model.graph, set())
+
+
+def _count_graph(model: Model, graph: Graph, weights: set[Value]) -> Tally:
+    """`weights` gathers what is computed from weights alone, which is no activation."""
     result, nodes = Tally(), graph.nodes
     steps = {node: step for step, node in enumerate(nodes)}
     freed: defaultdict[int, int] = defaultdict(int)
-    weights: set[Value] = set()
 
     def allocate(value: Value, step: int) -> int:
         size = _bytes(value)
@@ -52,7 +56,7 @@ def tally(model: Model, graph: Graph) -> Tally:
 
     live = result.peak_bytes = sum(allocate(value, 0) for value in graph.inputs if value.initializer is None)
     for step, node in enumerate(nodes):
-        inner = _count_bodies(model, node, result) if node.bodies else _count_node(model, node, result)
+        inner = _count_bodies(model, node, result, weights) if node.bodies else _count_node(model, node, result)
         operands = node.operands
         of_weights = operands and not node.bodies and all(v.initializer is not None or v in weights for v in operands)
         if node.op == "Constant" or of_weights:
@@ -83,7 +87,7 @@ def _count_node(model: Model, node: Node, result: Tally) -> int:
     return 0
 
 
-def _count_bodies(model: Model, node: Node, result: Tally) -> int:
+def _count_bodies(model: Model, node: Node, result: Tally, weights: set[Value]) -> int:
     """Add what the bodies do, and return the memory that they take meanwhile."""
     bodies, times, guess = list(node.bodies), 1, "the number of turns depends on the data, so one is counted"
     if node.op == "If":
@@ -94,7 +98,7 @@ def _count_bodies(model: Model, node: Node, result: Tally) -> int:
         )
     elif (turns := _turns(node)) is not None:
         times, guess = turns, "it may stop early, but every turn is counted" if _may_stop_early(node) else ""
-    counts = [tally(model, body) for body in bodies if times]
+    counts = [_count_graph(model, body, weights) for body in bodies if times]
     if guess:
         result.guesses.append((node, guess))
     costliest = max(counts, key=lambda count: count.flops.total(), default=None)
