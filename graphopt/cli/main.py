@@ -11,7 +11,7 @@ from typing import NoReturn
 from graphopt import __version__
 from graphopt.errors import GraphoptError, printable
 
-COMMANDS = ("optimize", "run", "inspect", "diff", "bench", "passes")
+COMMANDS = ("optimize", "run", "verify", "inspect", "diff", "bench", "passes")
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING
 
 from graphopt.cli.job_options import add_job_arguments, byte_count, job_options
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
-from graphopt.cli.terminal import comma_separated, format_bytes, print_table
+from graphopt.cli.terminal import comma_separated, print_table
 from graphopt.cli.verify import add_judge_arguments, exit_status, given_feeds, print_verdict, print_verification
 from graphopt.errors import UsageError, printable
+from graphopt.reporting.wording import format_bytes, format_change
 
 if TYPE_CHECKING:
     from graphopt.ir import Model
     from graphopt.manager import PassManager
     from graphopt.optimizer import Options
+    from graphopt.reporting.optimization import Reporter
     from graphopt.testing import Verification
 
 
@@ -39,6 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     checking = parser.add_argument_group("checking")
     checking.add_argument("--verify", action="store_true", help="run both models, and write nothing if they differ")
     add_judge_arguments(checking)
+    reports = "write what was done to FILE.html or FILE.json (repeatable)"
+    checking.add_argument("--report", action="append", default=[], metavar="FILE", help=reports)
 
     add_job_arguments(parser)
 
@@ -74,9 +78,13 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
+    reporter = _reporter(arguments)
     with ProgressBar() as progress:
-        manager = manager_for({**options_from(arguments), "instruments": [] if arguments.quiet else [progress]})
+        instruments = [*([] if arguments.quiet else [progress]), *([reporter] if reporter else [])]
+        manager = manager_for({**options_from(arguments), "instruments": instruments})
         model = load(arguments.source, strict=arguments.strict)
+        if reporter:
+            reporter.start(model)
         before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0
         source = model.copy() if arguments.verify else None
         report = manager.run(model)
@@ -85,9 +93,13 @@ def run(arguments: argparse.Namespace) -> int:
         verification = _verify(arguments, source, manager, model) if source else None
         if verification and verification.verdict == "different":
             print_verdict(verification, sys.stderr)
-            print("Nothing was written.", file=sys.stderr)
+            print("No model was written." if reporter else "Nothing was written.", file=sys.stderr)
+            if reporter:
+                reporter.write(manager, report, model, None, verification)
             return exit_status(verification)
         size_after = save(model, arguments.target, external_data=arguments.external_data or None)
+        if reporter:
+            reporter.write(manager, report, model, size_after, verification)
     status = exit_status(verification) if verification else 0
     if arguments.quiet:
         if verification and status:
@@ -99,10 +111,19 @@ def run(arguments: argparse.Namespace) -> int:
     if verification:
         print()
         print_verification(verification)
-    print(f"\nWrote {printable(arguments.target)} in {time.perf_counter() - start:.1f} s.")
+    written = ", ".join([arguments.target, *arguments.report])
+    print(f"\nWrote {printable(written)} in {time.perf_counter() - start:.1f} s.")
     for hint in report.hints:
         print(f"Hint: {printable(hint)}")
     return status
+
+
+def _reporter(arguments: argparse.Namespace) -> Reporter | None:
+    if not arguments.report:
+        return None
+    from graphopt.reporting.optimization import Reporter
+
+    return Reporter(arguments.report, arguments.source, arguments.target)
 
 
 def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, result: Model) -> Verification:
@@ -133,11 +154,7 @@ def _print_summary(before: Counter[str], after: Counter[str], size_before: int, 
         count = sum(before[op] for op in same)
         rows.append((same[0] if len(same) == 1 else f"{len(same)} unchanged", count, count, ""))
     totals = [
-        ("Nodes", before.total(), after.total(), _percent(before.total(), after.total())),
-        ("Size", format_bytes(size_before), format_bytes(size_after), _percent(size_before, size_after)),
+        ("Nodes", before.total(), after.total(), format_change(before.total(), after.total())),
+        ("Size", format_bytes(size_before), format_bytes(size_after), format_change(size_before, size_after)),
     ]
     print_table(["Operator", "Before", "After", "Change"], rows, totals=totals)
-
-
-def _percent(before: int, after: int) -> str:
-    return f"{(after - before) / before:+.1%}" if before and after != before else ""

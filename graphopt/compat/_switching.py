@@ -23,8 +23,13 @@ FOLDING = ("fold_constants", "fold_known_contents")
 REWRITING = ("layout", "fusions", "algebra", "weights")
 SCALING = ("fold_into_earlier_weights", "fold_into_later_weights")
 BATCH_NORMALIZATION = ("fold_batch_normalization", "fold_into_later_weights", "matmul_to_gemm_before_normalization")
-GEMM = ("add_into_gemm", "add_into_inner_gemm", "transpose_into_gemm", "transposed_product_to_gemm")
-GEMM += ("matmul_to_gemm_before_normalization",)
+GEMM = (
+    "add_into_gemm",
+    "add_into_inner_gemm",
+    "transpose_into_gemm",
+    "transposed_product_to_gemm",
+    "matmul_to_gemm_before_normalization",
+)
 TRANSPOSES = ("merge_transposes", "remove_idle_transpose", "relayout")
 VIEWS = ("merge_views", "remove_idle_view", "skip_view_before_reshape", "relayout")
 

@@ -68,7 +68,7 @@ _OPTIMIZERS: dict[str, Sequence[str]] = {
     "fuse_matmul_add_bias_into_gemm": shared.GEMM,
     "fuse_pad_into_conv": ["pad_into_conv"],
     "fuse_pad_into_pool": ["pad_into_average_pool", "pad_into_max_pool"],
-    "fuse_qkv": [],  # no rule joins the projections of attention
+    "fuse_qkv": ["merge_sibling_projections"],
     "fuse_transpose_into_gemm": ["transpose_into_gemm", "transposed_product_to_gemm"],
 }
 

@@ -11,6 +11,8 @@ from graphopt.errors import UsageError
 from graphopt.ir import Model, Node, TensorType, Value
 from graphopt.manager import PassManager
 from graphopt.passes.cleanup.inlining import inline_functions
+from graphopt.passes.cleanup.no_ops import remove_identity
+from graphopt.passes.control_flow import carried, trips
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.folding import fold_constants
 from graphopt.passes.shapes.constants import fold_known_contents
@@ -19,10 +21,12 @@ from graphopt.reporting.tally import Tally, tally
 from graphopt.rewrite import RuleSet
 from graphopt.shapes import infer_shapes
 
+_Shapes = Mapping[str, Sequence[int | str | None]]
+
 _GUESSES = ((128, False), (224, False), (512, False), (512, True), (1, False))
 """The size to assume for axes other than a batch, and whether only a last axis gets it."""
 _MAX_EXPANDED_NODES = 1_000_000
-_FOLDING_ROUNDS = 8
+_CLARIFYING_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -53,15 +57,12 @@ class Cost:
     control_flow: list[Caveat]
 
 
-def measure(
-    model: Model,
-    input_shapes: Mapping[str, Sequence[int | str | None]] | None = None,
-    dims: Mapping[str, int] | None = None,
-) -> Cost:
+def measure(model: Model, input_shapes: _Shapes | None = None, dims: Mapping[str, int] | None = None) -> Cost:
     """The model is left as it is. Raises UsageError for an unknown name, and for given sizes that it cannot run at."""
     model = model.copy()
     if _expanded_nodes(model) <= _MAX_EXPANDED_NODES:
         PassManager([inline_functions]).run(model)
+    input_shapes, dims = _resolve_places(model, input_shapes or {}, dims or {})
     if input_shapes or dims:
         PassManager([set_input_shapes.configured(shapes=input_shapes, sizes=dims), drop_ill_formed_branches]).run(model)
     model, assumed, problem = _fully_sized(model)
@@ -82,6 +83,18 @@ def measure(
     )
 
 
+def _resolve_places(model: Model, input_shapes: _Shapes, dims: Mapping[str, int]) -> tuple[_Shapes, dict[str, int]]:
+    """A size can be given under the name that it is assumed under, which for an unnamed axis is `input[axis]`."""
+    shapes, named = dict(input_shapes), dict(dims)
+    for value in model.graph.inputs:
+        for axis, size in enumerate(_sizes(value)):
+            if isinstance(size, str) and size == f"{value.name}[{axis}]" and size in named:
+                shape = list(shapes.get(value.name) or Port.of(value).shape or ())
+                shape[axis : axis + 1] = [named.pop(size)]
+                shapes[value.name] = shape
+    return shapes, named
+
+
 def _expanded_nodes(model: Model) -> int:
     """A small file of nested calls can stand for more nodes than memory holds."""
     callees = {
@@ -96,7 +109,7 @@ def _expanded_nodes(model: Model) -> int:
 
 
 def _fully_sized(model: Model) -> tuple[Model, dict[str, int], str]:
-    """A copy without dynamic inputs, at the first guess that it can run at, or else at the very first, with the cause."""
+    """A copy without dynamic inputs, at the first guess that it can run at. If there is none, it says why."""
     for value in model.graph.inputs:
         if value.initializer is not None:
             model.graph.freeze_input(value)
@@ -147,17 +160,22 @@ def _with_sizes(model: Model, assumed: Mapping[str, int]) -> Model:
 
 
 def _count(model: Model) -> Tally:
-    """Where a shape hangs on a computation that inference does not follow, such as one in floats, that is folded."""
+    """Inference does not follow sizes through floats, nor see how often a while loop turns. Rewriting may show it."""
     counts = tally(infer_shapes(model))
-    folding = PassManager([RuleSet([fold_constants, fold_known_contents]), "remove_dead_nodes"])
-    for _ in range(_FOLDING_ROUNDS):
-        if not counts.unsized_values or not folding.run(model).changed:
+    rules = RuleSet([remove_identity, fold_constants, fold_known_contents, *trips.RULES, *carried.RULES])
+    clarify = PassManager([rules, "remove_dead_nodes"])
+    for _ in range(_CLARIFYING_ROUNDS):
+        if not _doubts(counts) or not clarify.run(model).changed:
             break
-        folded = tally(infer_shapes(model))
-        if folded.unsized_values >= counts.unsized_values:
+        clearer = tally(infer_shapes(model))
+        if _doubts(clearer) >= _doubts(counts):
             break
-        counts = folded
+        counts = clearer
     return counts
+
+
+def _doubts(counts: Tally) -> int:
+    return counts.unsized_values + len(counts.guesses)
 
 
 def _grouped(remarks: list[tuple[Node, str]]) -> list[Caveat]:

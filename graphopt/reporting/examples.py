@@ -8,15 +8,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from graphopt.ir import Graph, Model, Node, Value
+from graphopt.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
 from graphopt.ir.text import format_attribute
 from graphopt.manager import Instrument, Pass, PassRecord, Rewrite
 
-_NEARBY_NODES = 64
+_NEARBY_NODES = 96
+_LATER_NODES = 24
 _READERS = 16
-_DRAWN_NODES = 14
+_DRAWN_NODES = 16
 _DRAWN_OPERANDS = 4
 _DRAWN_RESULTS = 3
+_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,10 @@ class _Look:
 
     @staticmethod
     def of(node: Node) -> _Look:
-        constants = [format_attribute(tensor) for value in node.operands if (tensor := value.constant) is not None]
-        settings = [f"{k}={format_attribute(v)}" for k, v in node.attributes.items() if not _is_dull(node, k)]
+        constants = [_brief(tensor) for value in node.operands if (tensor := value.constant) is not None]
+        settings = [f"{k}={_brief(v)}" for k, v in node.attributes.items() if not _is_dull(node, k)]
         operands = tuple(value for value in node.operands if value.constant is None)
-        return _Look(Box("node", node.op, " ".join(constants[:8] + settings), node.name), operands)
+        return _Look(Box("node", node.op, ", ".join(constants[:8] + settings), node.name), operands)
 
 
 def _is_dull(node: Node, attribute: str) -> bool:
@@ -110,7 +112,15 @@ class _Scene:
         pass
 
     def _nearby(self) -> list[Node]:
+        """A rule may replace what follows its root as well as what leads to it."""
         found, pending = dict(self._matched), deque(self._matched)
+        while pending and len(found) < len(self._matched) + _LATER_NODES:
+            for value in pending.popleft().outputs[:_READERS]:
+                for node in itertools.islice(value.users, _READERS):
+                    if node not in found and node.graph is self._graph and not node.is_marker:
+                        found[node] = None
+                        pending.append(node)
+        pending = deque(found)
         while pending and len(found) < _NEARBY_NODES:
             for value in pending.popleft().operands[:_READERS]:
                 if (node := value.producer) and node not in found and node.graph is self._graph:
@@ -124,7 +134,8 @@ class _Scene:
         results: dict[Value, Value] = {}
         for old in (value for node in gone for value in node.outputs):
             for reader, slot in self._readers[old]:
-                if reader not in gone and (new := reader.input(slot)) is not None:
+                remains = reader not in gone and (reader.alive or reader.is_marker)
+                if remains and (new := reader.input(slot)) is not None:
                     results.setdefault(old, new)
         moved = {old: new for old, new in results.items() if old is not new}
         ends = dict(itertools.islice((moved or results).items(), _DRAWN_RESULTS))
@@ -174,10 +185,12 @@ class _Scene:
 
     def _leaf(self, value: Value, was: bool) -> Box:
         if not was and (tensor := value.constant) is not None:
-            return Box("constant", "constant", format_attribute(tensor), value.name)
-        count = len(self._letters)
+            return Box("constant", "constant", _brief(tensor), value.name)
+        count, box = len(self._letters), self._values.get(value) or _value_box(value)
+        if not was and value not in self._letters and value.producer is not None:
+            box = replace(box, detail=f"an earlier {value.producer.op}")
         letter = self._letters.setdefault(value, "abcdefghijklmnopqrstuvw"[count] if count < 23 else f"a{count}")
-        return replace(self._values.get(value) or _value_box(value), label=letter)
+        return replace(box, label=letter)
 
 
 def _readers(value: Value) -> list[tuple[Node, int]]:
@@ -185,4 +198,20 @@ def _readers(value: Value) -> list[tuple[Node, int]]:
 
 
 def _value_box(value: Value) -> Box:
-    return Box("input", "", str(value.type or value.declared or ""), value.name)
+    found = value.type or value.declared
+    if not isinstance(found, TensorType) or found.shape is None:
+        return Box("input", "", str(found or ""), value.name)
+    sizes = (str(size) if isinstance(size, int) else "?" for size in found.shape)
+    return Box("input", "", f"{found.dtype}[{', '.join(sizes)}]", value.name)
+
+
+def _brief(content: object) -> str:
+    """A scalar or a short list of integers by its value, and any other tensor by its type."""
+    if not isinstance(content, Tensor):
+        return format_attribute(content)
+    dtype = content.dtype
+    if content.size == 1 and dtype.is_float:
+        return f"{float(content.numpy().item()):.4g}"
+    if content.size <= _LISTED and len(content.shape) < 2 and (dtype.is_integer or dtype is DType.BOOL):
+        return str(content.numpy().tolist())
+    return f"{dtype}{list(content.shape)}"

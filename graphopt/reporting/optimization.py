@@ -58,22 +58,26 @@ class Optimization:
     verification: dict[str, Any] | None
 
 
-class Reporter:
-    """Follows one run, as `collector` among its instruments, and writes a report to each of some paths."""
+class Reporter(ExampleCollector):
+    """Follows one run, as the last of its instruments, and writes a report to each of some paths."""
+
+    _before: Summary
 
     def __init__(self, paths: Iterable[str], source: str, target: str) -> None:
         """A path that will not do is refused here, before any work."""
+        super().__init__()
         self._paths, self._source, self._target = [Path(path) for path in paths], source, target
         for path in self._paths:
             if problem := _problem_with(path, (source, target)):
                 raise UsageError(f"cannot write the report {printable(str(path))}: {problem}")
-        self.collector = ExampleCollector()
+
+    def start(self, source: Model) -> None:
+        self._before = summarize(source)
 
     def write(
         self,
         manager: PassManager,
         report: Report,
-        before: Summary,
         result: Model,
         written_bytes: int | None,
         verification: Verification | None,
@@ -88,14 +92,14 @@ class Reporter:
             target=self._target,
             written=written_bytes is not None,
             seconds=report.seconds,
-            before=before,
+            before=self._before,
             after=summarize(result, serialized_size(result) if written_bytes is None else written_bytes),
             passes=[
                 PassRun(run.name, run.path, run.nodes_before, run.nodes_after, run.edits, run.seconds, dict(run.hits))
                 for run in report.passes
             ],
             rules=[
-                FiredRule(name, hits, _first_paragraph(docs.get(name, "")), self.collector.examples.get(name))
+                FiredRule(name, hits, _first_paragraph(docs.get(name, "")), self.examples.get(name))
                 for name, hits in report.hits.most_common()
             ],
             hints=report.hints,

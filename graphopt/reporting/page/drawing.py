@@ -37,8 +37,8 @@ class _Spot:
     height: float = 0
 
 
-def draw(boxes: Sequence[Box], side: str) -> Markup:
-    """`side` is `before` or `after`."""
+def draw(boxes: Sequence[Box], side: str) -> tuple[Markup, float]:
+    """The drawing and its width. `side` is `before` or `after`."""
     layers = _layers(boxes)
     top = 1.0
     for layer in layers:
@@ -50,7 +50,7 @@ def draw(boxes: Sequence[Box], side: str) -> Markup:
         top += height + _RISE
     width, height = _spread(layers), max(top - _RISE + 1, 1)
     spots = [spot for layer in layers for spot in layer]
-    return tag(
+    svg = tag(
         f"svg.drawing.{side}",
         map(_edges, spots),
         (_box(spot, spot.box) for spot in spots if spot.box),
@@ -59,6 +59,7 @@ def draw(boxes: Sequence[Box], side: str) -> Markup:
         role="img",
         aria_label=f"{side}: {', '.join(box.label for box in boxes if box.kind in ('node', 'constant')) or 'nothing'}",
     )
+    return svg, width
 
 
 def _layers(boxes: Sequence[Box]) -> list[list[_Spot]]:

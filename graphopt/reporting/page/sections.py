@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _ARROW = "\N{RIGHTWARDS ARROW}"
 _OPEN_ROWS = 12
+_CARD_WIDTH = 540
 _VERDICTS = {
     "same": ("good", "Verified"),
     "different": ("bad", "The models differ"),
@@ -101,7 +102,8 @@ def _passes(run: Optimization) -> Markup | None:
     if not run.passes:
         return None
     idle = sum(not each.edits for each in run.passes)
-    note = tag("p.quiet", f"Left out: {counted(idle, 'run')} that changed nothing.") if idle else None
+    keys = [[tag(f"span.key.{kind}"), kind] for kind in ("kept", "removed", "added")]
+    note = tag("p.quiet.keys", tag("span", keys), f"{counted(idle, 'run')} that changed nothing left out" * bool(idle))
     return tag(
         "section", tag("h2", "Nodes by pass"), tag("div.card", tag("div.scroll", nodes_by_pass(run.passes)), note)
     )
@@ -170,11 +172,12 @@ def _rules(run: Optimization) -> Markup:
 
 def _rule(rule: FiredRule, example: Example) -> Markup:
     arrow = tag("span.becomes", _ARROW, aria_hidden="true")
+    (before, left), (after, right) = draw(example.before, "before"), draw(example.after, "after")
     return tag(
-        "article.card",
+        "article.card.wide" if left + right > _CARD_WIDTH else "article.card",
         tag("h3", tag("code", rule.name), tag("span.badge", f"{rule.hits:,} \N{MULTIPLICATION SIGN}")),
         tag("p", _prose(rule.doc)),
-        tag("div.example", draw(example.before, "before"), arrow, draw(example.after, "after")),
+        tag("div.example", before, arrow, after),
         tag("p.quiet.site", "Drawn in part, at " if example.abridged else "At ", shortened(example.at, 200)),
     )
 
