@@ -116,10 +116,10 @@ class _Scene:
         found, pending = dict(self._matched), deque(self._matched)
         while pending and len(found) < len(self._matched) + _LATER_NODES:
             for value in pending.popleft().outputs[:_READERS]:
-                for node in itertools.islice(value.users, _READERS):
-                    if node not in found and node.graph is self._graph and not node.is_marker:
-                        found[node] = None
-                        pending.append(node)
+                for user in itertools.islice(value.users, _READERS):
+                    if user not in found and user.graph is self._graph and not user.is_marker:
+                        found[user] = None
+                        pending.append(user)
         pending = deque(found)
         while pending and len(found) < _NEARBY_NODES:
             for value in pending.popleft().operands[:_READERS]:

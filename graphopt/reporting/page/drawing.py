@@ -16,7 +16,7 @@ _LABEL_CHARACTER = 7.3
 _DETAIL_CHARACTER = 6.1
 """Widths in a monospaced font, at the sizes that the style sheet sets."""
 _COLUMNS = 30
-_CROWDED_COLUMNS = 15
+_CROWDED_COLUMNS = 20
 _PADDING = 9
 _GAP = 12
 _RISE = 20
