@@ -30,7 +30,7 @@ _KINDS: dict[str, tuple[float, Callable[[Val, Val], Val]]] = {
 def fold(tape: Tape, reduction: Reduction, formula: Formula, operands: Sequence[View], shape: Ints) -> View:
     """The reduction of a formula whose operands broadcast to `shape`, which is not empty."""
     kind, axes = reduction
-    order = common_order(operands, shape)
+    order = common_order(operands, shape, axes)
     result = tape.empty([1 if axis in axes else size for axis, size in enumerate(shape)], F32, order)
     sources = [along(tape, view, shape, order) for view in operands]
     is_folded = [axis in axes for axis in order]

@@ -10,7 +10,9 @@ from graphopt.runtime.cpu.ops.copy import compacted
 from graphopt.runtime.cpu.ops.formula import Formula
 from graphopt.runtime.cpu.ops.walks import Vals
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, coalesce
+from graphopt.runtime.cpu.view import Ints, View, coalesce, dense_strides
+
+_SHORT_ROW, _LONG_ROW = 4, 256
 
 
 def map_over(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View:
@@ -25,9 +27,20 @@ def map_over(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints
     return result
 
 
-def common_order(operands: Sequence[View], shape: Ints) -> Ints:
-    """The layout of the largest operand. Of equals, one that is not row-major is so for a reason."""
-    return max(operands, key=lambda view: (_stored(view), not view.is_contiguous)).broadcast(shape).order
+def common_order(operands: Sequence[View], shape: Ints, folded: Ints = ()) -> Ints:
+    """The layout of the largest operand. Of equals, one that is not row-major is so for a reason.
+
+    Rows that would leave most of a vector empty cost more than transposing does: the longest axis then goes last.
+    """
+    order = max(operands, key=lambda view: (_stored(view), not view.is_contiguous)).broadcast(shape).order
+    moving = [axis for axis in order if shape[axis] > 1]
+    if not moving or shape[moving[-1]] >= _SHORT_ROW or max(shape) < _LONG_ROW:
+        return order
+    kept = [0 if axis in folded else stride for axis, stride in enumerate(dense_strides(shape, order))]
+    strides = [*(view.broadcast(shape).strides for view in operands), kept]
+    sizes, _ = coalesce(*([numbers[axis] for axis in order] for numbers in (shape, *strides)))
+    longest = shape.index(max(shape))
+    return order if sizes[-1] >= _SHORT_ROW else (*(axis for axis in order if axis != longest), longest)
 
 
 def _stored(view: View) -> int:

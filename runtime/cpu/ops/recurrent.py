@@ -25,7 +25,7 @@ _CELLS = {"RNN": (1, ("tanh",)), "GRU": (3, ("sigmoid", "tanh")), "LSTM": (4, ("
 """The number of gates, and the default activations."""
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
-_TILE_ROWS = 3
+_TILE_ROWS = 6
 _BLOCK_ROWS = 4 * _TILE_ROWS
 
 
@@ -84,7 +84,8 @@ def recurrence(
     counts = View.of(np.full(batch, steps, I32)) if lengths is None else contiguous(tape, lengths)
     y = tape.empty((steps, directions, batch, hidden), F32, (0, 2, 1, 3))
 
-    cell = _Cell(op, names[: len(defaults)], op == "GRU" and not linear_before_reset, 1 if batch == 1 else _TILE_ROWS)
+    tile_rows = 1 if batch <= 2 else _TILE_ROWS // 2 if batch < 12 else _TILE_ROWS
+    cell = _Cell(op, names[: len(defaults)], op == "GRU" and not linear_before_reset, tile_rows)
     # Sequences are independent. If they are too few for the threads, each step is a command, shared by hidden units.
     block = min(-(-batch * directions // (tape.threads * cell.tile_rows)) * cell.tile_rows, _BLOCK_ROWS)
     sequences = directions * -(-batch // block)
@@ -168,15 +169,14 @@ def _walk(k: Builder, tensors: tuple[Pointer, ...], sizes: Vals, span: Vals, *, 
 def _multiply(
     k: Builder, lefts: Sequence[Pointer], rights: dict[int, Pointer], depth: Val, target: Pointer, gates: int
 ) -> None:
-    """Some rows times one panel of each gate, into `target[row, gate, column]`, with all sums in registers."""
-    panel = panel_width(k.lanes)
-    lanes = panel if len(lefts) == 1 else k.lanes
-    for lane in k.range(0, panel, lanes):
-        sums = {(row, gate): k.var(k.constant(0, F32, lanes)) for row in range(len(lefts)) for gate in rights}
+    """Some rows times one panel of each gate, into `target[row, gate, column]`. The sums fill the registers."""
+    panel, chosen, together = panel_width(k.lanes), list(rights), _TILE_ROWS // len(lefts)
+    for group in (chosen[start : start + together] for start in range(0, len(chosen), together)):
+        sums = {(row, gate): k.var(k.constant(0, F32, panel)) for row in range(len(lefts)) for gate in group}
         for index in k.range(0, depth):
-            for gate, right in rights.items():
-                vector = (right + (index * panel + lane)).load(lanes)
+            for gate in group:
+                vector = (rights[gate] + index * panel).load(panel)
                 for row, left in enumerate(lefts):
                     sums[row, gate].value = k.fma(left[index], vector, sums[row, gate].value)
         for (row, gate), total in sums.items():
-            (target + (lane + (row * gates + gate) * panel)).store(total.value)
+            (target + (row * gates + gate) * panel).store(total.value)

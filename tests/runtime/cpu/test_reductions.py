@@ -26,6 +26,12 @@ def test_long_sums_stay_accurate(shape, axis):
     np.testing.assert_allclose(executor.run(net.feeds)[0], x.mean(axis, np.float64), rtol=1e-6)
 
 
+def test_many_short_rows():
+    rng, net = np.random.default_rng(0), Net()
+    x = net.value(sample(rng, (2, 301, 3), strided=False, special=True))
+    net.check(net.Div(x, net.ReduceL2(x, Fixed([2]))), net.Add(x, sample(rng, (3,))), prepare=lower)
+
+
 def test_empty_tensors_and_negative_zeros():
     check_node("ReduceSum", np.zeros((0, 3), np.float32), Fixed([1]))
     check_node("ReduceMax", np.zeros((0, 3), np.float32), Fixed([0]), native=False)
