@@ -104,7 +104,7 @@ class Context:
         """The symbol for an unknown number at some place in a value. Each pass over a model gets the same one."""
         self.symbols_asked += 1
         symbol = None if self.revising else self._minted.get((value, place))
-        if symbol is None:
+        if symbol is None or symbol.lower > lower or symbol.upper < min(upper, MAX_SIZE):  # a guess was widened
             symbol = unknown(name or f"u{len(self._homes)}", lower, min(upper, MAX_SIZE))
             self._minted[value, place] = symbol
             if (home := graph_of(value)) is not None:

@@ -148,6 +148,11 @@ def test_loop_states_are_widened_only_where_they_change():
     assert v["steps"].shape == (dims.maximum(v["trips"].contents[0], 0), 2)
 
 
+def test_bounds_from_a_first_guess_about_a_loop_do_not_last():
+    text = LOOP.replace("float[n, 2] x", "float[1, 2] x").replace("k2 = Relu(k)", "k2 = Relu(k) z = NonZero(g)")
+    assert dims.upper_bound(facts(text, zero=ints(0))["z"].shape[1]) > 2
+
+
 def test_each_call_of_a_function_has_its_own_facts():
     v = facts("""<ir_version: 10, opset_import: ["" : 18, "local" : 1]>
         g (float[n, 3] x) => (float[] a, float[] b, int64[] p, int64[] q) {

@@ -1,0 +1,75 @@
+"""Dense layers on a flattened tensor, as Keras writes them: each result is reshaped back by computed sizes."""
+
+from graphopt.ir import Node, Shape, Value, dims, traits
+from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, has_rows, row_inputs
+from graphopt.rewrite import Ops, Rewriter, known, node_rule, require
+from graphopt.rewrite.patch import Patch
+
+_MAX_NODES = 32
+
+
+@node_rule("Reshape", "Flatten", exact=False)
+def restore_leading_axes(entry: Node, rewriter: Rewriter) -> None:
+    """Let layers work on the tensor itself, if all that comes of its flattened form gets the leading axes back."""
+    source = entry.operands[0]
+    require(entry.output.rank == 2 and (source.rank or 0) > 2, "it does not make a matrix")
+    leading = known(source.shape)[:-1]
+    rows = (dims.product(leading),)
+    require(has_rows(source, leading) and entry.output.shape == (*rows, known(source.shape)[-1]), "the rows change")
+    workers, exits = _followers(entry, rows, leading)
+    op, lifted = rewriter.builder(entry), {entry.output: source}
+    for node in workers:
+        require(all(value in lifted for value in _row_inputs(node, rows)), "other rows join in")
+        lifted.update(zip(node.outputs, _lifted(op, node, lifted), strict=True))
+    patch = Patch([entry, *workers, *exits], op.staged, {node.output: lifted[node.operands[0]] for node in exits})
+    require(patch.extra_nodes < 0, "it saves nothing")
+    rewriter.check(patch, trust_shape=True)
+    rewriter.commit(patch)
+
+
+def _followers(entry: Node, rows: Shape, leading: Shape) -> tuple[list[Node], list[Node]]:
+    """The nodes that work on the rows, in order, and the views that give them their leading axes back."""
+    workers: list[Node] = []
+    exits: list[Node] = []
+    pending = list(entry.outputs)
+    while pending:
+        value = pending.pop()
+        for user in value.users:
+            require(user.graph is entry.graph and not user.is_marker, "the matrix is read elsewhere")
+            require(len(workers) + len(exits) < _MAX_NODES, "too many nodes follow")
+            if user.op in traits.RESHAPING:
+                require(user.output.shape == (*leading, known(value.shape)[-1]), "it gets other leading axes")
+                require(user.operands[0] is value, "it is read as sizes")
+                exits.append(user)
+            elif user not in workers:
+                require(value in _row_inputs(user, rows), "it is not read row by row")
+                workers.insert(sum(other.precedes(user) for other in workers), user)
+                pending += user.outputs
+    return workers, exits
+
+
+def _row_inputs(node: Node, rows: Shape) -> list[Value]:
+    if node.op != "Gemm":
+        return known(row_inputs(node, rows), "how it treats rows")
+    settings = [node.get(name) for name in ("transA", "transB", "alpha", "beta")]
+    require(settings == [0, 0, 1, 1] and has_rows(node.output, rows), "it transposes or scales")
+    require(all(known(bias.shape)[:-1] in ((), (1,)) for bias in node.operands[2:]), "its addend has rows")
+    return [node.operands[0]]
+
+
+def _lifted(op: Ops, node: Node, lifted: dict[Value, Value]) -> tuple[Value, ...]:
+    inputs = [value and lifted.get(value, value) for value in node.inputs]
+    if node.op in ("MatMul", "Gemm"):
+        require(not any(value in lifted for value in node.operands[1:]), "the rows are weights too")
+        result = op.node("MatMul", *inputs[:2]).output
+        return (op.node("Add", result, inputs[2]).output if node.input(2) else result,)
+    settings = dict(node.attributes)
+    last = known(known(inputs[0]).rank) - 1
+    if node.op in ALONG_AN_AXIS:
+        settings["axis"] = last
+    elif node.op in traits.REDUCTIONS:
+        settings["axes"] = [last]
+    return op.node(node.op, *inputs, outputs=len(node.outputs), **settings).outputs
+
+
+RULES = [restore_leading_axes]
