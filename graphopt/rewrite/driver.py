@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
@@ -41,7 +42,7 @@ class Rewriter:
         """The operators that feed the node in hand."""
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
         self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
-        self._candidates: dict[tuple[str, frozenset[str]], tuple[list[Rule], list[Rule]]] = {}
+        self._candidates = _index_for(tuple(self._rules))
         self._worklist = Worklist(self.graph)
         self._shared: dict[Callable[[], Any], Any] = {}
         self._rule = rules[0] if rules else None
@@ -179,3 +180,9 @@ class Rewriter:
         ours = all(rule.origin.startswith("graphopt.") for rule in self._rules if rule.name in self._recent)
         message = f"the rules did not converge; still firing: {firing}"
         warnings.warn(message, RuleWarning if ours else GraphoptWarning, stacklevel=2)
+
+
+@functools.lru_cache(maxsize=16)
+def _index_for(rules: tuple[Rule, ...]) -> dict[tuple[str, frozenset[str]], tuple[list[Rule], list[Rule]]]:
+    """Filled as nodes are met, and kept: every round and every later run of these rules would work out the same."""
+    return {}
