@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias
 
 from graphopt.errors import GraphoptError, UnsupportedError, printable, unknown_name
-from graphopt.io import save, serialized_size, wire
+from graphopt.io import save, wire
 from graphopt.ir import Model
 from graphopt.ir.traits import is_random
 from graphopt.manager import PassManager
+from graphopt.manager.budget import weight_bytes
 from graphopt.runtime.executor import Executor, Monitor, RunError
 from graphopt.testing.reference import Noise, ReferenceProvider
 from graphopt.testing.undefined import ShortAndDefined
@@ -106,12 +107,12 @@ def _open_session(model: Model) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    size = serialized_size(model)
+    size = weight_bytes(model)
     if size < 1 << 20:  # starting threads would take longer than the run
         options.intra_op_num_threads = 1
     providers = ["CPUExecutionProvider"]
     try:
-        if size < wire.MAX_MESSAGE_BYTES:
+        if size < wire.MAX_MESSAGE_BYTES // 2:
             return onnxruntime.InferenceSession(model.to_proto().SerializeToString(), options, providers)
         import tempfile
 

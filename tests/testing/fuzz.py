@@ -5,9 +5,10 @@ Each case has a number, from which it can be made again: `python -m tests.testin
 
 import argparse
 import gc
+import multiprocessing
+import os
 import random
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -57,12 +58,20 @@ class Fuzzer:
     def __init__(self):
         self.tally = Counter()
         self.hits = Counter()
+        self._last = None, None, None
         self._examiners = {opset: Examiner(manager_for({"opset": opset}).pipeline.parts) for opset in (None, 23)}
 
     def checks(self, number):
         """Every case goes through the pipeline and against onnxruntime. The other checks take turns."""
-        turns = [self.tuned, self.optimized_in_onnxruntime, self.pipeline_at_opset_23, self.round_trip, self.tuned]
-        return [self.pipeline, self.onnxruntime, *turns[number % 8 :][:1], *[self.inferred_shapes] * (number % 8 > 4)]
+        turns = [
+            [self.tuned],
+            [self.idempotence, self.inferred_shapes],
+            [self.optimized_in_onnxruntime],
+            [self.idempotence, self.round_trip],
+            [self.pipeline_at_opset_23],
+            [self.idempotence, self.inferred_shapes],
+        ]
+        return [self.pipeline, self.onnxruntime, *turns[number % len(turns)]]
 
     def inferred_shapes(self, case):
         detail = false_fact(case)
@@ -75,19 +84,28 @@ class Fuzzer:
     def pipeline(self, case, opset=None):
         examiner = self._examiners[opset]
         outcome = examiner.examine(case)
+        self._last = case, examiner, outcome.result
         self.hits += outcome.hits
         self.tally["changed by the pipeline"] += outcome.fired and opset is None
         if outcome.fault:
             return outcome.fault, f"{outcome.detail}\nFired: {', '.join(outcome.hits)}\n{outcome.result}"
-        if outcome.result is None:
+        return None
+
+    def idempotence(self, case):
+        if self._last[0] is not case:
+            self.pipeline(case)
+        _, examiner, result = self._last
+        if result is None:
             return None
-        once = outcome.result.to_proto()
+        self.tally["cases optimized twice"] += 1
+        once = result.to_proto()
         twice, report = examiner.transform(graphopt.load(once))
         if twice.to_proto() != once:
-            return "is not idempotent", f"then fired: {', '.join(report.hits)}\n{outcome.result}\n{twice}"
+            return "a second run changes it", f"then fired: {', '.join(report.hits)}\n{result}\n{twice}"
         return None
 
     def pipeline_at_opset_23(self, case):
+        self.tally["cases with opset=23"] += case.model.graph.opset < 23
         return self.pipeline(case, 23) if case.model.graph.opset < 23 else None
 
     def tuned(self, case):
@@ -128,7 +146,7 @@ class Fuzzer:
         return self.onnxruntime(case, graphopt.optimize(case.model))
 
     def _unless_explained(self, steps, fault, detail):
-        reason = next(filter(None, (quirk(*step) for step in steps.steps)), None)
+        reason = quirk(steps.steps)
         if reason is None:
             return fault, detail
         self.tally[f"explained: {reason}"] += 1
@@ -166,19 +184,54 @@ def _attempt(check, case):
         return f"raises {type(problem).__name__}", str(problem)
 
 
-def fuzz(numbers, fuzzer):
-    """Yields a report for each fault."""
-    for number in numbers:
-        case = make_case(number)
-        fuzzer.tally["cases"] += 1
-        for check in fuzzer.checks(number):
-            fault = _attempt(check, case)
-            if fault and checker_problem(_densified(case.model)):
-                fuzzer.tally["dropped as invalid"] += 1
-                break
-            if fault:
-                yield number, _report(fuzzer, check, case, fault[0])
-                break
+def examine(number, fuzzer, announce=lambda check: None):
+    """The report of the first fault in a case, if it has any."""
+    case = make_case(number)
+    fuzzer.tally["cases"] += 1
+    for check in fuzzer.checks(number):
+        announce(check.__name__)
+        fault = _attempt(check, case)
+        if fault and checker_problem(_densified(case.model)):
+            fuzzer.tally["cases dropped as invalid"] += 1
+            return None
+        if fault:
+            return _report(fuzzer, check, case, fault[0])
+    return None
+
+
+def fuzz(numbers, total):
+    """Yields each fault's number and report. The work is done in a child process, since onnxruntime can crash."""
+    context = multiprocessing.get_context("fork")
+    current = context.Array("c", 64, lock=False)
+
+    def work(numbers, pipe):
+        fuzzer = Fuzzer()
+        for number in numbers:
+            fuzzer.tally, fuzzer.hits = Counter(), Counter()
+            report = examine(number, fuzzer, lambda check: setattr(current, "value", check.encode()))
+            pipe.send((fuzzer.tally, fuzzer.hits, report))
+
+    while numbers:
+        receiver, sender = context.Pipe(duplex=False)
+        child = context.Process(target=work, args=(numbers, sender), daemon=True)
+        child.start()
+        sender.close()
+        while numbers and child:
+            number, numbers = numbers[0], numbers[1:]
+            try:
+                tally, hits, report = receiver.recv()
+            except EOFError:
+                child.join()
+                theirs = child.exitcode < 0 and b"onnxruntime" in current.value
+                tally, hits = Counter({"cases": 1, "cases that crash onnxruntime": theirs}), Counter()
+                report = None if theirs else f"{current.value.decode()}: the process ends with {child.exitcode}"
+                child = None
+            total.tally += tally
+            total.hits += hits
+            if report:
+                yield number, report
+        if child:
+            child.join()
 
 
 def _report(fuzzer, check, case, kind):
@@ -201,6 +254,7 @@ def main():
     np.seterr(all="ignore")
     fuzzer, faults = Fuzzer(), 0
     corpus.examples()
+    examine(0, Fuzzer())  # so that no child has anything left to import
     gc.freeze()  # or each collection would scan the corpus
     for number, report in fuzz(range(arguments.start, arguments.start + arguments.count), fuzzer):
         faults += 1
@@ -210,7 +264,7 @@ def main():
             (arguments.faults / f"{number}.txt").write_text(report, "utf-8")
     for what, count in fuzzer.tally.most_common():
         print(f"{count:8} {what}")
-    print(f"{len(fuzzer.hits):8} rules and passes fired\n{faults:8} faults, in {time.process_time():.0f} CPU seconds")
+    print(f"{len(fuzzer.hits):8} rules and passes fired\n{faults:8} faults, in {sum(os.times()[:4]):.0f} CPU seconds")
     return int(faults > 0)
 
 

@@ -1,12 +1,37 @@
-"""Steps on which onnxruntime is known to give another result than we do, with the reason."""
+"""Where onnxruntime is known to give another result than we do, and why. The fuzzer counts each use of an excuse."""
 
 import numpy as np
 
+from graphopt.ir.traits import REDUCTIONS
+
+_SINGLE_PRECISION_CONSTANTS = {"Attention"}
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
-def quirk(node, inputs, outputs):
+def quirk(steps):
+    """The first excuse for a run, given as the node, inputs and outputs of each step."""
+    halves = [node for node, _, outputs in steps if getattr(outputs[0], "dtype", None) == np.float16]
+    if any(not user.is_marker for node in halves for user in node.output.users):
+        return "it keeps float16 results in float32 from one node to the next"
+    return next(filter(None, (_quirk_of(*step) for step in steps)), None)
+
+
+def _quirk_of(node, inputs, outputs):
     floats = [item for item in inputs if isinstance(item, np.ndarray) and item.dtype.kind == "f"]
-    if node.op in _EXTREMES and floats and not np.isfinite(floats[0]).all():
+    finite = all(np.isfinite(item).all() for item in floats)
+    if node.op in _EXTREMES and not finite:
         return "its maxima skip NaN, and start from the lowest finite number"
+    if node.op == "Resize" and not finite:
+        return "an infinite neighbour with a weight of 0 may or may not spoil an interpolation"
+    if node.op in ("DFT", "STFT") and not finite:
+        return "where infinity turns into NaN depends on the algorithm of a transform"
+    if node.op in REDUCTIONS and inputs[0].dtype.kind in "iu" and _overflows(node, inputs[0]):
+        return "it reduces integers in double precision, and saturates where we wrap"
+    if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:
+        return "its double kernels use float32 constants"
     return None
+
+
+def _overflows(node, integers):
+    power = {"ReduceProd": integers.size, "ReduceL2": 2, "ReduceSumSquare": 2}.get(node.op, 1)
+    return np.abs(integers.astype(np.float64)).sum() ** power >= min(2**53, np.iinfo(integers.dtype).max)

@@ -1,0 +1,11 @@
+from graphopt_example import max_to_abs, name_nodes
+
+from graphopt.testing import check_pass
+
+
+def test_max_to_abs():
+    check_pass(max_to_abs)
+
+
+def test_name_nodes():
+    check_pass(name_nodes, exact=True, cases=50)
