@@ -114,6 +114,7 @@ def slim(
     if dtype == "fp16":
         _halve_interface(result)
         optimize_in_place(result, skip=skip, fp16=True)
+        optimize_in_place(result, skip=skip)  # the Casts at the interface now do nothing
     result.check()
     if not output_model:
         return to_proto(result)
@@ -157,7 +158,7 @@ def _has_half_precision(model: Model) -> bool:
 
 
 def _halve_interface(model: Model) -> None:
-    """onnxslim's half precision takes and returns float16. These Casts cancel those that the conversion adds."""
+    """onnxslim's half precision takes and returns float16."""
     graph = model.graph
     for value in graph.inputs:
         if isinstance(value.declared, TensorType) and value.declared.dtype is DType.FLOAT:

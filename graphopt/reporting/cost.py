@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import graphlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +24,6 @@ _Shapes = Mapping[str, Sequence[int | str | None]]
 
 _GUESSES = ((128, False), (224, False), (512, False), (512, True), (1, False))
 """The size to assume for axes other than a batch, and whether only a last axis gets it."""
-_MAX_EXPANDED_NODES = 1_000_000
 _CLARIFYING_ROUNDS = 8
 
 
@@ -60,8 +58,7 @@ class Cost:
 def measure(model: Model, input_shapes: _Shapes | None = None, dims: Mapping[str, int] | None = None) -> Cost:
     """The model is left as it is. Raises UsageError for an unknown name, and for given sizes that it cannot run at."""
     model = model.copy()
-    if _expanded_nodes(model) <= _MAX_EXPANDED_NODES:
-        PassManager([inline_functions]).run(model)
+    PassManager([inline_functions]).run(model)
     input_shapes, dims = _resolve_places(model, input_shapes or {}, dims or {})
     if input_shapes or dims:
         PassManager([set_input_shapes.configured(shapes=input_shapes, sizes=dims), drop_ill_formed_branches]).run(model)
@@ -93,19 +90,6 @@ def _resolve_places(model: Model, input_shapes: _Shapes, dims: Mapping[str, int]
                 shape[axis : axis + 1] = [named.pop(size)]
                 shapes[value.name] = shape
     return shapes, named
-
-
-def _expanded_nodes(model: Model) -> int:
-    """A small file of nested calls can stand for more nodes than memory holds."""
-    callees = {
-        function.body: [callee.body for node in function.body.walk() if (callee := model.callee(node))]
-        for function in model.functions.values()
-    }
-    callees[model.graph] = [callee.body for node in model.graph.walk() if (callee := model.callee(node))]
-    sizes = dict.fromkeys(callees, 0)
-    for graph in graphlib.TopologicalSorter(callees).static_order():
-        sizes[graph] = sum(map(len, graph.graphs())) + sum(sizes[callee] for callee in callees[graph])
-    return sizes[model.graph]
 
 
 def _fully_sized(model: Model) -> tuple[Model, dict[str, int], str]:

@@ -73,13 +73,14 @@ class _Look:
     box: Box
     operands: tuple[Value, ...]
     """Those that are drawn. Constants are in the box's text."""
+    outputs: tuple[Value, ...]
 
     @staticmethod
     def of(node: Node) -> _Look:
         constants = [_brief(tensor) for value in node.operands if (tensor := value.constant) is not None]
         settings = [f"{k}={_brief(v)}" for k, v in node.attributes.items() if not _is_dull(node, k)]
         operands = tuple(value for value in node.operands if value.constant is None)
-        return _Look(Box("node", node.op, ", ".join(constants[:8] + settings), node.name), operands)
+        return _Look(Box("node", node.op, ", ".join(constants[:8] + settings), node.name), operands, node.outputs)
 
 
 def _is_dull(node: Node, attribute: str) -> bool:
@@ -132,7 +133,7 @@ class _Scene:
         self._watching.close()
         gone = {node: look for node, look in self._looks.items() if node in self._matched or not node.alive}
         results: dict[Value, Value] = {}
-        for old in (value for node in gone for value in node.outputs):
+        for old in (value for look in gone.values() for value in look.outputs):
             for reader, slot in self._readers[old]:
                 remains = reader not in gone and (reader.alive or reader.is_marker)
                 if remains and (new := reader.input(slot)) is not None:

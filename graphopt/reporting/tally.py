@@ -62,7 +62,10 @@ def _count_graph(model: Model, graph: Graph, weights: set[Value]) -> Tally:
         if node.op == "Constant" or of_weights:
             weights.update(node.outputs)
         else:
-            live += sum(allocate(value, step) for value in node.outputs if value.users or not value.omitted)
+            results = sum(allocate(value, step) for value in node.outputs if value.users or not value.omitted)
+            live += results
+            if node.op == "If":  # its results are those of its branch
+                inner = max(inner - results, 0)
         if live + inner > result.peak_bytes:
             result.peak_bytes, result.peak_at = live + inner, node
         live -= freed.pop(step, 0)
