@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from graphopt.ir import DType, Model, Node, TensorType, Value
 from graphopt.manager import Context, graph_pass
+from graphopt.passes.control_flow.carried import counts_trips
+from graphopt.passes.control_flow.loops import Loop
 from graphopt.passes.lowering.scope import executed_graphs
+from graphopt.rewrite import Skip
 
 
 @graph_pass
@@ -16,13 +19,17 @@ def hoist_projections(model: Model, context: Context) -> None:
     for body in executed_graphs(model):
         if (loop := body.owner) is None or loop.op != "Loop" or not body.inputs:
             continue
+        try:
+            counters = [body.inputs[0], *(item.parameter for item in Loop(loop).carried if counts_trips(item))]
+        except Skip:
+            continue
         for node in body:
-            if (pick := _picked_step(node, body.inputs[0])) is not None:
+            if (pick := _picked_step(node, counters)) is not None:
                 _hoist(loop, node, pick)
                 context.count("hoist_projections")
 
 
-def _picked_step(node: Node, trip: Value) -> Node | None:
+def _picked_step(node: Node, counters: list[Value]) -> Node | None:
     """The Gather of an outer sequence by the trip number, if the node multiplies that by a constant matrix."""
     is_plain = node.op == "MatMul" or (node.op == "Gemm" and node.get("alpha") == node.get("beta") == 1)
     if not is_plain or node.get("transA") or len(node.operands) < 2 or node.operands[0].dtype is not DType.FLOAT:
@@ -34,7 +41,7 @@ def _picked_step(node: Node, trip: Value) -> Node | None:
     sequence, index = pick.operands
     while index.producer is not None and index.producer.op == "Cast":
         index = index.producer.operands[0]
-    fits = index is trip and sequence.graph is not node.graph and pick.graph is node.graph
+    fits = index in counters and sequence.graph is not node.graph and pick.graph is node.graph
     return pick if fits and (sequence.rank or 0) > 1 and step.rank is not None else None
 
 

@@ -105,6 +105,15 @@ class Recorder(Tape):
         assert step is not None
         return step
 
+    def pure_step(self, node: Node) -> Step:
+        ways = self._ways.get(node)
+        if ways is None or ways.step is None or not ways.pure:
+            raise Decline
+        return ways.step
+
+    def view_of(self, value: Value) -> View:
+        return self._operand(value)
+
     def inline(self, body: Graph, arguments: Sequence[View]) -> list[Any]:
         holder = self.node
         require(len(arguments) == len(body.inputs))

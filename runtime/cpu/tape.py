@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphopt.ir import Array, Graph, Node
+from graphopt.ir import Array, Graph, Node, Value
 from graphopt.runtime.cpu.codegen import Call, ElementType
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
@@ -108,6 +108,14 @@ class Tape(abc.ABC):
     @abc.abstractmethod
     def step(self) -> Step:
         """The NumPy kernel of the node being planned. Given phantoms, it checks and gives shapes."""
+
+    @abc.abstractmethod
+    def pure_step(self, node: Node) -> Step:
+        """The NumPy kernel of a node in a body. Declines unless it may run while recording."""
+
+    @abc.abstractmethod
+    def view_of(self, value: Value) -> View:
+        """A constant, or what a body captures."""
 
     @abc.abstractmethod
     def inline(self, body: Graph, arguments: Sequence[View]) -> list[Any]:

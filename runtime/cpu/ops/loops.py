@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +13,22 @@ from graphopt.runtime.cpu.ops.copy import copy
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.repetition import Repetition
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, require
+from graphopt.runtime.cpu.view import Decline, Ints, View, require
 from graphopt.runtime.kernels.support import normalize_axis
+
+_MAX_SIMULATED = 10_000
 
 
 @planner("Loop")
-def loop(tape: Tape, limit: View, condition: View | None = None, *initial: View, body: Graph) -> list[View]:
-    require(limit is not None and (condition is None or tape.read(condition).item()))
-    trips = tape.read(limit).item()
+def loop(
+    tape: Tape, limit: View | None = None, condition: View | None = None, *initial: View, body: Graph
+) -> list[View]:
+    require(condition is None or tape.read(condition).item())
+    trips = _count_trips(tape, body, initial, None if limit is None else tape.read(limit).item())
     repetition = Repetition(tape, trips, initial)
     number_shape, condition_shape = map(_scalar_shape, body.inputs[:2])
     number = repetition.row(View.of(np.arange(trips, dtype=I64).reshape(trips, *number_shape)))
-    going, *results = tape.inline(body, [number, View.of(np.ones(condition_shape, bool)), *repetition.states])
-    require(going.is_known and going.numpy().item())
+    _, *results = tape.inline(body, [number, View.of(np.ones(condition_shape, bool)), *repetition.states])
     stacks = [_stacked(tape, repetition, trips, row) for row in results[len(initial) :]]
     repetition.finish(results[: len(initial)])
     return [*repetition.states, *stacks]
@@ -55,6 +59,47 @@ def scan(
         stacks.append(stack.transposed((*range(1, axis + 1), 0, *range(axis + 1, stack.rank))))
     repetition.finish(results[:count])
     return [*repetition.states, *stacks]
+
+
+def _count_trips(tape: Tape, body: Graph, initial: Sequence[View], limit: int | None) -> int:
+    """Run just what the condition depends on, provided that this is a few counters and bounds."""
+    carried = dict(zip(body.inputs[2:], zip(initial, body.outputs[1:], strict=False), strict=True))
+    needed: set[Value] = set()
+    pending = [body.outputs[0]]
+    values: dict[Value | None, Any] = {None: None}
+    while pending:
+        value = pending.pop()
+        if value in needed or value in body.inputs[:2]:
+            continue
+        needed.add(value)
+        if value in carried:
+            start, result = carried[value]
+            require(start.size == 1 and (start.is_known or start.dtype.kind != "f"))
+            values[value] = tape.read(start)
+            pending.append(result)
+        elif value.graph is body and value.producer is not None and value.constant is None:
+            pending += value.producer.operands
+        else:
+            require(tape.view_of(value).size == 1)
+            values[value] = tape.read(tape.view_of(value))
+    nodes = [node for node in body.nodes if node.op != "Constant" and not needed.isdisjoint(node.outputs)]
+    steps = [tape.pure_step(node) for node in nodes]
+    trip, going = body.inputs[:2]
+    is_fixed = needed.isdisjoint(carried) and not any(trip in node.inputs for node in nodes)
+    values[going] = np.ones(_scalar_shape(going), bool)
+    for count in range(1, _MAX_SIMULATED):
+        values[trip] = np.full(_scalar_shape(trip), count - 1, I64)
+        for node, step in zip(nodes, steps, strict=True):
+            (result,) = node.outputs
+            values[result] = step(*[values[value] for value in node.inputs])
+        if limit is not None and limit <= count:
+            return limit
+        if not values[body.outputs[0]].item():
+            return count
+        if is_fixed:
+            return limit or 0
+        values |= {value: values[result] for value, (_, result) in carried.items() if value in needed}
+    raise Decline
 
 
 def _in_direction(x: View, backwards: int) -> View:

@@ -2,21 +2,14 @@ import numpy as np
 import pytest
 
 import graphopt
-from graphopt.manager import PassManager
-from graphopt.passes.lowering import LOWER_FOR_CPU
 from graphopt.runtime.executor import Executor, Stopwatch
-from tests.runtime.cpu.support import assert_close, check, sample
+from tests.runtime.cpu.support import assert_close, check, lower, sample
 
 rng = np.random.default_rng(0)
 
 
 def parse(text):
     return graphopt.load(f'<ir_version: 10, opset_import: ["": 21]> {text}'.encode())
-
-
-def lower(model):
-    graphopt.infer_shapes(model)
-    PassManager([LOWER_FOR_CPU]).run(model)
 
 
 SWAPPING = """g (int64 n, float[3, 3] a, float[3, 3] b, float[3, 3] c)
@@ -55,11 +48,26 @@ def test_nested_scans_in_both_directions():
     check(model, {"start": sample(rng, (2,)), "x": sample(rng, (3, 4, 2))})
 
 
-@pytest.mark.parametrize("update", ["on = Less(i, two) y = Neg(x)", "on = Identity(go) y = Concat<axis = 0>(x, x)"])
-def test_a_loop_that_stops_early_or_grows_runs_from_python(update):
-    model = parse(f"""g (int64 n, float[?] a) => (float[?] b) <int64 two = {{2}}> {{
-        b = Loop(n, , a) <body = body (int64 i, bool go, float[?] x) => (bool on, float[?] y) {{ {update} }}> }}""")
-    check(model, {"n": np.array(6), "a": sample(rng, (3,))}, native=False)
+@pytest.mark.parametrize(
+    ("update", "native"),
+    [
+        ("on = Less(i, bound) y = Add(x, x)", True),
+        ("on = Less(d, bound) y = Add(x, x)", True),
+        ("on = Not(go) y = Add(x, x)", True),
+        ("s = ReduceSum<keepdims = 0>(x) t = Cast<to = 7>(s) on = Less(t, bound) y = Add(x, x)", False),
+        ("on = Identity(go) y = Concat<axis = 0>(x, x)", False),
+    ],
+)
+def test_when_a_loop_stops(update, native):
+    model = parse(f"""g (int64 n, int64 bound, float[?] a) => (int64 e, float[?] b) <int64 one = {{1}}> {{
+        e, b = Loop(n, , one, a) <body = body (int64 i, bool go, int64 c, float[?] x) => (bool on, int64 d, float[?] y)
+            {{ d = Add(c, c) {update} }}> }}""")
+    feeds = {"n": np.array(6), "bound": np.array(3), "a": np.ones(1, np.float32)}
+    executor = check(model, feeds, native=native)
+    for bound in 0, 5, 1000:
+        feeds["bound"] = np.array(bound)
+        for got, want in zip(executor.run(feeds), Executor(model).run(feeds), strict=True):
+            assert_close(got, want)
 
 
 @pytest.mark.parametrize("product", ["Gemm<transB = 1>(step, w, h)", "MatMul(step, w)"])
