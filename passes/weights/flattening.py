@@ -104,7 +104,8 @@ class _Flattening:
             and user.output.shape is not None
             and (user.output.shape == self._flat(value) or self._can_reach(user.output.shape))
         ]
-        return views, [user for user in users if user not in views]
+        reshaping = set(views)
+        return views, [user for user in users if user not in reshaping]
 
     def _can_reach(self, shape: Shape) -> bool:
         """Whether a target can be written. Only with allowzero does a computed one hold for sizes of 0."""
@@ -206,7 +207,7 @@ class _Flattening:
 
     def _restore(self, value: Value, views: list[Node]) -> None:
         """Give the users outside the region the value in its old shape."""
-        keeping = {user: user.inputs for user in value.users if user in self.region or user in views}
+        keeping = {user: user.inputs for user in (*views, *(user for user in value.users if user in self.region))}
         self._hand_over(value, self._reshape(value, known(value.shape), None))
         for user, inputs in keeping.items():
             self.graph.set_inputs(user, inputs)

@@ -16,6 +16,7 @@ from graphopt.rewrite import Rewriter, Skip, known
 from graphopt.rewrite.patch import Patch
 
 _LEAST_SAVING = 4
+_MAX_CHAINS = 64
 _MAX_KINDS = 32
 """Each kind of chain costs one walk over the graph."""
 
@@ -73,7 +74,7 @@ def _by_depth(chains: Sequence[Chain]) -> list[list[Chain]]:
         depths[node] = max((depths.get(value.producer, 0) for value in reads(node)), default=0) + (node in heads)
         if node in heads:
             levels.setdefault(depths[node], []).append(heads[node])
-    return list(levels.values())
+    return [level[:_MAX_CHAINS] for level in levels.values()]
 
 
 def _merge(chains: Sequence[Chain], rewriter: Rewriter) -> None:

@@ -18,6 +18,7 @@ from graphopt.rewrite import Skip, known, require
 from graphopt.rewrite.view import setting
 
 _MAX_STEPS = 32
+_MAX_PARTS = 256
 _RECTIFIERS = frozenset({"Relu", "LeakyRelu", "PRelu"})
 _POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"})
 _SELECTIONS = frozenset({"Expand", "Gather", "Slice", "Tile"})
@@ -203,6 +204,7 @@ def _across(node: Node, affine: Affine, *, forwards: bool) -> Affine:
 
 def _stretch(node: Node, parts: tuple[Value, ...], part: Value) -> tuple[int, int, int, int]:
     """The axis of a Split or a Concat, where on it a part starts and stops, and its whole size."""
+    require(len(parts) <= _MAX_PARTS, "it has very many parts")
     rank = known(part.rank, "the rank")
     require(-rank <= node.get("axis") < rank, "it is ill-formed")
     axis = node.get("axis") % rank - rank

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from graphopt.ir import Node, Value, dims
 from graphopt.ir.traits import RESHAPING
@@ -19,6 +19,7 @@ _FEW_RESULTS = 4096
 """Up to this many, the copy costs less than starting another node."""
 
 _LARGEST_WEIGHT = 64 << 20
+_MAX_SIBLINGS = 256
 
 Group = list[Projection]
 
@@ -38,13 +39,19 @@ def merge_sibling_projections(nodes: list[Node], rewriter: Rewriter) -> None:
                 projection = projection_of(node)
                 groups.setdefault((projection.kind(), _view_rank(projection)), []).append(projection)
     sites: dict[Hashable, list[Group]] = {}
-    for group in filter(_pays, groups.values()):
-        group.sort(key=lambda part: part.layer.position)
+    for group in filter(_pays, _batches(groups.values())):
         constants = tuple((part.weight, part.weight_axis, *part.vectors.items()) for part in group)
         sites.setdefault(constants, []).append(group)
     for same_constants in sites.values():
         with contextlib.suppress(Skip):
             _merge(same_constants, rewriter)
+
+
+def _batches(groups: Iterable[Group]) -> Iterator[Group]:
+    """Each group in the graph's order, and a very large one in parts."""
+    for group in groups:
+        group.sort(key=lambda part: part.layer.position)
+        yield from (group[start : start + _MAX_SIBLINGS] for start in range(0, len(group), _MAX_SIBLINGS))
 
 
 def _view_rank(projection: Projection) -> int | None:
