@@ -3,7 +3,7 @@
 import math
 
 from graphopt.ir import DType, Value
-from graphopt.passes.fusions.reading import is_near, polynomial, require_fusable_type, scaled, with_scalar
+from graphopt.passes.fusions.reading import is_near, made_by, polynomial, require_fusable_type, scaled, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 x, argument, number = P.var("x"), P.var("argument"), P.scalar("number")
@@ -45,7 +45,7 @@ def _hard_sigmoid(m: Match, op: Ops, factor: float) -> Value:
         source, slope = stretched
     if not offset and (shifted := with_scalar(source, "Add")):
         source, offset = shifted[0], shifted[1] * slope
-    require(source is not m[argument] or m.root.op != "Clip", "it is a plain Clip")
+    require(offset, "without an offset, Clip keeps the sign of a zero, and HardSigmoid does not")
     require(2**-16 < abs(slope / top) < 2**16 and abs(offset / top) < 2**16, "a coefficient is extreme")
     return op.HardSigmoid(source, alpha=slope / top, beta=offset / top)
 
@@ -82,6 +82,8 @@ def fuse_swish(m: Match, op: Ops) -> Value:
     """`x * Sigmoid(alpha * x)` is Swish."""
     require(op.opset == 24, "onnxruntime 1.32 cannot load Swish at a later opset")
     require_fusable_type(m[x])
+    # onnxruntime multiplies by an alpha of 1 too. Next to a matrix product that pass is lost in the noise.
+    require(number in m or not made_by(m[x], "Conv", "BatchNormalization"), "it would slow a convolutional network")
     return op.Swish(m[x], alpha=m.number(number) if number in m else None)
 
 
@@ -91,16 +93,15 @@ def fuse_mish(m: Match, op: Ops) -> Value:
     return op.Mish(m[x])
 
 
-softplus = P.Softplus(x)
 _SOFTPLUS_IS_LINEAR = 16
 """Beyond this, Softplus(x) rounds to x in single precision."""
 
 
-@rule(P.Where(P.Greater(x, number), x, softplus | P.Log(P.Exp(x) + 1)), exact=False)
+@rule(P.Where(P.Greater(x, number), x, P.Softplus(x)), exact=False)
 def fuse_softplus(m: Match, op: Ops) -> Value:
-    """`Where(x > 20, x, Log(1 + Exp(x)))` is Softplus. Without the threshold it is not: Exp would overflow."""
+    """`Where(x > 20, x, Softplus(x))`, as PyTorch guards against overflow, is Softplus."""
     require(m[x].dtype is DType.FLOAT, "the type is not float")
-    require(_SOFTPLUS_IS_LINEAR <= m.number(number) <= 80, "the threshold changes the result")
+    require(m.number(number) >= _SOFTPLUS_IS_LINEAR, "the threshold changes the result")
     return op.Softplus(m[x])
 
 

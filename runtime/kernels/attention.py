@@ -68,7 +68,9 @@ def attention(
     window = left_window_size, 0 if is_causal else right_window_size
     bias = _bias(xp, products, mask, key_counts, first_position, window)
     biased = capped if bias is None else capped + bias
-    chances = _softmax_or_zeros(xp, biased.astype(np.float64) if softmax_precision == DType.DOUBLE else biased)
+    chances = _softmax_or_zeros(xp, biased.astype(np.float64) if softmax_precision == DType.DOUBLE else biased, bias)
+    if softmax_precision is not None:  # the definition casts them back before the product
+        chances = chances.astype(q.dtype, copy=False)
     y = chances.astype(products.dtype, copy=False).reshape(*grouped, keys) @ widen(v)
     y = y.reshape(batch, heads, queries, v.shape[3]).astype(q.dtype, copy=False)
     stage = (products, capped, biased, chances)[qk_matmul_output_mode]
@@ -103,14 +105,14 @@ def _bias(
     return bias
 
 
-def _softmax_or_zeros(xp: Namespace, scores: Array) -> Array:
-    """A query that may see no key gets zeros, where a plain softmax would give NaN."""
+def _softmax_or_zeros(xp: Namespace, scores: Array, bias: Array | None) -> Array:
+    """A query from which the bias hides every key gets zeros, where a plain softmax would give NaN."""
     if not scores.size:
         return scores
-    top = scores.max(axis=-1, keepdims=True)
-    blind = top == -np.inf
-    powers: Array = xp.exp(scores - xp.where(blind, 0, top))
-    powers /= xp.where(blind, 1, powers.sum(axis=-1, keepdims=True))
+    powers: Array = xp.exp(scores - scores.max(axis=-1, keepdims=True))
+    powers /= powers.sum(axis=-1, keepdims=True)
+    if bias is not None:
+        xp.copyto(powers, 0, where=xp.atleast_1d(bias).max(axis=-1, keepdims=True) == -np.inf)
     return powers
 
 

@@ -20,7 +20,7 @@ GATES = (
 )
 RELU6 = "a = Add(x, float{3}); c = Clip(a, float{0}, float{6})"
 SIXTH = "HardSigmoid<alpha=0.16666667, beta=0.5>(x)"
-SOFTPLUS = "c = Greater(x, float{20}); e = Exp(x); a = Add(e, float{1}); s = Log(a); y = Where(c, x, s)"
+SOFTPLUS = "c = Greater(x, float{20}); s = Softplus(x); y = Where(c, x, s)"
 
 
 def softmax(axes="int64[1]{1}", keep=1, top="x"):
@@ -52,7 +52,7 @@ test_hard_gates = table_test([
     ("fuse_hard_sigmoid", X, "a = Add(x, float{3}); m = Div(a, float{6}); y = Clip(m, float{0}, float{1})", f"y = {SIXTH}"),
     ("fuse_hard_sigmoid", X, f"{RELU6}; y = Div(c, float{{5}})", None),
     ("fuse_hard_sigmoid", X, f"{RELU6}; y = Div(c, float{{6}})".replace("{0}", "{-1}"), None),
-    ("fuse_hard_sigmoid", X, "y = Clip(x, float{0}, float{1})", None),
+    ("fuse_hard_sigmoid", X, "c = Clip(x, float{0}, float{6}); y = Div(c, float{6})", None),
     ("fuse_hard_sigmoid", X, "m = Mul(x, float{1e30}); y = Clip(m, float{0}, float{1})", None),
     ("fuse_hard_sigmoid", "int32[N,3] x", f"{RELU6}; y = Div(c, float{{6}})".replace("float", "int32"), None),
     ("fuse_gating_hard_sigmoid", X, f"{RELU6}; m = Mul(x, c); y = Div(m, float{{6}})", f"h = {SIXTH}; y = Mul(x, h)"),
@@ -68,11 +68,11 @@ test_other_activations = table_test([
     ("fuse_swish", XW, "s = Sigmoid(w); y = Mul(x, s)", None, 24),
     ("fuse_swish", X, "s = Sigmoid(x); y = Mul(x, s)", None, 23),
     ("fuse_swish", X, "s = Sigmoid(x); y = Mul(x, s)", None, 25),
+    ("fuse_swish", "float[N,1,3] x", "c = Conv(x, float[1,1,1]{2}); s = Sigmoid(c); y = Mul(c, s)", None, 24),
     ("fuse_mish", X, "s = Softplus(x); t = Tanh(s); y = Mul(x, t)", "y = Mish(x)"),
     ("fuse_mish", XW, "s = Softplus(x); t = Tanh(s); y = Mul(w, t)", None),
     ("fuse_softplus", X, SOFTPLUS, "y = Softplus(x)"),
     ("fuse_softplus", X, SOFTPLUS.replace("20", "2"), None),
-    ("fuse_softplus", X, SOFTPLUS.replace("20", "200"), None),
     ("fuse_softsign", X, "a = Abs(x); s = Add(a, float{1}); y = Div(x, s)", "y = Softsign(x)"),
     ("fuse_softsign", X, "a = Abs(x); s = Add(a, float{2}); y = Div(x, s)", None),
     ("fuse_leaky_relu", X, "m = Mul(x, float{0.25}); y = Max(m, x)", "y = LeakyRelu<alpha=0.25>(x)"),

@@ -5,6 +5,7 @@ import pytest
 import graphopt
 from graphopt.manager.catalog import find_pass
 from graphopt.optimizer import optimize_in_place
+from graphopt.runtime.registry import find_kernel
 from tests.passes.tables import model_text, table_test
 from tests.support import assert_rewrites, assert_same_results, build, ops, random_feeds, run_onnxruntime
 
@@ -286,3 +287,13 @@ def test_a_causal_mask_counts_from_the_top_left(queries, keys):
     )
     result = assert_rewrites(find_pass("fuse_attention"), text, ["Attention"], opset=23, m=mask)
     assert result.graph.nodes[0].get("is_causal")
+
+
+def test_infinite_scores_give_nan_in_the_reference_kernel_too():
+    model = graphopt.optimize(build(model_text(QKV, f"{SCORES}; {WEIGH}", 23), 23))
+    feeds = dict.fromkeys("kv", np.ones((2, 2, 3, 4), np.float32)) | {"q": np.full((2, 2, 3, 4), -np.inf, np.float32)}
+    assert ops(model) == ["Attention"]
+    (node,) = model.graph.nodes
+    with np.errstate(all="ignore"):
+        result, *_ = find_kernel(node).bind(node, np)(*(feeds[name] for name in "qkv"))
+    assert np.isnan(result).all()
