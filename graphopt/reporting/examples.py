@@ -74,13 +74,23 @@ class _Look:
     operands: tuple[Value, ...]
     """Those that are drawn. Constants are in the box's text."""
     outputs: tuple[Value, ...]
+    constants: tuple[Tensor | None, ...]
 
     @staticmethod
     def of(node: Node) -> _Look:
         constants = [_brief(tensor) for value in node.operands if (tensor := value.constant) is not None]
         settings = [f"{k}={_brief(v)}" for k, v in node.attributes.items() if not _is_dull(node, k)]
         operands = tuple(value for value in node.operands if value.constant is None)
-        return _Look(Box("node", node.op, ", ".join(constants[:8] + settings), node.name), operands, node.outputs)
+        return _Look(
+            Box("node", node.op, ", ".join(constants[:8] + settings), node.name),
+            operands,
+            node.outputs,
+            _constants(node),
+        )
+
+
+def _constants(node: Node) -> tuple[Tensor | None, ...]:
+    return tuple(value.initializer for value in node.operands)
 
 
 def _is_dull(node: Node, attribute: str) -> bool:
@@ -113,8 +123,12 @@ class _Scene:
         pass
 
     def _nearby(self) -> list[Node]:
-        """A rule may replace what follows its root as well as what leads to it."""
-        found, pending = dict(self._matched), deque(self._matched)
+        """A rule may replace the siblings of its root and what follows it, as well as what leads to it."""
+        found = dict(self._matched)
+        for value in next(iter(self._matched)).operands[:1]:
+            users = itertools.islice(value.users, _READERS if value.constant is None else 0)
+            found |= {user: None for user in users if user.graph is self._graph and not user.is_marker}
+        pending = deque(found)
         while pending and len(found) < len(self._matched) + _LATER_NODES:
             for value in pending.popleft().outputs[:_READERS]:
                 for user in itertools.islice(value.users, _READERS):
@@ -141,12 +155,22 @@ class _Scene:
         moved = {old: new for old, new in results.items() if old is not new}
         ends = dict(itertools.islice((moved or results).items(), _DRAWN_RESULTS))
         self._abridged = len(ends) < len(moved or results)
+        involved = gone | self._reweighted()
 
         def current(node: Node) -> _Look | None:
-            return _Look.of(node) if node.graph is self._graph and (node in self._new or node in gone) else None
+            return _Look.of(node) if node.graph is self._graph and (node in self._new or node in involved) else None
 
-        before = self._draw({old: old for old in ends}, gone.get, was=True)
+        before = self._draw({old: old for old in ends}, involved.get, was=True)
         return Example(self._at, before, self._draw(ends, current, was=False), self._abridged)
+
+    def _reweighted(self) -> dict[Node, _Look]:
+        """The nodes that stay but have other weights now, and those that lead on from them."""
+        found: dict[Node, _Look] = {}
+        for node in sorted((node for node in self._looks if node.alive), key=lambda node: node.position):
+            look = self._looks[node]
+            if look.constants != _constants(node) or any(value.producer in found for value in look.operands):
+                found[node] = look
+        return found
 
     def _draw(self, ends: Mapping[Value, Value], look_of: Callable[[Node], _Look | None], *, was: bool) -> list[Box]:
         """The nodes that lead to the ends, as far as `look_of` knows them."""

@@ -125,6 +125,21 @@ def test_an_example_shows_what_follows_the_root_and_what_is_bypassed():
     assert labels(fusion.after) == ["a", "LayerNormalization", "y"]
 
 
+def test_an_example_reaches_back_to_the_weights_that_changed():
+    text = "(float[N,2,4,4] x) => (y) <float k = {2}> { c = Conv(x, w) r = Relu(c) m = Mul(r, k) y = Sin(m) }"
+    example = examples(build(text, w=(3, 2, 1, 1)))["fold_into_earlier_weights"]
+    assert labels(example.before) == ["a", "Conv", "Relu", "Mul", "y"]
+    assert labels(example.after) == ["a", "Conv", "Relu", "y"]
+
+
+def test_an_example_takes_in_the_siblings_of_the_root():
+    model = build("""(float[4] x) => (y) <int64[1] i = {0}, int64[1] j = {2}, int64[1] k = {4}> {
+        a = Slice(x, i, j) b = Slice(x, j, k) y = Sub(b, a) }""")
+    example = examples(model)["slices_to_split"]
+    assert (labels(example.before).count("Slice"), labels(example.after)) == (2, ["a", "Split", "y1", "y2"])
+
+
+@pytest.mark.filterwarnings("ignore:initializer")
 @pytest.mark.parametrize("name", NAMES)
 def test_odd_models_can_be_measured_and_their_rewrites_drawn(name):
     model = graphopt.load(load_trap(name).model)

@@ -103,7 +103,9 @@ def _passes(run: Optimization) -> Markup | None:
         return None
     idle = sum(not each.edits for each in run.passes)
     keys = [[tag(f"span.key.{kind}"), kind] for kind in ("kept", "removed", "added")]
-    note = tag("p.quiet.keys", tag("span", keys), f"{counted(idle, 'run')} that changed nothing left out" * bool(idle))
+    note = tag(
+        "p.quiet.keys", tag("span", keys), f"Not shown: {counted(idle, 'run')} that changed nothing" * bool(idle)
+    )
     return tag(
         "section", tag("h2", "Nodes by pass"), tag("div.card", tag("div.scroll", nodes_by_pass(run.passes)), note)
     )
