@@ -17,7 +17,7 @@ from graphopt.runtime.cpu.view import Decline, View
 from graphopt.runtime.executor.monitors import Monitors
 from graphopt.runtime.executor.plan import Plan
 
-MAX_RECORDED_BYTES = 8 << 20
+MAX_RECORDED_BYTES = 4 << 20
 """What a plan keeps of recordings, beyond the last two at each place. The oldest go first."""
 
 Guards = tuple[tuple[int, ...], tuple[int, ...]]

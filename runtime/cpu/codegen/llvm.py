@@ -6,6 +6,7 @@ import ctypes
 import functools
 from typing import Any
 
+from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 from graphopt.runtime.cpu.codegen.target import Target
 
 
@@ -69,6 +70,7 @@ def compile_module(text: str, target: Target, *, assembly: bool = False) -> byte
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
         with llvm.create_pass_builder(machine, tuning) as passes:
             passes.getModulePassManager().run(module, passes)
+        release_llvm_pages()  # the optimizer and the code generator share few of them
         code: bytes = machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
         return code
 
