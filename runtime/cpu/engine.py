@@ -7,7 +7,7 @@ import threading
 import weakref
 
 from graphopt.ir import Array, Tensor
-from graphopt.runtime.cpu.codegen import Target, llvm
+from graphopt.runtime.cpu.codegen import Target, compiler, llvm
 from graphopt.runtime.cpu.limits import usable_cores
 from graphopt.runtime.cpu.memory import Slabs, aligned
 from graphopt.runtime.cpu.pool import shared_pool
@@ -53,5 +53,11 @@ def _unlock_engines() -> None:
         engine.lock = threading.RLock()
 
 
+def _drop_idle_arenas() -> None:
+    for engine in list(_engines):
+        engine.idle_arenas.clear()
+
+
+compiler.before_compiling.append(_drop_idle_arenas)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_unlock_engines)

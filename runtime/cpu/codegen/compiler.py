@@ -17,6 +17,9 @@ from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 _KEY_LENGTH = 32
 _PACKAGE = Path(__file__).parent.parent
 
+before_compiling: list[Callable[[], None]] = []
+"""Ways to free memory. LLVM takes some 50 MB while it works, on top of a loaded model."""
+
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -37,6 +40,8 @@ def address_of(description: str, source_file: str, write: Callable[[Builder], No
             write(builder)
             name = _key(builder.module("kernel"), _file_digest(llvm.__file__))
             if (entry := cache.get(name)) is None:
+                for make_room in before_compiling:
+                    make_room()
                 entry = name.encode() + llvm.compile_module(builder.module(f"k{name}"), llvm.host())
                 cache.put(name, entry)
             cache.put(key, entry)
