@@ -202,6 +202,11 @@ def _order(shape: Ints, strides: Ints) -> Ints:
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Ints:
     """The strides of a tensor without gaps whose axes lie in memory in `order`, by default row-major."""
+    return _dense_strides(tuple(shape), None if order is None else tuple(order))
+
+
+@_remembered
+def _dense_strides(shape: Ints, order: Ints | None) -> Ints:
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = stride

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.ir import DType
 from graphopt.runtime.cpu.codegen import BOOL, I32, I64
-from graphopt.runtime.cpu.ops.blocked_attention import Blind, attend
+from graphopt.runtime.cpu.ops.blocked_attention import attend
 from graphopt.runtime.cpu.ops.copy import concat, reshaped
 from graphopt.runtime.cpu.ops.formula import Source, apply
 from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
@@ -61,8 +61,8 @@ def attend_group(tape: Tape, *inputs: View, links: Sequence[Link]) -> View:
         last: Source = terms[-1]
         return last
 
-    blind = Blind.ZERO_FOR_ANY_NAN if "IsNaN" in ops[softmax:] else Blind.NAN
-    return attend(tape, batched(q), batched(_swapped(columns)), batched(v), heads, scores, blind)
+    q, k, v = map(batched, (q, _swapped(columns), v))
+    return attend(tape, q, k, v, heads, scores, blind_is_zero="IsNaN" in ops[softmax:])
 
 
 def _rearranged(tape: Tape, link: Link, x: View, *parameters: View) -> View | _Repeated:
@@ -123,17 +123,21 @@ def attention(
         require(key_counts is None)
         k, v, cached = concat(tape, past_key, k, axis=2), concat(tape, past_value, v, axis=2), past_key.shape[2]
     window = left_window_size, 0 if is_causal else right_window_size
+    bias = _bias(tape, (batch, heads, queries, k.shape[2]), mask, key_counts, cached, window)
 
     def scores(products: View) -> Source:
         term = apply("Mul", products, 1 / math.sqrt(max(size, 1)) if scale is None else scale)
         if softcap > 0:
             term = apply("Mul", apply("Tanh", apply("Div", term, softcap)), softcap)
-        bias = _bias(tape, products.shape, mask, key_counts, cached, window)
-        return term if bias is None else apply("Add", term, bias)
+        if bias is None:
+            return term
+        # Only the bias may hide a key. A score that could reach infinity with it becomes NaN, and so goes to NumPy.
+        return apply("Add", apply("Add", term, bias), apply("Mul", apply("Mul", term, 2.0**30), 0))
 
     groups = batch, k.shape[1], heads // k.shape[1]
     keys, values = (x.restrided((*groups, *x.shape[2:]), (*x.strides[:2], 0, *x.strides[2:])) for x in (k, v))
-    y = attend(tape, reshaped(tape, q, (*groups, queries, size)), keys, values, (batch, heads), scores, Blind.ZERO)
+    q = reshaped(tape, q, (*groups, queries, size))
+    y = attend(tape, q, keys, values, (batch, heads), scores, blind_is_zero=bias is not None)
     return merge_heads(tape, y) if is_packed else y, k, v
 
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from enum import Enum
 from typing import NamedTuple
 
 from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, functions, native
@@ -32,20 +31,14 @@ _MAX_PANELS = 4
 """The panels of queries that pass over a block of keys while that is in the cache."""
 
 
-class Blind(Enum):
-    """What becomes of a query whose softmax has no answer."""
-
-    NAN = "it gives NaN"
-    ZERO = "if it sees no key, it weighs each by zero"
-    ZERO_FOR_ANY_NAN = "it weighs each key by zero, also if a score is NaN"
-
-
 def attend(
-    tape: Tape, q: View, k: View, v: View, heads: Ints, scores: Callable[[View], Source], blind: Blind = Blind.NAN
+    tape: Tape, q: View, k: View, v: View, heads: Ints, scores: Callable[[View], Source], *, blind_is_zero: bool
 ) -> View:
     """The operands are (*batch, positions, features), with one batch. `scores` is element-wise in the raw products.
 
     `heads` is the same batch as `scores` and the result see it: with the groups of heads merged, if there are any.
+    With `blind_is_zero`, a query whose scores are all minus infinity weighs each key by zero and not by NaN, and a run
+    in which a weight is NaN for another reason is left to NumPy.
     """
     *batch, queries, depth = q.shape
     keys, features = v.shape[-2:]
@@ -71,7 +64,7 @@ def attend(
     sizes, strides = coalesce(batch, *[view.strides[:-2] for view in views], rank=3)
     tensors = tuple([(view, outer, *view.strides[-2:]) for view, outer in zip(views, strides, strict=True)])
     are_dense = tuple([view.strides[lanes_axis] == 1 for view in others])
-    options = _Scoring(formula, place, are_dense, blind)
+    options = _Scoring(formula, place, are_dense, blind_is_zero)
 
     entries, panel = math.prod(batch), panel_width(tape.lanes)
     if is_few:
@@ -103,7 +96,7 @@ class _Scoring(NamedTuple):
     place: int
     """Where the products stand among the formula's operands."""
     are_dense: tuple[bool, ...]
-    blind: Blind
+    blind_is_zero: bool
 
     def emit(self, products: Val, sources: Sequence[Pointer], position: Val, count: Val | None) -> Val:
         operands = load_all(sources, self.are_dense, position, products.lanes, count)
@@ -111,10 +104,10 @@ class _Scoring(NamedTuple):
         return self.formula.emit(products.k, operands)
 
     def divisor(self, total: Val) -> Val:
-        k = total.k
-        if self.blind is Blind.ZERO_FOR_ANY_NAN:
-            k.require(~k.any(total.ne(total)))
-        return total if self.blind is Blind.NAN else k.select(total.eq(0), 1, total)
+        if not self.blind_is_zero:
+            return total
+        total.k.require(~total.k.any(total.ne(total)))
+        return total.k.select(total.eq(0), 1, total)
 
 
 class _Matrix(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, native
 from graphopt.runtime.cpu.ops.formula import Formula, Reduction
-from graphopt.runtime.cpu.ops.maps import along, common_order
+from graphopt.runtime.cpu.ops.maps import lined_up
 from graphopt.runtime.cpu.ops.walks import Vals, count_of, load_all, positions, strips
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Ints, View, coalesce
@@ -30,12 +30,14 @@ _KINDS: dict[str, tuple[float, Callable[[Val, Val], Val]]] = {
 def fold(tape: Tape, reduction: Reduction, formula: Formula, operands: Sequence[View], shape: Ints) -> View:
     """The reduction of a formula whose operands broadcast to `shape`, which is not empty."""
     kind, axes = reduction
-    order = common_order(operands, shape, axes)
+    order, sources, strides = lined_up(tape, operands, shape, axes)
     result = tape.empty([1 if axis in axes else size for axis, size in enumerate(shape)], F32, order)
-    sources = [along(tape, view, shape, order) for view in operands]
-    is_folded = [axis in axes for axis in order]
+    views = [
+        view.restrided([shape[axis] for axis in order], steps) for view, steps in zip(sources, strides, strict=True)
+    ]
     divisor = math.prod(shape) // result.size if kind == "mean" else 1
-    _fold_into(tape, result, "sum" if kind == "mean" else kind, formula, sources, is_folded, divisor)
+    is_folded = [axis in axes for axis in order]
+    _fold_into(tape, result, "sum" if kind == "mean" else kind, formula, views, is_folded, divisor)
     return result
 
 

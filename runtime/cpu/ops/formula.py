@@ -47,21 +47,19 @@ class Term:
     arguments: Sequence[Term | View | None]
     shape: Ints
     dtype: ElementType
+    size: int
 
     @staticmethod
     def of(operation: Operation, *arguments: Term | View | None) -> Term:
         """Declines if the shapes or the types do not fit."""
         given = [argument for argument in arguments if argument is not None]
         shape = broadcast_shapes(*[argument.shape for argument in given])
-        return Term(operation, arguments, shape, operation.result_type([argument.dtype for argument in given]))
+        dtype = operation.result_type([argument.dtype for argument in given])
+        return Term(operation, arguments, shape, dtype, math.prod(shape))
 
     @property
     def rank(self) -> int:
         return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
 
 Source: TypeAlias = Term | View
@@ -82,4 +80,4 @@ def reduced(kind: str, x: Source, axes: Iterable[int]) -> Term:
     chosen = tuple(sorted(set(axes)))
     shape = tuple([1 if axis in chosen else size for axis, size in enumerate(x.shape)])
     require(x.dtype == F32 and (x.size or 0 in shape))
-    return Term(Reduction(kind, chosen), (x,), shape, F32)
+    return Term(Reduction(kind, chosen), (x,), shape, F32, math.prod(shape))

@@ -2,32 +2,55 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
-from graphopt.runtime.cpu.codegen import Builder, ElementType, Pointer, native
+from graphopt.runtime.cpu.codegen import F32, Builder, ElementType, Pointer, native
 from graphopt.runtime.cpu.ops.copy import compacted
 from graphopt.runtime.cpu.ops.formula import Formula
 from graphopt.runtime.cpu.ops.walks import Vals
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, coalesce, dense_strides
+from graphopt.runtime.cpu.view import Buffer, Ints, View, coalesce, dense_strides
 
 _SHORT_ROW, _LONG_ROW = 4, 256
+_NOWHERE = Buffer(0)
 
 
 def map_over(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View:
-    order = common_order(operands, shape)
+    order, sources, strides = lined_up(tape, operands, shape)
     result = tape.empty(shape, dtype, order)
-    sources = [along(tape, view, shape, order) for view in operands]
-    target = result.transposed(order)
-    sizes, strides = coalesce(target.shape, *[view.strides for view in sources], rank=3)
-    are_dense = tuple([steps[-1] == 1 for steps in strides])
-    call = _map(target, tuple(sources), sizes, tuple(strides), formula=formula, are_dense=are_dense)
+    sizes, steps = coalesce([shape[axis] for axis in order], *strides, rank=3)
+    are_dense = tuple([step[-1] == 1 for step in steps])
+    call = _map(result, sources, sizes, tuple(steps), formula=formula, are_dense=are_dense)
     tape.launch(call, tape.tasks(-(-result.size // 16), 2 * (2 + len(formula.lines))))
     return result
 
 
-def common_order(operands: Sequence[View], shape: Ints, folded: Ints = ()) -> Ints:
+def lined_up(
+    tape: Tape, operands: Sequence[View], shape: Ints, folded: Ints = ()
+) -> tuple[Ints, tuple[View, ...], Sequence[Ints]]:
+    """The order of a loop's axes, and its sources with their strides in that order: the innermost is 0 or 1."""
+    order, strides, strays = _line_up(tuple([(view.shape, view.strides) for view in operands]), shape, folded)
+    if not strays:
+        return order, tuple(operands), strides
+    views = [view.broadcast(shape).transposed(order) for view in operands]
+    views = [compacted(tape, view) if index in strays else view for index, view in enumerate(views)]
+    return order, tuple(views), [view.strides for view in views]
+
+
+@functools.lru_cache(maxsize=256)
+def _line_up(layouts: tuple[tuple[Ints, Ints], ...], shape: Ints, folded: Ints) -> tuple[Ints, list[Ints], Ints]:
+    """The order, the strides, and which operands have to be copied first."""
+    operands = [View(_NOWHERE, F32, *layout) for layout in layouts]
+    order = _common_order(operands, shape, folded)
+    strides = [view.broadcast(shape).transposed(order).strides for view in operands]
+    innermost = [position for position, axis in enumerate(order) if shape[axis] > 1][-1:]
+    strays = [index for index, steps in enumerate(strides) for position in innermost if steps[position] not in (0, 1)]
+    return order, strides, tuple(strays)
+
+
+def _common_order(operands: Sequence[View], shape: Ints, folded: Ints) -> Ints:
     """The layout of the largest operand. Of equals, one that is not row-major is so for a reason.
 
     Rows that would leave most of a vector empty cost more than transposing does: the longest axis then goes last.
@@ -45,13 +68,6 @@ def common_order(operands: Sequence[View], shape: Ints, folded: Ints = ()) -> In
 
 def _stored(view: View) -> int:
     return math.prod([size for size, stride in zip(view.shape, view.strides, strict=True) if stride])
-
-
-def along(tape: Tape, view: View, shape: Ints, order: Ints) -> View:
-    """An operand with its axes in the loop's order, and the innermost of them dense or repeated."""
-    view = view.broadcast(shape).transposed(order)
-    innermost = [stride for size, stride in zip(view.shape, view.strides, strict=True) if size > 1][-1:]
-    return view if innermost in ([], [0], [1]) else compacted(tape, view)
 
 
 @native

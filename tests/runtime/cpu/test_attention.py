@@ -91,6 +91,13 @@ def test_the_operator(queries, keys):
     check_node("Attention", *packed, opset=23, q_num_heads=4, kv_num_heads=2)
 
 
+@pytest.mark.parametrize("number", [-np.inf, np.nan])
+@pytest.mark.parametrize("mask", [None, np.zeros((3, 3), np.float32), np.zeros((3, 3), bool)])
+def test_only_a_mask_makes_the_operator_give_zeros(number, mask):
+    ones = np.ones((2, 2, 3, 4), np.float32)
+    check_node("Attention", ones * np.float32(number), ones, ones, mask, opset=23, native=mask is None)
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 def test_rotary_embedding(interleaved):
     rng, options = np.random.default_rng(0), {"opset": 23, "interleaved": interleaved}
