@@ -114,6 +114,14 @@ def test_attention(provider, dtype, batch, length):
     assert_matches_cpu(provider(), *b.done(**{f"y{i}": y for i, y in enumerate(results)}))
 
 
+def test_attention_gives_zeros_for_a_hidden_row_but_not_for_infinite_scores(provider):
+    b = models.Builder()
+    b.graph.opsets[""] = 23
+    q, k = b.input("q", np.full((1, 1, 2, 1), -np.inf, np.float32)), np.ones((1, 1, 3, 1), np.float32)
+    model, feeds = b.done(y=b.Attention(q, k, k, np.array([[True] * 3, [False] * 3])))
+    np.testing.assert_equal(assert_matches_cpu(provider(), model, feeds).run(None, feeds)[0].ravel(), [np.nan, 0])
+
+
 def test_a_normalization_is_fused_whatever_the_opset(provider):
     text = """(float[N,8] x) => (float[N,8] y) <float two={2}, float tiny={1e-5}> {
         mean = ReduceMean<axes=[-1]>(x)
