@@ -22,6 +22,7 @@ from graphopt.passes.initializers.constants import (
 )
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
+from graphopt.passes.layout.casts import remove_idle_cast
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations
 from graphopt.passes.weights import WEIGHTS
@@ -66,7 +67,7 @@ DEFAULT = Pipeline(
 )
 
 HALF_PRECISION = Pipeline(
-    [to_float16, remove_dead_nodes, remove_dead_initializers, annotate_shapes],
+    [to_float16, remove_idle_cast, remove_dead_nodes, remove_dead_initializers, annotate_shapes],
     name="fp16",
     doc="Convert to float16, and clean up after it.",
 )

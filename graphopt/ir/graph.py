@@ -402,6 +402,13 @@ class Graph:
             value = heir if user is graph._end or user is graph._pins else new
             user._graph._wire(user, tuple([value if other is old else other for other in user._inputs]))
 
+    def supersede(self, old: Value, new: Value) -> None:
+        """Like `replace_uses`, for a new value that is to carry on under the old one's name."""
+        returned = old.is_output
+        self.replace_uses(old, new)
+        if not returned:
+            self.pass_name(old, new)
+
     def pass_name(self, old: Value, new: Value) -> None:
         """Move a value's name, declared type, notes and annotation to the value that stands for it from now on."""
         new.name, new.declared, new.notes = old.name, old.declared, old.notes

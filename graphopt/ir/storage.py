@@ -64,11 +64,6 @@ class _ResidentReads:
 _resident = _ResidentReads()
 
 
-def release_pages() -> None:
-    """Give back every mapped page that has been read so far."""
-    _resident.release(keep=0)
-
-
 class _SpillFile:
     """A nameless temporary file that fills from the front, and vanishes with the last region in it."""
 

@@ -3,36 +3,36 @@
 from graphopt.ir.node import Node
 
 
-def _ops(names: str) -> frozenset[str]:
+def op_names(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-COMMUTATIVE = _ops("Add Mul And Or Xor Equal BitwiseAnd BitwiseOr BitwiseXor")
+COMMUTATIVE = op_names("Add Mul And Or Xor Equal BitwiseAnd BitwiseOr BitwiseXor")
 """Two operands that may swap. Min and Max are absent: runtimes differ in which zero and which NaN they pick."""
 
-UNARY_ELEMENTWISE = _ops(
+UNARY_ELEMENTWISE = op_names(
     "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid "
     "HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign "
     "Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"
 )
 """One input, and each element of the result depends on that element alone."""
 
-BROADCASTING = _ops(
+BROADCASTING = op_names(
     "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min "
     "Mod Mul Or Pow Sub Sum Where Xor"
 )
 """Element-wise over inputs that all broadcast against each other, from opset 8 on."""
 
-RESHAPING = _ops("Flatten Reshape Squeeze Unsqueeze")
+RESHAPING = op_names("Flatten Reshape Squeeze Unsqueeze")
 """The result is the first input's elements, in the same order."""
 
-REDUCTIONS = _ops(
+REDUCTIONS = op_names(
     "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
 )
 
-RANDOM = _ops("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+RANDOM = op_names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 
-QUANTIZING = _ops("DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear")
+QUANTIZING = op_names("DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear")
 """Runtimes read these as instructions on how to quantize, so they are never folded."""
 
 

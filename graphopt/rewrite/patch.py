@@ -96,11 +96,10 @@ class Patch:
             fresh.discard(new)
             if new.initializer is None and (is_new or new.graph is old.graph):
                 inference.inherit(old, new)
-            if old.users:
-                returned = old.is_output
+            if old.users and is_new and not new.is_output:
+                graph.supersede(old, new)
+            elif old.users:
                 graph.replace_uses(old, new)
-                if is_new and not returned and not new.is_output:
-                    graph.pass_name(old, new)
 
     def _first(self) -> Node:
         first = self.matched[0]

@@ -102,11 +102,9 @@ def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
         results = copy_into(source, target, None, dict(zip(earlier.outputs, target.outputs, strict=True)))
         target.set_outputs([*target.outputs, *results])
     for old in node.outputs:
-        new, returned = graph.add_output(earlier), old.is_output
+        new = graph.add_output(earlier)
         new.type = old.type
-        graph.replace_uses(old, new)
-        if not returned:
-            graph.pass_name(old, new)
+        graph.supersede(old, new)
     graph.remove(node)
 
 

@@ -10,28 +10,23 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import DType, Graph, Node, SparseTensor, Tensor, Value
-from graphopt.ir.traits import QUANTIZING, RANDOM
-
-
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
+from graphopt.ir.traits import QUANTIZING, RANDOM, op_names
 
 LARGEST = 65504.0
 SMALLEST_NORMAL = 2.0**-14
 _FEW = 16
 
-_WEIGHTED = _ops("Attention Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN")
+_WEIGHTED = op_names("Attention Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN")
 """Where half precision pays. Other nodes follow their inputs, so that no cast is made for their sake."""
 
-_WIDENING = _ops(
+_WIDENING = op_names(
     "CumProd CumSum Det DFT Exp Expm1 Pow Range Reciprocal ReduceL1 ReduceProd ReduceSum ReduceSumSquare STFT Cosh Sinh"
 )
-_BOUNDED = _ops("Atan Cos Erf HardSigmoid Sigmoid Sign Sin Softmax Softsign Tanh")
+_BOUNDED = op_names("Atan Cos Erf HardSigmoid Sigmoid Sign Sin Softmax Softsign Tanh")
 _NARROWING = (
     _BOUNDED
     | _WEIGHTED
-    | _ops(
+    | op_names(
         "Clip GroupNormalization InstanceNormalization LayerNormalization Log Log1p LogSoftmax LpNormalization "
         "RMSNormalization"
     )
@@ -39,7 +34,7 @@ _NARROWING = (
 _ALWAYS_WIDE = (
     QUANTIZING
     | RANDOM
-    | _ops(
+    | op_names(
         "BitCast Cast CastLike Constant ConstantOfShape EyeLike LpNormalization MeanVarianceNormalization "
         "NegativeLogLikelihoodLoss NonMaxSuppression ReduceL2 ReduceLogSum ReduceLogSumExp SoftmaxCrossEntropyLoss"
     )

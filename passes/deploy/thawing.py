@@ -93,10 +93,8 @@ class _Thawer:
         return result
 
     def _stand_in(self, old: Value, new: Value) -> None:
-        self.before[new], returned = self.before[old], old.is_output
-        self.graph.replace_uses(old, new)
-        if not returned:
-            self.graph.pass_name(old, new)
+        self.before[new] = self.before[old]
+        self.graph.supersede(old, new)
 
     def _part_rows(self, node: Node) -> bool:
         """At batch 1, `[k, ...]` broadcasts against `[1, k, ...]`. As `[n * k, ...]` it needs its batch axis back."""

@@ -55,12 +55,8 @@ def merge_equal_initializers(model: Model, context: Context) -> None:
 
 def replace_by_constant(old: Value, tensor: Tensor) -> None:
     """Make an initializer, under the same name, stand for a node's output."""
-    graph, returned = old.graph, old.is_output
-    assert graph is not None
-    new = graph.add_initializer(tensor)
-    graph.replace_uses(old, new)
-    if not returned:
-        graph.pass_name(old, new)
+    assert old.graph is not None
+    old.graph.supersede(old, old.graph.add_initializer(tensor))
 
 
 def _common_scope(graph: Graph, value: Value) -> Graph:

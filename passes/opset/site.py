@@ -68,11 +68,8 @@ class Site:
         """Let these values take the place of the node's outputs, and remove it."""
         node, graph = self.node, self.node.graph
         for old, new in zip(node.outputs, results, strict=False):
-            returned = old.is_output
             new.type = old.type
-            graph.replace_uses(old, new)
-            if not returned:
-                graph.pass_name(old, new)
+            graph.supersede(old, new)
         if (heir := results[0].producer) is not None:
             heir.name, heir.notes = node.name, node.notes
         graph.remove(node)

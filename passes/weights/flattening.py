@@ -201,22 +201,16 @@ class _Flattening:
         if new is value:
             self.graph.replace_uses(old, new)
         else:
-            self._hand_over(old, new)
+            self.graph.supersede(old, new)
             known(new.producer).name = view.name
         self.graph.remove(view)
 
     def _restore(self, value: Value, views: list[Node]) -> None:
         """Give the users outside the region the value in its old shape."""
         keeping = {user: user.inputs for user in (*views, *(user for user in value.users if user in self.region))}
-        self._hand_over(value, self._reshape(value, known(value.shape), None))
+        self.graph.supersede(value, self._reshape(value, known(value.shape), None))
         for user, inputs in keeping.items():
             self.graph.set_inputs(user, inputs)
-
-    def _hand_over(self, old: Value, new: Value) -> None:
-        returned = old.is_output
-        self.graph.replace_uses(old, new)
-        if not returned:
-            self.graph.pass_name(old, new)
 
 
 def _numbers(sizes: Shape) -> list[int]:

@@ -189,6 +189,11 @@ def test_half_precision_reaches_into_bodies():
     assert element_types(assert_half(model))["inner"] == "float16"
 
 
+def test_a_cast_to_half_that_was_there_is_not_left_idle():
+    model = build("(float[2,4] x) => (float16[2,4] y) { p = MatMul(x, w) y = Cast<to = 10>(p) }", w=(4, 4))
+    assert ops(assert_half(model)) == ["Cast", "MatMul"]
+
+
 def test_a_cast_to_float_goes_straight_to_half():
     model = build("(bool[2,4] x) => (float[2,4] y) { f = Cast<to = 1>(x) y = MatMul(f, w) }", w=(4, 4))
     assert ops(assert_half(model)) == ["Cast", "MatMul", "Cast"]
