@@ -22,9 +22,17 @@ def restore_leading_axes(entry: Node, rewriter: Rewriter) -> None:
         require(all(value in lifted for value in _row_inputs(node, rows)), "other rows join in")
         lifted.update(zip(node.outputs, _lifted(op, node, lifted), strict=True))
     patch = Patch([entry, *workers, *exits], op.staged, {node.output: lifted[node.operands[0]] for node in exits})
-    require(patch.extra_nodes < 0, "it saves nothing")
+    require(patch.extra_nodes + sum(map(_gemm_would_absorb, workers)) < 0, "Gemms would save as much")
     rewriter.check(patch, trust_shape=True)
     rewriter.commit(patch)
+
+
+def _gemm_would_absorb(node: Node) -> int:
+    """How many of its neighbours a MatMul takes in if it stays on matrices."""
+    if node.op != "MatMul":
+        return 0
+    user, source = node.output.sole_user, node.operands[1].producer
+    return (user is not None and user.op == "Add") + (source is not None and source.op == "Transpose")
 
 
 def _followers(entry: Node, rows: Shape, leading: Shape) -> tuple[list[Node], list[Node]]:

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+import graphopt
 from graphopt.passes.shapes.rows import restore_leading_axes
-from tests.support import assert_rewrites, assert_unchanged
+from tests.support import assert_rewrites, assert_unchanged, build, ops
 
 HEADS = """(float[n, t, 4] x) => (float[?, ?, ?] a, float[?, ?, ?] b) {
     s = Shape<end=2>(x) back = Concat<axis=0>(s, three) m = Reshape(x, matrix)
@@ -28,3 +29,11 @@ def test_layers_work_on_the_tensor_itself():
 )
 def test_matrices_that_stay(old, new):
     assert_unchanged(restore_leading_axes, HEADS.replace(old, new), **WEIGHTS)
+
+
+def test_layers_that_become_gemms_stay_on_matrices():
+    layers = " ".join(f"p{i} = MatMul(h{i}, w) a{i} = Add(p{i}, bias) h{i + 1} = Tanh(a{i})" for i in range(4))
+    text = f"(float[n, 3, 4] x) => (float[?, ?, ?] y) {{ h0 = Reshape(x, matrix) {layers} y = Reshape(h4, back) }}"
+    weights = {"matrix": np.array([-1, 4]), "back": np.array([-1, 3, 4]), "w": (4, 4), "bias": (4,)}
+    assert_unchanged(restore_leading_axes, text, **weights)
+    assert ops(graphopt.optimize(build(text, **weights))).count("Gemm") == 4
