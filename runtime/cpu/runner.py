@@ -56,7 +56,7 @@ class _Recordings:
 def _signature(guards: Guards, frame: list[Any]) -> Hashable:
     layouts, contents = guards
     try:
-        key: list[Any] = [(array.shape, array.strides, array.dtype) for array in map(frame.__getitem__, layouts)]
+        key: list[Any] = [(type(x), x.shape, x.strides, x.dtype) for x in map(frame.__getitem__, layouts)]
         if contents:
             key += [frame[slot].tobytes() if frame[slot].size <= MAX_READ else None for slot in contents]
     except AttributeError:  # an optional that is empty this time

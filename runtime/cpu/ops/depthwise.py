@@ -20,6 +20,9 @@ from graphopt.runtime.kernels.support import Windows, sliding_windows
 _MAX_WIDTH = 32
 """A window's row is unrolled."""
 
+_MAX_STEP = 1 << 12
+"""Of a stride, a dilation or a pad, so that no arithmetic on positions can overflow."""
+
 _TILE = 8
 """Neighbouring outputs that are made together, so that each input is loaded once for all of them."""
 
@@ -38,7 +41,8 @@ class _Across(NamedTuple):
 
 
 def fits_window_kernel(windows: Windows) -> bool:
-    return len(windows.kernel) <= 2 and windows.kernel[-1] <= _MAX_WIDTH
+    steps = *windows.begins, *windows.ends, *windows.strides, *windows.dilations
+    return len(windows.kernel) <= 2 and windows.kernel[-1] <= _MAX_WIDTH and max(steps) <= _MAX_STEP
 
 
 def depthwise(tape: Tape, x: View, w: View, bias: View | None, windows: Windows) -> View:

@@ -165,3 +165,9 @@ def test_a_new_recording_plans_only_what_has_changed():
         outcomes = executor.plan().runner._history.outcomes
         seen.append([outcomes[node] for node in model.graph.nodes if node.op == "MatMul"])
     assert [before is after for before, after in zip(seen[0], seen[2], strict=True)] == [True, False, False, True]
+
+
+def test_what_only_looks_like_an_array_never_reaches_native_code():
+    executor = tuned(parse("g (float x) => (float y) { y = Neg(x) }"))
+    for x in np.array(2, np.float32), np.float32(2):
+        assert executor.run({"x": x})[0] == -2
