@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from graphopt.errors import GraphError
 from graphopt.ir import Node, Value, scopes
 from graphopt.ir.traits import BROADCASTING
-from graphopt.rewrite.portability import is_portable, type_signature
+from graphopt.rewrite.portability import can_copy, is_portable, type_signature
 from graphopt.rewrite.skip import Skip, require
 from graphopt.shapes import Inference
 
@@ -69,6 +69,9 @@ class Patch:
                     raise Skip(f"the replacement has shape {list(b)}, the original {list(a)}")
 
     def check_portable(self) -> None:
+        for old, new in self.replacements.items():
+            if old.graph is not None and not old.graph.can_take_over(old, new):
+                require(can_copy(old), "an output needs an Identity, which does not take its type")
         for node in self.added:
             if not is_portable(node) and not any(self._stands_in_for(other, node) for other in self.matched):
                 raise Skip(f"onnxruntime has no kernel for {node.op} on {node.output.dtype}")

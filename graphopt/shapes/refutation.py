@@ -1,8 +1,10 @@
 """Trying out an assumption on what follows a node."""
 
+import contextlib
 import functools
+from collections.abc import Iterator, Sequence
 
-from graphopt.ir import Graph, Model, Node
+from graphopt.ir import Graph, Model, Node, Value
 from graphopt.shapes.inference import Inference
 
 _MAX_NODES = 256
@@ -13,14 +15,27 @@ def always_fails(model: Model, node: Node, branch: Graph) -> bool:
     if len(branch.outputs) != len(node.outputs):
         return False
     followers = _followers(node)
-    inner = [graph for follower in followers for body in follower.bodies for graph in body.graphs()]
-    values = [value for other in (node, *followers) for value in other.outputs]
-    values += [value for graph in inner for value in graph.values() if value.initializer is None]
-    saved = [(value, value.type, value.contents) for value in values]
-    try:
+    with _facts_restored(followers, node.outputs):
         for value, result in zip(node.outputs, branch.outputs, strict=True):
             value.type, value.contents = result.type, result.contents
         return Inference(model).fails(followers)
+
+
+def cannot_run(model: Model, body: Graph) -> bool:
+    """Whether a node of a body is sure to fail. All facts are left as they were."""
+    nodes = [node for node in body if any(value.users for value in node.outputs)]
+    with _facts_restored(nodes):
+        return Inference(model).fails(nodes)
+
+
+@contextlib.contextmanager
+def _facts_restored(nodes: Sequence[Node], others: Sequence[Value] = ()) -> Iterator[None]:
+    inner = [graph for node in nodes for body in node.bodies for graph in body.graphs()]
+    values = [*others, *(value for node in nodes for value in node.outputs)]
+    values += [value for graph in inner for value in graph.values() if value.initializer is None]
+    saved = [(value, value.type, value.contents) for value in values]
+    try:
+        yield
     finally:
         for value, found, contents in saved:
             value.type, value.contents = found, contents

@@ -9,6 +9,8 @@ _WIDE_FLOATS = (DType.FLOAT, DType.DOUBLE)
 _SMALLEST_FACTOR = 2.0**-16
 _CANCELLATION = 0.25
 _LARGEST_CONSTANT = 1 << 16
+_LARGEST_HALF_TERM = 15
+"""Added to the largest float16, this still rounds back to it."""
 
 x, y, a, b, c = P.var("x"), P.var("y"), P.const("a"), P.const("b"), P.const("c")
 
@@ -69,7 +71,8 @@ def merge_constant_terms(m: Match, op: Ops) -> Value:
     require(
         np.all((np.abs(total) >= _CANCELLATION * largest) | ((largest <= 1) & (total != 0))), "the constants cancel"
     )
-    require(np.all((first * second >= 0) | (largest <= _LARGEST_CONSTANT)), "the first step could overflow alone")
+    harmless = _LARGEST_CONSTANT if m[a].dtype in _WIDE_FLOATS else _LARGEST_HALF_TERM
+    require(np.all((first * second >= 0) | (largest <= harmless)), "the first step could overflow alone")
     return op.Add(m[x], _as_type(total, m[a]))
 
 

@@ -1,10 +1,13 @@
 """Values that a Loop or a Scan need not carry."""
 
+from collections.abc import Sequence
+
 from graphopt.ir import DType, Node, TensorType, Value
 from graphopt.ir.scopes import reads
 from graphopt.passes.control_flow.bodies import origin, same, substitute
 from graphopt.passes.control_flow.loops import Carried, Loop, drop_entries
 from graphopt.rewrite import Rewriter, node_rule, require
+from graphopt.rewrite.portability import can_copy
 
 
 @node_rule("Loop", "Scan")
@@ -52,6 +55,7 @@ def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
         [item for item in loop.carried if origin(item.result) is item.parameter or same(item.result, item.initial)]
     )
     require(invariant, "every carried value changes")
+    _require_copies(invariant)
     require(all(map(_is_as_declared, loop.carried)), "a checker would find that the body's declared shapes are stale")
     rewriter.begin(node)
     loop.stop_returning(invariant)
@@ -60,6 +64,13 @@ def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
         if item.final.users:
             node.graph.replace_uses(item.final, item.initial)
     loop.remove(invariant)
+
+
+def _require_copies(items: Sequence[Carried]) -> None:
+    """Once a value is no longer carried, it may take an Identity to return it."""
+    for item in items:
+        is_returned = item.final.is_output or item.parameter.is_output
+        require(not is_returned or can_copy(item.final), "Identity does not take its type")
 
 
 def _is_as_declared(item: Carried) -> bool:
@@ -78,6 +89,7 @@ def merge_equal_loop_values(node: Node, rewriter: Rewriter) -> None:
     pairs = [(item, first.setdefault(origin(item.result), item)) for item in loop.carried]
     pairs = [(item, twin) for item, twin in pairs if item is not twin and same(item.initial, twin.initial)]
     require(pairs, "no two carried values are equal")
+    _require_copies([item for item, _ in pairs])
     rewriter.begin(node)
     repeated = [item for item, _ in pairs]
     loop.stop_returning(repeated)

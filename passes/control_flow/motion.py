@@ -7,6 +7,7 @@ from graphopt.ir.traits import BROADCASTING, QUANTIZING, REDUCTIONS, RESHAPING, 
 from graphopt.passes.control_flow.bodies import branches, drop_results, forget_facts, is_invariant, outside, same
 from graphopt.passes.control_flow.loops import Loop
 from graphopt.rewrite import Rewriter, node_rule
+from graphopt.rewrite.portability import can_copy
 
 _NEVER_FAILING = (UNARY_ELEMENTWISE | BROADCASTING) - {"Div", "Mod"}
 _TAILS = frozenset({*RESHAPING, *REDUCTIONS, "ArgMax", "Concat", "Gather", "LogSoftmax", "Slice", "Softmax"})
@@ -32,6 +33,8 @@ def hoist_loop_invariants(node: Node, rewriter: Rewriter) -> None:
 def _can_leave(node: Node) -> bool:
     # Runtimes look for a DequantizeLinear next to the node that it feeds.
     if node.bodies or not node.outputs or node.op in QUANTIZING or node.op in ("Constant", "Identity"):
+        return False
+    if not all(can_copy(value) for value in node.outputs if value.is_output):
         return False
     return all(is_invariant(value, node.graph) for value in node.operands) and is_deterministic(node)
 

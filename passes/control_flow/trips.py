@@ -7,6 +7,7 @@ from graphopt.passes.control_flow.bodies import copy_into, is_invariant, origin,
 from graphopt.passes.control_flow.carried import counts_trips, successor_of
 from graphopt.passes.control_flow.loops import Loop
 from graphopt.rewrite import Rewriter, Skip, known, node_rule, require
+from graphopt.rewrite.portability import can_copy
 
 _WHOLE_FLOATS = 1 << 24
 """Up to here, float32 holds every integer."""
@@ -31,6 +32,8 @@ def inline_single_trip(node: Node, rewriter: Rewriter) -> None:
     stops = node.input(1) is not None and body.outputs[0].ints == (0,)
     require(loop.surely_runs and (stops or (limit is not None and limit.ints == (1,))), "it may not run exactly once")
     require(sum(bool(output.users) for _, output in loop.stacked) <= 1, "it would add nodes")
+    handed_on = [item.final for item in loop.carried if item.result.is_input and item.final.is_output]
+    require(all(map(can_copy, handed_on)), "Identity does not take a type")
     trip, condition = body.inputs[:2]
     arguments = {item.parameter: item.initial for item in loop.carried}
     arguments |= {trip: _filled(trip, 0), condition: _filled(condition, 1)}

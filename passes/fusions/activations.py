@@ -80,7 +80,6 @@ def fuse_hard_swish(m: Match, op: Ops) -> Value:
 @rule(x * P.Sigmoid(x | x * number), opset=24, exact=False)
 def fuse_swish(m: Match, op: Ops) -> Value:
     """`x * Sigmoid(alpha * x)` is Swish."""
-    require(op.opset == 24, "onnxruntime 1.32 cannot load Swish at a later opset")
     require_fusable_type(m[x])
     # onnxruntime multiplies by an alpha of 1 too. Next to a matrix product that pass is lost in the noise.
     require(number in m or not made_by(m[x], "Conv", "BatchNormalization"), "it would slow a convolutional network")

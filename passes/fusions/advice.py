@@ -7,7 +7,7 @@ from graphopt.manager import Context, graph_pass
 from graphopt.passes.fusions.assumptions import assume_regular_attention
 from graphopt.passes.fusions.attention import LAST_FAST_OPSET
 from graphopt.passes.fusions.reading import made_by, with_scalar
-from graphopt.passes.opset.loadable import LAST_LOADABLE
+from graphopt.rewrite.portability import LAST_LOADABLE
 
 _WORTH_NODES = 10
 _WORTH_SHARE = 0.05

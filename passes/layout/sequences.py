@@ -20,6 +20,7 @@ def sequence_to_split(m: Match, op: Ops) -> dict[Value, Value]:
     if sizes in m and m.array(sizes).ndim:
         lengths = m.array(sizes).tolist()
     else:
+        require(sizes not in m or m[pieces].keepdims, "onnxruntime drops the axis here, and the standard keeps it")
         size, length = static_size(m[x], axis), int(m.number(sizes)) if sizes in m else 1
         require(length > 0 and size <= length * _MAX_PIECES, "there are too many pieces")
         lengths = [min(length, size - start) for start in range(0, size, length)]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from graphopt.ir import Dim, Node, Value, dims
+from graphopt.ir.attributes import attribute_key
 from graphopt.ir.traits import RESHAPING, UNARY_ELEMENTWISE
 from graphopt.passes.layout.slices import static_size
 from graphopt.passes.layout.views import normalized_axes, reshape
@@ -30,6 +31,10 @@ def _followers(node: Node, ops: frozenset[str]) -> list[Node]:
     return users
 
 
+def _operation(node: Node) -> tuple[str, dict[str, Hashable]]:
+    return node.op, {name: attribute_key(content) for name, content in node.attributes.items()}
+
+
 def _split(op: Ops, value: Value, axis: int, sizes: Sequence[int]) -> tuple[Value, ...]:
     return op.node("Split", value, outputs=len(sizes), axis=axis, split=sizes).outputs
 
@@ -50,7 +55,7 @@ def flatten_splits(m: Match, op: Ops) -> dict[Value, Value]:
 def hoist_unary_before_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Apply once, before a Split, the element-wise operator that all its pieces go through."""
     first, *others = users = _followers(m.root, UNARY_ELEMENTWISE)
-    require(all((user.op, user.attributes) == (first.op, first.attributes) for user in others), "the operators differ")
+    require(all(_operation(user) == _operation(first) for user in others), "the operators differ")
     inputs = op.like(first, m[x]), *m.root.inputs[1:]
     pieces = op.node("Split", *inputs, outputs=len(users), **m.root.attributes).outputs
     return {user.output: piece for user, piece in zip(users, pieces, strict=True)}

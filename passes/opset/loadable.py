@@ -4,16 +4,9 @@ import warnings
 
 from graphopt.errors import GraphoptWarning
 from graphopt.ir import Model
+from graphopt.rewrite.portability import LAST_LOADABLE
 
 _NEWEST_LOADABLE = 28
-
-LAST_LOADABLE = {
-    **dict.fromkeys(["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"], 21),
-    **dict.fromkeys(["RandomUniform", "RandomUniformLike", "GlobalLpPool", "MaxRoiPool", "RoiAlign"], 21),
-    "Swish": 24,
-    **dict.fromkeys(["DequantizeLinear", "QuantizeLinear", "Optional", "OptionalGetElement", "OptionalHasElement"], 27),
-}
-"""As of onnxruntime 1.32, which has neither a kernel nor a definition that it can expand for each at the next opset."""
 
 
 def loadable_opset(model: Model, wanted: int) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.shapes.refutation import always_fails
+from graphopt.shapes.refutation import always_fails, cannot_run
 
 
 @node_rule("If")
@@ -23,4 +23,22 @@ def drop_failing_branch(node: Node, rewriter: Rewriter) -> None:
     node.graph.set_input(node, 0, Value.of(np.array(able[1])))
 
 
-RULES = [drop_failing_branch]
+@node_rule("If", "Loop")
+def avoid_ill_formed_body(node: Node, rewriter: Rewriter) -> None:
+    """Never enter a body whose shapes do not fit. Once folding shows that to a runtime, it refuses the model."""
+    require(rewriter.inference.troubles_onnx, "all shapes fit")
+    control = node.input(0)
+    if node.op == "Loop":
+        require(control is None or control.ints != (0,), "it has no trips already")
+        require(cannot_run(rewriter.context.model, node.get("body")), "the body may run")
+        settled = np.array(0, np.int64)
+    else:
+        require(control is not None and control.ints is None, "the condition is known already")
+        able = [not cannot_run(rewriter.context.model, node.get(name)) for name in ("else_branch", "then_branch")]
+        require(sum(able) == 1, "neither branch is ruled out")
+        settled = np.array(able[1])
+    rewriter.begin(node)
+    node.graph.set_input(node, 0, Value.of(settled))
+
+
+RULES = [drop_failing_branch, avoid_ill_formed_body]

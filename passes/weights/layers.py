@@ -18,6 +18,7 @@ NORMALIZATIONS = frozenset(
 )
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", *NORMALIZATIONS})
 
+_LARGEST_FACTOR = 2.0**40
 _LARGEST_INPUT_SHIFT = 256
 """`W(x + s)` becomes `Wx + Ws`, two terms that cancel where the shift centres its input."""
 
@@ -95,6 +96,7 @@ class Layer:
     def _scale_weight(self, scale: Array, *, by_output: bool) -> Edit:
         weight = self.weight
         require(may_rewrite(weight), "the weight is shared or not constant")
+        require(np.abs(scale).max() <= _LARGEST_FACTOR, "terms that cancel in the sum could overflow first")
         shape = [self.grouped[0], 1, 1, 1]
         shape[1 if by_output == self.outputs_first else 2] = -1
         factors = scale.reshape(shape if len(scale) > 1 else [1, 1, 1, 1])

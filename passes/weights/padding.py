@@ -2,7 +2,7 @@
 
 import math
 
-from graphopt.ir import Node, Value
+from graphopt.ir import Node, Value, dims
 from graphopt.passes.layout.views import normalized_axes
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.rewrite.view import setting
@@ -70,6 +70,10 @@ def _pool_pads(padding: Node, pool: Node) -> list[int]:
     pads, kernel = _total_pads(padding, pool), pool.get("kernel_shape")
     require(len(pads) == 2 * len(kernel), "it is ill-formed")
     require(all(amount < size for amount, size in zip(pads, kernel * 2, strict=True)), "it is as wide as the window")
+    shape = padding.operands[0].shape
+    for axis, size in enumerate(kernel):
+        if pads[axis] + pads[axis + len(kernel)] >= size:  # a window fits in the padding of an empty axis
+            require(shape and dims.lower_bound(shape[axis - len(kernel)]) > 0, "onnxruntime pools no empty image")
     return pads
 
 

@@ -1,11 +1,13 @@
 """What merged projections leave to share: work that neighbouring pieces of their Split both go through."""
 
 import contextlib
+from collections.abc import Hashable
 from itertools import pairwise
 
 import numpy as np
 
 from graphopt.ir import Node, Value
+from graphopt.ir.attributes import attribute_key
 from graphopt.ir.traits import BROADCASTING, UNARY_ELEMENTWISE
 from graphopt.passes.layout.slices import static_size
 from graphopt.passes.weights.late import sweep
@@ -88,9 +90,13 @@ def _common_steps(twins: dict[Value, Value], axis: int) -> dict[Node, Node]:
 
 
 def _is_like(other: Node, node: Node, twins: dict[Value, Value]) -> bool:
-    forms = [(each.op, each.graph, len(each.inputs), len(each.outputs), each.attributes) for each in (other, node)]
+    forms = [(each.op, each.graph, len(each.inputs), len(each.outputs), _settings(each)) for each in (other, node)]
     inputs = [value and twins.get(value, value) for value in node.inputs]
     return forms[0] == forms[1] and all(map(_same, other.inputs, inputs))
+
+
+def _settings(node: Node) -> dict[str, Hashable]:
+    return {name: attribute_key(content) for name, content in node.attributes.items()}
 
 
 def _same(a: Value | None, b: Value | None) -> bool:

@@ -51,6 +51,7 @@ test_arithmetic = table_test([
     ("merge_constant_factors", X, chain("Mul(x, float{1e-30})", "Mul(a, float{1e30})"), None),
     ("merge_constant_factors", "float[2,2] x", chain("Mul(x, float[2]{2, 3})", "Mul(a, float[2,1]{2, 3})"), None),
     ("merge_constant_terms", X, chain("Add(x, float{5})", "Sub(a, float{1})"), "y = Add(x, float{4})"),
+    ("merge_constant_terms", "float16[3] x", chain("Add(x, float16{31488})", "Sub(a, float16{30720})"), None),  # 57344, 32768
     ("merge_constant_terms", I, chain("Sub(x, int32{5})", "Add(a, int32{4})"), "y = Add(x, int32{-1})"),
     ("merge_constant_terms", X, chain("Add(x, float{8388608})", "Sub(a, float{8388608})"), None),
     ("merge_constant_terms", X, chain("Add(x, float{3e38})", "Add(a, float{3e38})"), None),

@@ -130,6 +130,7 @@ test_gathers = table_test([
 test_sequences = table_test([
     ("sequence_to_split", XN, "s = SplitToSequence<axis=2>(x, int64{3}); y2 = SequenceAt(s, int64{-1}); y = SequenceAt(s, int64{0})", f"y, y2 = Split<axis=2>(x, {ints(3, 1)})"),
     ("sequence_to_split", XN, "s = SplitToSequence<axis=1, keepdims=0>(x); y = SequenceAt(s, int64{1})", "y = Gather<axis=1>(x, int64{1})"),
+    ("sequence_to_split", XN, "s = SplitToSequence<axis=2, keepdims=0>(x, int64{1}); y = SequenceAt(s, int64{0})", None),
     ("sequence_to_split", XN, "s = SplitToSequence(x, int64{1}); y = SequenceAt(s, int64{0})", None),
     ("sequence_to_split", X, "s = SplitToSequence(x); y = SequenceAt(s, int64{0}); y2 = ConcatFromSequence<axis=1>(s)", None),
     ("read_constructed_sequence", f"{X}, float[2,3,4] w", "s = SequenceConstruct(x, w); a = SequenceAt(s, int64{-1}); y = Neg(a)", "y = Neg(w)"),

@@ -12,7 +12,7 @@ from graphopt.errors import GraphoptWarning, UnsupportedError, UsageError
 from graphopt.ir.schema import newest_opsets, operators, versions
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.opset.adapters import ADAPTERS
-from graphopt.passes.opset.loadable import LAST_LOADABLE
+from graphopt.rewrite.portability import LAST_LOADABLE, kernel_types
 from tests.passes.tables import model_text
 from tests.support import assert_same_results, build, ops, random_feeds, run_onnxruntime
 
@@ -197,11 +197,9 @@ def test_it_stops_where_onnxruntime_would_not_load_the_model():
 
 def test_the_table_of_loadable_opsets_covers_the_gaps_in_the_kernels():
     kernels = json.loads(files("graphopt.rewrite").joinpath("portable_types.json").read_text())
-    for op, rows in kernels.items():
+    for op in kernels:
         for schema in versions(op):
-            # A kernel without an end serves only the version that it starts at.
-            served = any(first == schema.since or first <= schema.since <= last < 999 for first, last, _ in rows)
-            if 7 < schema.since <= 28 and not served and not schema.deprecated:
+            if 7 < schema.since <= 28 and not kernel_types(op, schema.since) and not schema.deprecated:
                 defined = onnx.defs.get_schema(op, schema.since)
                 expands = defined.has_function or defined.has_context_dependent_function
                 assert expands or LAST_LOADABLE[op] == schema.since - 1, op
