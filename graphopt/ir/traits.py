@@ -47,3 +47,9 @@ def is_deterministic(node: Node) -> bool:
     """Whether equal inputs always give equal outputs. Nothing is assumed of an operator from outside the standard."""
     inner = (other for body in node.bodies for other in body.walk())
     return all(other.schema is not None and not is_random(other) for other in (node, *inner))
+
+
+def divides_by_zero(node: Node) -> bool:
+    """Whether it divides integers by a constant with a 0 in it. onnxruntime loads no model that has such a node."""
+    divisor = node.input(1) if node.op in ("Div", "Mod") else None
+    return divisor is not None and divisor.dtype.is_integer and divisor.array is not None and not divisor.array.all()

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from graphopt.errors import GraphError
 from graphopt.ir import Node, Value, scopes
-from graphopt.ir.traits import BROADCASTING
+from graphopt.ir.traits import BROADCASTING, divides_by_zero
 from graphopt.rewrite.portability import can_copy, is_portable, type_signature
 from graphopt.rewrite.skip import Skip, require
 from graphopt.shapes import Inference
 
+_LATE_TO_BROADCAST = ("Max", "Mean", "Min", "Sum")
 _FREED_SEARCH = 64
 """How many nodes beyond the added ones are followed in counting what a rewrite frees."""
 
@@ -73,6 +74,10 @@ class Patch:
             if old.graph is not None and not old.graph.can_take_over(old, new):
                 require(can_copy(old), "an output needs an Identity, which does not take its type")
         for node in self.added:
+            require(not divides_by_zero(node), "it would divide by a constant 0")
+            if node.op in _LATE_TO_BROADCAST and node.opset < 8:
+                shapes = {value.shape for value in node.operands}
+                require(len(shapes) == 1 and None not in shapes, f"{node.op} does not broadcast yet")
             if not is_portable(node) and not any(self._stands_in_for(other, node) for other in self.matched):
                 raise Skip(f"onnxruntime has no kernel for {node.op} on {node.output.dtype}")
 

@@ -24,6 +24,8 @@ def always_fails(model: Model, node: Node, branch: Graph) -> bool:
 def cannot_run(model: Model, body: Graph) -> bool:
     """Whether a node of a body is sure to fail. All facts are left as they were."""
     nodes = [node for node in body if any(value.users for value in node.outputs)]
+    if any(node.op == "If" and all(cannot_run(model, branch) for branch in node.bodies) for node in nodes):
+        return True
     with _facts_restored(nodes):
         return Inference(model).fails(nodes)
 

@@ -1,7 +1,7 @@
 """Operators whose result has the shape of their first input, or that of all inputs broadcast together."""
 
 from graphopt.ir import Expr, Node, Shape, traits
-from graphopt.shapes.context import Context, Sizes, shape_rule, shapes_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, shape_rule, shapes_rule
 from graphopt.shapes.operands import known_shape, shape
 from graphopt.shapes.recording import element_count
 
@@ -27,6 +27,8 @@ def same_shape(node: Node, context: Context) -> Shape | None:
 
 @shape_rule(*traits.BROADCASTING, "StringConcat")
 def broadcasting(node: Node, context: Context) -> Shape:
+    if traits.divides_by_zero(node):
+        raise Contradiction
     result = shape(node)
     if node.opset >= 7:  # before that, the second operand was stretched to fit the first
         for slot in range(1, len(node.inputs)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from graphopt.ir import Dim, Node, Shape, TensorType, Type
 from graphopt.ir.dims import maximum, product
-from graphopt.shapes.context import Context, Sizes, Unknown, contents_rule, shape_rule, types_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, contents_rule, shape_rule, types_rule
 from graphopt.shapes.operands import contents, floats, known_shape, numbers, shape, sizes
 
 
@@ -46,6 +46,8 @@ def size_contents(node: Node) -> Sizes:
 
 @shape_rule("ConstantOfShape")
 def constant_of_shape(node: Node, context: Context) -> Sizes:
+    if min(node.operands[0].ints or (0,)) < 0:
+        raise Contradiction
     return sizes(node, 0)
 
 

@@ -2,7 +2,7 @@
 
 from graphopt.ir import Dim, Expr, Node
 from graphopt.ir.dims import lower_bound, maximum, minimum, product, upper_bound
-from graphopt.shapes.context import Context, Sizes, Unknown, shape_rule, shapes_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule, shapes_rule
 from graphopt.shapes.operands import axes_in, axis_in, contents, floats, known_shape, listed, numbers, replaced, shape
 
 _FAR = 1 << 62
@@ -46,6 +46,8 @@ def slice_(node: Node, context: Context) -> Sizes:
         axes = node.operands[3].ints if node.input(3) else None
         return [dim if axes and axis not in axes_in(axes, len(source)) else None for axis, dim in enumerate(source)]
     for axis, start, end, step in cuts:
+        if step == 0:
+            raise Contradiction
         result[axis] = slice_length(source[axis], start, end, step) if isinstance(step, int) else None
     return result
 

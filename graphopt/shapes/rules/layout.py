@@ -189,6 +189,8 @@ def tile(node: Node, context: Context) -> Sizes:
         return [None] * len(source)
     if node.opset < 6:
         raise Unknown
+    if len(repeats) != len(source):
+        raise Contradiction
     return [dim * times for dim, times in zip(source, repeats, strict=True)]
 
 
@@ -203,6 +205,8 @@ def pad(node: Node, context: Context) -> Sizes:
         pads = listed(node, 1, "pads" if node.opset > 1 else "paddings") or ()
     except Unknown:
         return [None if axis in axes else dim for axis, dim in enumerate(source)]
+    if len(pads) != 2 * len(axes):
+        raise Contradiction
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         result[axis] = source[axis] + before + after
     return result

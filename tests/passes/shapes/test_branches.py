@@ -1,7 +1,9 @@
 import numpy as np
+import pytest
 
-from graphopt.passes.shapes.branches import drop_failing_branch
-from tests.support import assert_rewrites, assert_unchanged
+import graphopt
+from graphopt.passes.shapes.branches import avoid_ill_formed_body, drop_failing_branch
+from tests.support import assert_rewrites, assert_same_results, assert_unchanged, build, ops
 
 SQUEEZE_IF_ONE = """(float[n, 4, t] x) => (float[?, ?] y) {
     s = Shape<start=2>(x) c = Equal(s, one)
@@ -27,3 +29,42 @@ def test_a_failure_that_may_not_be_reached_settles_nothing():
                       else_branch = g() => (float[?, ?] w) { w = Flatten(v) }>"""
     text = SQUEEZE_IF_ONE.replace("NEXT", later).replace("t] x)", "t] x, bool d)")
     assert_unchanged(drop_failing_branch, text, **CONSTANTS)
+
+
+GUARDED = """(int64[2, 3] x, bool c, bool d) => (int64[] y) <int64[1] k = {7}> {
+    seven = Abs(k) zero = Sub(k, k) minus = Neg(k)
+    y = If(c) <then_branch = a() => (int64[] r) { STEP }, else_branch = b() => (int64[] q) { q = Neg(x) }>
+}"""
+BOTH_FAIL = """r = If(d) <then_branch = e() => (int64[] v) { v = Squeeze(x, seven) },
+                          else_branch = f() => (int64[] w) { w = ReduceSum(x, seven) }>"""
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "r = Mod(x, zero)",
+        "r = Slice(x, zero, seven, zero, zero)",
+        "r = Tile(x, seven)",
+        "r = Pad(x, seven)",
+        "r = ConstantOfShape<value = int64[1] {1}>(minus)",
+        BOTH_FAIL,
+    ],
+    ids=["mod", "slice", "tile", "pad", "fill", "nested"],
+)
+def test_a_branch_that_folding_shows_to_be_ill_formed_goes(step):
+    model = build(GUARDED.replace("STEP", step))
+    result = graphopt.optimize(model.copy())
+    assert ops(result) == ["Neg"]
+    assert_same_results(model, result, {"x": np.arange(6).reshape(2, 3), "c": np.array(False), "d": np.array(True)})
+
+
+def test_a_branch_that_can_run_stays():
+    text = GUARDED.replace("STEP", "r = Div(x, seven)").replace("int64[] y", "int64[2, 3] y")
+    assert_unchanged(avoid_ill_formed_body, text)
+
+
+def test_an_empty_divisor_of_zeros_does_not_become_a_constant():
+    model = build("""(int64[n] x) => (int64[n] y) {
+        s = Shape(x) zeros = ConstantOfShape<value = int64[1] {0}>(s) y = Div(x, zeros)
+    }""")
+    assert_same_results(model, graphopt.optimize(model.copy()), {"x": np.zeros(0, np.int64)})
