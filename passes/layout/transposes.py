@@ -10,8 +10,10 @@ outer = P.Transpose(inner)
 
 @rule(outer, shared=True)
 def merge_transposes(m: Match, op: Ops) -> Value:
-    """Two Transposes are one."""
-    return op.Transpose(m[x], perm=[m[inner].perm[axis] for axis in m[outer].perm])
+    """Two Transposes are one, or none."""
+    first = m[inner].perm
+    perm = [first[axis] for axis in m[outer].perm]
+    return m[x] if perm == sorted(perm) else op.Transpose(m[x], perm=perm)
 
 
 @rule(inner)
