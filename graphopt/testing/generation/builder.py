@@ -53,6 +53,8 @@ class Builder:
         self.pool: dict[Value, int] = {}
         """The values in scope that later nodes may read, each with a key that stays if other steps are dropped."""
         self.dynamic_axes = [dynamic_sizes(rng) for _ in range(rng.randint(1, 3))] if dynamic else []
+        self.favorite_axis = rng.randint(-2, 2)
+        """So that neighbouring nodes often work along the same one."""
         self._labels: dict[Size, str] = {}
         self._provider = ReferenceProvider(strict=True)
         self._names = 0

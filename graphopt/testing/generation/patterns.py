@@ -42,6 +42,7 @@ class _Instance:
         self.b = builder
         self.operators = operators
         self.bound: dict[Pattern, Value] = {}
+        self._chosen: list[str] = []
 
     def build(self, pattern: Pattern, dtype: DType | None, shape: Sequence[Size] | None) -> Value:
         """A value that matches. Its type and shape are wishes, which leaves follow and operators pass on."""
@@ -84,15 +85,22 @@ class _Instance:
             pattern = self.b.rng.choice(pattern.children)
         return pattern
 
+    def _choose(self, ops: frozenset[str]) -> str:
+        """Often one that was chosen before, since rules about two nodes mostly want them alike."""
+        earlier = [op for op in self._chosen if op in ops]
+        self._chosen.append(self.b.rng.choice(earlier if earlier and self.b.chance(0.6) else sorted(ops)))
+        return self._chosen[-1]
+
     def _node(self, pattern: OpPattern[Any], dtype: DType | None, shape: Sequence[Size] | None) -> Value:
         b = self.b
-        op = b.rng.choice(sorted(pattern.ops))
+        op = self._choose(pattern.ops)
         recipe = RECIPES.get(op) or _plain_recipe(op, b.opset)
         operands = [None if type(part) is Maybe and b.chance(0.5) else part for part in pattern.operands]
         anchor = _anchor(op, operands)
         part = operands[anchor] if operands else None
         dtypes = recipe.allowed_dtypes(b.opset)
-        dtype = dtype if dtype in dtypes and op not in ("Cast", "CastLike") else b.rng.choice(dtypes)
+        if dtype is None or dtype not in dtypes or op in ("Cast", "CastLike"):
+            dtype = b.rng.choice(dtypes if b.chance(0.6) else sorted(set(dtypes)))  # guards are about the rare ones
         if shape is None or len(shape) not in recipe.ranks:
             shape = b.random_shape(b.rng.choice(recipe.ranks))
         if part is not None and op in INDIRECT - {"Where"}:

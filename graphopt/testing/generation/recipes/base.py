@@ -116,13 +116,16 @@ def maybe(b: Builder, content: Any, probability: float = 0.5) -> Any:
 def some_axis(b: Builder, rank: int) -> int:
     if not rank:
         raise Reject
-    return either_end(b, b.rng.choice([*range(rank), rank - 1]), rank)
+    axis = b.favorite_axis % rank if b.chance(0.4) else b.rng.choice([*range(rank), rank - 1])
+    return either_end(b, axis, rank)
 
 
 def some_axes(b: Builder, rank: int) -> list[int]:
     count = b.rng.choice([1, 1, b.rng.randint(1, max(rank, 1))])
     if count > rank:
         raise Reject
+    if count == 1:
+        return [some_axis(b, rank)]
     axes = list(range(rank - count, rank)) if b.chance(0.3) else b.rng.sample(range(rank), count)
     return [either_end(b, axis, rank) for axis in (sorted(axes) if b.chance(0.7) else axes)]
 
