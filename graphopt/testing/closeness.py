@@ -31,6 +31,8 @@ class Gap:
     tolerance: float = 0.0
     """The relative error that counts as rounding without further ado."""
     detail: str = ""
+    peak: float = 0.0
+    """The largest finite magnitude that was expected."""
 
     @property
     def is_small(self) -> bool:
@@ -114,9 +116,9 @@ def _tensor_gap(expected: Array, found: Array, precision: Precision) -> Gap:
         relative = errors / (np.where(np.isfinite(a), np.abs(a), 0) + floor)
     if precision is Precision.EXACT and not relative.any() and (flipped := zeros_of_another_sign(expected, found)).size:
         return Gap(math.inf, 0.0, 0.0, _element(expected, found, int(flipped[0])))
-    index = int(relative.argmax())
+    index, peak = int(relative.argmax()), float(np.abs(a[np.isfinite(a)]).max(initial=0))
     detail = _element(expected, found, index) if relative[index] else ""
-    return Gap(float(relative[index]), float(errors.max()), tolerance, detail)
+    return Gap(float(relative[index]), float(errors.max()), tolerance, detail, peak)
 
 
 def _typical_magnitude(numbers: Array) -> float:

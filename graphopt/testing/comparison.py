@@ -79,7 +79,8 @@ def _verdict(apart: Gap, sensitivity: float) -> Verdict:
     if apart.relative > apart.tolerance + NOISE_MARGIN * sensitivity:
         return Verdict.DIFFERENT
     trusted = min(_TRUSTED_TOLERANCES * apart.tolerance, 0.1)
-    return Verdict.SAME if apart.relative <= trusted else Verdict.NO_VERDICT
+    # Probabilities of 1e-9 beside one of 0.9 may be noisy, and yet the tensor as a whole is well determined.
+    return Verdict.SAME if apart.relative <= trusted or apart.absolute < trusted * apart.peak else Verdict.NO_VERDICT
 
 
 def _badness(output: OutputComparison) -> tuple[int, float]:

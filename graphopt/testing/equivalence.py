@@ -135,8 +135,14 @@ def _made_up_feeds(judge: Judge) -> tuple[list[Feeds], list[list[Any]]]:
     results: list[list[Any]] = []
     graph = judge.model.graph
     count = _MADE_UP_SETS if any(value.initializer is None for value in graph.inputs) else 1
+
+    def run(feeds: Feeds) -> None:
+        if len(results) == _MADE_UP_SETS - 1:  # loud inputs may saturate a model, and hide what is wrong in it
+            feeds.update({name: _quieter(item) for name, item in feeds.items()})
+        results.append(judge.run(feeds))
+
     try:
-        feed_sets = FeedSampler(judge.model).several(lambda feeds: results.append(judge.run(feeds)), count)
+        feed_sets = FeedSampler(judge.model).several(run, count)
     except UsageError as problem:
         raise _CannotJudge(str(problem)) from None
     if overrides := _other_defaults(graph.inputs):  # a default that was taken for a constant shows only so
@@ -146,6 +152,12 @@ def _made_up_feeds(judge: Judge) -> tuple[list[Feeds], list[list[Any]]]:
             return feed_sets, results
         feed_sets.append(feed_sets[0] | overrides)
     return feed_sets, results
+
+
+def _quieter(item: Any) -> Any:
+    """Masks, indices and loose numbers such as a scale stay as they are."""
+    is_signal = isinstance(item, np.ndarray) and item.dtype.kind == "f" and item.size > 4 and (item % 1).any()
+    return item / item.dtype.type(64) if is_signal else item
 
 
 def _other_defaults(inputs: Iterable[Value]) -> Feeds:

@@ -93,13 +93,23 @@ class ReferenceProvider(CPUProvider):
         def step(*inputs: Any) -> Any:
             if self.strict:
                 require_defined(node, inputs)
-            noise = self.noise
+            noise = None if self.noise is None or _is_exact_step(op, inputs) else self.noise
             result = (kernel.bind(node) if draws else bound)(*(noise.operands(op, inputs) if noise else inputs))
             if type(result) is not tuple:
                 return _contiguous(noise.result(op, inputs, result) if noise else result)
             return tuple(_contiguous(noise.result(op, inputs, item) if noise else item) for item in result)
 
         return step
+
+
+def _is_exact_step(op: str, inputs: tuple[Any, ...]) -> bool:
+    """No kernel rounds a sum or product of small whole numbers, and `(1 - mask) * -3e38` relies on that."""
+    return op in ("Add", "Mul", "Sub") and all(map(_is_small_and_whole, inputs))
+
+
+def _is_small_and_whole(value: Array) -> bool:
+    pieces = (value.flat[:16], value)  # most tensors show at once that they are not
+    return _is_float(value) and all(((part == np.rint(part)) & (np.abs(part) <= 32)).all() for part in pieces)
 
 
 def _is_float(value: Any) -> bool:

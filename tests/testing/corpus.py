@@ -5,6 +5,7 @@ So a new rule needs no entry anywhere: its before/after test is what `check_pass
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import inspect
 import itertools
@@ -16,6 +17,7 @@ from unittest import mock
 
 import graphopt
 from graphopt.io import serialized_size
+from graphopt.io.collector import collector_paused
 from graphopt.manager import Instrument, PassManager
 from graphopt.manager.catalog import builtin_passes
 from graphopt.rewrite import Rule, RuleSet
@@ -36,7 +38,7 @@ class _Harvested(BaseException):
 def examples():
     """By the name of a pass or rule: cases that it changes, then near misses that were written for it."""
     hits, misses, rng = defaultdict(list), defaultdict(list), random.Random(0)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), collector_paused():
         warnings.simplefilter("ignore")
         for manager, model, feeds in [*_from_tests(), *_from_traps()]:
             snapshots = _Snapshots()
@@ -47,6 +49,7 @@ def examples():
             for part in manager.pipeline.walk():
                 if isinstance(part, Rule) and part.name not in snapshots.before and _is_subject(part, manager):
                     misses[part.name].append(functools.partial(_case, rng.getrandbits(32), model, feeds))
+    gc.freeze()  # or every later collection would scan all of these models
     return {name: (hits[name], misses[name]) for name in builtin_passes()}
 
 
@@ -71,18 +74,26 @@ class _Snapshots(Instrument):
 
     def __init__(self):
         self.before = {}
+        self._copy, self._copied_at = None, None
+
+    def _snapshot(self):
+        """Most passes change nothing, so one copy does for many."""
+        version = self._model.graph, self._model.graph.edits
+        if version != self._copied_at:
+            self._copy, self._copied_at = self._model.copy(), version
+        return self._copy
 
     def before_pass(self, current, model):
         self._model = model
-        self._start = None if isinstance(current, Rule | RuleSet) or current.name in self.before else model.copy()
+        self._start = None if isinstance(current, Rule | RuleSet) or current.name in self.before else self._snapshot()
 
     def after_pass(self, current, model, record):
-        if record.edits and self._start:
+        if self._start and (record.edits or current.name == "annotate_shapes"):  # labels do not count as edits
             self.before[current.name] = self._start
 
     def allows(self, rewrite):
         if rewrite.rule not in self.before:
-            self.before[rewrite.rule] = self._model.copy()
+            self.before[rewrite.rule] = self._snapshot()
         return True
 
 
@@ -112,6 +123,8 @@ def _from_tests():
                 found[count:] = [(manager, model, feeds and [feeds]) for manager, model, _ in found[count:]]
 
     for path in sorted(_PASS_TESTS.rglob("test_*.py")):
+        if "random" in path.stem or "traps" in path.stem:  # generated models are no examples, and the traps are in
+            continue
         spec = importlib.util.spec_from_file_location(f"harvested_{path.stem}", path)
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)

@@ -4,7 +4,6 @@ Each case has a number, from which it can be made again: `python -m tests.testin
 """
 
 import argparse
-import gc
 import multiprocessing
 import os
 import random
@@ -255,7 +254,6 @@ def main():
     fuzzer, faults = Fuzzer(), 0
     corpus.examples()
     examine(0, Fuzzer())  # so that no child has anything left to import
-    gc.freeze()  # or each collection would scan the corpus
     for number, report in fuzz(range(arguments.start, arguments.start + arguments.count), fuzzer):
         faults += 1
         print(f"case {number}: {report.splitlines()[0] if arguments.faults else report}", flush=True)

@@ -21,7 +21,9 @@ def _quirk_of(node, inputs, outputs):
     finite = all(np.isfinite(item).all() for item in floats)
     if node.op in _EXTREMES and not finite:
         return "its maxima skip NaN, and start from the lowest finite number"
-    if node.op == "Resize" and not finite:
+    if node.op == "GridSample" and not np.isfinite(inputs[1]).all():
+        return "a position that is not finite has no defined sample"
+    if node.op in ("GridSample", "Resize") and not finite:
         return "an infinite neighbour with a weight of 0 may or may not spoil an interpolation"
     if node.op in ("DFT", "STFT") and not finite:
         return "where infinity turns into NaN depends on the algorithm of a transform"
