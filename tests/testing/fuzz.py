@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import random
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -198,7 +199,7 @@ def examine(number, fuzzer, announce=lambda check: None):
     return None
 
 
-def fuzz(numbers, total):
+def fuzz(numbers, total, deadline):
     """Yields each fault's number and report. The work is done in a child process, since onnxruntime can crash."""
     context = multiprocessing.get_context("fork")
     current = context.Array("c", 64, lock=False)
@@ -216,6 +217,10 @@ def fuzz(numbers, total):
         child.start()
         sender.close()
         while numbers and child:
+            if time.monotonic() > deadline:
+                child.terminate()
+                child.join()
+                return
             number, numbers = numbers[0], numbers[1:]
             try:
                 tally, hits, report = receiver.recv()
@@ -249,12 +254,14 @@ def main():
     parser.add_argument("--start", type=int, default=0)
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--faults", type=Path, help="a folder for the reports, in place of standard output")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="stop after this long")
     arguments = parser.parse_args()
+    deadline = time.monotonic() + 60 * arguments.minutes
     np.seterr(all="ignore")
     fuzzer, faults = Fuzzer(), 0
     corpus.examples()
     examine(0, Fuzzer())  # so that no child has anything left to import
-    for number, report in fuzz(range(arguments.start, arguments.start + arguments.count), fuzzer):
+    for number, report in fuzz(range(arguments.start, arguments.start + arguments.count), fuzzer, deadline):
         faults += 1
         print(f"case {number}: {report.splitlines()[0] if arguments.faults else report}", flush=True)
         if arguments.faults:
