@@ -100,6 +100,8 @@ def affine_step(node: Node) -> tuple[Value, Affine]:
     source, affine = _normalization(node) if node.op == "BatchNormalization" else _arithmetic(node)
     finite = all(np.isfinite(part).all() for part in (affine.scale, affine.shift) if part is not None)
     require(finite, "a constant is not finite")
+    erases = affine.shift is None and affine.scale is not None and not affine.scale.all()
+    require(not erases, "a factor of zero gives zeros that take their sign from the operand")
     require(affine.fits(source), "the constant may enlarge the result")
     return source, affine
 

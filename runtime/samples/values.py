@@ -61,8 +61,15 @@ class Usage:
             self.bounds.append(size if isinstance(size, int) else 1)
         elif node.op == "OneHot" and slot == 0 and other.array is not None:
             self.bounds.append(int(other.array.flat[0]))
+        elif node.op == "Equal" and _counts_up(other):  # a one-hot encoding, spelt out
+            self.bounds.append(other.constant.size if other.constant else 1)
         elif node.op == "Equal" and other.ints:
             self.choices += other.ints
+
+
+def _counts_up(value: Value) -> bool:
+    array = value.array if value.dtype.is_integer else None
+    return array is not None and array.size > 2 and np.array_equal(array.ravel(), np.arange(array.size))
 
 
 def sample_array(usage: Usage, dtype: DType, shape: tuple[int, ...], length: int, rng: np.random.Generator) -> Array:

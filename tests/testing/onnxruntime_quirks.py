@@ -21,6 +21,8 @@ def _quirk_of(node, inputs, outputs):
     finite = all(np.isfinite(item).all() for item in floats)
     if node.op in _EXTREMES and not finite:
         return "its maxima skip NaN, and start from the lowest finite number"
+    if node.op in ("LogSoftmax", "Softmax") and not finite and inputs[0].dtype == np.float64:
+        return "its double softmax spreads NaN over less of a row that holds infinity"
     if node.op == "GridSample" and not np.isfinite(inputs[1]).all():
         return "a position that is not finite has no defined sample"
     if node.op in ("GridSample", "Resize") and not finite:

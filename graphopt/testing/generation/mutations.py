@@ -248,6 +248,8 @@ def _change_opset(rng: random.Random, case: Case) -> None:
     opset = rng.choice(OPSETS)
     for node in case.model.graph.walk():
         schema = find_schema(node.op, opset)
+        if node.op == "If" and opset < 11:  # its branches would have to agree in shape
+            raise Reject
         if not node.domain and (schema is None or not node.attributes.keys() <= schema.attributes.keys()):
             raise Reject
     case.model.opsets[""] = opset

@@ -20,7 +20,7 @@ def _if(b: Builder, op: str, x: Value) -> Call:
     branches = {}
     for name in ("then_branch", "else_branch"):
         with b.body() as branches[name]:
-            b.set_outputs([_derived(b, x, same_shape=False) for _ in range(count)])
+            b.set_outputs([_derived(b, x, same_shape=b.opset < 11) for _ in range(count)])
     return Call(condition, outputs=count, **branches)
 
 

@@ -1,0 +1,55 @@
+"""Faults that generated models brought to light, each shrunk to the nodes that matter."""
+
+import numpy as np
+import pytest
+
+import graphopt
+from graphopt.runtime.samples.feeds import FeedSampler
+from graphopt.testing import Case, assert_equivalent
+from graphopt.testing.examination import Examiner
+from tests.passes.tables import model_text
+from tests.support import build
+
+INF = np.inf
+
+FAULTS = {
+    "a second Add took the place of the Gemm's own term": (
+        9,
+        "float[1,2] x, float[1,2] r",
+        "t = MatMul(x, float[2,2]{1, 2, 3, 4}); a = Add(t, r); y = Add(float[2]{0.1, 0.1}, a)",
+        {"x": [[0, 1]], "r": [[-1, 1]]},
+    ),
+    "Attention gave zeros, not NaN, for scores of minus infinity that no mask made": (
+        23,
+        "float[1,1,1,1] q, float[1,1,1,2] k, float[1,1,2,1] v",
+        "p = MatMul(q, k); w = Softmax(p); y = MatMul(w, v)",
+        {"q": [[[[INF]]]], "k": [[[[-1, -2]]]], "v": [[[[1], [2]]]]},
+    ),
+    "a factor of zero went into the weights, and the zeros lost their signs": (
+        21,
+        "float[1,2,2] x",
+        "a = InstanceNormalization(x, float[2]{1, 1}, float[2]{0.5, -0.5}); y = Mul(a, float{0})",
+        {"x": [[[1, 2], [3, 5]]]},
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_it_stays_fixed(fault):
+    opset, inputs, body, data = FAULTS[fault]
+    model = build(model_text(inputs, body, opset), opset)
+    case = Case(model, [{name: np.array(numbers, np.float32) for name, numbers in data.items()}])
+    outcome = Examiner(graphopt.PassManager(["default"]).pipeline.parts).examine(case)
+    assert not outcome.fault, outcome.detail
+
+
+def test_a_mask_does_not_make_a_model_look_touchy():
+    body = "a = Sub(float{1}, mask); b = Mul(a, float{-3e38}); c = Mul(x, float{%g}); d = Add(b, c); y = Softmax(d)"
+    first, second = (build(model_text("float[N,8] x, float[N,8] mask", body % scale)) for scale in (1, 1.05))
+    with pytest.raises(AssertionError, match=r"^different"):
+        assert_equivalent(first, second)
+
+
+def test_made_up_feeds_cover_a_one_hot_encoding():
+    model = build("(int32[99,1] x) => (bool[99,70] y) { y = Equal(x, codes) }", codes=np.arange(70, dtype=np.int32))
+    assert 60 < FeedSampler(model).sample()["x"].max() < 70
