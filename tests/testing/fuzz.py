@@ -34,12 +34,12 @@ from tests.testing.facts import false_fact
 from tests.testing.onnxruntime_quirks import quirk
 
 
-def make_case(number):
-    """Half are random graphs. The rest lie near some rule's pattern or tests."""
+def make_case(number, random_share=0.5):
+    """A random graph, or else one near some rule's pattern or tests."""
     rng, case = random.Random(number), None
     while case is None:
         roll = rng.random()
-        if roll < 0.5:
+        if roll < random_share:
             case = random_case(rng.getrandbits(32), [rng.getrandbits(32) for _ in range(rng.randint(2, 7))])
             continue
         if roll < 0.65:
@@ -184,9 +184,9 @@ def _attempt(check, case):
         return f"raises {type(problem).__name__}", str(problem)
 
 
-def examine(number, fuzzer, announce=lambda check: None):
+def examine(number, fuzzer, announce=lambda check: None, random_share=0.5):
     """The report of the first fault in a case, if it has any."""
-    case = make_case(number)
+    case = make_case(number, random_share)
     fuzzer.tally["cases"] += 1
     for check in fuzzer.checks(number):
         announce(check.__name__)

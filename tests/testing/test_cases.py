@@ -100,5 +100,5 @@ def test_an_unknown_operator_is_refused():
 
 def test_the_fuzzer_runs():
     fuzzer = fuzz.Fuzzer()
-    assert [report for number in range(24) if (report := fuzz.examine(number, fuzzer))] == []
+    assert [report for number in range(24) if (report := fuzz.examine(number, fuzzer, random_share=1))] == []
     assert fuzzer.tally["runs compared with onnxruntime"] > 24
