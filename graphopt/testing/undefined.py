@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Node
+from graphopt.ir import Array, DType, Node, TensorType
 from graphopt.ir.traits import REDUCTIONS
 from graphopt.runtime.executor import RunStopped, WorkLimit
 
@@ -54,13 +54,17 @@ class Undefined(ValueError):
 
 
 class ShortAndDefined(WorkLimit):
-    """Stops a run that takes long, or in which a Loop makes no trip and so leaves its scan outputs' shapes open."""
+    """Stops a run that takes long, belies a body's declarations, or leaves the shape of a scan output open."""
 
     def __init__(self) -> None:
         super().__init__(_MAX_STEPS, _MAX_ELEMENTS)
 
     def after(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         super().after(node, inputs, outputs)
+        for value, result in zip(node.outputs, outputs, strict=False) if node.graph.parent else ():
+            shape = value.declared.shape if isinstance(value.declared, TensorType) else None
+            if shape is not None and len(shape) != np.ndim(result):
+                raise RunStopped("a body gives another rank than it declares")
         if node.op == "Loop" and any(not len(scanned) for scanned in outputs[max(len(node.inputs) - 2, 0) :]):
             raise RunStopped("a Loop with scan outputs made no trip")
 

@@ -3,6 +3,7 @@
 import math
 
 from graphopt.ir import DType, Value
+from graphopt.passes.algebra.signs import sign_of_zero_is_unseen
 from graphopt.passes.fusions.reading import is_near, made_by, polynomial, require_fusable_type, scaled, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
@@ -26,6 +27,9 @@ def fuse_gelu(m: Match, op: Ops) -> Value:
     found, wanted = polynomial(m[argument], m[x]), _GELU_ARGUMENTS[m[curve].op]
     same = found.keys() == wanted.keys() and all(is_near(found[n], wanted[n], m[x].dtype) for n in wanted)
     require(same, "the coefficients are not Gelu's")
+    if m.root.op == "Add":  # this form gives 0 where Gelu gives -0, which a sum of products does not pass on
+        summed = all(user.op in ("Conv", "Gemm", "MatMul") for user in m.root.output.users)
+        require(summed or sign_of_zero_is_unseen(m.root.output), "the sign of a zero could change")
     return op.Gelu(m[x], approximate="tanh" if m[curve].op == "Tanh" else None)
 
 

@@ -16,8 +16,8 @@ GATES = (
     "g = Add(float{1}, c); h = Mul(x, float{0.5}); y = Mul(h, g)",
     "g = Add(c, float{1}); h = Div(g, float{2}); y = Mul(h, x)",
     "h = Mul(c, float{0.5}); g = Add(h, float{0.5}); y = Mul(x, g)",
-    "h = Mul(x, float{0.5}); g = Mul(h, c); y = Add(h, g)",
 )
+SUMMED, PROJECT = "h = Mul(x, float{0.5}); g = Mul(h, c)", "y = MatMul(a, float[3,1]{1, 2, 3})"
 RELU6 = "a = Add(x, float{3}); c = Clip(a, float{0}, float{6})"
 SIXTH = "HardSigmoid<alpha=0.16666667, beta=0.5>(x)"
 SOFTPLUS = "c = Greater(x, float{20}); s = Softplus(x); y = Where(c, x, s)"
@@ -38,6 +38,8 @@ test_gelu = table_test([
     ("fuse_gelu", "float16[N,3] x",
      "d = Mul(x, float16{14760}); c = Erf(d); g = Add(c, float16{15360}); m = Mul(x, g); y = Mul(m, float16{14336})",
      "y = Gelu(x)", 20),
+    ("fuse_gelu", X, f"{ERF}; {SUMMED}; a = Add(h, g); {PROJECT}", f"a = Gelu(x); {PROJECT}", 20),
+    ("fuse_gelu", X, f"{ERF}; {SUMMED}; y = Add(h, g)", None, 20),
     ("fuse_gelu", X, f"{ERF}; {GATE}", None, 19),
     ("fuse_gelu", "double[N,3] x", f"{CUBIC}; {GATE}".replace("float", "double"), None, 20),
     *(("fuse_gelu", XW, body, None, 20) for body in (
