@@ -69,7 +69,6 @@ def test_they_are_found_and_shrunk():
     rules = [planted(name, reason=reason) for name, reason in REMOVED_GUARDS]
     rules += [planted(*change) for change in CHANGED_CONSTANTS]
     sizes = {rule.name: nodes_in_report(rule) for rule in rules}
-    print(sizes)
     assert len(sizes) == 20
     assert sum(size is not None for size in sizes.values()) >= 19, sizes
     assert sum(size is not None and size <= 5 for size in sizes.values()) >= 18, sizes
