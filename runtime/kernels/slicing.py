@@ -38,7 +38,7 @@ def split(
     lengths = integers(split if split_input is None else split_input)
     if not lengths and num_outputs:
         chunk = -(-size // num_outputs)
-        lengths = [max(min(chunk, size - index * chunk), 0) for index in range(num_outputs)]
+        lengths = [chunk] * (num_outputs - 1) + [size - chunk * (num_outputs - 1)]
     elif not lengths:
         lengths = [size // count] * count
     if sum(lengths) != size or min(lengths) < 0 or len(lengths) != count:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphopt.ir import DType
 from graphopt.ir.traits import REDUCTIONS
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
@@ -23,6 +24,14 @@ def _quirk_of(node, inputs, outputs):
         return "its maxima skip NaN, and start from the lowest finite number"
     if node.op in ("LogSoftmax", "Softmax") and not finite and inputs[0].dtype == np.float64:
         return "its double softmax spreads NaN over less of a row that holds infinity"
+    if node.op == "Where" and any(((item == 0) & np.signbit(item)).any() for item in floats):
+        return "its Where turns -0 into 0"
+    if node.op.endswith("Normalization") and not all(np.isfinite(item).all() for item in floats[1:]):
+        return "it folds a normalization into one scale and shift, which an infinite weight turns into NaN"
+    if node.op == "SplitToSequence" and not node.get("keepdims") and len(inputs) > 1 and inputs[1] is not None:
+        return "it heeds keepdims beside a split, where the standard ignores it"
+    if node.op == "Cast" and node.get("to") == DType.STRING and getattr(node.inputs[0].producer, "op", "") == "Cast":
+        return "it drops the first of two Casts, and so prints an integer where the model prints a float"
     if node.op == "GridSample" and not np.isfinite(inputs[1]).all():
         return "a position that is not finite has no defined sample"
     if node.op in ("GridSample", "Resize") and not finite:

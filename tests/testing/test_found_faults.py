@@ -9,6 +9,7 @@ from graphopt.testing import Case, assert_equivalent
 from graphopt.testing.examination import Examiner
 from tests.passes.tables import model_text
 from tests.support import build
+from tests.testing.facts import false_fact
 
 INF = np.inf
 
@@ -53,3 +54,18 @@ def test_a_mask_does_not_make_a_model_look_touchy():
 def test_made_up_feeds_cover_a_one_hot_encoding():
     model = build("(int32[99,1] x) => (bool[99,70] y) { y = Equal(x, codes) }", codes=np.arange(70, dtype=np.int32))
     assert 60 < FeedSampler(model).sample()["x"].max() < 70
+
+
+def test_a_split_whose_last_piece_would_be_negative_fails():
+    """It used to give empty pieces, which belied the inferred shapes."""
+    model = build("(float[N] x) => (float[?] a, float[?] b, float[?] c) { a, b, c = Split<num_outputs=3>(x) }")
+    with pytest.raises(graphopt.GraphoptError, match="cannot split 1 elements"):
+        graphopt.InferenceSession(model).run(None, {"x": np.ones(1, np.float32)})
+
+
+@pytest.mark.parametrize("size", ["0", "W"])
+def test_same_padding_leaves_an_empty_axis_empty(size):
+    pool = 'y = AveragePool<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x)'
+    model, feeds = build(f"(float[0,2,{size}] x) => (float[?,?,?] y) {{ {pool} }}"), {"x": np.zeros((0, 2, 0), "f")}
+    assert graphopt.InferenceSession(model).run(None, feeds)[0].shape == (0, 2, 0)
+    assert false_fact(Case(model, [feeds])) is None

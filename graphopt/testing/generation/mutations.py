@@ -42,7 +42,9 @@ _FLAGS = frozenset(
     "allowzero ceil_mode count_include_pad exclusive fmod interleaved inverse is_causal keepdims largest "  # noqa: SIM905
     "new_axis noop_with_empty_axes onesided reverse select_last_index transA transB upper".split()
 )
-_LEFT_ALONE = frozenset({"num_outputs", "saturate", "seed", "spatial", "stash_type", "storage_order", "training_mode"})
+_LEFT_ALONE = frozenset(
+    {"num_outputs", "saturate", "seed", "sorted", "spatial", "stash_type", "storage_order", "training_mode"}
+)
 _HUGE = 2**31 - 1
 
 

@@ -87,6 +87,8 @@ def sliding_windows(
         count = (-(-room // stride) if ceil_mode or room < 0 else room // stride) + 1
         if ceil_mode and (count - 1) * stride >= begin + size:  # no window starts in the padding at the end
             count -= 1
+        if not size and auto_pad.startswith("SAME"):
+            count = 0
         if count < 0:
             raise ValueError(f"a window of {span} does not fit a padded size of {begin + size + end}")
         begins.append(begin)
