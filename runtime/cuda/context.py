@@ -33,7 +33,7 @@ def _load_cupy() -> tuple[Any, str]:
             import cupy
     except ImportError as error:
         missing = error.name == "cupy"
-        return None, "CuPy is not installed (pip install 'graphopt[cuda13]', or cuda12)" if missing else _line(error)
+        return None, "CuPy is not installed (graphopt's extras cuda13 and cuda12 bring it)" if missing else _line(error)
     try:
         if not cupy.cuda.runtime.getDeviceCount():
             return None, "no GPU was found"

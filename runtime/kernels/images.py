@@ -25,7 +25,7 @@ class ImageDecoder:
         try:
             from PIL import Image
         except ImportError as error:
-            raise UnsupportedError("ImageDecoder needs Pillow: pip install 'graphopt[image]'") from error
+            raise UnsupportedError("ImageDecoder needs Pillow: pip install pillow") from error
         self._open = Image.open
         self._pixel_format = pixel_format
 

@@ -181,7 +181,7 @@ def test_profiling_writes_a_chrome_trace(tmp_path):
 @pytest.mark.parametrize("jit", ["0", "1"])
 def test_a_watched_run_takes_the_same_kernels_as_a_plain_one(jit):
     text = """g (float[n, 64] x, float[64, 64] w) => (float[n, 64] y) {
-        t = MatMul(x, w)  u = Softmax(t)  y = MatMul(u, w) }"""
+        t = MatMul(x, w)  u = LogSoftmax(t)  y = MatMul(u, w) }"""
     session = InferenceSession(parse(text), SessionOptions(config={"graphopt.jit": jit}))
     feeds = dict(zip("xw", np.random.default_rng(0).standard_normal((2, 64, 64), np.float32), strict=True))
     (plain,) = session.run(None, feeds)
