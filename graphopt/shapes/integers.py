@@ -6,6 +6,7 @@ from graphopt.ir import Dim, DType, Expr
 from graphopt.ir.dims import lower_bound, upper_bound
 
 WITH_CONTENTS = frozenset(dtype for dtype in DType if dtype.is_integer or dtype is DType.BOOL)
+_EXTRA_BITS_FOR_A_PRODUCT = 5
 
 
 @functools.cache
@@ -36,5 +37,11 @@ def fits(dim: Expr, dtype: DType) -> bool:
     return (
         all(symbol.lower >= 0 for symbol in dim.symbols)
         and abs(dim.constant) <= high // 2
-        and all(len(atoms) <= dtype.bits // 8 and abs(factor) <= 1 << dtype.bits // 2 for atoms, factor in dim.terms)
+        and all(_is_everyday(len(atoms), abs(factor), dtype.bits) for atoms, factor in dim.terms)
     )
+
+
+def _is_everyday(degree: int, factor: int, bits: int) -> bool:
+    """Whether `factor` times a product of `degree` sizes leaves those sizes room to grow."""
+    room = bits // 2 if degree == 1 else bits // 2 + _EXTRA_BITS_FOR_A_PRODUCT
+    return degree <= bits // 8 and factor <= 1 << (bits - room)
