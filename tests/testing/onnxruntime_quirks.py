@@ -32,6 +32,10 @@ def _quirk_of(node, inputs, outputs):
         return "it heeds keepdims beside a split, where the standard ignores it"
     if node.op == "Cast" and node.get("to") == DType.STRING and getattr(node.inputs[0].producer, "op", "") == "Cast":
         return "it drops the first of two Casts, and so prints an integer where the model prints a float"
+    if node.op == "DynamicQuantizeLinear" and not finite:
+        return "an infinite range has no defined quantization"
+    if node.op == "Resize" and node.get("mode") != "nearest" and inputs[0].dtype.kind in "iu":
+        return "an interpolated integer is truncated, so rounding may cost it 1"
     if node.op == "GridSample" and not np.isfinite(inputs[1]).all():
         return "a position that is not finite has no defined sample"
     if node.op in ("GridSample", "Resize") and not finite:
