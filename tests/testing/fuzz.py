@@ -21,6 +21,7 @@ from graphopt.optimizer.options import manager_for
 from graphopt.passes.pipelines import DEFAULT
 from graphopt.rewrite import PatternRule
 from graphopt.runtime.executor import Recorder
+from graphopt.testing import Case
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.examination import Examiner, _densified, checker_problem
 from graphopt.testing.generation.graphs import in_context, random_case
@@ -87,6 +88,10 @@ class Fuzzer:
         self._last = case, examiner, outcome.result
         self.hits += outcome.hits
         self.tally["changed by the pipeline"] += outcome.fired and opset is None
+        if outcome.fault == "changes the results" and opset and outcome.hits["fuse_attention"]:
+            finite = [feeds for feeds in case.feeds if all(np.isfinite(item).all() for item in feeds.values())]
+            outcome = examiner.examine(Case(case.model, finite))  # `opset=` lets Attention assume regular inputs
+            self.tally["explained: opset=23 assumes finite inputs to Attention"] += not outcome.fault
         if outcome.fault:
             return outcome.fault, f"{outcome.detail}\nFired: {', '.join(outcome.hits)}\n{outcome.result}"
         return None

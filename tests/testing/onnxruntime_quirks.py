@@ -36,9 +36,13 @@ def _quirk_of(node, inputs, outputs):
         return "an infinite range has no defined quantization"
     if node.op == "Resize" and node.get("mode") != "nearest" and inputs[0].dtype.kind in "iu":
         return "an interpolated integer is truncated, so rounding may cost it 1"
+    if node.op == "Attention" and not finite:
+        return "its Attention skips hidden keys, where adding the mask to an infinite score gives NaN"
+    if node.op in ("GRU", "LSTM") and any((np.abs(item) >= 20).any() for item in floats):
+        return "its gates saturate at exactly 0"
     if node.op == "GridSample" and not np.isfinite(inputs[1]).all():
         return "a position that is not finite has no defined sample"
-    if node.op in ("GridSample", "Resize") and not finite:
+    if node.op in ("GridSample", "Resize", "Upsample") and not finite:
         return "an infinite neighbour with a weight of 0 may or may not spoil an interpolation"
     if node.op in ("DFT", "STFT") and not finite:
         return "where infinity turns into NaN depends on the algorithm of a transform"
