@@ -40,6 +40,8 @@ def _quirk_of(node, inputs, outputs):
         return "its Attention skips hidden keys, where adding the mask to an infinite score gives NaN"
     if node.op in ("GRU", "LSTM") and any((np.abs(item) >= 20).any() for item in floats):
         return "its gates saturate at exactly 0"
+    if node.op == "ReduceLogSumExp" and inputs[0].dtype.kind in "iu":
+        return "it truncates an integer's logarithm before adding the maximum back, and we truncate once"
     if node.op == "GridSample" and not np.isfinite(inputs[1]).all():
         return "a position that is not finite has no defined sample"
     if node.op in ("GridSample", "Resize", "Upsample") and not finite:
