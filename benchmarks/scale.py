@@ -18,7 +18,7 @@ import stress
 from scoreboard import PRELUDE, TOOLS, session
 
 MEMORY_CAP = 2 << 30
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 120
 
 
 class Outcome(NamedTuple):

@@ -11,7 +11,7 @@ from graphopt.ir.schema import newest_opsets
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("script", ["generate_signatures", "generate_schemas"])
+@pytest.mark.parametrize("script", ["generate_signatures", "generate_schemas", "generate_pass_list"])
 def test_generated_files_are_current(script):
     if script == "generate_schemas" and onnx.defs.onnx_opset_version() != newest_opsets()[""]:
         pytest.skip("the table comes from another release of onnx")
