@@ -1,5 +1,3 @@
-import sys
+from graphopt.cli import script
 
-from graphopt.cli import main
-
-sys.exit(main())
+script()

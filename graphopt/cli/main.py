@@ -1,6 +1,7 @@
 """Parses the command line, and turns errors into one line and an exit status."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -55,6 +56,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     return BAD_INPUT
+
+
+def script() -> NoReturn:
+    """The command as a process of its own, where nothing is gained by collecting what lives until the end."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()  # or the interpreter takes the whole graph apart on its way out
+    sys.exit(status)
 
 
 def _say(kind: str, message: object) -> None:
