@@ -58,7 +58,8 @@ def merge_reductions(m: Match, op: Ops) -> Value:
     """Two reductions of one kind are one over both sets of axes."""
     keepdims, shape = m.root.get("keepdims"), known(m[x].shape, "the shape")
     require(m.root.op == m[inner].op and keepdims == m[inner].get("keepdims"), "they differ in kind or keepdims")
-    require(m.root.op != "ReduceMean" or m[x].dtype.is_float, "each integer mean truncates")
+    extreme = m.root.op in ("ReduceMax", "ReduceMin")
+    require(extreme or m[x].dtype.is_float, "each integer mean truncates, and runtimes saturate each integer sum")
     first = reduced_axes(m[inner].node)
     remaining = [axis for axis in range(len(shape)) if keepdims or axis not in first]
     axes = sorted({*first, *(remaining[axis] for axis in reduced_axes(m.root))})

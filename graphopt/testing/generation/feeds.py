@@ -58,5 +58,7 @@ def _contents(rng: random.Random, value: Value, shape: list[int], flavor: Flavor
     if value.declared.dtype.is_integer and flavor is Flavor.ORDINARY:
         usage = Usage.of(value)
         if usage.bounds or usage.is_length or rng.random() < 0.3:  # an index or a size
-            return np.asarray(np.abs(array) % max(min(usage.bounds, default=4), 2)).astype(array.dtype)
+            largest = (1 << value.declared.dtype.bits - 1) - 1
+            bound = min(max(min(usage.bounds, default=4), 2), max(largest, 1))
+            return np.asarray(np.abs(array) % bound).astype(array.dtype)
     return array

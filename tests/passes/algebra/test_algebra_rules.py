@@ -113,6 +113,7 @@ test_reductions = table_test([
     ("merge_reductions", T, chain(f"ReduceMean<keepdims=0>(x, {ONE})", f"ReduceMean<keepdims=0>(a, {ONE})"), "y = ReduceMean<keepdims=0>(x, int64[2]{1, 2})"),
     ("merge_reductions", T, chain(f"ReduceMean(x, {ONE})", f"ReduceMax(a, {TWO})"), None),
     ("merge_reductions", "int32[2,3,4] x", chain(f"ReduceMean(x, {ONE})", f"ReduceMean(a, {TWO})"), None),
+    ("merge_reductions", "int64[2,3,4] x", chain(f"ReduceSum(x, {ONE})", f"ReduceSum(a, {TWO})"), None),
     ("sum_to_mean", T, chain(f"ReduceSum(x, {TWO})", "Mul(a, float{0.25})"), f"y = ReduceMean(x, {TWO})"),
     ("sum_to_mean", T, chain(f"ReduceSum(x, {ONE})", "Div(a, float{3})"), "y = ReduceMean<axes=[1]>(x)", 13),
     ("sum_to_mean", T, chain(f"ReduceSum(x, {TWO})", "Div(a, float{3})"), None),

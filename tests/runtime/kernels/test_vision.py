@@ -89,7 +89,7 @@ def test_an_image_that_cannot_be_decoded_is_empty():
 
 def test_decoding_without_pillow_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(GraphoptError, match=r"graphopt\[image\]"):
+    with pytest.raises(GraphoptError, match="pip install pillow"):
         OneNode("ImageDecoder", np.zeros(3, np.uint8)).run()
 
 
