@@ -1,6 +1,6 @@
 """The errors and warnings that graphopt raises, and the helpers that word them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class GraphoptError(Exception):
@@ -36,6 +36,23 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def one_line(problem: object, limit: int = 400) -> str:
+    """Someone else's message as one printable line. A long one is cut in the middle: its end often names the cause."""
+    words = " ".join(str(problem).split())
+    tail = limit // 3
+    return printable(words if len(words) <= limit else f"{words[: limit - tail]} ... {words[-tail:]}")
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """`1 node`, `2,000 nodes`."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def abridged(items: Sequence[str], limit: int) -> str:
+    """`a, b and 3 more`."""
+    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

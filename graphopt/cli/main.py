@@ -1,7 +1,6 @@
 """Parses the command line, and turns errors into one line and an exit status."""
 
 import argparse
-import gc
 import importlib
 import os
 import sys
@@ -9,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from graphopt import __version__
+from graphopt import __version__, collector
 from graphopt.errors import GraphoptError, printable
 
 COMMANDS = ("optimize", "run", "verify", "inspect", "diff", "bench", "passes")
@@ -60,9 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def script() -> NoReturn:
     """The command as a process of its own, where nothing is gained by collecting what lives until the end."""
-    gc.set_threshold(200_000)
-    status = main()
-    gc.freeze()  # or the interpreter takes the whole graph apart on its way out
+    with collector.until_exit():
+        status = main()
     sys.exit(status)
 
 

@@ -1,22 +1,26 @@
-"""Files and protos, in and out."""
+"""Files and protos, in and out. Other packages use only the names here."""
 
 from graphopt.io.atomic import atomic_write
 from graphopt.io.decoding import function_from_proto
-from graphopt.io.encoding import node_to_proto, serialized_size, to_proto
+from graphopt.io.encoding import declaration_sizes, node_to_proto, serialized_chunks, serialized_size, to_proto
 from graphopt.io.feeds import load_feeds
 from graphopt.io.loading import Source, load
 from graphopt.io.saving import save
 from graphopt.io.tensors import tensor_from_proto, tensor_to_proto
 from graphopt.io.types import type_from_proto, type_to_proto
+from graphopt.io.wire import MAX_MESSAGE_BYTES
 
 __all__ = [
+    "MAX_MESSAGE_BYTES",
     "Source",
     "atomic_write",
+    "declaration_sizes",
     "function_from_proto",
     "load",
     "load_feeds",
     "node_to_proto",
     "save",
+    "serialized_chunks",
     "serialized_size",
     "tensor_from_proto",
     "tensor_to_proto",

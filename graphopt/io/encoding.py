@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from google.protobuf.message import DecodeError
 
+from graphopt.collector import collector_paused
 from graphopt.errors import ModelError
 from graphopt.io import wire
-from graphopt.io.collector import collector_paused
 from graphopt.io.limits import MAX_NESTING
 from graphopt.io.names import name_values
 from graphopt.io.notes import encode_notes
@@ -16,11 +16,13 @@ from graphopt.io.scanner import new_token
 from graphopt.io.sparse import stays_sparse
 from graphopt.io.tensors import Placement, VarintTensor, inline, tensor_protos
 from graphopt.io.training import training_names
+from graphopt.io.types import encode_type
 from graphopt.io.writer import Writer, encode_function, encode_graph, encode_opsets
 from graphopt.ir.model import Model
 from graphopt.ir.node import Node
 from graphopt.ir.protos import ModelProto, NodeProto
 from graphopt.ir.tensor import Tensor
+from graphopt.ir.types import Type
 from graphopt.ir.value import Value
 
 
@@ -59,6 +61,18 @@ def _ir_version(model: Model) -> int:
 def serialized_size(model: Model) -> int:
     """The bytes that the model takes as one binary file. No weights are read."""
     return len(encode_model(model))
+
+
+def serialized_chunks(model: Model) -> Iterator[bytes | memoryview]:
+    """The bytes of the model as one binary file, a piece at a time."""
+    return wire.chunks(encode_model(model))
+
+
+def declaration_sizes(model: Model, types: Mapping[Value, Type]) -> list[int]:
+    """The bytes that it takes in a file to declare each of some intermediate values with a type."""
+    names = name_values(model.graph)
+    encoded = {declared: wire.blob(2, encode_type(declared)) for declared in set(types.values())}
+    return [len(wire.blob(13, wire.string(1, names[value]) + encoded[declared])) for value, declared in types.items()]
 
 
 class Tokens(dict[bytes, Tensor]):

@@ -11,9 +11,9 @@ from typing import IO, TypeAlias
 
 from google.protobuf.message import DecodeError
 
+from graphopt.collector import collector_paused
 from graphopt.errors import ModelError, UsageError, printable
 from graphopt.io import diagnosis, text_forms, wire
-from graphopt.io.collector import collector_paused
 from graphopt.io.decoding import decode_model
 from graphopt.io.external import MAPPED_FILE_BYTES, DataFolder
 from graphopt.io.scanner import Malformed, Scanner

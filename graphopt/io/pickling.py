@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from graphopt.collector import collector_paused
 from graphopt.io import wire
-from graphopt.io.collector import collector_paused
 from graphopt.io.decoding import decode_model
 from graphopt.io.encoding import Tokens, encode_model
 from graphopt.io.tensors import TensorReader

@@ -6,7 +6,7 @@ import codecs
 import re
 from pathlib import Path
 
-from graphopt.errors import ModelError, printable
+from graphopt.errors import ModelError, one_line
 from graphopt.io.limits import MAX_NESTING
 from graphopt.ir.protos import ModelProto
 
@@ -43,7 +43,7 @@ def parse_text(data: bytes) -> ModelProto:
     except ModelError:
         raise
     except Exception as error:  # the three parsers share no error type, and let many built-in ones through
-        raise ModelError(f"this text is not an ONNX model; read as {form}: {_one_line(error)}") from None
+        raise ModelError(f"this text is not an ONNX model; read as {form}: {_cause(error)}") from None
 
 
 def _parse(source: str, form: str) -> ModelProto:
@@ -70,10 +70,9 @@ def _check_brackets(source: str) -> None:
             raise ModelError(f"the text is nested past the limit of {MAX_NESTING} levels")
 
 
-def _one_line(error: Exception) -> str:
+def _cause(error: Exception) -> str:
     detail = error.args[0].decode(errors="replace") if error.args and isinstance(error.args[0], bytes) else str(error)
-    words = " ".join(detail.split())
-    return printable(words if len(words) <= 200 else f"{words[:120]} ... {words[-75:]}")
+    return one_line(detail, 200)
 
 
 def format_text(proto: ModelProto, form: str) -> bytes:
@@ -90,4 +89,4 @@ def format_text(proto: ModelProto, form: str) -> bytes:
 
         return onnx.printer.to_text(proto).encode()
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ModelError(f"this model cannot be written as {form} ({_one_line(error)}); save it as .onnx") from None
+        raise ModelError(f"this model cannot be written as {form} ({_cause(error)}); save it as .onnx") from None

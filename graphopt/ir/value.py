@@ -152,6 +152,13 @@ class Value:
         return self.type.shape if type(self.type) is TensorType else None
 
     @property
+    def static_shape(self) -> tuple[int, ...] | None:
+        """Its shape, if every size is a known number."""
+        shape = self.shape
+        known = shape is not None and all(type(size) is int for size in shape)
+        return shape if known else None  # type: ignore[return-value]
+
+    @property
     def rank(self) -> int | None:
         shape = self.shape
         return None if shape is None else len(shape)

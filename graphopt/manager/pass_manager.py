@@ -1,9 +1,8 @@
 """Runs a pipeline over a model."""
 
-import contextlib
-import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
+from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError
 from graphopt.ir import Model
 from graphopt.manager.catalog import find_pass
@@ -38,19 +37,8 @@ class PassManager:
     def run(self, model: Model) -> Report:
         if not isinstance(model, Model):
             raise UsageError(f"passes run on a graphopt.Model, not a {type(model).__name__}: see graphopt.load")
-        with _fewer_collections():
+        with fewer_collections():
             context = Context(model, self.instruments, self.skip, self.size_budget)
             for part in self.pipeline.parts:
                 context.run(part)
         return context.report
-
-
-@contextlib.contextmanager
-def _fewer_collections() -> Iterator[None]:
-    """Passes allocate many long-lived objects, which the garbage collector would scan over and over."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(max(thresholds[0], 200_000) if thresholds[0] else 0, *thresholds[1:])
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)

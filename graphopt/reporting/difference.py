@@ -10,8 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from graphopt.io import wire
-from graphopt.io.encoding import encode_model
+from graphopt.io import serialized_chunks
 from graphopt.ir import Graph, Model, Node, SparseTensor, Tensor
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.text import format_attribute
@@ -173,6 +172,6 @@ def _weight_change(old: Tensor, new: Tensor) -> str:
 
 def _digest(model: Model) -> bytes:
     digest = hashlib.sha256()
-    for chunk in wire.chunks(encode_model(model)):
+    for chunk in serialized_chunks(model):
         digest.update(chunk)
     return digest.digest()

@@ -7,13 +7,13 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from graphopt.ir import Dim, DType, Graph, MapType, Node, OptionalType, SequenceType, TensorType, Type, Value
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, symbols_of
 from graphopt.ir.dims.expr import Atom
 from graphopt.ir.scopes import encloses
 from graphopt.shapes.constraints import Permit
 from graphopt.shapes.context import Context, Sizes, Unknown
 from graphopt.shapes.integers import WITH_CONTENTS
-from graphopt.shapes.operands import axis_in
 from graphopt.shapes.recording import VARIES, either, element_count, record_contents, record_type, without_shape
 
 Fact: TypeAlias = tuple[Type | None, Sizes | None]
@@ -156,7 +156,7 @@ class Bodies:
             if (shape := value.shape) is None:
                 slices.append(value.type)
             else:
-                axis = axis_in(axis, len(shape))
+                axis = normalize_axis(axis, len(shape))
                 length = shape[axis] if length is VARIES else self._context.same(length, shape[axis])
                 slices.append(TensorType(value.dtype, shape[:axis] + shape[axis + 1 :]))
         states = self._carry(body, [], [value.type for value in node.operands[:-count]], slices)
@@ -171,7 +171,7 @@ class Bodies:
         shape = step.shape
         if lower_bound(length) < 1:  # with no step to measure, a runtime has only the static sizes
             shape = tuple(dim if isinstance(dim, int) else VARIES for dim in shape)
-        axis = axis_in(axis, len(shape) + 1)
+        axis = normalize_axis(axis, len(shape) + 1)
         return TensorType(step.dtype, (*shape[:axis], length, *shape[axis:]))
 
     def _sequence_map(self, node: Node, body: Graph) -> list[Type | None]:

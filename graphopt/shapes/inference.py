@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import Dim, DType, Expr, Graph, Model, Node, TensorType, Type, Value
+from graphopt.ir.axes import AxisError
 from graphopt.ir.dims import label_of
 from graphopt.ir.schema import Schema
 from graphopt.shapes import rules  # noqa: F401  (importing registers them)
@@ -199,7 +200,7 @@ class Inference:
             shapes = [rule(node, context)] * len(outputs) if rule else SHAPES_RULES[node.op](node, context)
         except _NO_RESULT as error:
             shapes = ()
-            if isinstance(error, Contradiction):
+            if isinstance(error, Contradiction | AxisError):
                 context.troubles_onnx = True
                 self._sure_to_fail |= context.permit is _nothing
         for slot, value in enumerate(outputs):

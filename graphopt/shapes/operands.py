@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from graphopt.ir import Dim, Node, Shape, TensorType
-from graphopt.shapes.context import Contradiction, Sizes, Unknown
+from graphopt.ir.axes import normalize_axis
+from graphopt.shapes.context import Sizes, Unknown
 
 MAX_RANK = 64
 _MAX_LIST = 1 << 16
@@ -71,14 +72,8 @@ def listed(node: Node, slot: int, attribute: str) -> tuple[Dim, ...] | None:
     return found
 
 
-def axis_in(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise Contradiction
-    return axis + rank if axis < 0 else axis
-
-
 def axes_in(axes: Iterable[Dim], rank: int) -> list[int]:
-    return [axis_in(axis, rank) for axis in numbers(axes)]
+    return [normalize_axis(axis, rank) for axis in numbers(axes)]
 
 
 def replaced(dims: Sizes, axis: int, dim: Dim | None) -> Sizes:

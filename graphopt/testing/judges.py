@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias
 
 from graphopt.errors import GraphoptError, UnsupportedError, printable, unknown_name
-from graphopt.io import save, wire
+from graphopt.io import MAX_MESSAGE_BYTES, save
 from graphopt.ir import Model
 from graphopt.ir.traits import is_random
 from graphopt.manager import PassManager
@@ -112,7 +112,7 @@ def _open_session(model: Model) -> Any:
         options.intra_op_num_threads = 1
     providers = ["CPUExecutionProvider"]
     try:
-        if size < wire.MAX_MESSAGE_BYTES // 2:
+        if size < MAX_MESSAGE_BYTES // 2:
             return onnxruntime.InferenceSession(model.to_proto().SerializeToString(), options, providers)
         import tempfile
 

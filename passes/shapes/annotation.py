@@ -7,9 +7,7 @@ import itertools
 from collections import Counter
 from weakref import WeakKeyDictionary
 
-from graphopt.io import serialized_size, wire
-from graphopt.io.names import name_values
-from graphopt.io.types import encode_type
+from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
 from graphopt.manager import Context, graph_pass
 from graphopt.shapes.recording import without_shape
@@ -61,9 +59,7 @@ def _declare(values: list[Value], types: list[Type], count: int) -> None:
 
 def _declare_within(model: Model, values: list[Value], types: list[Type], limit: int) -> None:
     """Declare the longest run of values that fits. A second run, whose limit is this result, finds the same run."""
-    names = name_values(model.graph)
-    encoded = {declared: wire.blob(2, encode_type(declared)) for declared in set(types)}
-    sizes = [len(wire.blob(13, wire.string(1, names[v]) + encoded[t])) for v, t in zip(values, types, strict=True)]
+    sizes = declaration_sizes(model, dict(zip(values, types, strict=True)))
     totals = list(itertools.accumulate(sizes, initial=0))
     _declare(values, types, len(values))
     count, excess = len(values), serialized_size(model) - limit

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from graphopt.io.collector import collector_paused
+from graphopt.collector import collector_paused
 from graphopt.ir import Node
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.history import History

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.collector import collector_paused
 from graphopt.errors import UsageError, unknown_name
-from graphopt.io.collector import collector_paused
 from graphopt.ir import Model, Node, OptionalType, Value
 from graphopt.runtime.executor.control_flow import Move
 from graphopt.runtime.executor.errors import FeedError

@@ -16,8 +16,8 @@ from pathlib import Path
 from unittest import mock
 
 import graphopt
+from graphopt.collector import collector_paused
 from graphopt.io import serialized_size
-from graphopt.io.collector import collector_paused
 from graphopt.manager import Instrument, PassManager
 from graphopt.manager.catalog import builtin_passes
 from graphopt.rewrite import Rule, RuleSet

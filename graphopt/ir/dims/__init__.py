@@ -19,7 +19,7 @@ from graphopt.ir.dims.expr import (
     total,
     unknown,
 )
-from graphopt.ir.dims.functions import broadcast, is_zero, maximum, minimum, nonzero_or
+from graphopt.ir.dims.functions import broadcast, broadcast_shapes, is_zero, maximum, minimum, nonzero_or
 from graphopt.ir.dims.substitution import evaluate, substitute
 
 __all__ = [
@@ -30,6 +30,7 @@ __all__ = [
     "Symbol",
     "at_most",
     "broadcast",
+    "broadcast_shapes",
     "divide_exactly",
     "divide_truncating",
     "evaluate",

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable
 
 from graphopt.ir.dims.bounds import at_most, lower_bound, may_equal, upper_bound
-from graphopt.ir.dims.expr import Call, Dim, Expr, key_of, weight_of
+from graphopt.ir.dims.expr import Call, Dim, Expr, Shape, key_of, weight_of
 
 
 def arguments_of(function: str, dim: Dim) -> tuple[Dim, ...]:
@@ -51,6 +51,12 @@ def broadcast(*dims: Dim) -> Dim:
         return sizes[0] if sizes else 1
     low = max(0, min(map(lower_bound, sizes)))
     return Call("broadcast", tuple(sizes), low, max(map(upper_bound, sizes)))
+
+
+def broadcast_shapes(a: Shape, b: Shape) -> Shape:
+    """The shape that two shapes broadcast to, given that they do."""
+    rank = max(len(a), len(b))
+    return tuple(map(broadcast, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
 
 
 def _is_capped_copy(dim: Dim, sizes: list[Dim]) -> bool:

@@ -3,8 +3,8 @@
 import functools
 
 from graphopt.ir import Dim, DType, Node, OptionalType, SequenceType, TensorType, Type
+from graphopt.ir.axes import normalize_axis
 from graphopt.shapes.context import Context, Unknown, types_rule
-from graphopt.shapes.operands import axis_in
 from graphopt.shapes.recording import VARIES, either, forget_sizes
 
 
@@ -52,7 +52,7 @@ def _piece(node: Node, length: Dim | None) -> TensorType:
     data = node.operands[0]
     if data.shape is None:
         return TensorType(data.dtype)
-    axis = axis_in(node.get("axis"), len(data.shape))
+    axis = normalize_axis(node.get("axis"), len(data.shape))
     return TensorType(data.dtype, (*data.shape[:axis], *([] if length is None else [length]), *data.shape[axis + 1 :]))
 
 
@@ -75,7 +75,7 @@ def concat_from_sequence(node: Node, context: Context) -> list[Type | None]:
     if not isinstance(element, TensorType) or element.shape is None:
         return [element]
     stacking = node.get("new_axis")
-    axis = axis_in(node.attributes["axis"], len(element.shape) + stacking)
+    axis = normalize_axis(node.attributes["axis"], len(element.shape) + stacking)
     return [TensorType(element.dtype, (*element.shape[:axis], VARIES, *element.shape[axis + (not stacking) :]))]
 
 

@@ -1,9 +1,10 @@
 """Shapes of the operators that pick elements."""
 
 from graphopt.ir import Dim, Expr, Node
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, minimum, product, upper_bound
 from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule, shapes_rule
-from graphopt.shapes.operands import axes_in, axis_in, contents, floats, known_shape, listed, numbers, replaced, shape
+from graphopt.shapes.operands import axes_in, contents, floats, known_shape, listed, numbers, replaced, shape
 
 _FAR = 1 << 62
 _INT32_MAX = (1 << 31) - 1
@@ -12,7 +13,7 @@ _INT32_MAX = (1 << 31) - 1
 @shape_rule("Gather")
 def gather(node: Node, context: Context) -> Sizes:
     data, indices = shape(node), shape(node, 1)
-    axis = axis_in(node.attributes.get("axis", 0), len(data))
+    axis = normalize_axis(node.attributes.get("axis", 0), len(data))
     if isinstance(data[axis], Expr) and (picked := node.operands[1].ints):
         context.at_least(data[axis], max(max(picked) + 1, -min(picked)))
     return data[:axis] + indices + data[axis + 1 :]
@@ -87,7 +88,7 @@ def compress(node: Node, context: Context) -> Sizes:
     if "axis" not in node.attributes:
         return (None,)
     source = shape(node)
-    return replaced(source, axis_in(node.attributes["axis"], len(source)), None)
+    return replaced(source, normalize_axis(node.attributes["axis"], len(source)), None)
 
 
 @shapes_rule("Unique")
@@ -96,7 +97,7 @@ def unique(node: Node, context: Context) -> list[Sizes]:
         count, source = context.size(node.output, 0), known_shape(node, 0)
         return [(count,), (count,), (None if source is None else product(source),), (count,)]
     source = shape(node)
-    axis = axis_in(node.attributes["axis"], len(source))
+    axis = normalize_axis(node.attributes["axis"], len(source))
     count = context.size(node.output, axis)
     return [replaced(source, axis, count), (count,), (source[axis],), (count,)]
 
@@ -104,7 +105,7 @@ def unique(node: Node, context: Context) -> list[Sizes]:
 @shape_rule("TopK")
 def top_k(node: Node, context: Context) -> Sizes:
     source = shape(node)
-    axis = axis_in(node.get("axis"), len(source))
+    axis = normalize_axis(node.get("axis"), len(source))
     try:
         (count,) = contents(node, 1) if node.input(1) else (node.attributes["k"],)
     except Unknown:
@@ -116,7 +117,7 @@ def top_k(node: Node, context: Context) -> Sizes:
 @shape_rule("OneHot")
 def one_hot(node: Node, context: Context) -> Sizes:
     indices, given = shape(node), node.operands[1].contents
-    axis = axis_in(node.get("axis"), len(indices) + 1)
+    axis = normalize_axis(node.get("axis"), len(indices) + 1)
     depth: Dim | None
     try:
         depth = given[0] if given else int(floats(node, 1)[0])

@@ -1,8 +1,9 @@
 """Shapes of normalizations, recurrent layers, attention and losses."""
 
 from graphopt.ir import Dim, Node, Shape
+from graphopt.ir.axes import normalize_axis
 from graphopt.shapes.context import Context, Contradiction, Sizes, shape_rule, shapes_rule
-from graphopt.shapes.operands import axis_in, known_shape, shape
+from graphopt.shapes.operands import known_shape, shape
 
 
 @shapes_rule("BatchNormalization")
@@ -16,7 +17,7 @@ def batch_normalization(node: Node, context: Context) -> list[Sizes | None]:
 @shapes_rule("LayerNormalization")
 def layer_normalization(node: Node, context: Context) -> list[Sizes]:
     source = shape(node)
-    axis = axis_in(node.get("axis"), len(source))
+    axis = normalize_axis(node.get("axis"), len(source))
     statistics = source[:axis] + (1,) * (len(source) - axis)
     return [source, statistics, statistics]
 

@@ -1,9 +1,10 @@
 """Shapes of the operators that rearrange, join, split and repeat."""
 
 from graphopt.ir import Dim, Expr, Node, Shape
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import broadcast, divide_exactly, lower_bound, may_equal, nonzero_or, product, substitute, total
 from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule, shapes_rule
-from graphopt.shapes.operands import axes_in, axis_in, contents, known_shape, listed, replaced, shape, sizes
+from graphopt.shapes.operands import axes_in, contents, known_shape, listed, replaced, shape, sizes
 
 
 @shape_rule("Reshape")
@@ -130,7 +131,7 @@ def concat(node: Node, context: Context) -> Sizes:
     rank = len(known[0])
     if any(len(part) != rank for part in known):
         raise Contradiction
-    axis = axis_in(node.get("axis", 1), rank)
+    axis = normalize_axis(node.get("axis", 1), rank)
     # onnxruntime does not look at the other sizes of an operand that is empty.
     binding = [part for part in known if 0 not in part] or known[:1]
     context.troubles_onnx |= len(binding) < len(known)
@@ -149,7 +150,7 @@ def concat(node: Node, context: Context) -> Sizes:
 @shapes_rule("Split")
 def split(node: Node, context: Context) -> list[Sizes]:
     source, count = shape(node), len(node.outputs)
-    axis = axis_in(node.get("axis", 0), len(source))
+    axis = normalize_axis(node.get("axis", 0), len(source))
     whole = source[axis]
     lengths: Sizes
     try:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from graphopt.ir import Array, Node, Value, traits
+from graphopt.ir.axes import normalize_axis
 from graphopt.shapes.context import Sizes, Unknown, contents_rule
-from graphopt.shapes.operands import axis_in, contents, listed, numbers, shape
+from graphopt.shapes.operands import contents, listed, numbers, shape
 from graphopt.shapes.recording import element_count
 from graphopt.shapes.rules.indexing import slice_bounds
 
@@ -71,7 +72,7 @@ def slice_(node: Node) -> Sizes:
 @contents_rule("Split")
 def split(node: Node) -> Sizes:
     data = grid(node.operands[0])
-    axis = axis_in(node.get("axis", 0), data.ndim)
+    axis = normalize_axis(node.get("axis", 0), data.ndim)
     ends = np.cumsum(numbers((value.shape or ())[axis] for value in node.outputs))
     return [item for piece in np.split(data, ends[:-1], axis) for item in flat(piece)]
 

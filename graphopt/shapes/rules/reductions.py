@@ -1,8 +1,9 @@
 """Shapes of reductions and of matrix products."""
 
 from graphopt.ir import Dim, Node, Shape, traits
+from graphopt.ir.axes import normalize_axis
 from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule
-from graphopt.shapes.operands import axes_in, axis_in, known_shape, listed, shape
+from graphopt.shapes.operands import axes_in, known_shape, listed, shape
 
 _GEMM_OF_ANY_RANK = 29
 
@@ -31,7 +32,7 @@ def reduce(node: Node, context: Context) -> Sizes:
 @shape_rule("ArgMax", "ArgMin")
 def arg_reduce(node: Node, context: Context) -> Sizes:
     source = shape(node)
-    return _reduced(source, [axis_in(node.get("axis"), len(source))], node.get("keepdims"))
+    return _reduced(source, [normalize_axis(node.get("axis"), len(source))], node.get("keepdims"))
 
 
 @shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")

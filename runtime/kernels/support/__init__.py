@@ -1,6 +1,7 @@
 """What the kernel families share. Nothing here is registered."""
 
-from graphopt.runtime.kernels.support.axes import along, check_indices, integers, normalize_axes, normalize_axis
+from graphopt.ir.axes import normalize_axes, normalize_axis
+from graphopt.runtime.kernels.support.axes import along, check_indices, integers
 from graphopt.runtime.kernels.support.precision import compute_type, convert, lowest, widen
 from graphopt.runtime.kernels.support.windows import Windows, sliding_windows
 

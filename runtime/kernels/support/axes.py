@@ -1,6 +1,6 @@
 """Axes and indices: reading them, and refusing those out of range."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,20 +14,6 @@ def integers(numbers: Array | Sequence[int] | None) -> list[int]:
     if isinstance(numbers, np.ndarray):
         return numbers.tolist() if numbers.ndim == 1 else numbers.ravel().tolist()
     return [] if numbers is None else list(numbers)
-
-
-def normalize_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ValueError(f"axis {axis} is out of range for rank {rank}")
-    return axis + rank if axis < 0 else axis
-
-
-def normalize_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
-    """The axes counted from the front, in the order given. None may repeat."""
-    result = tuple([normalize_axis(axis, rank) for axis in axes])
-    if len(result) > 1 and len(set(result)) < len(result):
-        raise ValueError(f"the axes {list(result)} repeat")
-    return result
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
