@@ -31,7 +31,7 @@ class Graph:
         self._store: Store = Store(opsets) if parent is None else parent._store
         self._parent = parent
         self._owner: Node | None = None
-        self._inputs: list[Value] = []
+        self._inputs: dict[Value, None] = {}
         self._initializers: dict[Value, None] = {}
         self._count = 0
         self._end = Node(self, "Return", outputs=int(parent is not None), domain=MARKER_DOMAIN)
@@ -159,7 +159,7 @@ class Graph:
         """Append an input. Its facts stay unknown until shapes are inferred."""
         value = Value(name)
         value.declared, value._is_input, value._tensor = declared, True, default
-        self._inputs.append(value)
+        self._inputs[value] = None
         self._adopt(value)
         return value
 
@@ -176,7 +176,7 @@ class Graph:
         graph = self._home(value)
         if not value._is_input:
             raise GraphError(f"{value.name!r} is not an input")
-        graph._inputs.remove(value)
+        del graph._inputs[value]
         graph._forget(value)
 
     def freeze_input(self, value: Value) -> None:
@@ -184,7 +184,7 @@ class Graph:
         graph = self._home(value)
         if not value._is_input or value._tensor is None:
             raise GraphError(f"{value.name!r} is not an input with a default")
-        graph._inputs.remove(value)
+        del graph._inputs[value]
         value._is_input, value.declared = False, None
         self.set_initializer(value, value._tensor)
 

@@ -62,6 +62,14 @@ class Model:
     def opsets(self) -> dict[str, int]:
         return self.graph.opsets
 
+    def roots(self) -> list[Graph]:
+        """The main graph, then the body of each function."""
+        return [self.graph, *(function.body for function in self.functions.values())]
+
+    def graphs(self) -> list[Graph]:
+        """The roots, each followed by every graph that is nested in it."""
+        return [graph for root in self.roots() for graph in root.graphs()]
+
     def callee(self, node: Node) -> Function | None:
         """The local function that a node calls."""
         return self.functions.get((node.domain, node.op_type, node.overload))
@@ -78,7 +86,7 @@ class Model:
         """Raise GraphError if the structure is broken."""
         from graphopt.ir.check import check_graph
 
-        for graph in (self.graph, *(function.body for function in self.functions.values())):
+        for graph in self.roots():
             check_graph(graph)
 
     def to_proto(self) -> ModelProto:
