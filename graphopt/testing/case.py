@@ -51,7 +51,7 @@ def settled(model: Model, feed_sets: list[Feeds]) -> Case | None:
     for given in feed_sets:
         feeds = {name: item for name, item in given.items() if name in names}
         try:
-            found = [_type_of(result) for result in judge.run(feeds)]
+            found = [type_of(result) for result in judge.run(feeds)]
         except GraphoptError:
             continue
         if types is None or list(map(_kind, types)) == list(map(_kind, found)):
@@ -70,7 +70,8 @@ def open_type(sample: Any) -> TensorType:
     return TensorType(DType.of(sample.dtype), tuple(unknown() for _ in sample.shape))
 
 
-def _type_of(result: Any) -> Type | None:
+def type_of(result: Any) -> Type | None:
+    """The open type of a tensor or of a sequence of them. None for anything else."""
     if isinstance(result, np.ndarray):
         return open_type(result)
     if isinstance(result, list) and result and isinstance(result[0], np.ndarray):

@@ -12,6 +12,7 @@ from graphopt import io
 from graphopt.errors import GraphoptError, UnsupportedError, UsageError, unknown_name
 from graphopt.ir import Model, TensorType, Value
 from graphopt.runtime.samples.feeds import FeedSampler
+from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.comparison import Comparison, interface_problem
 from graphopt.testing.divergence import first_divergence
@@ -61,8 +62,6 @@ def assert_equivalent(
     result = verify(original, second, feeds, exact=exact, fp16=fp16, judge=judge)
     if result.verdict is Verdict.SAME:
         return
-    from graphopt.testing.case import Case
-
     case = Case(original, [result.feeds or {}])
     shown = f"\n\nThe first model, and the feeds:\n\n{case.as_code()}" if result.feeds and case.is_small else ""
     raise NotEquivalent(f"{result}{shown}")

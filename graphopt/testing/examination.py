@@ -44,7 +44,7 @@ class Examiner:
     def examine(self, case: Case) -> Outcome:
         outcome = self._examine(case)
         # Mutation and shrinking now and then give a model that our kernels run, but that is not valid ONNX.
-        return Outcome() if outcome.fault and checker_problem(_densified(case.model)) else outcome
+        return Outcome() if outcome.fault and not is_valid(case.model) else outcome
 
     def transform(self, model: Model) -> tuple[Model, Report]:
         result = model.copy()
@@ -114,11 +114,11 @@ def checker_problem(model: Model) -> str:
     return ""
 
 
-def _densified(model: Model) -> Model:
-    """The full check refuses every use of a sparse initializer."""
+def is_valid(model: Model) -> bool:
+    """Whether it passes the full check with dense initializers. That check refuses every use of a sparse one."""
     model = model.copy()
     for graph in model.graph.graphs():
         for value in graph.initializers:
             if isinstance(value.initializer, SparseTensor) and value.users:
                 graph.set_initializer(value, Tensor(value.initializer.numpy()))
-    return model
+    return not checker_problem(model)

@@ -7,18 +7,13 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Array, DType, Node
-from graphopt.ir.traits import REDUCTIONS, UNARY_ELEMENTWISE, is_random
+from graphopt.ir.traits import REDUCTIONS, UNARY_ELEMENTWISE, is_random, op_names
 from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import Step, find_kernel
 from graphopt.testing.closeness import Precision
 from graphopt.testing.undefined import require_defined
 
-
-def _ops(names: str) -> frozenset[str]:
-    return frozenset(names.split())
-
-
-_MIXING = _ops(
+_MIXING = op_names(
     "Add Attention BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization GRU InstanceNormalization "
     "LayerNormalization LSTM MatMul Mean Mul PRelu RMSNormalization RNN RotaryEmbedding Sub Sum"
 )
@@ -26,15 +21,17 @@ _MIXING = _ops(
 
 _ROUNDING = (
     _MIXING
-    | (UNARY_ELEMENTWISE - _ops("Abs Cast Ceil Floor Identity IsInf IsNaN Neg Relu Round Sign ThresholdedRelu"))
-    | (REDUCTIONS - _ops("ReduceMax ReduceMin"))
-    | _ops("AveragePool CumSum DFT GlobalAveragePool GridSample LogSoftmax LpNormalization LpPool LRN Resize Softmax")
-    | _ops("DequantizeLinear GlobalLpPool Pow MeanVarianceNormalization STFT SwiGLU")
+    | (UNARY_ELEMENTWISE - op_names("Abs Cast Ceil Floor Identity IsInf IsNaN Neg Relu Round Sign ThresholdedRelu"))
+    | (REDUCTIONS - op_names("ReduceMax ReduceMin"))
+    | op_names(
+        "AveragePool CumSum DFT GlobalAveragePool GridSample LogSoftmax LpNormalization LpPool LRN Resize Softmax"
+    )
+    | op_names("DequantizeLinear GlobalLpPool Pow MeanVarianceNormalization STFT SwiGLU")
 )
-_SELECTING = _ops("Clip GlobalMaxPool HardSigmoid HardSwish Max MaxPool Min ReduceMax ReduceMin Relu")
+_SELECTING = op_names("Clip GlobalMaxPool HardSigmoid HardSwish Max MaxPool Min ReduceMax ReduceMin Relu")
 """Which of 0 and -0 they pick is open."""
 
-_SUMMING = _ops(
+_SUMMING = op_names(
     "Attention AveragePool Conv ConvTranspose CumSum Einsum Gemm GlobalAveragePool MatMul ReduceMean ReduceSum"
 )
 """A sum of nothing but -0 is 0 or -0, depending on where it starts."""

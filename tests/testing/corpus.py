@@ -37,7 +37,7 @@ class _Harvested(BaseException):
 @functools.cache
 def examples():
     """By the name of a pass or rule: cases that it changes, then near misses that were written for it."""
-    hits, misses, rng = defaultdict(list), defaultdict(list), random.Random(0)
+    hits, misses = defaultdict(list), defaultdict(list)
     with warnings.catch_warnings(), collector_paused():
         warnings.simplefilter("ignore")
         for manager, model, feeds in [*_from_tests(), *_from_traps()]:
@@ -45,10 +45,11 @@ def examples():
             with contextlib.suppress(graphopt.GraphoptError):
                 PassManager(manager.pipeline.parts, instruments=[snapshots], skip=manager.skip).run(model.copy())
             for name, snapshot in snapshots.before.items():
-                hits[name].append(functools.cache(functools.partial(_case, rng.getrandbits(32), snapshot, feeds)))
+                seed = f"{name} {len(hits[name])}"  # a new test of one rule leaves the cases of the others as they are
+                hits[name].append(functools.cache(functools.partial(_case, seed, snapshot, feeds)))
             for part in manager.pipeline.walk():
                 if isinstance(part, Rule) and part.name not in snapshots.before and _is_subject(part, manager):
-                    misses[part.name].append(functools.partial(_case, rng.getrandbits(32), model, feeds))
+                    misses[part.name].append(functools.partial(_case, len(misses[part.name]), model, feeds))
     gc.freeze()  # or every later collection would scan all of these models
     return {name: (hits[name], misses[name]) for name in builtin_passes()}
 

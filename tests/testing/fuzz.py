@@ -4,6 +4,7 @@ Each case has a number, from which it can be made again: `python -m tests.testin
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
 import random
@@ -20,10 +21,9 @@ from graphopt.ir.traits import is_random
 from graphopt.optimizer.options import manager_for
 from graphopt.passes.pipelines import DEFAULT
 from graphopt.rewrite import PatternRule
-from graphopt.runtime.executor import Recorder
 from graphopt.testing import Case
 from graphopt.testing.comparison import Comparison
-from graphopt.testing.examination import Examiner, _densified, checker_problem
+from graphopt.testing.examination import Examiner, is_valid
 from graphopt.testing.generation.graphs import in_context, random_case
 from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.patterns import pattern_case
@@ -32,7 +32,7 @@ from graphopt.testing.shrinking import shrink
 from graphopt.testing.verdicts import Verdict
 from tests.testing import corpus
 from tests.testing.facts import false_fact
-from tests.testing.onnxruntime_quirks import quirk
+from tests.testing.onnxruntime_replay import Unexplained, difference, explanations
 
 
 def make_case(number, random_share=0.5):
@@ -122,53 +122,50 @@ class Fuzzer:
         found = Comparison(plain, _Session(case.model)).run(case.feeds, [plain.run(feeds) for feeds in case.feeds])
         return ("differs", found.reason) if found.verdict is Verdict.DIFFERENT else None
 
-    def onnxruntime(self, case, optimized=None):
-        try:
-            theirs = OnnxruntimeJudge(case.model)
-        except GraphoptError:
-            self.tally["cases that onnxruntime refuses"] += optimized is None
-            return None
-        second = optimized and OnnxruntimeJudge(optimized)
-        plain = Judge(case.model)
-        for feeds in () if _draws(case.model) else case.feeds:
-            expected = plain.run(feeds, steps := _Steps())
-            try:
-                results = theirs.run(feeds)
-            except GraphoptError:
-                self.tally["runs that onnxruntime fails"] += optimized is None
-                continue
-            self.tally["runs compared with onnxruntime"] += 1
-            found = Comparison(plain, second or _Fixed(results)).run([feeds], [expected])
-            if found.verdict is Verdict.DIFFERENT:
-                if optimized:
-                    Judge(optimized).run(feeds, steps)
-                if fault := self._unless_explained(steps, "differs", f"{found.reason}\n{optimized or ''}"):
-                    return fault
+    def onnxruntime(self, case):
+        """Our executor and onnxruntime give the same."""
+        theirs = _in_onnxruntime(case)
+        self.tally["cases that onnxruntime refuses"] += theirs is None
+        for feeds, results in theirs or ():
+            self.tally["runs that onnxruntime fails" if results is None else "runs compared with onnxruntime"] += 1
+            if results is not None and (fault := self._unexplained(case.model, feeds, results)):
+                return fault
         return None
 
     def optimized_in_onnxruntime(self, case):
-        """It still loads and runs there, and gives what our executor gives for the original."""
-        return self.onnxruntime(case, graphopt.optimize(case.model))
+        """The result loads and runs there wherever the original does, and gives what our executor gives."""
+        if (before := _in_onnxruntime(case)) is None:
+            return None
+        optimized = graphopt.optimize(case.model)
+        theirs = OnnxruntimeJudge(optimized)
+        for feeds in (feeds for feeds, results in before if results is not None):
+            self.tally["runs of optimized models in onnxruntime"] += 1
+            if fault := self._unexplained(optimized, feeds, theirs.run(feeds)):
+                return fault[0], f"{fault[1]}\n{optimized}"
+        return None
 
-    def _unless_explained(self, steps, fault, detail):
-        reason = quirk(steps.steps)
-        if reason is None:
-            return fault, detail
-        self.tally[f"explained: {reason}"] += 1
+    def _unexplained(self, model, feeds, theirs):
+        if not (reason := difference(model, feeds, Judge(model).run(feeds), theirs)):
+            return None
+        try:
+            self.tally.update(f"explained: {why}" for why in explanations(model, feeds, theirs))
+        except Unexplained as rest:
+            return f"differs at {str(rest).split()[0]}", f"{reason}; {rest}"
         return None
 
 
-class _Steps(Recorder):
-    def __init__(self):
-        self.steps = []
+def _in_onnxruntime(case):
+    """Each set of feeds with its results, or None where the run fails. None if the model is refused."""
+    try:
+        judge = OnnxruntimeJudge(case.model)
+    except GraphoptError:
+        return None
 
-    def after(self, node, inputs, outputs):
-        self.steps.append((node, inputs, outputs))
+    def results(feeds):
+        with contextlib.suppress(GraphoptError):
+            return judge.run(feeds)
 
-
-class _Fixed:
-    def __init__(self, results):
-        self.run = lambda feeds: results
+    return [] if _draws(case.model) else [(feeds, results(feeds)) for feeds in case.feeds]
 
 
 class _Session:
@@ -196,7 +193,7 @@ def examine(number, fuzzer, announce=lambda check: None, random_share=0.5):
     for check in fuzzer.checks(number):
         announce(check.__name__)
         fault = _attempt(check, case)
-        if fault and checker_problem(_densified(case.model)):
+        if fault and not is_valid(case.model):
             fuzzer.tally["cases dropped as invalid"] += 1
             return None
         if fault:
@@ -231,7 +228,7 @@ def fuzz(numbers, total, deadline):
                 tally, hits, report = receiver.recv()
             except EOFError:
                 child.join()
-                theirs = child.exitcode < 0 and b"onnxruntime" in current.value
+                theirs = child.exitcode < 0 and current.value == b"onnxruntime"  # on the original model
                 tally, hits = Counter({"cases": 1, "cases that crash onnxruntime": theirs}), Counter()
                 report = None if theirs else f"{current.value.decode()}: the process ends with {child.exitcode}"
                 child = None
@@ -245,7 +242,7 @@ def fuzz(numbers, total, deadline):
 
 def _report(fuzzer, check, case, kind):
     def fails(smaller):
-        return (_attempt(check, smaller) or [""])[0] == kind and not checker_problem(_densified(smaller.model))
+        return (_attempt(check, smaller) or [""])[0] == kind and is_valid(smaller.model)
 
     counts = fuzzer.tally.copy(), fuzzer.hits.copy()
     case = shrink(case, fails)

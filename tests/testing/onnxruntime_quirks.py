@@ -9,15 +9,22 @@ _SINGLE_PRECISION_CONSTANTS = {"Attention"}
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
-def quirk(steps):
-    """The first excuse for a run, given as the node, inputs and outputs of each step."""
-    halves = [node for node, _, outputs in steps if getattr(outputs[0], "dtype", None) == np.float16]
-    if any(not user.is_marker for node in halves for user in node.output.users):
-        return "it keeps float16 results in float32 from one node to the next"
-    return next(filter(None, (_quirk_of(*step) for step in steps)), None)
+def graph_quirk(steps):
+    """An excuse for what it does across nodes, given the node and the outputs of each step."""
+    for node, outputs in steps:
+        if getattr(outputs[0], "dtype", None) == np.float16 and any(not user.is_marker for user in node.output.users):
+            return "it keeps float16 results in float32 from one node to the next"
+        if (
+            node.op == "Cast"
+            and node.get("to") == DType.STRING
+            and getattr(node.inputs[0].producer, "op", "") == "Cast"
+        ):
+            return "it drops the first of two Casts, and so prints an integer where the model prints a float"
+    return None
 
 
-def _quirk_of(node, inputs, outputs):
+def node_quirk(node, inputs, outputs):
+    """An excuse for a node that, alone and on these inputs, differs from our kernel."""
     floats = [item for item in inputs if isinstance(item, np.ndarray) and item.dtype.kind == "f"]
     finite = all(np.isfinite(item).all() for item in floats)
     if node.op in _EXTREMES and not finite:
@@ -30,8 +37,6 @@ def _quirk_of(node, inputs, outputs):
         return "it folds a normalization into one scale and shift, which an infinite weight turns into NaN"
     if node.op == "SplitToSequence" and not node.get("keepdims") and len(inputs) > 1 and inputs[1] is not None:
         return "it heeds keepdims beside a split, where the standard ignores it"
-    if node.op == "Cast" and node.get("to") == DType.STRING and getattr(node.inputs[0].producer, "op", "") == "Cast":
-        return "it drops the first of two Casts, and so prints an integer where the model prints a float"
     if node.op == "DynamicQuantizeLinear" and not finite:
         return "an infinite range has no defined quantization"
     if node.op == "Resize" and node.get("mode") != "nearest" and inputs[0].dtype.kind in "iu":

@@ -1,0 +1,103 @@
+"""Accounts for a difference between our executor and onnxruntime, node by node.
+
+The run is made again on our executor, but with each node computed by onnxruntime, alone. Each node must agree with our
+kernel on the same inputs, and the outputs with those of onnxruntime's own run. A quirk excuses only the place it names.
+"""
+
+import numpy as np
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import Graph, Model, Node
+from graphopt.runtime.executor import Executor
+from graphopt.testing.case import type_of
+from graphopt.testing.comparison import Comparison
+from graphopt.testing.judges import Judge, OnnxruntimeJudge
+from graphopt.testing.reference import ReferenceProvider
+from graphopt.testing.verdicts import Verdict
+from tests.testing.onnxruntime_quirks import graph_quirk, node_quirk
+
+MAGNIFIED = "each node agrees up to rounding, which a later one magnifies"
+
+
+class Unexplained(BaseException):
+    """No Exception, which the executor would take for a kernel's."""
+
+
+def explanations(model, feeds, theirs):
+    """Why onnxruntime gives `theirs` and we do not. Raises Unexplained if anything is left over."""
+    provider = _Borrowing()
+    try:
+        replayed = Executor(model, [provider]).run(feeds)
+    except GraphoptError as problem:
+        if not provider.quirks:
+            raise Unexplained(f"the replay fails: {problem}") from None
+        return provider.quirks
+    if reason := difference(model, feeds, replayed, theirs):
+        if quirk := graph_quirk(provider.steps):
+            return provider.quirks | {quirk}
+        raise Unexplained(f"the nodes are accounted for, but not the whole: {reason}")
+    return provider.quirks or {MAGNIFIED}
+
+
+def difference(model, feeds, ours, theirs, signed_zeros=False):
+    """How two results of a model differ beyond rounding, if they do."""
+    found = Comparison(Judge(model), _Known(theirs), signed_zeros=signed_zeros).run([feeds], [ours])
+    return found.reason if found.verdict is Verdict.DIFFERENT else None
+
+
+class _Known:
+    def __init__(self, results):
+        self.run = lambda feeds: results
+
+
+class _Borrowing(ReferenceProvider):
+    """Passes on onnxruntime's result for each node, where it has one."""
+
+    def __init__(self):
+        super().__init__()
+        self.quirks = set()
+        self.steps = []
+
+    def bind(self, node):
+        kernel = super().bind(node)
+
+        def step(*inputs):
+            ours = kernel(*inputs)
+            outputs = list(ours if type(ours) is tuple else [ours])[: len(node.outputs)]
+            outputs = self._borrowed(node, inputs, outputs) or outputs
+            self.steps.append((node, outputs))
+            return tuple(outputs) if type(ours) is tuple else outputs[0]
+
+        return step
+
+    def _borrowed(self, node, inputs, ours):
+        model, feeds = _alone(node, inputs, ours)
+        try:
+            theirs = OnnxruntimeJudge(model).run(feeds)
+        except GraphoptError:
+            return None
+        if reason := difference(model, feeds, ours, theirs, signed_zeros=True):
+            if not (quirk := node_quirk(node, inputs, ours)):
+                with np.printoptions(threshold=50):
+                    raise Unexplained(f"{node.op} {dict(node.attributes)} alone differs: {reason}, on {inputs}")
+            self.quirks.add(quirk)
+        return theirs
+
+
+def _alone(node, inputs, outputs):
+    """A model of this one node, and its feeds. Constants stay constants, since kernels are picked by that."""
+    graph, feeds, operands = Graph("alone", opsets={"": node.opset, node.domain: node.opset}), {}, []
+    for slot, (value, item) in enumerate(zip(node.inputs, inputs, strict=False)):
+        if value is None:
+            operands.append(None)
+        elif value.constant is not None:
+            operands.append(graph.add_initializer(value.constant, f"x{slot}"))
+        else:
+            operands.append(graph.add_input(f"x{slot}", type_of(item)))
+            feeds[f"x{slot}"] = item
+    names = [f"y{slot}" for slot in range(len(outputs))]
+    copy = graph.insert(Node(graph, node.op_type, operands, node.attributes, outputs=names, domain=node.domain))
+    for value, item in zip(copy.outputs, outputs, strict=True):
+        value.declared = type_of(item)
+    graph.set_outputs(copy.outputs)
+    return Model(graph, 11), feeds
