@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graphopt.errors import GraphoptError, GraphoptWarning, RuleWarning, UnsupportedError
+from graphopt.errors import GraphoptError, GraphoptWarning, RuleWarning, UnsupportedError, one_line
 from graphopt.ir import Model, SparseTensor, Tensor
 from graphopt.manager import CheckStructure, Pass, PassManager, Report
 from graphopt.rewrite import Rule, RuleSet
@@ -110,7 +110,7 @@ def checker_problem(model: Model) -> str:
     try:
         onnx.checker.check_model(model.to_proto(), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, GraphoptError, ValueError) as problem:
-        return " ".join(str(problem).split())
+        return one_line(problem)
     return ""
 
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias
 
-from graphopt.errors import GraphoptError, UnsupportedError, printable, unknown_name
+from graphopt.errors import GraphoptError, UnsupportedError, one_line, unknown_name
 from graphopt.io import MAX_MESSAGE_BYTES, save
 from graphopt.ir import Model
 from graphopt.ir.traits import is_random
@@ -58,7 +58,7 @@ class OnnxruntimeJudge(Judge):
         try:
             results = (_open_session(self.model) if draws else self._session).run(None, given)
         except Exception as problem:  # its errors have no common base
-            raise RunError(f"onnxruntime fails: {_one_line(problem)}") from None
+            raise RunError(f"onnxruntime fails: {one_line(problem)}") from None
         return list(results)
 
     def run_with_noise(self, feeds: Mapping[str, Any], noise: Noise, *monitors: Monitor) -> list[Any]:
@@ -122,8 +122,4 @@ def _open_session(model: Model) -> Any:
     except GraphoptError:
         raise
     except Exception as problem:
-        raise UnsupportedError(f"onnxruntime refuses the model: {_one_line(problem)}") from None
-
-
-def _one_line(problem: Exception) -> str:
-    return printable(" ".join(str(problem).split())[:400])
+        raise UnsupportedError(f"onnxruntime refuses the model: {one_line(problem)}") from None

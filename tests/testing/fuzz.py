@@ -175,8 +175,7 @@ class _Session:
 
 
 def _draws(model):
-    graphs = [model.graph, *(function.body for function in model.functions.values())]
-    return any(is_random(node) for graph in graphs for node in graph.walk())
+    return any(is_random(node) for graph in model.roots() for node in graph.walk())
 
 
 def _attempt(check, case):

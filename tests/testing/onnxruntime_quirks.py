@@ -4,6 +4,7 @@ import numpy as np
 
 from graphopt.ir import DType
 from graphopt.ir.traits import REDUCTIONS
+from graphopt.runtime.kernels.support import sliding_windows
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
@@ -55,6 +56,10 @@ def node_quirk(node, inputs, outputs):
         return "where infinity turns into NaN depends on the algorithm of a transform"
     if node.op in REDUCTIONS and inputs[0].dtype.kind in "iu" and _overflows(node, inputs[0]):
         return "it reduces integers in double precision, and saturates where we wrap"
+    if node.op == "AveragePool" and node.get("count_include_pad") and not _window_fits(node, inputs[0]):
+        return "a window wider than its padded input has no defined average"
+    if node.op == "Sigmoid" and (inputs[0] < -4).any() and inputs[0].dtype != np.float64:
+        return "its Sigmoid is accurate to 1e-7 absolutely, not relatively, and is 0 below -18"
     if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:
         return "its double kernels use float32 constants"
     return None
@@ -63,3 +68,8 @@ def node_quirk(node, inputs, outputs):
 def _overflows(node, integers):
     power = {"ReduceProd": integers.size, "ReduceL2": 2, "ReduceSumSquare": 2}.get(node.op, 1)
     return np.abs(integers.astype(np.float64)).sum() ** power >= min(2**53, np.iinfo(integers.dtype).max)
+
+
+def _window_fits(node, images):
+    geometry = [node.get(name) for name in ("kernel_shape", "strides", "dilations", "pads", "auto_pad")]
+    return sliding_windows(images.shape[2:], *geometry).fits

@@ -7,7 +7,7 @@ kernel on the same inputs, and the outputs with those of onnxruntime's own run. 
 import numpy as np
 
 from graphopt.errors import GraphoptError
-from graphopt.ir import Graph, Model, Node
+from graphopt.ir import DType, Graph, Model, Node, TensorType
 from graphopt.runtime.executor import Executor
 from graphopt.testing.case import type_of
 from graphopt.testing.comparison import Comparison
@@ -93,7 +93,7 @@ def _alone(node, inputs, outputs):
         elif value.constant is not None:
             operands.append(graph.add_initializer(value.constant, f"x{slot}"))
         else:
-            operands.append(graph.add_input(f"x{slot}", type_of(item)))
+            operands.append(graph.add_input(f"x{slot}", _fixed_type(item)))
             feeds[f"x{slot}"] = item
     names = [f"y{slot}" for slot in range(len(outputs))]
     copy = graph.insert(Node(graph, node.op_type, operands, node.attributes, outputs=names, domain=node.domain))
@@ -101,3 +101,7 @@ def _alone(node, inputs, outputs):
         value.declared = type_of(item)
     graph.set_outputs(copy.outputs)
     return Model(graph, 11), feeds
+
+
+def _fixed_type(item):
+    return TensorType(DType.of(item.dtype), item.shape) if isinstance(item, np.ndarray) else type_of(item)
