@@ -9,7 +9,7 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from graphopt.cli.terminal import print_table
-from graphopt.errors import printable
+from graphopt.errors import counted, printable
 
 if TYPE_CHECKING:
     from graphopt.ir import Model
@@ -69,7 +69,7 @@ def print_verification(result: Verification) -> None:
         rows.append((f"and {len(outputs) - _SHOWN_OUTPUTS} more, none worse", "", "", "", ""))
     if rows:
         print_table(["Output", "Verdict", "Error", "Relative", "Own noise"], rows, left=2)
-        print(f"\nCompared on {result.feed_sets} set{'s' * (result.feed_sets != 1)} of feeds.")
+        print(f"\nCompared on {counted(result.feed_sets, 'set')} of feeds.")
     print_verdict(result)
 
 

@@ -6,8 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from graphopt.errors import GraphoptError
-from graphopt.ir import Model, TensorType, Type, Value
+from graphopt.errors import GraphoptError, abridged
 from graphopt.testing.closeness import Gap, Precision, gap, says_something, zeros_of_another_sign
 from graphopt.testing.judges import Feeds, Judge
 from graphopt.testing.reference import Noise
@@ -50,7 +49,7 @@ class Comparison:
                 return Verification(Verdict.DIFFERENT, reason, tuple(worst.values()), count, feeds=feeds)
         outputs = tuple(worst.values())
         if touchy := [repr(output.name) for output in outputs if output.verdict is Verdict.NO_VERDICT]:
-            reason = f"rounding alone moves {', '.join(touchy)} as far as the models are apart"
+            reason = f"rounding alone moves {abridged(touchy, 8)} as far as the models are apart"
             return Verification(Verdict.NO_VERDICT, reason, outputs, len(feed_sets))
         if not informative:
             return Verification(Verdict.NO_VERDICT, "every output was NaN or empty", outputs, len(feed_sets))
@@ -139,42 +138,3 @@ class _Sensitivity:
                 self._judge, self._expected = ours, ours.run(self._feeds)
             except GraphoptError:
                 pass
-
-
-def interface_problem(first: Model, second: Model, *, fewer_inputs: bool = False) -> str | None:
-    """How the second model's inputs or outputs differ from the first's, in name, order, type or what they accept."""
-    a, b = first.graph, second.graph
-    kept = {value.name for value in (b if fewer_inputs else a).inputs}
-    inputs = [value for value in a.inputs if value.name in kept]
-    for kind, old, new in (("inputs", inputs, b.inputs), ("outputs", a.outputs, b.outputs)):
-        if (names := [value.name for value in new]) != (wanted := [value.name for value in old]):
-            return f"the {kind} are {_abridged(names)} instead of {_abridged(wanted)}"
-    for old_input, new_input in zip(inputs, b.inputs, strict=True):
-        if _accepted(old_input.declared) != _accepted(new_input.declared):
-            return f"input {old_input.name!r} is {new_input.declared} instead of {old_input.declared}"
-        if old_input.initializer is not None and new_input.initializer is None:
-            return f"input {old_input.name!r} has lost its default"
-    for old_output, new_output in zip(a.outputs, b.outputs, strict=True):
-        if _conflict(old_output, new_output):
-            return f"output {old_output.name!r} is {new_output.declared} instead of {old_output.declared}"
-    return None
-
-
-def _accepted(declared: Type | None) -> object:
-    """An input's type without its labels."""
-    if isinstance(declared, TensorType):
-        shape = declared.shape and [dim if isinstance(dim, int) and dim >= 0 else None for dim in declared.shape]
-        return declared.dtype, declared.sparse, shape
-    return type(declared), declared and _accepted(getattr(declared, "element", None))
-
-
-def _conflict(old: Value, new: Value) -> bool:
-    if old.declared is None or new.declared is None:
-        return old.declared is not None
-    if isinstance(old.declared, TensorType) and isinstance(new.declared, TensorType):
-        return bool(old.declared.dtype) and old.declared.dtype != new.declared.dtype
-    return type(old.declared) is not type(new.declared)
-
-
-def _abridged(names: list[str]) -> str:
-    return f"[{', '.join(map(repr, names[:8]))}{', ...' * (len(names) > 8)}]"

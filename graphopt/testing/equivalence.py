@@ -14,8 +14,9 @@ from graphopt.ir import Model, TensorType, Value
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
-from graphopt.testing.comparison import Comparison, interface_problem
+from graphopt.testing.comparison import Comparison
 from graphopt.testing.divergence import first_divergence
+from graphopt.testing.interfaces import interface_problem
 from graphopt.testing.judges import Feeds, Judge, JudgeName, open_judge, seeded_alike
 from graphopt.testing.verdicts import Verdict, Verification
 

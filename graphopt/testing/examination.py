@@ -13,7 +13,8 @@ from graphopt.manager import CheckStructure, Pass, PassManager, Report
 from graphopt.rewrite import Rule, RuleSet
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
-from graphopt.testing.comparison import Comparison, interface_problem
+from graphopt.testing.comparison import Comparison
+from graphopt.testing.interfaces import interface_problem
 from graphopt.testing.judges import Judge, JudgeName, open_judge, seeded_alike
 from graphopt.testing.verdicts import Verdict
 

@@ -10,6 +10,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Graph, Model, Node, TensorType
 from graphopt.runtime.executor import Executor
 from graphopt.testing.case import type_of
+from graphopt.testing.closeness import gap
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.judges import Judge, OnnxruntimeJudge
 from graphopt.testing.reference import ReferenceProvider
@@ -32,10 +33,10 @@ def explanations(model, feeds, theirs):
         if not provider.quirks:
             raise Unexplained(f"the replay fails: {problem}") from None
         return provider.quirks
-    if reason := difference(model, feeds, replayed, theirs):
+    if not (apart := gap(replayed, theirs)).is_small:
         if quirk := graph_quirk(provider.steps):
             return provider.quirks | {quirk}
-        raise Unexplained(f"the nodes are accounted for, but not the whole: {reason}")
+        raise Unexplained(f"the nodes are accounted for, but not the whole: {apart.detail}")
     return provider.quirks or {MAGNIFIED}
 
 
