@@ -4,13 +4,20 @@ BIN := $(VENV)/bin
 
 MODEL ?=
 
-.PHONY: demo test test-gpu lint fuzz fuzz-files
+.PHONY: demo test test-lowest test-gpu lint fuzz fuzz-files
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+# The tests, with each dependency at the lowest version that pyproject.toml allows.
+LOWEST := import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'])
+test-lowest:
+	$(PYTHON) -m venv $(VENV)-lowest
+	$(VENV)-lowest/bin/pip install --quiet --editable ".[test]" $$($(PYTHON) -c "$(LOWEST)" | sed 's/>=/==/g')
+	$(VENV)-lowest/bin/python -m pytest -q -n auto
 
 # Runs on $(PYTHON) as it is, which needs graphopt's cuda extra, pytest and onnxruntime, but no network.
 DEVICE_TESTS := tests/runtime/cuda tests/runtime/devices tests/session/test_io_binding.py

@@ -10,8 +10,9 @@ import numpy as np
 
 from graphopt import io
 from graphopt.errors import GraphoptError, UnsupportedError, UsageError, unknown_name
-from graphopt.ir import Model, TensorType, Value
+from graphopt.ir import Model, Value
 from graphopt.runtime.samples.feeds import FeedSampler
+from graphopt.session.feeds import reader
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.comparison import Comparison
@@ -176,21 +177,6 @@ def _listed(feeds: FeedSets) -> list[Mapping[str, Any]]:
 def _conformed(model: Model, feeds: Mapping[str, Any]) -> Feeds:
     """The judge checks nothing, and NumPy would quietly compute in whatever type it is fed."""
     inputs = {value.name: value.declared for value in model.graph.inputs}
-    conformed = dict(feeds)
-    for name, item in feeds.items():
-        if name not in inputs:
-            raise unknown_name("input", name, inputs)
-        if isinstance(declared := inputs[name], TensorType) and declared.dtype:
-            if isinstance(item, np.ndarray) and item.dtype != declared.dtype.numpy and item.dtype.kind not in "USO":
-                raise UsageError(f"the input {name!r} is {declared.dtype}, but its feed is {item.dtype}")
-            array = conformed[name] = np.asarray(item, declared.dtype.numpy)
-            if not _fits(array.shape, declared):
-                raise UsageError(f"the input {name!r} is {declared}, but its feed has shape {list(array.shape)}")
-    return conformed
-
-
-def _fits(shape: tuple[int, ...], declared: TensorType) -> bool:
-    if declared.shape is None or len(shape) != len(declared.shape):
-        return declared.shape is None
-    pairs = zip(shape, declared.shape, strict=True)
-    return all(size == dim or not isinstance(dim, int) or dim < 0 for size, dim in pairs)
+    if strays := [name for name in feeds if name not in inputs]:
+        raise unknown_name("input", strays[0], inputs)
+    return {name: reader(name, inputs[name])(item) for name, item in feeds.items()}

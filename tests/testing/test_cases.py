@@ -10,7 +10,7 @@ from graphopt.errors import UsageError
 from graphopt.ir import SparseTensor
 from graphopt.manager.catalog import find_pass
 from graphopt.testing import Verdict, cases, verify
-from graphopt.testing.examination import _densified, checker_problem
+from graphopt.testing.examination import is_valid
 from graphopt.testing.generation.graphs import random_case
 from graphopt.testing.judges import Judge
 from tests.testing import fuzz
@@ -25,7 +25,7 @@ quick = settings(
 @given(cases())
 def test_a_case_is_valid_and_survives_a_round_trip(case):
     case.model.check()
-    assert not checker_problem(_densified(case.model))
+    assert is_valid(case.model)
     for feeds in case.feeds:
         Judge(case.model, strict=True).run(feeds)
     proto = case.model.to_proto()

@@ -99,8 +99,8 @@ def test_an_unknown_operator_gets_no_verdict():
     ("feeds", "message"),
     [
         ({"z": np.zeros((1, 4), np.float32)}, "unknown input 'z'"),
-        ({"x": np.zeros((1, 4))}, "its feed is float64"),
-        ({"x": np.zeros((1, 5), np.float32)}, r"shape \[1, 5\]"),
+        ({"x": np.zeros((1, 4))}, "was given float64"),
+        ({"x": np.zeros((1, 5), np.float32)}, "axis 1 must be 4"),
         ({}, "missing input 'x'"),
         ([], "one or more"),
     ],
