@@ -17,7 +17,7 @@ Any name here works in `--passes`, `--skip` and `PassManager`. `graphopt passes 
 
 
 def summary(item: Pass) -> str:
-    return " ".join(item.doc.partition("\n\n")[0].split()).replace("|", "\\|")
+    return item.summary.replace("|", "\\|")
 
 
 def outline(item: Pass, depth: int = 0) -> list[str]:

@@ -52,6 +52,6 @@ def _print_tree(roots: Sequence[Pass]) -> None:
 
 
 def _rows(item: Pass, depth: int) -> Iterator[tuple[str, str]]:
-    yield "  " * depth + item.name, " ".join(item.doc.partition("\n\n")[0].split())
+    yield "  " * depth + item.name, item.summary
     for part in item.parts:
         yield from _rows(part, depth + 1)

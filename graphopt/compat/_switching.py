@@ -10,6 +10,7 @@ from graphopt.errors import UnsupportedError, UsageError, unknown_name
 from graphopt.io import load
 from graphopt.ir import Model
 from graphopt.ir.protos import ModelProto
+from graphopt.manager.base import listed
 from graphopt.manager.catalog import builtin_passes
 from graphopt.optimizer import Options
 from graphopt.optimizer.options import interface_jobs
@@ -43,14 +44,10 @@ def refuse_unsupported(function: str, given: Mapping[str, Any], defaults: Mappin
             raise UnsupportedError(f"graphopt's {function}() does not support {name}={value!r}; leave it out")
 
 
-def as_list(items: Iterable[str] | None) -> list[str]:
-    return [items] if isinstance(items, str) else list(items or ())
-
-
 def skipped(kind: str, names: Iterable[str] | None, ours: Mapping[str, Sequence[str]]) -> list[str]:
     """Our passes and rules that do what the other tool's do. Our own names are accepted too."""
     skip: list[str] = []
-    for name in as_list(names):
+    for name in listed(names):
         if name not in ours and name not in builtin_passes():
             raise unknown_name(kind, name, [*ours, *builtin_passes()])
         skip += ours.get(name, [name])

@@ -14,6 +14,7 @@ from graphopt.io import save, to_proto
 from graphopt.ir import Model, TensorType
 from graphopt.ir.protos import ModelProto
 from graphopt.ir.schema import newest_opsets
+from graphopt.manager.base import listed
 from graphopt.optimizer import Options, optimize
 
 __all__ = ["__version__", "simplify"]
@@ -120,7 +121,7 @@ def simplify(
     options: Options = {
         "skip": skip,
         "input_shapes": _new_shapes(source, overwrite_input_shapes),
-        "outputs": _outputs_without(source, shared.as_list(unused_output)),
+        "outputs": _outputs_without(source, listed(unused_output)),
         "opset": newest_opsets()[""] if target_opset_version == "latest" else target_opset_version,
         "size_budget": None if tensor_size_threshold == _NO_THRESHOLD else _bytes(tensor_size_threshold),
     }

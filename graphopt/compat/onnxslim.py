@@ -14,6 +14,7 @@ from graphopt.errors import UnsupportedError, UsageError
 from graphopt.io import save, to_proto
 from graphopt.ir import DType, Model, TensorType
 from graphopt.ir.protos import ModelProto
+from graphopt.manager.base import listed
 from graphopt.optimizer import Options, optimize_in_place
 from graphopt.shapes import infer_shapes
 
@@ -90,15 +91,15 @@ def slim(
     skip = shared.skipped("optimization", skip_optimizations, _OPTIMIZATIONS)
     skip += shared.skipped("fusion pattern", skip_fusion_patterns, _PATTERNS)
     skip += ["annotate_shapes"] * bool(no_shape_infer)
-    check_shapes, check_data = _check_inputs(shared.as_list(model_check_inputs))
+    check_shapes, check_data = _check_inputs(listed(model_check_inputs))
     source = shared.load_source(model, freeze=True)
     if dtype == "fp32" and _has_half_precision(source):
         raise UnsupportedError("graphopt's slim() does not support dtype='fp32' for a model that has float16 in it")
     options: Options = {
         "skip": skip,
-        "input_shapes": dict(map(_named_shape, shared.as_list(input_shapes))),
-        "inputs": _boundary(source, shared.as_list(inputs)),
-        "outputs": _boundary(source, shared.as_list(outputs)),
+        "input_shapes": dict(map(_named_shape, listed(input_shapes))),
+        "inputs": _boundary(source, listed(inputs)),
+        "outputs": _boundary(source, listed(outputs)),
         "size_budget": int(size_threshold) if size_threshold else None,
     }
     result = source.copy()

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import abc
+import copy
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from graphopt.errors import GraphoptError, UsageError, printable, unknown_name
 from graphopt.ir import Model, Node
 
 if TYPE_CHECKING:
     from graphopt.manager.context import Context
+
+_T = TypeVar("_T")
 
 
 class Pass(abc.ABC):
@@ -21,6 +24,9 @@ class Pass(abc.ABC):
     A subclass is named after its class, in snake case, and documented by its docstring.
     """
 
+    is_pipeline = False
+    """Whether it only runs its parts, and so is neither recorded nor announced to instruments."""
+
     @property
     def name(self) -> str:
         return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
@@ -28,6 +34,11 @@ class Pass(abc.ABC):
     @property
     def doc(self) -> str:
         return inspect.cleandoc(self.__doc__ or "")
+
+    @property
+    def summary(self) -> str:
+        """The first paragraph of `doc`, on one line."""
+        return " ".join(self.doc.partition("\n\n")[0].split())
 
     @property
     def parts(self) -> Sequence[Pass]:
@@ -47,8 +58,31 @@ class Pass(abc.ABC):
         return f"<{type(self).__name__} {self.name}>"
 
 
+class Group(Pass):
+    """A pass made of others, under a name of its own."""
+
+    def __init__(self, parts: Iterable[Pass], name: str, doc: str) -> None:
+        self._parts = tuple(parts)
+        self._name = name
+        self.__doc__ = doc or type(self).__doc__
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def parts(self) -> Sequence[Pass]:
+        return self._parts
+
+    def with_parts(self, parts: Iterable[Pass]) -> Self:
+        """A copy that is made of other parts."""
+        group = copy.copy(self)
+        group._parts = tuple(parts)
+        return group
+
+
 class FunctionPass(Pass):
-    """A function of the model, and of the context if it takes a second argument. Keyword-only ones are its options."""
+    """A function of the model, and of the context if it needs a second argument. Keyword-only ones are its options."""
 
     def __init__(self, function: Callable[..., object], options: dict[str, Any] | None = None) -> None:
         self.function = function
@@ -56,7 +90,8 @@ class FunctionPass(Pass):
         self.__doc__ = function.__doc__
         parameters = inspect.signature(function).parameters.values()
         self.option_parameters = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self._takes_context = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) > 1
+        positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._takes_context = any(p.default is p.empty or p.name == "context" for p in positional[1:2])
 
     @property
     def name(self) -> str:
@@ -86,6 +121,17 @@ def as_pass(item: Pass | Callable[..., object]) -> Pass:
     if callable(item):
         return FunctionPass(item)
     raise UsageError(f"a pass is a Pass, a rule or a function, not {type(item).__name__}")
+
+
+@overload
+def listed(items: Iterable[_T] | None) -> list[_T]: ...
+@overload
+def listed(items: _T) -> list[_T]: ...
+def listed(items: object) -> list[Any]:
+    """One item stands for a list of it, and a name not for its letters."""
+    if items is None:
+        return []
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
 
 
 class PassError(GraphoptError):

@@ -76,7 +76,7 @@ class Context:
             return
         outer = self._path, self._record
         try:
-            if getattr(current, "is_pipeline", False):
+            if current.is_pipeline:
                 self._path += (current.name,)
                 current.run(self.model, self)
             else:

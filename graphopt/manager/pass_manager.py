@@ -1,10 +1,12 @@
 """Runs a pipeline over a model."""
 
 from collections.abc import Iterable
+from numbers import Real
 
 from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError
 from graphopt.ir import Model
+from graphopt.manager.base import Pass, listed
 from graphopt.manager.catalog import find_pass
 from graphopt.manager.context import Context
 from graphopt.manager.instruments import Instrument
@@ -24,14 +26,19 @@ class PassManager:
         passes: Iterable[PassLike],
         *,
         instruments: Iterable[Instrument] = (),
-        skip: Iterable[str] = (),
+        skip: Iterable[str | Pass] = (),
         size_budget: int | None = None,
     ) -> None:
-        self.pipeline = Pipeline([passes] if isinstance(passes, str) else passes)
-        self.instruments = tuple(instruments)
+        if size_budget is not None and not (isinstance(size_budget, Real) and size_budget >= 0):
+            raise UsageError(f"size_budget is a number of bytes, not {size_budget!r}")
+        self.pipeline = Pipeline(passes)
+        self.instruments = listed(instruments)
+        for instrument in self.instruments:
+            if not isinstance(instrument, Instrument):
+                raise UsageError(f"an instrument is an instance of graphopt.Instrument, not {instrument!r}")
         self.size_budget = size_budget
         present = {part.name for part in self.pipeline.walk()}
-        names = [skip] if isinstance(skip, str) else skip
+        names = [item.name if isinstance(item, Pass) else item for item in listed(skip)]
         self.skip = frozenset(name if name in present else find_pass(name).name for name in names)
 
     def run(self, model: Model) -> Report:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Self, TypeAlias
 
 from graphopt.errors import GraphoptWarning, UsageError, unknown_name
 from graphopt.ir import Model
-from graphopt.manager.base import Pass, as_pass
+from graphopt.manager.base import Group, Pass, as_pass, listed
 from graphopt.manager.catalog import find_pass
 from graphopt.manager.context import Context
 
@@ -21,26 +20,16 @@ def resolve(item: PassLike) -> Pass:
     return find_pass(item) if isinstance(item, str) else as_pass(item)
 
 
-class Pipeline(Pass):
+class Pipeline(Group):
     """Runs passes in order."""
 
     is_pipeline = True
 
     def __init__(self, passes: Iterable[PassLike], *, name: str = "pipeline", doc: str = "") -> None:
-        self._parts = tuple(map(resolve, passes))
-        self._name = name
-        self.__doc__ = doc or type(self).__doc__
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def parts(self) -> Sequence[Pass]:
-        return self._parts
+        super().__init__(map(resolve, listed(passes)), name, doc)
 
     def run(self, model: Model, context: Context) -> None:
-        for part in self._parts:
+        for part in self.parts:
             context.run(part)
 
     def inserted(self, item: PassLike, *, before: str | None = None, after: str | None = None) -> Self:
@@ -48,16 +37,14 @@ class Pipeline(Pass):
         anchor = before or after
         if anchor is None or (before and after):
             raise UsageError("give either `before` or `after`")
-        parts = list(self._parts)
+        parts = list(self.parts)
         for index, part in enumerate(parts):
             if any(inner.name == anchor for inner in part.walk()):
                 if isinstance(part, Pipeline) and part.name != anchor:
                     parts[index] = part.inserted(item, before=before, after=after)
                 else:
                     parts.insert(index + (before is None), resolve(item))
-                extended = copy.copy(self)
-                extended._parts = tuple(parts)
-                return extended
+                return self.with_parts(parts)
         raise unknown_name("pass", anchor, (inner.name for part in parts for inner in part.walk()))
 
 
@@ -73,13 +60,13 @@ class Fixpoint(Pipeline):
         restless: dict[str, int] = {}
         for _ in range(self.rounds):
             restless = {}
-            for part in self._parts:
+            for part in self.parts:
                 version, first_record = context.version, len(context.report.passes)
                 context.run(part)
                 quiet = quiet + 1 if context.version == version else 0
                 for record in context.report.passes[first_record:]:
                     restless.update(record.hits or {record.name: 1} if record.edits else {})
-                if quiet == len(self._parts):
+                if quiet == len(self.parts):
                     return
         if restless:
             message = f"{self.name} did not settle in {self.rounds} rounds; still firing: {', '.join(restless)}"

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from graphopt.errors import UsageError, unknown_name
 from graphopt.manager import Pass, Pipeline
-from graphopt.manager.base import as_pass
+from graphopt.manager.base import Group, as_pass
 from graphopt.manager.catalog import find_pass
 from graphopt.manager.pipeline import PassLike
 from graphopt.rewrite import Rule, RuleSet
 
 PluginLike: TypeAlias = PassLike | os.PathLike[str]
 """A pass or rule, a `.py` file, or the name of an installed plugin or of one of its passes."""
+
+_Replace: TypeAlias = Callable[[Pass], list[Pass] | None]
+_G = TypeVar("_G", bound=Group)
 
 
 def passes_of(plugins: Iterable[PluginLike]) -> list[Pass]:
@@ -43,7 +45,7 @@ def extended(
 
     That is in the built-in worklist for a rule, and for any other pass before `simplify`, which cleans up after it.
     """
-    for name in before.keys() & after.keys():
+    for name in sorted(before.keys() & after.keys()):
         raise UsageError(f"{name!r} is placed both before and after a pass")
     placed = {name: _find(name, plugged) for name in (*before, *after)}
     for item in plugged if run_all else ():
@@ -62,11 +64,9 @@ def with_options(pipeline: Pipeline, options: Mapping[str, Mapping[str, Any]]) -
     present = [part.name for part in pipeline.walk()]
     for name in sorted(by_name.keys() - present):
         raise unknown_name("pass in this run", name, present)
-    (result,) = _rebuilt(
+    return _with_parts_rebuilt(
         pipeline, lambda part: [configured(part, by_name[part.name])] if part.name in by_name else None
     )
-    assert isinstance(result, Pipeline)
-    return result
 
 
 def _find(name: str, plugged: Sequence[Pass]) -> Pass:
@@ -81,17 +81,15 @@ def _inserted(pipeline: Pipeline, item: Pass, anchor: str, offset: int) -> Pipel
     if target is None or not holders or not isinstance(item, Rule | RuleSet):
         return pipeline.inserted(item, after=anchor) if offset else pipeline.inserted(item, before=anchor)
     pair = [target, item] if offset else [item, target]
-    (result,) = _rebuilt(pipeline, lambda part: pair if part is target else None)
-    assert isinstance(result, Pipeline)
-    return result
+    return _with_parts_rebuilt(pipeline, lambda part: pair if part is target else None)
 
 
-def _rebuilt(item: Pass, replace: Callable[[Pass], list[Pass] | None]) -> list[Pass]:
+def _rebuilt(item: Pass, replace: _Replace) -> list[Pass]:
     """A copy in which each pass, at any depth, stands for what `replace` makes of it. None leaves it."""
     if (replacement := replace(item)) is not None:
         return replacement
-    if not isinstance(item, Pipeline | RuleSet):
-        return [item]
-    rebuilt: Any = copy.copy(item)
-    rebuilt._parts = tuple(new for part in item.parts for new in _rebuilt(part, replace))
-    return [rebuilt]
+    return [_with_parts_rebuilt(item, replace) if isinstance(item, Group) else item]
+
+
+def _with_parts_rebuilt(group: _G, replace: _Replace) -> _G:
+    return group.with_parts(new for part in group.parts for new in _rebuilt(part, replace))

@@ -1,11 +1,11 @@
 """The options of `optimize`, and the pipeline that they ask for."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypedDict, TypeVar, cast
+from typing import Any, TypedDict, cast
 
 from graphopt.errors import UsageError, unknown_name
-from graphopt.manager import Instrument, Pass, PassManager, Pipeline
+from graphopt.manager import Instrument, PassManager, Pipeline
+from graphopt.manager.base import listed
 from graphopt.manager.pipeline import PassLike
 from graphopt.optimizer.extension import PluginLike, extended, named_among, passes_of, with_options
 from graphopt.passes.cleanup.inlining import inline_functions
@@ -19,7 +19,6 @@ from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.opset import check_opset, convert_opset
 from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION
 
-_T = TypeVar("_T")
 _CHECKED_JOBS = ("inputs", "outputs", "opset", "fp16", "freeze_initializers", "drop_unused_inputs")
 
 
@@ -63,20 +62,24 @@ class Options(TypedDict, total=False):
     sparsify: bool
     """Store mostly-zero weights sparse."""
     instruments: Iterable[Instrument]
+    """Objects that watch each pass and each rewrite."""
 
 
 def manager_for(options: Options) -> PassManager:
-    for name in options.keys() - Options.__annotations__.keys():
+    for name in sorted(options.keys() - Options.__annotations__.keys()):
         raise unknown_name("option", name, Options.__annotations__)
     if options.get("densify") and options.get("sparsify"):
         raise UsageError("densify and sparsify undo each other: choose one")
-    plugged = passes_of(_listed(options.get("plugins")))
+    if options.get("force_opset") and options.get("opset") is None:
+        raise UsageError("there is no opset to force: give --opset too")
+    plugged = passes_of(listed(options.get("plugins")))
     passes = [*_before(options), *(named_among(item, plugged) for item in _middle(options)), *_after(options)]
     if _changes_shapes(options) or any(options.get(job) for job in _CHECKED_JOBS):
         passes = [remember_original, *passes, check_result]
-    pipeline = Pipeline([*passes, *[sparsify] * bool(options.get("sparsify"))])  # the check accepts no sparse operand
-    before, after = options.get("before", {}), options.get("after", {})
-    pipeline = extended(pipeline, plugged, before, after, run_all=options.get("passes") is None)
+    if options.get("sparsify"):
+        passes.append(sparsify)  # after the check, which accepts no sparse operand
+    before, after = options.get("before") or {}, options.get("after") or {}
+    pipeline = extended(Pipeline(passes), plugged, before, after, run_all=options.get("passes") is None)
     if pass_options := options.get("pass_options"):
         pipeline = with_options(pipeline, pass_options)
     return PassManager(
@@ -97,7 +100,7 @@ def _before(options: Options) -> Iterator[PassLike]:
     if options.get("freeze_initializers"):
         yield freeze_initializers
     if options.get("inputs") or options.get("outputs"):
-        yield cut.configured(inputs=_listed(options.get("inputs")), outputs=_listed(options.get("outputs")))
+        yield cut.configured(inputs=listed(options.get("inputs")), outputs=listed(options.get("outputs")))
     if (opset := options.get("opset")) is not None:
         if options.get("passes") is None:
             yield inline_functions  # calls settle the attributes that adapters read
@@ -114,7 +117,7 @@ def _before(options: Options) -> Iterator[PassLike]:
 def _middle(options: Options) -> list[PassLike]:
     chosen = options.get("passes")
     if chosen is not None:
-        return _listed(chosen)
+        return listed(chosen)
     if _changes_shapes(options):  # each round of rewriting may reveal more of what the new shapes imply
         checked = DEFAULT.inserted(drop_ill_formed_branches, before="rewrite")
         return [checked.inserted(redeclare_outputs, after="simplify")]
@@ -130,8 +133,3 @@ def _after(options: Options) -> Iterator[PassLike]:
 
 def _changes_shapes(options: Options) -> bool:
     return bool(options.get("input_shapes") or options.get("dims") or options.get("dynamic_axes"))
-
-
-def _listed(items: Iterable[_T] | None) -> list[_T]:
-    """A single name stands for a list of one, and not for its letters."""
-    return cast(list[_T], [items]) if isinstance(items, str | os.PathLike | Pass) else list(items or ())

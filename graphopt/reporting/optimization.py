@@ -85,7 +85,7 @@ class Reporter(ExampleCollector):
         """`written_bytes` is None if the result was not saved."""
         from graphopt.reporting.page import render
 
-        docs = {part.name: part.doc for part in manager.pipeline.walk()}
+        docs = {part.name: part.summary for part in manager.pipeline.walk()}
         optimization = Optimization(
             graphopt_version=__version__,
             source=self._source,
@@ -99,7 +99,7 @@ class Reporter(ExampleCollector):
                 for run in report.passes
             ],
             rules=[
-                FiredRule(name, hits, _first_paragraph(docs.get(name, "")), self.examples.get(name))
+                FiredRule(name, hits, docs.get(name, ""), self.examples.get(name))
                 for name, hits in report.hits.most_common()
             ],
             hints=report.hints,
@@ -121,10 +121,6 @@ def _problem_with(path: Path, models: Iterable[str]) -> str:
     if not path.parent.is_dir():
         return "its folder does not exist"
     return "" if os.access(path.parent, os.W_OK | os.X_OK) else "its folder is not writable"
-
-
-def _first_paragraph(doc: str) -> str:
-    return " ".join(doc.partition("\n\n")[0].split())
 
 
 def _without_feeds(verification: Verification) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from graphopt.rewrite.pattern import Pattern
 from graphopt.rewrite.pattern_rule import PatternRule, rule
 from graphopt.rewrite.rules import Rule, RuleSet, node_rule
 from graphopt.rewrite.skip import Skip, known, require
+from graphopt.rewrite.view import setting
 
 __all__ = [
     "Explanation",
@@ -26,4 +27,5 @@ __all__ = [
     "node_rule",
     "require",
     "rule",
+    "setting",
 ]

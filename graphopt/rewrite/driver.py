@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -62,9 +62,21 @@ class Rewriter:
         state: _T = self._shared[factory]
         return state
 
-    def replace(self, root: Node, replacements: Mapping[Value, Value], op: Ops | None = None) -> None:
-        """Check and commit a replacement of values, with the nodes that `op` has staged. Raises Skip if refused."""
-        patch = Patch([root], op.staged if op else (), replacements)
+    def replace(
+        self,
+        root: Node,
+        replacements: Mapping[Value, Value],
+        op: Ops | None = None,
+        *,
+        matched: Iterable[Node] = (),
+        saves: int = 0,
+    ) -> None:
+        """Check and commit a replacement of values, with the nodes that `op` has staged. Raises Skip if refused.
+
+        `matched` are the nodes that it stands for besides the root. It must leave at least `saves` nodes fewer.
+        """
+        patch = Patch(list(dict.fromkeys([root, *matched])), op.staged if op else (), replacements)
+        require(not saves or patch.extra_nodes <= -saves, "it saves too few nodes")
         self.check(patch, trust_shape=True)
         self.commit(patch)
 
@@ -74,6 +86,8 @@ class Rewriter:
         require(self.context.permits(Rewrite(name, root, matched or [root], added)), "an instrument refused it")
         self._recent.append(name)
         self._rewrites += 1
+
+    # The two steps of `replace`, for a rule that stages a patch itself
 
     def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False) -> None:
         patch.check_types(trust_shape=trust_shape)

@@ -9,7 +9,7 @@ import numpy as np
 from graphopt.errors import UsageError, printable
 from graphopt.ir import Model, Node
 from graphopt.manager import Context
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.pipeline import resolve
 from graphopt.rewrite.driver import Rewriter
 from graphopt.rewrite.pattern_rule import PatternRule
 
@@ -42,9 +42,11 @@ class Explanation:
 
 def explain(rule: PatternRule | str, model: Model) -> Explanation:
     """Try a rule at every node that could be its root, and say what stood in its way. The model is not changed."""
-    found = find_pass(rule) if isinstance(rule, str) else rule
+    found = resolve(rule)
     if not isinstance(found, PatternRule):
         raise UsageError(f"{found.name} has no pattern to explain")
+    if not isinstance(model, Model):
+        raise UsageError(f"explain takes a graphopt.Model, not a {type(model).__name__}: see graphopt.load")
     if model.graph.opset < found.opset:
         reason = f"the rule needs opset {found.opset}, and the model has {model.graph.opset}"
         return Explanation(found.name, [], [Miss("the model", reason, 0)])
@@ -58,10 +60,12 @@ def explain(rule: PatternRule | str, model: Model) -> Explanation:
 
 
 def _closest_miss(rule: PatternRule, node: Node, rewriter: Rewriter) -> Miss | None:
-    misses: list[Miss] = []
+    misses = [Miss(str(node), "its inputs do not match", -1)]
+
+    def note(progress: int, reason: str) -> None:
+        misses.append(Miss(str(node), reason, progress))
+
     with np.errstate(all="ignore"):
-        for _ in rule.patches(
-            node, rewriter, lambda progress, reason: misses.append(Miss(str(node), reason, progress))
-        ):
+        if next(rule.patches(node, rewriter, note), None) is not None:
             return None
     return max(misses, key=lambda miss: miss.progress)

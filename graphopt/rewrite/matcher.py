@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from graphopt.errors import UsageError
 from graphopt.ir import Node, SparseTensor, Value
 from graphopt.ir.attributes import normalized
 from graphopt.ir.traits import COMMUTATIVE
@@ -122,7 +123,7 @@ def _roots(pattern: Pattern, within: tuple[Pattern, ...]) -> Iterator[tuple[OpPa
         for option in pattern.options:
             yield from _roots(option, (*within, pattern))
     else:
-        raise TypeError(f"a rule's pattern must end in an operator, not in {pattern}")
+        raise UsageError(f"a rule's pattern must end in an operator, not in {pattern}")
 
 
 def _sources(pattern: Pattern) -> frozenset[str] | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from graphopt.errors import UsageError
 from graphopt.ir import Node, Value
 from graphopt.rewrite.builder import Ops
 from graphopt.rewrite.driver import Rewriter
@@ -12,7 +13,7 @@ from graphopt.rewrite.match import Match
 from graphopt.rewrite.matcher import Matcher, Trace
 from graphopt.rewrite.patch import Patch
 from graphopt.rewrite.pattern import Pattern
-from graphopt.rewrite.rules import Rule
+from graphopt.rewrite.rules import FunctionRule
 from graphopt.rewrite.skip import Skip, require
 
 Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value]
@@ -20,8 +21,11 @@ Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value]
 
 RuleFunction: TypeAlias = Callable[[Match, Ops], Replacement]
 
+_WHOLE_PATTERN = 1 << 30
+"""The progress of a miss that came after the match: closer than any within the pattern."""
 
-class PatternRule(Rule):
+
+class PatternRule(FunctionRule):
     """See `rule`."""
 
     def __init__(
@@ -36,7 +40,7 @@ class PatternRule(Rule):
         late: bool = False,
         trust_shape: bool = False,
     ) -> None:
-        self.function = function
+        super().__init__(function)
         self.pattern = pattern
         self.opset = opset
         self.exact = exact
@@ -44,15 +48,6 @@ class PatternRule(Rule):
         self.late = late
         self.trust_shape = trust_shape
         self.matcher = Matcher(pattern, regroup=not exact, shared=shared)
-        self.__doc__ = function.__doc__
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__
-
-    @property
-    def origin(self) -> str:
-        return self.function.__module__
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
         return bool(self.matcher.viable_roots(op, sources))
@@ -74,9 +69,6 @@ class PatternRule(Rule):
                     trace(_WHOLE_PATTERN, str(refusal))
             else:
                 yield patch
-
-
-_WHOLE_PATTERN = 1 << 30
 
 
 def _replacements(root: Node, result: Replacement) -> Mapping[Value, Value]:
@@ -114,6 +106,8 @@ def rule(
         late: try it only once no other rule applies, because it would disturb their patterns.
         trust_shape: the rule itself makes sure that broadcasting did not change the shape, where inference cannot.
     """
+    if not isinstance(pattern, Pattern):
+        raise UsageError(f"rule takes a pattern, as in @rule(P.Relu(x)), not a {type(pattern).__name__}")
     return lambda function: PatternRule(
         function, pattern, opset=opset, exact=exact, shared=shared, grows=grows, late=late, trust_shape=trust_shape
     )

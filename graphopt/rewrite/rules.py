@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
 
-from graphopt.errors import UsageError
+from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Model, Node
+from graphopt.ir.schema import operators, versions
 from graphopt.manager import Context, Pass
+from graphopt.manager.base import Group, listed
 from graphopt.rewrite.driver import Rewriter
+
+NodeFunction: TypeAlias = Callable[[Node, Rewriter], None]
 
 
 class Rule(Pass):
@@ -41,11 +46,11 @@ class Rule(Pass):
         Rewriter(context, [self]).run()
 
 
-class NodeRule(Rule):
-    def __init__(self, function: Callable[[Node, Rewriter], None], ops: frozenset[str], exact: bool) -> None:
+class FunctionRule(Rule):
+    """A rule under the name and the docstring of a function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.ops = ops
-        self.exact = exact
         self.__doc__ = function.__doc__
 
     @property
@@ -56,6 +61,15 @@ class NodeRule(Rule):
     def origin(self) -> str:
         return self.function.__module__
 
+
+class NodeRule(FunctionRule):
+    """See `node_rule`."""
+
+    def __init__(self, function: NodeFunction, ops: frozenset[str], exact: bool) -> None:
+        super().__init__(function)
+        self.ops = ops
+        self.exact = exact
+
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
         return not self.ops or op in self.ops
 
@@ -63,37 +77,43 @@ class NodeRule(Rule):
         self.function(node, rewriter)
 
 
-def node_rule(*ops: str, exact: bool = True) -> Callable[[Callable[[Node, Rewriter], None]], Rule]:
+def node_rule(*ops: str, exact: bool = True, late: bool = False) -> Callable[[NodeFunction], Rule]:
     """A rule for what no pattern can say, such as editing a body. It is tried on these operators, or on all.
 
     The function ends in `rewriter.replace(...)`, or calls `rewriter.begin(node)` and then edits the graph itself.
+    `exact` and `late` are as for `rule`.
     """
-    return lambda function: NodeRule(function, frozenset(ops), exact)
+    for op in ops:
+        if not isinstance(op, str):
+            raise UsageError('node_rule takes the names of operators, as in @node_rule("If", "Loop")')
+        if "::" not in op and not versions(op):
+            raise unknown_name("operator", op, operators())
+
+    def decorate(function: NodeFunction) -> Rule:
+        made = NodeRule(function, frozenset(ops), exact)
+        made.late = late
+        return made
+
+    return decorate
 
 
-class RuleSet(Pass):
+class RuleSet(Group):
     """Rules that run together until none applies. At each node the earlier ones are tried first."""
 
     def __init__(self, rules: Iterable[Rule | RuleSet], *, name: str = "rules", doc: str = "") -> None:
-        self._parts = tuple(rules)
-        self._name = name
-        self.__doc__ = doc or RuleSet.__doc__
-        for part in self._parts:
+        super().__init__(listed(rules), name, doc)
+        for part in self.parts:
             if not isinstance(part, Rule | RuleSet):
                 raise UsageError(f"a RuleSet holds rules, and {part!r} is none")
 
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def parts(self) -> Sequence[Rule | RuleSet]:
-        return self._parts
-
     def rules(self, skip: frozenset[str] = frozenset()) -> Iterator[Rule]:
-        for part in self._parts:
-            if part.name not in skip:
-                yield from part.rules(skip) if isinstance(part, RuleSet) else (part,)
+        for part in self.parts:
+            if part.name in skip:
+                continue
+            if isinstance(part, RuleSet):
+                yield from part.rules(skip)
+            elif isinstance(part, Rule):
+                yield part
 
     def run(self, model: Model, context: Context) -> None:
         Rewriter(context, list(self.rules(context.skip))).run()

@@ -45,6 +45,7 @@ class NodeView:
 
 
 def setting(node: Node, name: str) -> Any:
+    """A setting of any node, as `NodeView` reads it."""
     schema = node.schema
     slot = setting_slots(node.op, schema).get(name) if schema else None
     if slot is not None:

@@ -135,3 +135,34 @@ def test_every_builtin_has_its_own_name_and_a_doc():
 def test_the_budget_takes_all_that_fit_singly_or_none():
     assert SizeBudget(1000).affordable({"a": 400, "b": 500, "huge": 5000, "free": 8}) == ["a", "b", "free"]
     assert SizeBudget(1000).affordable({"a": 600, "b": 500, "free": 8}) == ["free"]
+
+
+def test_one_item_stands_for_a_list_of_it():
+    def rename(model):
+        model.graph.name = "renamed"
+
+    assert graphopt.optimize(chain(), passes=rename, skip=None, before=None, instruments=None).graph.name == "renamed"
+    assert graphopt.optimize(chain(), plugins=rename, instruments=CheckStructure()).graph.name == "renamed"
+    assert PassManager(drop_one_sine).run(chain()).changed
+    assert not PassManager([drop_one_sine], skip=drop_one_sine).run(chain()).changed
+
+
+def test_a_second_parameter_with_a_default_is_not_given_the_context():
+    def rename(model, name="renamed"):
+        model.graph.name = name
+
+    assert graphopt.optimize(chain(), passes=[rename]).graph.name == "renamed"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"size_budget": "2MiB"}, "a number of bytes"),
+        ({"size_budget": -1}, "a number of bytes"),
+        ({"instruments": [CheckStructure]}, "an instance of graphopt.Instrument"),
+        ({"force_opset": True}, "no opset to force"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_work(options, message):
+    with pytest.raises(graphopt.GraphoptError, match=message):
+        graphopt.optimize("absent.onnx", **options)

@@ -7,7 +7,7 @@ import pytest
 import graphopt
 from graphopt.errors import RuleWarning
 from graphopt.manager import Instrument, PassError
-from graphopt.rewrite import P, RuleSet, Skip, explain, rule
+from graphopt.rewrite import P, RuleSet, Skip, explain, node_rule, rule
 from tests.passes.tables import model_text
 from tests.support import apply, assert_same_results, build, ops
 
@@ -209,3 +209,30 @@ def test_a_replacement_keeps_the_names():
     subject = build("(float[3] x) => (float[3] y) { [first] a = Sin(x) [last] y = Neg(a) }")
     (node, _) = fired(rule(P.Sin(x))(lambda m, op: op.Cos(m[x])), subject).graph.nodes
     assert (node.name, node.output.name) == ("first", "a")
+
+
+@pytest.mark.parametrize(("saves", "expected"), [(0, ["Abs"]), (1, ["Abs"]), (2, None)])
+def test_a_node_rule_replaces_several_nodes_if_that_saves_enough(saves, expected):
+    @node_rule("Abs")
+    def skip_negation(node, rewriter):
+        if (inner := node.inputs[0].producer) and inner.op == "Neg":
+            op = rewriter.builder(node)
+            rewriter.replace(node, {node.output: op.Abs(inner.inputs[0])}, op, matched=[inner], saves=saves)
+
+    result = fired(skip_negation, model("float[3] x", "a = Neg(x); y = Abs(a)"))
+    assert (result and ops(result)) == expected
+
+
+@pytest.mark.parametrize(
+    ("declare", "message"),
+    [
+        (lambda: node_rule("Tranpose"), "did you mean 'Transpose'"),
+        (lambda: node_rule(print), "names of operators"),
+        (lambda: rule(print), "takes a pattern"),
+        (lambda: rule(x)(print), "must end in an operator"),
+        (lambda: explain(gelu, "model.onnx"), "takes a graphopt.Model"),
+    ],
+)
+def test_a_misdeclared_rule_is_refused_at_once(declare, message):
+    with pytest.raises(graphopt.GraphoptError, match=message):
+        declare()
