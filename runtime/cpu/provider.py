@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphopt.errors import GraphoptWarning, printable
+from graphopt.errors import GraphoptWarning, one_line
 from graphopt.ir import Node, Tensor, Value
 from graphopt.ir.traits import is_random
 from graphopt.runtime.cpu.engine import Engine
@@ -62,7 +62,7 @@ def load_tuned_provider(*, threads: int, winograd: bool) -> TunedProvider | None
     try:
         return TunedProvider(threads=threads, winograd=winograd)
     except (ImportError, OSError, RuntimeError, AttributeError) as problem:
-        reason = printable(str(problem).strip().partition("\n")[0])
+        reason = one_line(problem)
         warnings.warn(f"native kernels are not available ({reason}); using NumPy's", GraphoptWarning, stacklevel=2)
         return None
 

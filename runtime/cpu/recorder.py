@@ -13,7 +13,7 @@ from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.history import History, Outcome, unchanged
 from graphopt.runtime.cpu.precedents import can_be_copied, follow, situation
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Decline, View, require
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Decline, View, is_addressable, require
 from graphopt.runtime.executor.constants import stored
 from graphopt.runtime.registry import Step
 
@@ -165,7 +165,7 @@ class Recorder(Tape):
         results = results if isinstance(results, tuple | list) else (results,)
         for index, value in enumerate(node.outputs):
             view = results[index] if index < len(results) else None
-            require(view is not None or not value.users)
+            require(not value.users if view is None else is_addressable(view.shape, view.dtype))
             outcome.results.append(view if earlier is None else unchanged(earlier.results[index], view))
         outcome.commands, outcome.cancelled = self.commands[commands:], self.cancelled[cancelled:]
         if key is not None and precedent is None and can_be_copied(outcome):
@@ -218,7 +218,8 @@ class Recorder(Tape):
         require(type(array) is np.ndarray)
         self.inputs[slot] = None
         width = array.itemsize
-        require(array.dtype in NATIVE_TYPES and not any(stride % width for stride in array.strides))
+        require(array.dtype in NATIVE_TYPES and is_addressable(array.shape, array.dtype))
+        require(not any(stride % width for stride in array.strides))
         strides = tuple([stride // width for stride in array.strides])
         view = View(Buffer(array.nbytes, slot=slot), array.dtype, array.shape, strides)
         if (earlier := self._history.inputs.get(value)) is not None and earlier.is_like(view):

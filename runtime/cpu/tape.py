@@ -15,7 +15,7 @@ from graphopt.runtime.cpu.codegen import Call, ElementType
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, dense_strides, require
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, dense_strides, is_addressable, require
 from graphopt.runtime.registry import Step
 
 _T = TypeVar("_T")
@@ -24,7 +24,6 @@ CYCLES_PER_TASK = 6000
 """Less work than this is not worth handing to another core."""
 
 _RECENT = 16
-_MAX_BYTES = 1 << 40
 
 
 class Tape(abc.ABC):
@@ -44,7 +43,7 @@ class Tape(abc.ABC):
     def empty(self, shape: Sequence[int], dtype: ElementType, order: Sequence[int] | None = None) -> View:
         """A new temporary. `order` lists its axes from the outermost in memory to the innermost."""
         nbytes = math.prod(shape) * dtype.itemsize
-        require(dtype in NATIVE_TYPES and min(shape, default=0) >= 0 and nbytes < _MAX_BYTES)
+        require(dtype in NATIVE_TYPES and is_addressable(shape, dtype))
         return View(self._temporary(nbytes), dtype, tuple(shape), dense_strides(shape, order))
 
     def tasks(self, items: int, cycles: float) -> int:

@@ -19,6 +19,7 @@ NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".spli
 """The types that a view can have."""
 
 _NOTHING = bytes(8)
+_MAX_BYTES = 1 << 40
 
 
 class Decline(Exception):
@@ -28,6 +29,11 @@ class Decline(Exception):
 def require(condition: object) -> None:
     if not condition:
         raise Decline
+
+
+def is_addressable(shape: Sequence[int], dtype: ElementType) -> bool:
+    """Whether a kernel's arithmetic on positions is safe from overflow, even if the tensor is broadcast or empty."""
+    return min(shape, default=0) >= 0 and math.prod(filter(None, shape)) * dtype.itemsize < _MAX_BYTES
 
 
 class Buffer:

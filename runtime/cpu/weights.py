@@ -30,7 +30,9 @@ class Weight:
     def array(self) -> Array:
         """Contiguous and read-only."""
         if (array := self._array) is None:
-            array = self._array = self._rebuilt()
+            rebuilt = self._rebuilt()
+            # Meanwhile a recording in another thread may have made its own, and taken the address.
+            array = self._array = rebuilt if self._array is None else self._array
         return array
 
     def borrow(self) -> Array:

@@ -25,14 +25,16 @@ class ObjectCache:
     """One file for each key: a checksum over the key and the content, then the content."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._folder = folder if folder is not None and _is_private(folder) else None
+        self._folder = None if folder is None else _prepared(folder)
         self._pruned = False
 
     def get(self, key: str) -> bytes | None:
         if self._folder is None:
             return None
         try:
-            stored = (self._folder / f"{key}.o").read_bytes()
+            with (self._folder / f"{key}.o").open("rb") as file:
+                # Whoever can write to a folder further up can put another in this one's place at any time.
+                stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
         except OSError:
             return None
         return stored[32:] if stored[:32] == _checksum(key, stored[32:]) else None
@@ -44,6 +46,7 @@ class ObjectCache:
         with contextlib.suppress(OSError):
             try:
                 draft.write_bytes(_checksum(key, content) + content)
+                draft.chmod(0o644)
                 draft.replace(self._folder / f"{key}.o")
             finally:
                 draft.unlink(missing_ok=True)
@@ -56,13 +59,17 @@ def _checksum(key: str, content: bytes) -> bytes:
     return hashlib.sha256(key.encode() + content).digest()
 
 
-def _is_private(folder: Path) -> bool:
-    """What lies in the folder gets executed, so one that another user can write to is not used."""
+def _prepared(folder: Path) -> Path | None:
+    """The folder by a path that survives a change of directory. None if it cannot be made, or trusted."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        return folder.resolve() if _is_private(folder.stat()) else None
     except (OSError, ValueError):
-        return False
+        return None
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """What lies in the cache gets executed, so nothing is used that another user can write to."""
     return sys.platform == "win32" or (status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022)
 
 

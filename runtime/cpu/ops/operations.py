@@ -21,6 +21,9 @@ _Typing = Callable[[Sequence[ElementType]], ElementType]
 _COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
 _CAST_TARGETS = frozenset(map(DType.of, _COMPUTED_TYPES))
 
+MAX_OPERANDS = 64
+"""Of one loop. LLVM's time grows faster than their number."""
+
 
 @dataclass(frozen=True)
 class Operation:
@@ -57,6 +60,8 @@ def operation(op: str, result_type: _Typing = _FLOAT32, *, since: int = 1) -> Ca
 
 def find_operation(node: Node) -> Operation | None:
     if node.op not in OPERATIONS or node.opset < OPERATIONS[node.op][0].since or len(node.outputs) != 1:
+        return None
+    if len(node.inputs) > MAX_OPERANDS:
         return None
     kernel, result_type = OPERATIONS[node.op]
     if node.op == "Cast":

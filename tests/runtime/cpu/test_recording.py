@@ -6,10 +6,12 @@ import pytest
 
 import graphopt
 from graphopt.errors import GraphoptError
+from graphopt.ir import Tensor
 from graphopt.runtime import registry
 from graphopt.runtime.cpu import runner
 from graphopt.runtime.cpu.codegen import compiler
 from graphopt.runtime.cpu.memory import ArenaPlan
+from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.executor import Executor, Recorder
 from tests.runtime.cpu.support import Fixed, Net, assert_close, check, numpy_steps, sample, tuned
 
@@ -74,6 +76,38 @@ def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
     assert_close(executor.run(net.feeds, monitors=[Recorder()])[0], native)
     assert view.buffer.data._array is None
     np.testing.assert_array_equal(view.numpy(), w)
+
+
+def test_a_weight_that_two_threads_rebuild_keeps_its_first_address():
+    weight, first = Weight(Tensor(WEIGHTS)), []
+
+    def refill(array):
+        if not first:  # as if another thread overtook this one
+            first.append(None)
+            first.append(weight.array())
+
+    weight.supersede(refill)
+    assert weight.array() is first[1]
+
+
+@pytest.mark.parametrize(
+    ("node", "rows", "sizes"),
+    [
+        ("ConstantOfShape(s)", 1, [2**40, 2**40]),
+        ("Tile(x, s)", 1, [2**40, 2**40]),
+        ("Tile(x, s)", 0, [2**62, 2**62]),
+    ],
+)
+def test_a_size_that_cannot_exist_is_an_error(node, rows, sizes):
+    executor = tuned(parse(f"g (float[?, 1] x, int64[2] s) => (float[?, ?] y) {{ y = {node} }}"))
+    with pytest.raises(GraphoptError, match=node.partition("(")[0]):
+        executor.run({"x": np.ones((rows, 1), np.float32), "s": np.array(sizes)})
+
+
+def test_a_very_wide_sum_is_left_to_numpy():
+    net = Net()
+    model = net.model(net.Sum(*[np.ones(3, np.float32) for _ in range(2000)]))
+    assert numpy_steps(tuned(model), net.feeds) == ["Sum"]
 
 
 def test_the_file_may_be_overwritten_before_the_first_run(tmp_path):
