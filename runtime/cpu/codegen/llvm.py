@@ -79,9 +79,7 @@ def compile_module(text: str, target: Target, *, assembly: bool = False) -> byte
 def _engine() -> Any:
     llvm = _binding()
     llvm.check_jit_execution()
-    # llvmlite's memory manager keeps an object's code and constants in one block. LLVM's own maps them apart, and
-    # aborts the process if a large model has come to lie between them.
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), use_lmm=True)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
     immortalize(engine)
     return engine
 

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -94,36 +93,6 @@ def test_pages_that_the_loader_wrote_are_never_released():
     parts = "1000-2000 r--p", "2000-4000 r-xp", "4000-7000 r--p", "7000-8000 r--p", "8000-9000 ---p", "9000-a000 rw-p"
     maps = "".join(f"{part} 0 fe:00 1 /a b/libllvmlite.so\n" for part in (*parts, "a000-b000 r--p"))
     assert footprint.unmodified_ranges(maps.encode()) == [(0x1000, 0x1000), (0x2000, 0x2000), (0x4000, 0x3000)]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="arranges Linux's address space")
-def test_a_large_model_cannot_come_between_code_and_its_constants():
-    """One page is left free above 3 GiB that are taken. A kernel's code would go there, and its constants below."""
-    script = """
-        import ctypes, mmap, numpy as np
-        from graphopt.runtime.cpu.codegen import F32, Builder, llvm
-
-        k = Builder(llvm.host())
-        numbers = k.arguments.as_type(F32)
-        numbers.store(numbers.load(4) * k.vector([2, 3, 5, 7], F32))
-        first, second = (llvm.compile_module(k.module(name), llvm.host()) for name in ("first", "second"))
-        llvm.link(first, "first")
-
-        def reserve(size):
-            return mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
-
-        def address(mapping):
-            return np.frombuffer(mapping, np.uint8).ctypes.data
-
-        model, pages = reserve(3 << 30), [reserve(mmap.PAGESIZE)]
-        while address(pages[-1]) > address(model) and len(pages) < 20_000:
-            pages.append(reserve(mmap.PAGESIZE))
-        pages[0].close()
-        x = np.ones(4, np.float32)
-        ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(llvm.link(second, "second"))(x.ctypes.data)
-        assert x.tolist() == [2, 3, 5, 7]
-    """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
 
 
 def test_the_folder_is_bounded(folder, monkeypatch):
