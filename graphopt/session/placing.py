@@ -20,10 +20,8 @@ def build_placed_executor(
     portable: Model, providers: Sequence[Provider], devices: DeviceGroup, options: SessionOptions
 ) -> Executor:
     """Place the nodes of a copy of the model, insert the copies, fuse what a GPU runs as one kernel, and plan it."""
-    from graphopt.passes.placement.chains import fuse_chains
-    from graphopt.passes.placement.fusing import fused_for
-    from graphopt.passes.placement.memcpy import insert_copies
-    from graphopt.passes.placement.place import place_nodes
+    from graphopt.passes.lowering.cuda import fuse_chains, fused_for
+    from graphopt.passes.placement import insert_copies, place_nodes
     from graphopt.runtime.cuda.provider import CUDAProvider
 
     optimize = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -50,7 +50,7 @@ def _wants_jit(options: SessionOptions) -> bool:
 
 def _tuned(model: Model, options: SessionOptions) -> list[Provider] | None:
     """The tuned CPU provider, with the model lowered for it. None if it cannot load."""
-    from graphopt.passes.lowering import LOWER_FOR_CPU
+    from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
     from graphopt.runtime.cpu.provider import load_tuned_provider
 
     winograd = options.config.get("graphopt.winograd") != "0"

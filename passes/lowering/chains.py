@@ -1,44 +1,64 @@
-"""Chains of element-wise nodes and reductions, as one node each."""
+"""Chains: nodes that feed only one another, so that one kernel can compute them and store just the last result."""
 
 from __future__ import annotations
 
-from graphopt.ir import DType, Graph, Model, Node
-from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.groups import is_composite, is_elementwise, replace_by_group
-from graphopt.passes.lowering.scope import executed_graphs
-from graphopt.runtime.cpu.ops.composites import COMPOSITES
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
-MAX_LINKS = 32
+from graphopt.ir import Graph, Node, Value
 
 
-@graph_pass
-def group_elementwise(model: Model, context: Context) -> None:
-    """Replace element-wise nodes and reductions that feed only one another by a Map, which stores what it must."""
-    for graph in executed_graphs(model):
-        for chain in _chains(model, graph):
-            replace_by_group("Map", chain)
-            context.count("group_elementwise")
+@dataclass(eq=False)
+class _Chain:
+    nodes: list[Node] = field(default_factory=list)
+    """From the last one back."""
+    operands: set[Value] = field(default_factory=set)
 
 
-def _chains(model: Model, graph: Graph) -> list[list[Node]]:
-    """From the last node back: one joins a chain if that has all of its users."""
-    chains: list[list[Node]] = []
-    chain_of: dict[Node, list[Node]] = {}
-    for node in reversed(graph.nodes):
-        if not (is_elementwise(model, node) or is_composite(model, node)):
-            continue
-        users = node.output.users
-        chain = chain_of.get(next(iter(users))) if users and not _must_be_stored(node) else None
-        if chain is None or len(chain) >= MAX_LINKS or any(chain_of.get(user) is not chain for user in users):
-            if node.output.dtype is not DType.FLOAT:  # arithmetic on sizes is better left for the recorder to evaluate
-                continue
-            chains.append(chain := [])
-        chain.append(node)
-        chain_of[node] = chain
-    return [chain[::-1] for chain in reversed(chains) if len(chain) > 1]
+@dataclass(frozen=True)
+class Chaining:
+    """What one provider's kernel for a chain can take."""
 
+    is_link: Callable[[Node], bool]
+    max_nodes: int
+    max_operands: int
+    operands_of: Callable[[Node], Sequence[Value]] = lambda node: node.operands
+    """Those that the kernel loads."""
+    may_feed: Callable[[Node], bool] = lambda node: True
+    """Whether a link may be any but the last."""
+    may_end: Callable[[Node], bool] = lambda node: True
 
-def _must_be_stored(node: Node) -> bool:
-    """Only a view can lose axes, or be given more, as the parameters of a normalization are."""
-    is_parameter = any(user.op in COMPOSITES and node.output in user.inputs[1:] for user in node.output.users)
-    return is_parameter or node.get("keepdims") == 0
+    def fuse(self, graph: Graph, merge: Callable[[list[Node]], Value]) -> int:
+        """Replace each chain by the value that `merge` adds for its nodes, and return how many there were."""
+        chains = list(self._find(graph))
+        merged = {nodes[-1].output: merge(nodes) for nodes in chains}
+        # Each reader is rewired once, however many chains it reads.
+        for user in dict.fromkeys(user for value in merged for user in value.users if not user.is_marker):
+            graph.set_inputs(user, [value and merged.get(value, value) for value in user.inputs])
+        for old, new in merged.items():
+            new.name = old.name
+            graph.replace_uses(old, new)
+        for nodes in chains:
+            for node in reversed(nodes):
+                graph.remove(node)
+        return len(chains)
+
+    def _find(self, graph: Graph) -> Iterator[list[Node]]:
+        """From the last node back: one joins the chain that has all of its users, or else ends a new one."""
+        chains: list[_Chain] = []
+        chain_of: dict[Node, _Chain] = {}
+        for node in filter(self.is_link, reversed(graph.nodes)):
+            readers = {chain_of.get(user) for user in node.output.users}
+            chain = readers.pop() if len(readers) == 1 else None
+            if chain is None or not self._has_room(chain, node) or not self.may_feed(node):
+                if not self.may_end(node):
+                    continue
+                chains.append(chain := _Chain())
+            chain.nodes.append(node)
+            chain.operands.discard(node.output)
+            chain.operands.update(self.operands_of(node))
+            chain_of[node] = chain
+        return (chain.nodes[::-1] for chain in reversed(chains) if len(chain.nodes) > 1)
+
+    def _has_room(self, chain: _Chain, node: Node) -> bool:
+        return len(chain.nodes) < self.max_nodes and len(chain.operands) + len(node.operands) <= self.max_operands

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, Pass
-from graphopt.passes.placement.fusing import fused_for
+from graphopt.passes.lowering.cuda import fused_for
 from graphopt.passes.placement.memcpy import insert_copies
 from graphopt.passes.placement.place import place_nodes
 from graphopt.passes.placement.report import PlacementReport
 from graphopt.runtime.devices.resolve import Request, resolve_providers
 
-__all__ = ["InsertMemcpy", "PlaceNodes", "PlacementReport", "explain_placement"]
+__all__ = ["InsertMemcpy", "PlaceNodes", "PlacementReport", "explain_placement", "insert_copies", "place_nodes"]
 
 
 class PlaceNodes(Pass):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from graphopt.errors import printable
+from graphopt.errors import counted, printable
 from graphopt.ir import Graph, Node, Value
 from graphopt.runtime.devices.locations import UPLOAD, is_copy
 from graphopt.runtime.provider import CPUProvider, Provider
@@ -69,7 +69,7 @@ class PlacementReport:
         lines = []
         for provider in self.providers:
             placed = [node for node in self.nodes if node.provider == provider]
-            lines.append(f"{provider}: {_counted(len(placed), 'node', 'nodes')}")
+            lines.append(f"{provider}: {counted(len(placed), 'node')}")
             groups = defaultdict(list)
             for node in placed:
                 groups[node.reason].append(node)
@@ -81,7 +81,7 @@ class PlacementReport:
                 shown = group if every_node else group[:_EXAMPLES]
                 lines += [f"  {reason} ({ops})", *(f"    {_label(node.op, node.name)}" for node in shown)]
                 lines += [f"    and {len(group) - len(shown)} more"] * (len(group) > len(shown))
-        lines.append(_counted(len(self.copies), "copy", "copies"))
+        lines.append(counted(len(self.copies), "copy", "copies"))
         for copy in self.copies:
             lines += [f"  {_label(copy.op, copy.value)}: {copy.type}", f"    {copy.reason}"]
         return [printable(line) for line in lines]
@@ -92,10 +92,6 @@ class PlacementReport:
 
 def _label(op: str, name: str) -> str:
     return f"{op} {name!r}" if name else op
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count} {one if count == 1 else many}"
 
 
 def _why_copied(copy: Node) -> str:

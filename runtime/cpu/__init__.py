@@ -35,6 +35,6 @@ writes to an input. No text from a model is ever compiled.
 
 **Weights** are packed when a recording first needs them, and the plain copy is then dropped (`weights`).
 
-**Fusion** has two halves. The passes in `graphopt.passes.lowering` group nodes, in the session's own copy of the model.
+**Fusion** has two halves. The passes in `graphopt.passes.lowering.cpu` group nodes, in the session's copy of the model.
 While recording, an element-wise formula becomes the epilogue of the product that feeds it (`ops.epilogue`).
 """

@@ -12,8 +12,9 @@ from graphopt.runtime.cpu.limits import usable_cores
 from graphopt.runtime.cpu.memory import Slabs, aligned
 from graphopt.runtime.cpu.pool import shared_pool
 from graphopt.runtime.cpu.scheduler import MAX_THREADS
-from graphopt.runtime.cpu.view import Buffer, View, dense_strides
+from graphopt.runtime.cpu.view import Buffer, View
 from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.strides import dense_strides
 
 
 class Engine:

@@ -11,8 +11,9 @@ from graphopt.ir import Array
 from graphopt.runtime.cpu.ops.copy import duplicate
 from graphopt.runtime.cpu.program import Program
 from graphopt.runtime.cpu.recorder import Recorder
-from graphopt.runtime.cpu.view import Buffer, View, dense_strides
+from graphopt.runtime.cpu.view import Buffer, View
 from graphopt.runtime.executor.plan import MONITORS, Instruction, interpret
+from graphopt.runtime.strides import dense_strides
 
 _BYTES_PER_SLOT = 400  # of Python objects, with the key that finds the segment
 
@@ -79,9 +80,8 @@ class Segment:
                 frame[slot] = arrays[index] if view is None else view.over(arrays[index])
             del arrays
         else:
-            interpret(
-                self._recorded, frame
-            )  # no input was changed, and the NumPy kernels know how to say what is wrong
+            # No input was changed, and the NumPy kernels know how to say what is wrong.
+            interpret(self._recorded, frame)
         if self._declined:
             interpret(self._declined, frame)
 

@@ -15,8 +15,9 @@ from graphopt.runtime.cpu.codegen import Call, ElementType
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, dense_strides, is_addressable, require
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, is_addressable, require
 from graphopt.runtime.registry import Step
+from graphopt.runtime.strides import dense_strides
 
 _T = TypeVar("_T")
 

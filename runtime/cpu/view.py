@@ -12,8 +12,7 @@ import numpy as np
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import ElementType, Memory
 from graphopt.runtime.cpu.weights import Weight
-
-Ints = tuple[int, ...]
+from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 """The types that a view can have."""
@@ -123,12 +122,8 @@ class View(Memory):
 
     def is_like(self, other: View) -> bool:
         """Whether the two have the same layout, each in its own buffer."""
-        return (self.shape, self.strides, self.offset, self.dtype) == (
-            other.shape,
-            other.strides,
-            other.offset,
-            other.dtype,
-        )
+        is_placed_alike = self.shape == other.shape and self.strides == other.strides and self.offset == other.offset
+        return is_placed_alike and self.dtype == other.dtype
 
     def numpy(self) -> Array:
         """The elements of a known view."""
@@ -170,6 +165,12 @@ class View(Memory):
         strides = [stride if size != 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.restrided(shape, [0] * extra + strides)
 
+    def along(self, axis: int, shape: Ints) -> View:
+        """A vector as what broadcasts along one axis of a shape. Declines unless it has that axis's size."""
+        require(self.shape == shape[axis : axis + 1] != ())
+        after = len(shape) - axis - 1
+        return self.restrided(self.shape + (1,) * after, self.strides + (0,) * after)
+
     def reshaped(self, shape: Sequence[int]) -> View | None:
         """The same elements in row-major order under a shape of equal size. None if that takes a copy."""
         if self.is_contiguous:
@@ -204,44 +205,6 @@ def _order(shape: Ints, strides: Ints) -> Ints:
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
     by_stride = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
     return tuple([next(by_stride) if axis in moving else axis for axis in range(len(shape))])
-
-
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> Ints:
-    """The strides of a tensor without gaps whose axes lie in memory in `order`, by default row-major."""
-    return _dense_strides(tuple(shape), None if order is None else tuple(order))
-
-
-@_remembered
-def _dense_strides(shape: Ints, order: Ints | None) -> Ints:
-    strides, stride = [0] * len(shape), 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = stride
-        stride *= shape[axis]
-    return tuple(strides)
-
-
-def coalesce(shape: Sequence[int], *strides: Sequence[int], rank: int = 0) -> tuple[Ints, list[Ints]]:
-    """The fewest loops that walk several tensors of one shape in step, padded in front to at least `rank` loops."""
-    sizes, steps = _coalesce(tuple(shape), tuple(map(tuple, strides)), rank)
-    return sizes, list(steps)
-
-
-@_remembered
-def _coalesce(shape: Ints, strides: tuple[Ints, ...], rank: int) -> tuple[Ints, list[Ints]]:
-    sizes: list[int] = []
-    steps: list[Ints] = []
-    for size, step in zip(shape, zip(*strides, strict=True), strict=True):
-        if size == 1:
-            continue
-        if sizes and steps[-1] == tuple([size * inner for inner in step]):
-            sizes[-1] *= size
-            steps[-1] = step
-        else:
-            sizes.append(size)
-            steps.append(step)
-    missing = max(0, rank - len(sizes))
-    steps = [(0,) * len(strides)] * missing + steps
-    return (1,) * missing + tuple(sizes), list(zip(*steps, strict=True)) if steps else [()] * len(strides)
 
 
 @_remembered

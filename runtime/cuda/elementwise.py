@@ -14,7 +14,7 @@ from graphopt.ir import DType, Node, Value
 from graphopt.runtime.cuda.expressions import expression, literal
 from graphopt.runtime.cuda.gpu import BLOCK, DeviceArray, Gpu, Kernel
 from graphopt.runtime.cuda.source import C_TYPES, prelude
-from graphopt.runtime.cuda.strides import Ints, broadcast_strides, collapse
+from graphopt.runtime.strides import Ints, broadcast_strides, coalesce
 
 CHAIN_DOMAIN = "graphopt.cuda"
 CHAIN = "ElementwiseChain"
@@ -124,7 +124,7 @@ class Chain:
         count = math.prod(shape)
         if not count:
             return _Launch(shape, None)
-        sizes, walks = collapse(shape, [broadcast_strides(x.shape, x.strides, x.itemsize, shape) for x in operands])
+        sizes, walks = coalesce(shape, *[broadcast_strides(x.shape, x.strides, x.itemsize, shape) for x in operands])
         accesses = tuple(_access(sizes, walk) for walk in walks)
         strided = [walk for walk, access in zip(walks, accesses, strict=True) if access is Access.STRIDED]
         reaches = [sum(size * abs(stride) for size, stride in zip(sizes, walk, strict=True)) for walk in strided]
@@ -138,7 +138,7 @@ class Chain:
 
 
 def _access(sizes: Ints, strides: Ints) -> Access:
-    if collapse(sizes, [strides])[1] in ([(1,)], [()]):
+    if coalesce(sizes, strides)[1] in ([(1,)], [()]):
         return Access.IN_ORDER
     return Access.STRIDED if any(strides) else Access.SCALAR
 

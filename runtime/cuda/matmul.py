@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.runtime.cuda.gpu import DeviceArray, Gemm, Gpu
-from graphopt.runtime.cuda.strides import Ints, broadcast_strides, collapse
+from graphopt.runtime.strides import Ints, broadcast_strides, coalesce
 
 _MAX_CALLS = 4
 """cuBLAS takes one batch axis. Further ones are looped over up to this many times; beyond, copying is faster."""
@@ -60,9 +60,9 @@ def _plan(a_shape: Ints, a_strides: Ints, b_shape: Ints, b_strides: Ints, itemsi
     walks = [
         broadcast_strides(s[:-2], t[:-2], itemsize, batch) for s, t in ((a_shape, a_strides), (b_shape, b_strides))
     ]
-    sizes, (a_steps, b_steps) = collapse(batch, walks)
+    sizes, (a_steps, b_steps) = coalesce(batch, *walks)
     if math.prod(sizes[:-1]) > _MAX_CALLS:
-        a_copy, b_copy = (len(collapse(batch, [walk])[0]) > 1 for walk in walks)
+        a_copy, b_copy = (len(coalesce(batch, walk)[0]) > 1 for walk in walks)
         return _Plan(shape, None, copied=((*batch, m, k) if a_copy else None, (*batch, k, n) if b_copy else None))
 
     count, a_step, b_step = (sizes[-1], a_steps[-1], b_steps[-1]) if sizes else (1, 0, 0)

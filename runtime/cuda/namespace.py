@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Node
+from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cuda.gpu import DeviceArray, Gpu
-from graphopt.runtime.kernels.support import along, normalize_axis
+from graphopt.runtime.kernels.support import along
 
 
 class KernelNamespace:

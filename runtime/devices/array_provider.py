@@ -8,8 +8,9 @@ from typing import Any
 
 from graphopt.errors import UnsupportedError, printable
 from graphopt.ir import DType, Node, SequenceType, TensorType, Type, Value
+from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.devices.locations import DOWNLOAD, is_copy, is_short
-from graphopt.runtime.kernels.support import along, normalize_axis
+from graphopt.runtime.kernels.support import along
 from graphopt.runtime.provider import Provider
 from graphopt.runtime.registry import Namespace, Step, find_kernel
 

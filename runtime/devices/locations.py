@@ -23,9 +23,7 @@ def is_copy(node: Node) -> bool:
 
 def is_short(value: Value) -> bool:
     """Whether it is a tensor of a few elements in every run."""
-    shape = value.shape
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    return shape is not None and len(sizes) == len(shape) and math.prod(sizes) <= MAX_CONTENTS
+    return (shape := value.static_shape) is not None and math.prod(shape) <= MAX_CONTENTS
 
 
 class Read(NamedTuple):

@@ -3,12 +3,27 @@
 from graphopt.runtime.cpu.codegen.builder import Builder, Callee, Var
 from graphopt.runtime.cpu.codegen.native import Call, Memory, Native, native
 from graphopt.runtime.cpu.codegen.target import Target
-from graphopt.runtime.cpu.codegen.values import BOOL, F32, F64, I16, I32, I64, U8, ElementType, Operand, Pointer, Val
+from graphopt.runtime.cpu.codegen.values import (
+    BOOL,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    U8,
+    ElementType,
+    Operand,
+    Pointer,
+    Val,
+    Vals,
+)
 
 __all__ = [
     "BOOL",
     "F32",
     "F64",
+    "I8",
     "I16",
     "I32",
     "I64",
@@ -23,6 +38,7 @@ __all__ = [
     "Pointer",
     "Target",
     "Val",
+    "Vals",
     "Var",
     "native",
 ]

@@ -144,6 +144,9 @@ class Builder:
             a, b = a.splat(condition.lanes), b.splat(condition.lanes)
         return Val(self, self.emit(f"select {condition}, {a}, {b}"), a.dtype, a.lanes)
 
+    def choose(self, condition: Val, yes: Pointer, no: Pointer) -> Pointer:
+        return Pointer(self, self.emit(f"select {condition}, {yes}, {no}"), yes.dtype)
+
     def min(self, a: Operand, b: Operand) -> Val:
         """One instruction. If either is NaN the result is `a`, so a NaN in `a` survives a bound in `b`."""
         a, b = self.unify(a, b)

@@ -39,6 +39,16 @@ def polynomial(x: Val, coefficients: Sequence[float]) -> Val:
     return total
 
 
+def maximum(a: Val, b: Val) -> Val:
+    """NaN if either is."""
+    return a.k.select(b.ne(b), b, a.k.max(a, b))
+
+
+def minimum(a: Val, b: Val) -> Val:
+    """NaN if either is."""
+    return a.k.select(b.ne(b), b, a.k.min(a, b))
+
+
 def exp(x: Val) -> Val:
     k = x.k
     x = k.min(k.max(x, -104), 89)

@@ -15,6 +15,7 @@ Operand: TypeAlias = "Val | int | float"
 
 BOOL: ElementType = np.dtype(np.bool_)
 U8: ElementType = np.dtype(np.uint8)
+I8: ElementType = np.dtype(np.int8)
 I16: ElementType = np.dtype(np.int16)
 I32: ElementType = np.dtype(np.int32)
 I64: ElementType = np.dtype(np.int64)
@@ -187,6 +188,9 @@ class Val:
     def ne(self, other: Operand) -> Val:
         """True for NaN, so `x.ne(x)` finds it."""
         return self._apply(other, ("fcmp une", "icmp ne", "icmp ne"))
+
+
+Vals: TypeAlias = tuple[Val, ...]
 
 
 class Pointer:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import Array
+from graphopt.ir.axes import normalize_axes
 from graphopt.runtime.cpu.codegen import F32
 from graphopt.runtime.cpu.ops.copy import copy, reshaped
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, Ints, View, require
-from graphopt.runtime.kernels.support import normalize_axes
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, View, require
+from graphopt.runtime.strides import Ints
 
 
 @planner("Pad", since=11)

@@ -16,7 +16,8 @@ from graphopt.runtime.cpu.ops.formula import Source, apply
 from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Decline, Ints, View, broadcast_shapes, require
+from graphopt.runtime.cpu.view import Decline, View, broadcast_shapes, require
+from graphopt.runtime.strides import Ints
 
 
 class _Repeated(NamedTuple):

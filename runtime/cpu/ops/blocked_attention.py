@@ -11,15 +11,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, functions, native
+from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.copy import compacted
 from graphopt.runtime.cpu.ops.formula import Formula, Source
 from graphopt.runtime.cpu.ops.fusion import as_formula
 from graphopt.runtime.cpu.ops.panels import panel_width
 from graphopt.runtime.cpu.ops.softmax import row_peak, row_total
-from graphopt.runtime.cpu.ops.walks import Vals, count_of, load_all, strips
+from graphopt.runtime.cpu.ops.walks import count_of, load_all, strips
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Buffer, Ints, View, coalesce, dense_strides, require
+from graphopt.runtime.cpu.view import Buffer, View, require
+from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 _FEW_QUERIES = 4
 _MANY_QUERIES = 256

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from graphopt.ir import Node
 from graphopt.runtime.cpu.ops.formula import Source
-from graphopt.runtime.cpu.view import Ints
 from graphopt.runtime.registry import Kernel, Step
+from graphopt.runtime.strides import Ints
 
 
 class Squeezed(NamedTuple):

@@ -18,9 +18,10 @@ from graphopt.runtime.cpu.ops.images import channels_first, channels_last
 from graphopt.runtime.cpu.ops.panels import Panels, packed
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, require
+from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.kernels.conv_transpose import transposed_windows
 from graphopt.runtime.kernels.support import Windows
+from graphopt.runtime.strides import Ints
 
 
 @planner("ConvTranspose")

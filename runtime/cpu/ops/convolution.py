@@ -16,8 +16,9 @@ from graphopt.runtime.cpu.ops.products import Rows, multiply
 from graphopt.runtime.cpu.ops.winograd import choose_cut, correlate_by_tiles
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, coalesce, require
+from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.kernels.support import Windows, sliding_windows
+from graphopt.runtime.strides import Ints, coalesce
 
 _ZERO = np.zeros((), np.float32)
 

@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import Builder, Pointer, Val, native
-from graphopt.runtime.cpu.ops.walks import Vals, count_of, move_row
+from graphopt.ir.axes import normalize_axis
+from graphopt.runtime.cpu.codegen import Builder, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.ops.walks import count_of, move_row
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, coalesce, require
-from graphopt.runtime.kernels.support import normalize_axis
+from graphopt.runtime.cpu.view import View, require
+from graphopt.runtime.strides import Ints, coalesce
 
 _BLOCK = 4096
 """The elements in a block, of which a task takes some. What it reads and writes fits the nearest cache."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I64, Builder, Call, Callee, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import F32, I64, Builder, Call, Callee, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.codegen.pinning import opaque, pinned
 from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, reshaped
 from graphopt.runtime.cpu.ops.epilogue import launch_product
@@ -28,8 +28,6 @@ _TILE = 8
 
 _STRETCH = 8
 """The tiles between two calls of the epilogue."""
-
-Vals = tuple[Val, ...]
 
 
 class _Across(NamedTuple):
@@ -173,9 +171,8 @@ def _slide(
                         for index, column in enumerate(columns if holds else ()):
                             value = k.pointer((line & masks[index]) + offsets[index], F32).load(lanes, count)
                             for pixel, tap in readers[column]:
-                                totals[pixel].value = pinned(
-                                    _combine(k, mode, totals[pixel].value, value, weights, tap)
-                                )
+                                total = totals[pixel]
+                                total.value = pinned(_combine(k, mode, total.value, value, weights, tap))
                         if weights and not holds:  # zero, unless a weight is not finite
                             nothing = sum((weight * 0 for weight in weights[1:]), weights[0] * 0)
                             for total in totals:
@@ -192,5 +189,5 @@ def _slide(
 
 def _combine(k: Builder, mode: str, total: Val, value: Val, weights: list[Val], tap: int) -> Val:
     if mode == "max":
-        return k.select(value.ne(value), value, k.max(total, value))
+        return functions.maximum(total, value)
     return k.fma(value, weights[tap], total) if mode == "weigh" else total + value

@@ -6,21 +6,14 @@ The product is compiled once, and calls the epilogue, a small kernel of its own,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from graphopt.runtime.cpu.codegen import F32, Builder, Call, ElementType, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import Builder, Call, ElementType, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.ops.formula import Formula
 from graphopt.runtime.cpu.program import Command
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
-
-
-class Formula(Protocol):
-    """An element-wise function. It is compiled in, so the rules for a kernel's options apply."""
-
-    def __hash__(self) -> int: ...
-
-    def emit(self, k: Builder, operands: Sequence[Val]) -> Val:
-        """The result for vectors of `k.lanes` elements. Lanes past the end hold zeros."""
+from graphopt.runtime.strides import Ints
 
 
 class _Producer(NamedTuple):
@@ -38,22 +31,20 @@ def launch_product(tape: Tape, result: View, width: int, bind: Callable[[Call], 
     result.buffer.producer = _Producer(command, width, bind)
 
 
-def as_epilogue(
-    tape: Tape, formula: Formula, operands: Sequence[View | float], shape: tuple[int, ...], dtype: ElementType
-) -> View | None:
+def as_epilogue(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View | None:
     """Compute a formula inside the product that makes one of its operands, if there is one that allows it.
 
-    The operands broadcast to `shape`, and a float is a float32 scalar. The result overwrites the product's.
+    The operands broadcast to `shape`. The result overwrites the product's.
     """
     for operand in operands:
-        if not (isinstance(operand, View) and operand.buffer.producer and _is_spent(tape, operand, shape, dtype)):
+        if not (operand.buffer.producer and _is_spent(tape, operand, shape, dtype)):
             continue
         if (result := _attach(tape, formula, operands, operand, dtype)) is not None:
             return result
     return None
 
 
-def _is_spent(tape: Tape, product: View, shape: tuple[int, ...], dtype: ElementType) -> bool:
+def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> bool:
     """Whether the view is the product's whole result, and nothing else has read that or will."""
     buffer = product.buffer
     if buffer.shared or product.shape != shape or not 0 < product.size * dtype.itemsize == buffer.nbytes:
@@ -72,32 +63,26 @@ def _is_spent(tape: Tape, product: View, shape: tuple[int, ...], dtype: ElementT
     return False
 
 
-def _attach(
-    tape: Tape, formula: Formula, operands: Sequence[View | float], product: View, dtype: ElementType
-) -> View | None:
+def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: View, dtype: ElementType) -> View | None:
     command, width, bind = product.buffer.producer
     order, extent = product.order, (product.size // width, width)
-    sources: list[View | float] = []
     strides, forms = [], []
     for operand in operands:
-        row_stride = column_stride = 0
-        if isinstance(operand, View):
-            matrix = operand.broadcast(product.shape).transposed(order).reshaped(extent)
-            if matrix is None or (operand.buffer is product.buffer and operand is not product):
-                return None
-            row_stride, column_stride = (
-                stride * (size > 1) for size, stride in zip(extent, matrix.strides, strict=True)
-            )
-            if column_stride not in (0, 1):
-                return None
-        sources.append(operand)
+        matrix = operand.broadcast(product.shape).transposed(order).reshaped(extent)
+        if matrix is None or (operand.buffer is product.buffer and operand is not product):
+            return None
+        row_stride, column_stride = (stride * (size > 1) for size, stride in zip(extent, matrix.strides, strict=True))
+        if column_stride not in (0, 1):
+            return None
         strides.append(row_stride)
         forms.append("vectors" if column_stride else "row" if row_stride else "scalar")
     is_flat = all(
         form == "scalar" or (form == "vectors" and stride == width) for form, stride in zip(forms, strides, strict=True)
     )
     result = product.as_type(dtype)
-    epilogue = _finish(result, width, int(is_flat), tuple(sources), tuple(strides), formula=formula, forms=tuple(forms))
+    epilogue = _finish(
+        result, width, int(is_flat), tuple(operands), tuple(strides), formula=formula, forms=tuple(forms)
+    )
     tape.launch(bind(epilogue), command.tasks).node = command.node
     tape.cancelled.append(command)
     return result
@@ -109,8 +94,8 @@ def _finish(
     result: Pointer,
     width: Val,
     is_flat: Val,
-    sources: tuple[Pointer | Val, ...],
-    strides: tuple[Val, ...],
+    sources: tuple[Pointer, ...],
+    strides: Vals,
     *,
     formula: Formula,
     forms: tuple[str, ...],
@@ -118,16 +103,10 @@ def _finish(
     first_row, rows, first_column, columns = (k.context[index] for index in range(4))
     as_one_row = is_flat.ne(0) & columns.eq(width)
     rows, columns = k.select(as_one_row, 1, rows), k.select(as_one_row, rows * columns, columns)
-    scalars = {
-        index: (source[0] if isinstance(source, Pointer) else source.to(F32)).splat(k.lanes)
-        for index, source in enumerate(sources)
-        if forms[index] == "scalar"
-    }
+    scalars = {index: source[0].splat(k.lanes) for index, source in enumerate(sources) if forms[index] == "scalar"}
     for row in k.range(first_row, first_row + rows):
-        starts = {
-            index: source + row * strides[index] for index, source in enumerate(sources) if isinstance(source, Pointer)
-        }
-        fixed = scalars | {index: start[0].splat(k.lanes) for index, start in starts.items() if forms[index] == "row"}
+        starts = [source + row * stride for source, stride in zip(sources, strides, strict=True)]
+        fixed = scalars | {index: starts[index][0].splat(k.lanes) for index, form in enumerate(forms) if form == "row"}
         target = result + row * width
         for column, count in k.vectors(first_column, first_column + columns):
             operands = [

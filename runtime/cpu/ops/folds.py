@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.formula import Formula, Reduction
 from graphopt.runtime.cpu.ops.maps import lined_up
-from graphopt.runtime.cpu.ops.walks import Vals, count_of, load_all, positions, strips
+from graphopt.runtime.cpu.ops.walks import count_of, load_all, positions, strips
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, coalesce
+from graphopt.runtime.cpu.view import View
+from graphopt.runtime.strides import Ints, coalesce
 
 _PIECE = 1 << 14
 _MAX_PIECES = 32
@@ -21,8 +22,8 @@ _BLOCK_ROWS, _BLOCK_COLUMNS = 16, 1024
 
 _KINDS: dict[str, tuple[float, Callable[[Val, Val], Val]]] = {
     "sum": (-0.0, Val.__add__),
-    "max": (-math.inf, lambda a, b: a.k.select(b.ne(b), b, a.k.max(a, b))),
-    "min": (math.inf, lambda a, b: a.k.select(b.ne(b), b, a.k.min(a, b))),
+    "max": (-math.inf, functions.maximum),
+    "min": (math.inf, functions.minimum),
 }
 """The neutral element, and how two are combined."""
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from graphopt.runtime.cpu.codegen import F32, Builder, ElementType, Val
 from graphopt.runtime.cpu.ops.operations import Operation, plain
-from graphopt.runtime.cpu.view import Ints, View, broadcast_shapes, require
+from graphopt.runtime.cpu.view import View, broadcast_shapes, require
+from graphopt.runtime.strides import Ints
 
 Line = tuple[Operation, tuple[int | None, ...]]
 

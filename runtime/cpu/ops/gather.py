@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
-from graphopt.runtime.cpu.codegen import I32, I64, Builder, Pointer, Val, native
+from graphopt.ir.axes import normalize_axis
+from graphopt.runtime.cpu.codegen import I32, I64, Builder, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, duplicate
-from graphopt.runtime.cpu.ops.walks import Vals, count_of, move_row, positions
+from graphopt.runtime.cpu.ops.walks import count_of, move_row, positions
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, coalesce, require
-from graphopt.runtime.kernels.support import normalize_axis
+from graphopt.runtime.cpu.view import View, require
+from graphopt.runtime.strides import Ints, coalesce
 
 
 @planner("Gather")
@@ -54,9 +55,8 @@ def scatter_nd(tape: Tape, x: View, indices: View, updates: View, *, reduction: 
         shape, (picks,) = coalesce(indices.shape[:-1], indices.strides[:-1], rank=2)
         lookup = indices, indices.strides[-1], x.shape[:depth], result.strides[:depth]
         source, target = as_bits(contiguous(tape, updates)), as_bits(result)
-        tape.launch(
-            _scatter(source, target, lookup, shape, picks, math.prod(x.shape[depth:]))
-        )  # in order: the last wins
+        # As one task, so that the last of two equal indices wins.
+        tape.launch(_scatter(source, target, lookup, shape, picks, math.prod(x.shape[depth:])))
     return result
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from graphopt.runtime.cpu.view import Ints, View
+from graphopt.runtime.cpu.view import View
+from graphopt.runtime.strides import Ints
 
 
 def channels_last(x: View) -> View:

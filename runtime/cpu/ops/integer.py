@@ -10,20 +10,19 @@ import math
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I16, I32, U8, Builder, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import F32, I8, I16, I32, U8, Builder, Pointer, Val, native
 from graphopt.runtime.cpu.ops.copy import contiguous
 from graphopt.runtime.cpu.ops.panels import Panels, packed
 from graphopt.runtime.cpu.ops.products import Rows, multiply
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import View, dense_strides, require
-
-_BYTES = (U8, np.dtype(np.int8))
+from graphopt.runtime.cpu.view import View, require
+from graphopt.runtime.strides import dense_strides
 
 
 @planner("MatMulInteger")
 def matmul_integer(tape: Tape, a: View, b: View, a_zero: View | None = None, b_zero: View | None = None) -> View:
-    require(a.dtype in _BYTES and b.dtype in _BYTES and a.rank and b.rank == 2 and b.is_known and b.size)
+    require({a.dtype, b.dtype} <= {U8, I8} and a.rank and b.rank == 2 and b.is_known and b.size)
     depth, columns = b.shape
     require(a.shape[-1] == depth and (a_zero is None or (a_zero.size, a_zero.dtype) == (1, a.dtype)))
     require(b_zero is None or (b_zero.is_known and b_zero.dtype == b.dtype and b_zero.shape in ((), (1,), (columns,))))

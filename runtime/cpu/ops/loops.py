@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Graph, TensorType, Value
+from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import I64
 from graphopt.runtime.cpu.ops.copy import copy
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.repetition import Repetition
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Decline, Ints, View, require
-from graphopt.runtime.kernels.support import normalize_axis
+from graphopt.runtime.cpu.view import Decline, View, require
+from graphopt.runtime.strides import Ints
 
 _MAX_SIMULATED = 10_000
 

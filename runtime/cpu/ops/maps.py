@@ -6,12 +6,12 @@ import functools
 import math
 from collections.abc import Sequence
 
-from graphopt.runtime.cpu.codegen import F32, Builder, ElementType, Pointer, native
+from graphopt.runtime.cpu.codegen import F32, Builder, ElementType, Pointer, Vals, native
 from graphopt.runtime.cpu.ops.copy import compacted
 from graphopt.runtime.cpu.ops.formula import Formula
-from graphopt.runtime.cpu.ops.walks import Vals
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Buffer, Ints, View, coalesce, dense_strides
+from graphopt.runtime.cpu.view import Buffer, View
+from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 _SHORT_ROW, _LONG_ROW = 4, 256
 _NOWHERE = Buffer(0)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from graphopt.ir import DType
+from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.ops.composites import composite
 from graphopt.runtime.cpu.ops.copy import reshaped
 from graphopt.runtime.cpu.ops.formula import Source, Term, apply, reduced
@@ -13,7 +14,6 @@ from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
-from graphopt.runtime.kernels.support import normalize_axis
 
 
 def _centred(x: Source, axes: Sequence[int]) -> Term:
@@ -29,11 +29,6 @@ def _affine(x: Source, scale: Source, bias: View | None = None) -> Term:
     y = y if bias is None else apply("Add", y, bias)
     require(y.shape == x.shape)
     return y
-
-
-def _by_channel(parameter: View, x: Source) -> View:
-    require(x.rank > 1 and parameter.shape == x.shape[1:2])
-    return parameter.restrided(parameter.shape + (1,) * (x.rank - 2), parameter.strides + (0,) * (x.rank - 2))
 
 
 @composite("LayerNormalization", since=17)
@@ -55,7 +50,7 @@ def rms_normalization(tape: Tape, x: Source, scale: View, *, axis: int, epsilon:
 @composite("InstanceNormalization")
 def instance_normalization(tape: Tape, x: Source, scale: View, bias: View, *, epsilon: float = 1e-5) -> Term:
     x = _centred(x, axes := range(2, x.rank))
-    return _affine(x, apply("Div", _by_channel(scale, x), _deviation(x, axes, epsilon)), _by_channel(bias, x))
+    return _affine(x, apply("Div", scale.along(1, x.shape), _deviation(x, axes, epsilon)), bias.along(1, x.shape))
 
 
 @composite("BatchNormalization", since=7)
@@ -71,7 +66,7 @@ def batch_normalization(
     training_mode: int = 0,
 ) -> Term:
     require(not training_mode)
-    scale, bias, mean, variance = (_by_channel(parameter, x) for parameter in (scale, bias, mean, variance))
+    scale, bias, mean, variance = (parameter.along(1, x.shape) for parameter in (scale, bias, mean, variance))
     return _affine(apply("Sub", x, mean), apply("Div", scale, apply("Sqrt", apply("Add", variance, epsilon))), bias)
 
 

@@ -159,8 +159,8 @@ for _op, _name in {"Sqrt": "sqrt", "Abs": "fabs", "Floor": "floor", "Ceil": "cei
     operation(_op)(_intrinsic(_name))
 
 operation("Sum", since=8)(_folding(Val.__add__))
-operation("Max", _NUMBERS, since=8)(_folding(lambda a, b: a.k.select(b.ne(b), b, a.k.max(a, b))))
-operation("Min", _NUMBERS, since=8)(_folding(lambda a, b: a.k.select(b.ne(b), b, a.k.min(a, b))))
+operation("Max", _NUMBERS, since=8)(_folding(functions.maximum))
+operation("Min", _NUMBERS, since=8)(_folding(functions.minimum))
 
 
 @operation("Pow", since=7)

@@ -6,12 +6,11 @@ import math
 from typing import NamedTuple
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import I32, Builder, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import I32, Builder, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import View, coalesce
+from graphopt.runtime.cpu.view import View
 from graphopt.runtime.cpu.weights import Weight
-
-Vals = tuple[Val, ...]
+from graphopt.runtime.strides import coalesce
 
 
 def panel_width(lanes: int) -> int:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, Builder, Call, Val
+from graphopt.runtime.cpu.codegen import F32, Call
 from graphopt.runtime.cpu.ops.copy import contiguous, copy, duplicate
-from graphopt.runtime.cpu.ops.epilogue import as_epilogue, launch_product
+from graphopt.runtime.cpu.ops.epilogue import launch_product
+from graphopt.runtime.cpu.ops.formula import apply
+from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.ops.panels import Panels, packed, panel_width
 from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS, Blocks, multiply_blocks
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
-from graphopt.runtime.cpu.view import Ints, View, broadcast_shapes, coalesce, dense_strides, require
+from graphopt.runtime.cpu.view import View, broadcast_shapes, require
+from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 _PASS_DEPTH = 768
 """The depth that is summed in one pass over a block."""
@@ -178,17 +181,5 @@ def gemm(
     c = None if c is None or beta == 0 else c.broadcast(shape)
     if alpha == 1 and (c is None or (beta == 1 and (shape[0] == 1 or not c.strides[0]))):
         return matrix_product(tape, a, b, c and c.restrided(shape[1:], c.strides[1:]))
-    if c is not None and c.strides[1] not in (0, 1):
-        c = duplicate(tape, c)
-    product = matrix_product(tape, a, b)
-    result = as_epilogue(tape, _WeightedSum(), (product, alpha) if c is None else (product, alpha, c, beta), shape, F32)
-    require(result is not None or not product.size)
-    return result or product
-
-
-class _WeightedSum(NamedTuple):
-    name: str = "weighted sum"
-
-    def emit(self, k: Builder, operands: Sequence[Val]) -> Val:
-        product, alpha, *addend = operands
-        return product * alpha + addend[0] * addend[1] if addend else product * alpha
+    product = apply("Mul", matrix_product(tape, a, b), alpha)
+    return compute(tape, product if c is None else apply("Add", product, apply("Mul", c, beta)))

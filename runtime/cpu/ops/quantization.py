@@ -5,24 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import DType
-from graphopt.runtime.cpu.codegen import F32, I32, U8
+from graphopt.ir.axes import normalize_axis
+from graphopt.runtime.cpu.codegen import F32, I8, I32, U8
 from graphopt.runtime.cpu.ops.composites import composite
 from graphopt.runtime.cpu.ops.formula import Source, Term, apply
 from graphopt.runtime.cpu.ops.operations import cast
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
-from graphopt.runtime.kernels.support import normalize_axis
-
-_BYTES = (U8, np.dtype(np.int8))
 
 
 def _spread(parameter: View, x: Source, axis: int) -> View:
     if parameter.size == 1:
         return parameter.restrided((), ())
-    axis = normalize_axis(0 if x.rank == 1 else axis, x.rank)
-    require(parameter.shape == (x.shape[axis],))
-    after = x.rank - axis - 1
-    return parameter.restrided(parameter.shape + (1,) * after, parameter.strides + (0,) * after)
+    return parameter.along(normalize_axis(0 if x.rank == 1 else axis, x.rank), x.shape)
 
 
 @composite("DequantizeLinear", since=10)
@@ -36,7 +31,7 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Term:
-    require(x.dtype in (*_BYTES, I32) and not block_size and output_dtype in (0, DType.FLOAT))
+    require(x.dtype in (U8, I8, I32) and not block_size and output_dtype in (0, DType.FLOAT))
     if zero_point is not None:
         require(zero_point.dtype == x.dtype)
         x = apply("Sub", Term.of(cast(I32), x), Term.of(cast(I32), _spread(zero_point, x, axis)))
@@ -56,7 +51,7 @@ def quantize_linear(
     precision: int = 0,
 ) -> Term:
     to = DType(output_dtype or DType.UINT8).numpy if zero_point is None else zero_point.dtype
-    require(to in _BYTES and not block_size and output_dtype in (0, DType.of(to)) and precision in (0, DType.FLOAT))
+    require(to in (U8, I8) and not block_size and output_dtype in (0, DType.of(to)) and precision in (0, DType.FLOAT))
     steps = apply("Round", apply("Div", x, _spread(scale, x, axis)))
     if zero_point is not None:
         steps = apply("Add", steps, Term.of(cast(F32), _spread(zero_point, x, axis)))

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I32, Builder, Pointer, Val, functions, native
+from graphopt.runtime.cpu.codegen import F32, I32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.copy import contiguous, copy, reshaped
 from graphopt.runtime.cpu.ops.panels import packed, panel_width
 from graphopt.runtime.cpu.ops.products import matrix_product
-from graphopt.runtime.cpu.ops.walks import Vals
+from graphopt.runtime.cpu.ops.tiles import TILE_ROWS
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
 from graphopt.runtime.cpu.view import View, require
@@ -25,8 +25,7 @@ _CELLS = {"RNN": (1, ("tanh",)), "GRU": (3, ("sigmoid", "tanh")), "LSTM": (4, ("
 """The number of gates, and the default activations."""
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
-_TILE_ROWS = 6
-_BLOCK_ROWS = 4 * _TILE_ROWS
+_BLOCK_ROWS = 4 * TILE_ROWS
 
 
 class _Cell(NamedTuple):
@@ -84,7 +83,7 @@ def recurrence(
     counts = View.of(np.full(batch, steps, I32)) if lengths is None else contiguous(tape, lengths)
     y = tape.empty((steps, directions, batch, hidden), F32, (0, 2, 1, 3))
 
-    tile_rows = 1 if batch <= 2 else _TILE_ROWS // 2 if batch < 12 else _TILE_ROWS
+    tile_rows = 1 if batch <= 2 else TILE_ROWS // 2 if batch < 12 else TILE_ROWS
     cell = _Cell(op, names[: len(defaults)], op == "GRU" and not linear_before_reset, tile_rows)
     # Sequences are independent. If they are too few for the threads, each step is a command, shared by hidden units.
     block = min(-(-batch * directions // (tape.threads * cell.tile_rows)) * cell.tile_rows, _BLOCK_ROWS)
@@ -124,28 +123,27 @@ def _walk(k: Builder, tensors: tuple[Pointer, ...], sizes: Vals, span: Vals, *, 
 
         x = [load(inputs + (hidden * gate + unit)) + load(bias + (hidden * gate + unit)) for gate in chosen]
         h = [load(products + gate * panel) + load(bias + (hidden * (gates + gate) + unit)) for gate in chosen]
-        functions = [_ACTIVATIONS[name] for name in cell.activations]
+        activations = [_ACTIVATIONS[name] for name in cell.activations]
         is_active = time < lengths[row].to(time.dtype)
         if cell.op == "RNN":
-            value = functions[0](x[0] + h[0])
+            value = activations[0](x[0] + h[0])
         elif cell.op == "LSTM":
-            admitted, shown, kept = (functions[0](x[gate] + h[gate]) for gate in range(3))
-            content = k.fma(kept, load(memory), admitted * functions[1](x[3] + h[3]))
+            admitted, shown, kept = (activations[0](x[gate] + h[gate]) for gate in range(3))
+            content = k.fma(kept, load(memory), admitted * activations[1](x[3] + h[3]))
             memory.store(k.select(is_active, content, load(memory)), count)
-            value = shown * functions[2](content)
+            value = shown * activations[2](content)
         elif len(chosen) == 1:
-            value = k.fma(load(spare), load(old), (1 - load(spare)) * functions[1](x[0] + h[0]))
+            value = k.fma(load(spare), load(old), (1 - load(spare)) * activations[1](x[0] + h[0]))
         else:
-            kept, reset = (functions[0](x[gate] + h[gate]) for gate in range(2))
+            kept, reset = (activations[0](x[gate] + h[gate]) for gate in range(2))
             if cell.resets_first:
                 memory.store(reset * load(old), count)
                 spare.store(kept, count)
                 return
-            value = k.fma(kept, load(old), (1 - kept) * functions[1](k.fma(reset, h[2], x[2])))
+            value = k.fma(kept, load(old), (1 - kept) * activations[1](k.fma(reset, h[2], x[2])))
         new.store(k.select(is_active, value, load(old)), count)
-        (y + (((time * batch + row) * directions + direction) * hidden + unit)).store(
-            k.select(is_active, value, 0), count
-        )
+        output = y + (((time * batch + row) * directions + direction) * hidden + unit)
+        output.store(k.select(is_active, value, 0), count)
 
     begin, end = panels * part // parts, panels * (part + 1) // parts
     for step in k.range(*span):
@@ -170,7 +168,7 @@ def _multiply(
     k: Builder, lefts: Sequence[Pointer], rights: dict[int, Pointer], depth: Val, target: Pointer, gates: int
 ) -> None:
     """Some rows times one panel of each gate, into `target[row, gate, column]`. The sums fill the registers."""
-    panel, chosen, together = panel_width(k.lanes), list(rights), _TILE_ROWS // len(lefts)
+    panel, chosen, together = panel_width(k.lanes), list(rights), TILE_ROWS // len(lefts)
     for group in (chosen[start : start + together] for start in range(0, len(chosen), together)):
         sums = {(row, gate): k.var(k.constant(0, F32, panel)) for row in range(len(lefts)) for gate in group}
         for index in k.range(0, depth):

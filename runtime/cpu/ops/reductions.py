@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.ops.composites import Squeezed, composite
 from graphopt.runtime.cpu.ops.formula import Source, Term, apply, reduced
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, require
-from graphopt.runtime.kernels.support import normalize_axis
+from graphopt.runtime.cpu.view import View, require
+from graphopt.runtime.strides import Ints
 
 _REDUCTIONS: dict[str, Callable[[Source, Ints], Term]] = {
     "ReduceSum": lambda x, axes: reduced("sum", x, axes),

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Vals, native
 from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, reshaped
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
@@ -50,9 +50,7 @@ def _resample(tape: Tape, x: View, axis: int, indices: Array, weights: Array | N
 
 
 @native
-def _blend(
-    k: Builder, x: Pointer, y: Pointer, indices: Pointer, weights: Pointer | None, sizes: tuple[Val, ...]
-) -> None:
+def _blend(k: Builder, x: Pointer, y: Pointer, indices: Pointer, weights: Pointer | None, sizes: Vals) -> None:
     outer, size, resized, inner, taps = sizes
     start, stop = k.share(outer * resized)
     whole = inner & -k.lanes

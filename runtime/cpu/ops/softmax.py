@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, functions, native
+from graphopt.ir.axes import normalize_axis
+from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.copy import duplicate, reshaped
-from graphopt.runtime.cpu.ops.walks import Vals, count_of, positions
+from graphopt.runtime.cpu.ops.walks import count_of, positions
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import View, coalesce, require
-from graphopt.runtime.kernels.support import normalize_axis
+from graphopt.runtime.cpu.view import View, require
+from graphopt.runtime.strides import coalesce
 
 _PIECE = 4096
 """A long row is summed in pieces, for accuracy."""
@@ -20,7 +21,7 @@ _PIECE = 4096
 @planner("Softmax", "LogSoftmax", since=13)
 def softmax(tape: Tape, x: View, *, axis: int = -1) -> View:
     axis = normalize_axis(axis, x.rank)
-    require(x.dtype == F32 and tape.node)
+    require(x.dtype == F32)
     order = [*(other for other in x.order if other != axis), axis]
     result, width = tape.empty(x.shape, F32, order), x.shape[axis]
     if not x.size:

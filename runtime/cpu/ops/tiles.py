@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from graphopt.runtime.cpu.codegen import F32, I16, I32, I64, Builder, Callee, Pointer, Val, Var, native
+from graphopt.runtime.cpu.codegen import F32, I16, I32, I64, Builder, Callee, Pointer, Val, Vals, Var, native
 from graphopt.runtime.cpu.codegen.pinning import pinned
 from graphopt.runtime.cpu.ops.panels import panel_width
 
@@ -23,7 +23,6 @@ _UNROLL = 4
 _LINE = 16  # elements in a cache line
 
 _N = TypeVar("_N", int, Val)
-Vals = tuple[Val, ...]
 
 
 class Blocks(NamedTuple, Generic[_N]):
@@ -135,14 +134,14 @@ def _multiply_panel(
     spare, spare_bias = k.stack(bias.dtype, TILE_ROWS * panel), k.stack(bias.dtype, panel)
     with k.when(is_ragged):
         _copy_tile(k, bias, 0, spare_bias, 0, k.index(1), filled)
-    bias, stride = choose(k, is_ragged, spare_bias, bias), k.select(is_ragged, panel, width)
+    bias, stride = k.choose(is_ragged, spare_bias, bias), k.select(is_ragged, panel, width)
     ahead = k.var(prefetch[0])
     for row in k.range(0, stretch.rows, TILE_ROWS):
         rows, place = k.min(stretch.rows - row, TILE_ROWS), stretch.target + row * width
         with k.when(is_ragged & ~is_first):
             _copy_tile(k, place, width, spare, panel, rows, filled)
-        target = choose(k, is_ragged, spare, place)
-        initial = choose(k, is_first, bias, target), k.select(is_first, 0, stride)
+        target = k.choose(is_ragged, spare, place)
+        initial = k.choose(is_first, bias, target), k.select(is_first, 0, stride)
         tile = _Tile(
             stretch.left,
             stretch.row_starts + row,
@@ -239,7 +238,3 @@ def _copy_tile(
     for column in k.range(0, columns):
         for row in k.range(0, rows):
             target[row * target_stride + column] = source[row * source_stride + column]
-
-
-def choose(k: Builder, condition: Val, yes: Pointer, no: Pointer) -> Pointer:
-    return Pointer(k, k.emit(f"select {condition}, {yes}, {no}"), yes.dtype)

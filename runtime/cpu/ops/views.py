@@ -6,11 +6,12 @@ import itertools
 from typing import Any
 
 from graphopt.ir import Graph
+from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.runtime.cpu.ops.copy import reshaped
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import Ints, View, require
-from graphopt.runtime.kernels.support import normalize_axes, normalize_axis
+from graphopt.runtime.cpu.view import View, require
+from graphopt.runtime.strides import Ints
 
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 

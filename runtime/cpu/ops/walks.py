@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 
 from graphopt.runtime.cpu.codegen import Builder, Pointer, Val
 
-Vals = tuple[Val, ...]
-
 
 def count_of(k: Builder, shape: Sequence[Val]) -> Val:
     return math.prod(shape, start=k.index(1))

@@ -20,13 +20,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import F32, Builder, Call, Callee, Pointer, Val, native
+from graphopt.runtime.cpu.codegen import F32, Builder, Call, Callee, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.ops.copy import contiguous, reshaped
 from graphopt.runtime.cpu.ops.epilogue import launch_product
 from graphopt.runtime.cpu.ops.images import as_pair
 from graphopt.runtime.cpu.ops.panels import Panels
 from graphopt.runtime.cpu.ops.products import Rows, bind_product
-from graphopt.runtime.cpu.ops.tiles import choose
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
 from graphopt.runtime.kernels.support import Windows
@@ -36,8 +35,6 @@ _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)
 """And infinity. These keep the transforms' coefficients exact and near 1."""
 
 _SCRATCH_ELEMENTS = 64 << 10
-
-Vals = tuple[Val, ...]
 
 
 class _Cut(NamedTuple):
@@ -217,7 +214,7 @@ def _correlate_block(
                     value, at = _combination(coefficients, values) + bias, column + gap * step
                     if step in (0, _OUTPUTS - 1):  # between them, these two depend on every point
                         check.value += value - value
-                    choose(k, at < width, target.y + ((first_pixel + at) * filters + channel), unwanted).store(value)
+                    k.choose(at < width, target.y + ((first_pixel + at) * filters + channel), unwanted).store(value)
         with k.when(epilogue.is_given):
             k.require(epilogue(first_pixel + left, k.min(tiles * _OUTPUTS, width - left), 0, filters).eq(0))
     k.require(k.reduce(check.value, Val.__add__).eq(0))
@@ -233,7 +230,7 @@ def _transform_inputs(k: Builder, source: _Source, matrix: Array, image: Val, to
         for tile, first in _tiles(k, left - source.begins[1], tiles, gap):
             columns = [first + gap * step for step in range(len(matrix))]
             pixels = [
-                choose(k, is_inside & (x >= 0) & (x < width), line + x * column_stride, source.zeros) for x in columns
+                k.choose(is_inside & (x >= 0) & (x < width), line + x * column_stride, source.zeros) for x in columns
             ]
             for channel in _channels(k, channels):
                 values = [(pixel + channel).load(k.lanes) for pixel in pixels]

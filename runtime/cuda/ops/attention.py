@@ -13,10 +13,10 @@ from graphopt.runtime.cuda.matmul import matmul
 from graphopt.runtime.cuda.namespace import KernelNamespace
 from graphopt.runtime.cuda.ops.registry import tuned
 from graphopt.runtime.cuda.source import struct_of
-from graphopt.runtime.cuda.strides import Ints, broadcast_strides
 from graphopt.runtime.kernels.attention import merge_heads, split_heads
 from graphopt.runtime.kernels.support import compute_type, widen
 from graphopt.runtime.registry import Step
+from graphopt.runtime.strides import Ints, broadcast_strides
 
 
 def _is_plain(node: Node) -> bool:

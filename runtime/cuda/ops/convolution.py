@@ -14,11 +14,11 @@ from graphopt.runtime.cuda.matmul import matmul
 from graphopt.runtime.cuda.namespace import KernelNamespace
 from graphopt.runtime.cuda.ops.registry import float_type, tuned, wants_first_output_only
 from graphopt.runtime.cuda.source import struct_of
-from graphopt.runtime.cuda.strides import Ints
 from graphopt.runtime.kernels.conv_transpose import transposed_windows
 from graphopt.runtime.kernels.convolution import DEVICE_SCRATCH_BYTES, check_weights
 from graphopt.runtime.kernels.support import Windows, sliding_windows
 from graphopt.runtime.registry import Step
+from graphopt.runtime.strides import Ints
 
 _NARROW_GROUP = 8
 """A group with fewer filters than this is summed directly: unfolding it would cost more than the sums."""

@@ -7,11 +7,12 @@ import math
 from typing import NamedTuple
 
 from graphopt.ir import Array, DType, Node
+from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cuda.gpu import DeviceArray, Gpu
 from graphopt.runtime.cuda.ops.registry import float_type, tuned, wants_first_output_only
-from graphopt.runtime.cuda.strides import Ints
-from graphopt.runtime.kernels.support import integers, normalize_axis
+from graphopt.runtime.kernels.support import integers
 from graphopt.runtime.registry import Step
+from graphopt.runtime.strides import Ints
 
 _REDUCTIONS = {  # the values of `enum Reduction`
     "ReduceSum": 0,

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from graphopt.ir import DType, Graph, Model, Tensor, TensorType, Value, dims
-from graphopt.passes.placement.memcpy import insert_copies
+from graphopt.passes.placement import insert_copies
 from graphopt.runtime.devices.locations import is_copy
 from tests.runtime.devices.harness import assert_matches_cpu
 from tests.runtime.devices.strict import StrictProvider

@@ -5,7 +5,7 @@ import numpy as np
 import graphopt
 from graphopt.ir import DType, Graph, Model, TensorType, Value
 from graphopt.manager import PassManager
-from graphopt.passes.lowering import LOWER_FOR_CPU
+from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
 from graphopt.runtime.cpu.provider import TunedProvider
 from graphopt.runtime.executor import Executor
 from tests.runtime.cpu.fences import fenced

@@ -3,7 +3,7 @@ import pytest
 
 import graphopt
 from graphopt.manager import PassManager
-from graphopt.passes.lowering import weights
+from graphopt.passes.lowering.cpu import weights
 from tests.runtime.cpu.support import Fixed, Net, sample
 
 rng = np.random.default_rng(0)

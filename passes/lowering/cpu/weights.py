@@ -7,9 +7,9 @@ import math
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Model, Node, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.scope import executed_graphs
+from graphopt.passes.lowering.cpu.groups import is_builtin
+from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.runtime.executor import evaluate
-from graphopt.runtime.registry import find_kernel
 
 MAX_EXPANDED_BYTES = 2 << 30
 """For a whole model. The weights beyond this are expanded in every run, one at a time."""
@@ -41,9 +41,9 @@ def _decoding(model: Model, weights: Value) -> list[Node]:
     """The nodes that make the weights from constants, in order. None of them, unless that is all they do."""
     steps: list[Node] = []
     value = weights
-    while len(steps) < _MAX_STEPS and (node := value.producer) and node.op in _DECODING and not model.callee(node):
+    while len(steps) < _MAX_STEPS and (node := value.producer) and node.op in _DECODING:
         computed = [operand for operand in node.operands if operand.constant is None]
-        if len(computed) > 1 or value.is_output or not ((kernel := find_kernel(node)) and kernel.is_builtin):
+        if len(computed) > 1 or value.is_output or not is_builtin(model, node):
             break
         steps.append(node)
         if not computed:

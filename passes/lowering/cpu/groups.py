@@ -1,4 +1,4 @@
-"""Replacing some nodes by one that stands for them."""
+"""Which nodes the native kernels can take together, and the node that stands for such a group."""
 
 from __future__ import annotations
 
@@ -33,10 +33,9 @@ def is_composite(model: Model, node: Node) -> bool:
     return data.dtype is DType.FLOAT and all(value.dtype is DType.FLOAT or value.constant for value in parameters)
 
 
-def replace_by_group(op: str, nodes: Sequence[Node]) -> None:
-    """The nodes are in order, and nothing else reads the result of any but the last."""
+def add_group(op: str, nodes: Sequence[Node]) -> Value:
+    """Add a node that computes the same as the last of these, which are in order, and return its result."""
     last, results = nodes[-1], [node.output for node in nodes]
-    graph = last.graph
     inputs = list({value: None for node in nodes for value in node.operands if value not in results})
     numbers: dict[Value | None, int] = {value: number for number, value in enumerate([*inputs, *results])}
     links = []
@@ -44,8 +43,6 @@ def replace_by_group(op: str, nodes: Sequence[Node]) -> None:
         kernel = find_kernel(node)
         assert kernel is not None
         links.append(Link(node, kernel.bind(node), find_expansion(node), tuple(map(numbers.get, node.inputs))))
-    merged = graph.add_node(op, inputs, {"links": links}, domain=DOMAIN, name=last.name, before=last)
+    merged = last.graph.add_node(op, inputs, {"links": links}, domain=DOMAIN, name=last.name, before=last)
     merged.output.type = last.output.type
-    graph.replace_uses(last.output, merged.output)
-    for node in reversed(nodes):
-        graph.remove(node)
+    return merged.output

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from graphopt.ir import DType, Model, Node, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.groups import is_builtin, is_elementwise, replace_by_group
-from graphopt.passes.lowering.scope import executed_graphs
+from graphopt.passes.lowering.cpu.groups import add_group, is_builtin, is_elementwise
+from graphopt.passes.lowering.cpu.scope import executed_graphs
 
 _MAX_SCORING_NODES = 8
 
@@ -16,17 +16,16 @@ def group_attention(model: Model, context: Context) -> None:
     for graph in executed_graphs(model):
         for node in graph:
             if node.op == "Softmax" and (group := _group_around(model, node)):
-                replace_by_group("Attend", group)
+                graph.replace_uses(group[-1].output, add_group("Attend", group))
+                for member in reversed(group):
+                    graph.remove(member)
                 context.count("group_attention")
 
 
 def _group_around(model: Model, softmax: Node) -> list[Node] | None:
     scores = softmax.operands[0]
-    if (
-        scores.dtype is not DType.FLOAT
-        or (scores.rank or 0) < 2
-        or softmax.get("axis") not in (-1, (scores.rank or 0) - 1)
-    ):
+    rank = scores.rank or 0
+    if scores.dtype is not DType.FLOAT or rank < 2 or softmax.get("axis") not in (-1, rank - 1):
         return None
     scoring, cleaning = _scoring(model, scores, _MAX_SCORING_NODES), _replacing_nan(softmax.output)
     weights = cleaning[-1].output if cleaning else softmax.output

@@ -6,7 +6,8 @@ from graphopt.ir import DType, Model, Node, TensorType, Value
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.control_flow.carried import counts_trips
 from graphopt.passes.control_flow.loops import Loop
-from graphopt.passes.lowering.scope import executed_graphs
+from graphopt.passes.lowering.cpu.groups import is_builtin
+from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.rewrite import Skip
 
 
@@ -24,7 +25,7 @@ def hoist_projections(model: Model, context: Context) -> None:
         except Skip:
             continue
         for node in body:
-            if (pick := _picked_step(node, counters)) is not None:
+            if (pick := _picked_step(node, counters)) is not None and is_builtin(model, node):
                 _hoist(loop, node, pick)
                 context.count("hoist_projections")
 
