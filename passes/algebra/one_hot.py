@@ -12,7 +12,7 @@ depth, levels = P.const("depth"), P.const("levels")
 
 def _rows(m: Match) -> Array:
     rows = m.array(table)
-    require(rows.ndim == 2 and m[table].dtype.is_float, "the table is not a float matrix")
+    require(rows.ndim == 2 and rows.size and m[table].dtype.is_float, "the table is not a float matrix")
     require(np.isfinite(rows).all(), "zero times infinity is NaN")
     require(m[index].dtype in (DType.INT32, DType.INT64), "the indices are not int32 or int64")
     return np.asarray(rows + rows.dtype.type(0))  # as in a sum, -0 becomes 0

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from graphopt.ir import DType, Node, TensorType, Value
+from graphopt.ir import DType, Node, Value
 from graphopt.ir.scopes import reads
 from graphopt.passes.control_flow.bodies import origin, same, substitute
 from graphopt.passes.control_flow.loops import Carried, Loop, drop_entries
+from graphopt.passes.shapes.declarations import contradicts, declared_shape
 from graphopt.rewrite import Rewriter, node_rule, require
 from graphopt.rewrite.portability import can_copy
 
@@ -56,7 +57,8 @@ def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
     )
     require(invariant, "every carried value changes")
     _require_copies(invariant)
-    require(all(map(_is_as_declared, loop.carried)), "a checker would find that the body's declared shapes are stale")
+    stale = any(contradicts(declared_shape(item.parameter), item.initial.shape) for item in loop.carried)
+    require(not stale, "a checker would find that the body's declared shapes are stale")
     rewriter.begin(node)
     loop.stop_returning(invariant)
     for item in invariant:
@@ -71,14 +73,6 @@ def _require_copies(items: Sequence[Carried]) -> None:
     for item in items:
         is_returned = item.final.is_output or item.parameter.is_output
         require(not is_returned or can_copy(item.final), "Identity does not take its type")
-
-
-def _is_as_declared(item: Carried) -> bool:
-    declared, shape = item.parameter.declared, item.initial.shape
-    if not isinstance(declared, TensorType) or declared.shape is None or shape is None:
-        return True
-    pairs = zip(declared.shape, shape, strict=False)
-    return len(declared.shape) == len(shape) and not any(type(a) is type(b) is int and 0 <= a != b for a, b in pairs)
 
 
 @node_rule("Loop", "Scan")

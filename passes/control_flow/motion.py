@@ -135,12 +135,19 @@ def _is_common_tail(a: Node, b: Node) -> bool:
         return False
     differing = [(x, y) for x, y in zip(a.operands, b.operands, strict=True) if not same(x, y)]
     local = all(x.graph is a.graph and y.graph is b.graph and x.producer and y.producer for x, y in differing)
-    alike = all(x.dtype and x.dtype == y.dtype and x.rank is not None and x.rank == y.rank for x, y in differing)
+    alike = all(_can_be_one_output(x, y, a.opset) for x, y in differing)
     fresh = all(
         len({*side}) == len(differing) and not any(v.is_output for v in side) for side in zip(*differing, strict=True)
     )
     invariant = all(is_invariant(x, a.graph) for x, y in zip(a.operands, b.operands, strict=True) if same(x, y))
     return bool(differing) and local and alike and fresh and invariant
+
+
+def _can_be_one_output(a: Value, b: Value, opset: int) -> bool:
+    """Before opset 11, the branches of an If must give the same shape."""
+    if not a.dtype or a.dtype != b.dtype or a.rank is None:
+        return False
+    return a.shape == b.shape if opset < 11 else a.rank == b.rank
 
 
 def _sink(node: Node, slot: int, a: Node, b: Node) -> None:

@@ -6,8 +6,10 @@ from graphopt.ir import DType, Node, Value, dims
 from graphopt.passes.control_flow.bodies import copy_into, is_invariant, origin, outside, same, substitute
 from graphopt.passes.control_flow.carried import counts_trips, successor_of
 from graphopt.passes.control_flow.loops import Loop
+from graphopt.passes.shapes.declarations import declared_shape
 from graphopt.rewrite import Rewriter, Skip, known, node_rule, require
 from graphopt.rewrite.portability import can_copy
+from graphopt.shapes.refutation import cannot_run
 
 _WHOLE_FLOATS = 1 << 24
 """Up to here, float32 holds every integer."""
@@ -15,13 +17,27 @@ _WHOLE_FLOATS = 1 << 24
 
 @node_rule("Loop")
 def remove_loop_without_trips(node: Node, rewriter: Rewriter) -> None:
-    """A Loop that never runs hands on its initial values."""
+    """A Loop that never runs hands on its initial values, and stacks nothing."""
     limit, condition = node.input(0), node.input(1)
     exhausted = limit is not None and limit.ints is not None and len(limit.ints) == 1 and limit.ints[0] <= 0
     require(exhausted or (condition is not None and condition.ints == (0,)), "it may run")
     loop = Loop(node)
-    require(not any(output.users for _, output in loop.stacked), "runtimes differ in the shape of an empty stack")
-    rewriter.replace(node, {item.final: item.initial for item in loop.carried if item.final.users})
+    results = {item.final: item.initial for item in loop.carried if item.final.users}
+    if stacked := [(step, output) for step, output in loop.stacked if output.users]:
+        # Runtimes differ in the sizes that they make up. But one that sees an ill-formed body loads no such model.
+        settled = all(step.static_shape is not None and step.shape == declared_shape(step) for step, _ in stacked)
+        ill_formed = rewriter.inference.troubles_onnx and cannot_run(rewriter.context.model, loop.body)
+        require(settled or ill_formed, "the shape of an empty stack is not known")
+        results |= {output: _empty_stack(step) for step, output in stacked}
+    rewriter.replace(node, results)
+
+
+def _empty_stack(step: Value) -> Value:
+    """What onnxruntime gives after no trip: the sizes that are numbers, and 0 for the others."""
+    shape = declared_shape(step) if step.shape is None else step.shape
+    sizes = [max(size, 0) if isinstance(size, int) else 0 for size in shape or ()]
+    dtype = known(step.dtype or None, "the type of what is stacked")
+    return Value.of(np.empty([0, *sizes], dtype.numpy), dtype)
 
 
 @node_rule("Loop")

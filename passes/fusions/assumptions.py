@@ -1,7 +1,8 @@
 """What Attention and RotaryEmbedding need to be true of sizes, and how the user vouches for it.
 
 A formula runs on empty tensors, and broadcasts a dynamic size that happens to be 1. In onnxruntime these operators
-refuse both. So they are formed only where shapes prove that neither happens, unless the run assumes it.
+refuse both. So they are formed only where shapes prove that neither happens, unless the run assumes it. A causal
+mask is dropped only by proof, since the operator could no longer check its sizes.
 """
 
 from __future__ import annotations
@@ -32,7 +33,9 @@ class Trust:
 
     def same(self, a: Dim, b: Dim) -> bool:
         """Whether two sizes are equal, given that the graph broadcasts one against the other."""
-        return a == b or (self.regular and a != 1 and b != 1 and dims.may_equal(a, b))
+        if a == b or _is_capped(a, b) or _is_capped(b, a):
+            return True
+        return self.regular and a != 1 and b != 1 and dims.may_equal(a, b)
 
     def fits(self, size: Dim, full: Dim) -> bool:
         """Whether broadcasting `size` against `full` leaves it as it is."""
@@ -43,6 +46,15 @@ class Trust:
         require(filled, "an axis may be empty, which onnxruntime refuses; the opset option assumes that none is")
 
 
+PROOF = Trust(regular=False)
+
+
+def _is_capped(size: Dim, full: Dim) -> bool:
+    """Whether `size` is `min(full, 512)` or the like, as for a Slice of a table. Then both are 1, or neither is."""
+    cap = dims.upper_bound(size)
+    return cap > 1 and dims.minimum(full, cap) == size
+
+
 TrustingFunction = Callable[[Match, Ops, Trust], Replacement]
 
 
@@ -50,7 +62,7 @@ class TrustingRule(PatternRule):
     """A rule whose function is also told what the run assumes."""
 
     def __init__(self, function: TrustingFunction, pattern: Pattern, **options: Any) -> None:
-        super().__init__(lambda m, op: function(m, op, Trust(regular=False)), pattern, **options)
+        super().__init__(lambda m, op: function(m, op, PROOF), pattern, **options)
         self._trusting = PatternRule(lambda m, op: function(m, op, Trust(regular=True)), pattern, **options)
         self._definition = function
         self.__doc__ = function.__doc__

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from graphopt.ir import Dim, DType, Expr, Value, dims
 from graphopt.passes.fusions import masks
-from graphopt.passes.fusions.assumptions import Trust, trusting_rule
+from graphopt.passes.fusions.assumptions import PROOF, Trust, trusting_rule
 from graphopt.passes.fusions.reading import (
     before_views,
     filling,
@@ -171,7 +171,8 @@ def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
         shape = padded(known(mask.shape, "the mask's shape"), rank)
         full = (*known(queries.shape)[:-1], _by_head(keys)[2])
         require(all(map(trust.fits, shape, full)), "the mask may enlarge the scores")
-        causal = all(map(trust.same, shape[-2:], full[-2:])) and masks.is_causal(mask)
+        covers = all(map(PROOF.fits, shape, full)) and all(map(PROOF.same, shape[-2:], full[-2:]))
+        causal = covers and masks.is_causal(mask)
         if not causal:
             mask = masks.keeping_blind_rows(op, mask, nan_becomes_zero=without_nan in m)
             mask = _full_mask(op, mask, queries, keys, trust)

@@ -39,8 +39,9 @@ def _unrepeated(op: Ops, value: Value, trust: Trust) -> Value:
     single, copies, merged = (known(item.shape, "the shape") for item in (source, copying.output, value))
     require(len(single) == len(copies) == 5 and len(merged) == 4, "the ranks are others")
     require(single[2] == 1 and single[1] == copies[1], "it is not each head that is repeated")
-    same = trust.same if copying.op == "Expand" else lambda a, b: a == b
-    require(all(same(single[axis], copies[axis]) for axis in (0, 3, 4)), "other axes may be repeated too")
+    # A single key that is stretched weighs as much as its copies, so only the length is ever assumed.
+    same_length = trust.same(single[3], copies[3]) if copying.op == "Expand" else single[3] == copies[3]
+    require(same_length and (single[0], single[4]) == (copies[0], copies[4]), "other axes may be repeated too")
     require((copies[1] * copies[2], copies[4]) == merged[1::2], "the Reshape changes the features")
     require(copies[0] == merged[0] or copies[3] == merged[2], "the Reshape may mix the batch and the positions")
     shape = (*single[:2], *single[3:])

@@ -74,6 +74,8 @@ class Permuted(Layout):
             return False
         if node.op in _ONE_INPUT or node.op in BROADCASTING:
             return all(value.rank is not None for value in node.operands)
+        if node.op in REDUCTIONS and not node.get("keepdims"):  # its input has more axes than the permutation
+            return False
         if node.op in REDUCTIONS or node.op in _ALONG_AN_AXIS or node.op == "Slice":
             # Runtimes reduce and copy fastest along the last axis, so work must not move away from it.
             try:

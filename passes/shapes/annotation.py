@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
 from graphopt.manager import Context, graph_pass
+from graphopt.passes.shapes.declarations import declared_shape, is_misdeclared
 from graphopt.shapes.recording import without_shape
 
 _LONGEST_LABEL = 80
@@ -41,8 +42,9 @@ def annotate_shapes(model: Model, context: Context) -> None:
                 value.declared = None if ranked else without_shape(value.declared)
                 if ranked:
                     values.append(value)
-    if inference.troubles_onnx or _declares_wrong_shape(model):
-        return
+    interfaces = (value for graph in model.graph.graphs() for value in (*graph.inputs, *graph.outputs))
+    if inference.troubles_onnx or any(map(is_misdeclared, interfaces)):
+        return  # told the true shapes, onnx's inference would see a conflict that it could not see before
     names = _Names(model)
     types = [names.declare(value, alias=_joins_residual(value)) for value in values]
     limit = _limits.get(context)
@@ -129,24 +131,8 @@ def _labelled(values: tuple[Value, ...]) -> list[tuple[str, Dim | None]]:
     """Each name in the declared shapes, with the size that it stands at."""
     found: list[tuple[str, Dim | None]] = []
     for value in values:
-        declared, shape = _declared_shape(value) or (), value.shape
+        declared, shape = declared_shape(value) or (), value.shape
         for axis, size in enumerate(declared):
             if isinstance(size, Expr) and (label := dims.label_of(size)):
                 found.append((label, shape[axis] if shape and len(shape) == len(declared) else None))
     return found
-
-
-def _declared_shape(value: Value) -> tuple[Dim, ...] | None:
-    return value.declared.shape if isinstance(value.declared, TensorType) else None
-
-
-def _declares_wrong_shape(model: Model) -> bool:
-    """onnx's inference could not see a conflict before, and would once it is told the true shapes."""
-    for graph in model.graph.graphs():
-        for value in (*graph.inputs, *graph.outputs):
-            declared, shape = _declared_shape(value), value.shape
-            if declared is not None and shape is not None:
-                pairs = zip(declared, shape, strict=False)
-                if len(declared) != len(shape) or any(type(a) is type(b) is int and a != b for a, b in pairs):
-                    return True
-    return False

@@ -135,7 +135,7 @@ def constant_resize_scales(m: Match, op: Ops) -> Value:
 def complete_stft_signal(m: Match, op: Ops) -> Value:
     """Give an STFT's signal its last axis. Runtimes do without it, but onnx's checker objects once it sees the rank."""
     signal = m.root.operands[0]
-    require(signal.rank == 2 and signal.producer is not None, "it has that axis, or the checker never accepted it")
+    require(signal.rank == 2, "it has that axis")
     return op.like(m.root, op.Unsqueeze(signal, axes=[2]), *m.root.inputs[1:])
 
 

@@ -131,6 +131,7 @@ test_one_hot = table_test([
     ("compared_one_hot_to_gather", "int64[N,2] x", PICK % ("0, 1", TABLE), None),
     ("compared_one_hot_to_gather", "int64[N,1] x", PICK % ("0, 1", "float[2,1]{1, inf}"), None),
     ("one_hot_to_gather", "int64[N] x", chain("OneHot(x, int64{2}, float[2]{0, 1})", f"MatMul(a, {TABLE})"), chain("Clip(x, int64{-3}, int64{2})", "Gather(float[5,2]{1, 2, 3, 4, 0, 0, 1, 2, 3, 4}, a)")),
+    ("compared_one_hot_to_gather", "int64[N,1] x", "a = Equal(x, int64[0]{}); b = Cast<to=1>(a); y = MatMul(b, float[0,2]{})", None),
     ("one_hot_to_gather", "int64[N] x", chain("OneHot(x, int64{2}, float[2]{1, 0})", f"MatMul(a, {TABLE})"), None),
     ("one_hot_to_gather", "int64[2] x", chain("OneHot<axis=0>(x, int64{2}, float[2]{0, 1})", f"MatMul(a, {TABLE})"), None),
 ])

@@ -101,3 +101,12 @@ def test_sibling_ifs_merge():
 def test_ifs_with_work_between_them_stay_apart():
     assert_unchanged(CONTROL_FLOW, graph(f"a = {simple('c')} s = Sin (a) y = {simple('c', 's')}"))
     assert_unchanged(CONTROL_FLOW, graph(f"a = {simple('c')} y = {simple('d', 'a')}"))
+
+
+def test_an_old_if_keeps_a_tail_that_evens_out_the_shapes():
+    text = """(bool c, float[2,3] a, float[3,2] b) => (float[6] y) <int64[1] s = {6}> {
+        y = If (c) <then_branch = t () => (float[6] p) { e = Exp (a) p = Reshape (e, s) },
+                    else_branch = f () => (float[6] q) { n = Neg (b) q = Reshape (n, s) }>
+    }"""
+    assert_unchanged(CONTROL_FLOW, text, opset=10)
+    assert_rewrites(CONTROL_FLOW, text, ["If", "Exp", "Neg", "Reshape"], opset=11)

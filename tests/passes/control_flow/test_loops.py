@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from graphopt.passes.control_flow import CONTROL_FLOW
+from graphopt.passes.control_flow.trips import remove_loop_without_trips
 from tests.support import assert_rewrites, assert_same_results, assert_unchanged, build
 
 CONSTANTS = """<bool yes = {1}, bool no = {0}, int64 zero = {0}, int64 one = {1}, int64 three = {3},
@@ -121,6 +122,16 @@ def test_the_condition_is_true_inside():
 @pytest.mark.parametrize("arguments", ["zero, yes, x", "n, no, x"])
 def test_a_loop_without_trips_goes(arguments):
     check(loop("y", arguments, "float[2] v", "bool go, float[2] t", "t = Neg (v)"), ["Identity"])
+
+
+def test_a_loop_without_trips_stacks_nothing():
+    def text(step):
+        return loop("o, y", "zero, yes, x", "float[2] v", f"bool go, float[2] t, {step} s", body, "", "float[?,?] y")
+
+    body = "t = Neg (v) s = Exp (v)"
+    check(text("float[2]"), [])
+    body = "t = Neg (v) e = Cast <to = 9> (v) s = Compress (x, e)"
+    assert_unchanged(remove_loop_without_trips, text("float[?]"))
 
 
 @pytest.mark.parametrize("opset", [11, 18])

@@ -200,6 +200,37 @@ def test_causal_masks_become_the_attribute(mask, causal):
         assert_same_results(model, result, random_feeds(model, size))
 
 
+STRETCH = """t = Concat<axis=0>(b, int64[2]{2, 2}, l, f); ku = Unsqueeze(k, int64[1]{2}); vu = Unsqueeze(v, int64[1]{2})
+    ke = Expand(ku, t); ve = Expand(vu, t); h = Concat<axis=0>(b, int64[1]{4}, l, f); kr = Reshape(ke, h)
+    vr = Reshape(ve, h)"""
+ONE_BROADCAST = [[1 if axis == one else 3 for axis in range(6)] for one in range(7)]
+CAUSAL_AS_M = "z = Shape<start=2>(m); e = Expand(float{-inf}, z); u = Trilu(e, int64{1})"
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("scores", ["s = Identity(p)", "s = Add(p, m)", f"{CAUSAL_AS_M}; s = Add(p, u)"])
+def test_a_mask_that_is_broadcast_after_all_gives_the_same_or_fails(grouped, scores):
+    sizes = "b = Shape<end=1>(k); l = Shape<start=3>(m); f = Shape<start=3>(q)"
+    copies = f"{sizes}; {STRETCH}" if grouped else "kr = Identity(k); vr = Identity(v)"
+    body = f"""{copies}; kt = Transpose<perm=[0, 1, 3, 2]>(kr); p = MatMul(q, kt); {scores}; w = Softmax(s)
+        a = MatMul(w, vr); y = Transpose<perm=[0, 2, 1, 3]>(a)"""
+    pairs = 2 if grouped else 4
+    model = build(
+        model_text(f"float[N,4,N,4] q, float[N,{pairs},N,4] k, float[N,{pairs},N,4] v, float[N,1,N,N] m", body)
+    )
+    result, rng = graphopt.optimize(model, opset=23), np.random.default_rng(0)
+    assert "Attention" in ops(result)
+    for batch, length, keys, masks, rows, columns in ONE_BROADCAST:
+        shapes = (batch, 4, length, 4), *[(batch, pairs, keys, 4)] * 2, (masks, 1, rows, columns)
+        feeds = {name: rng.standard_normal(shape, np.float32) for name, shape in zip("qkvm", shapes, strict=True)}
+        try:
+            (expected,), (got,) = run_onnxruntime(model, feeds), run_onnxruntime(result, feeds)
+        except Exception:
+            assert 1 in (batch, length, keys, masks, rows, columns)
+        else:
+            np.testing.assert_allclose(got, expected, atol=1e-5, strict=True)
+
+
 def test_dynamic_sizes_wait_for_the_option():
     model = layer("m = Where(c, float{0}, float{-10000})")
     for options in ({}, {"opset": 23, "skip": ["assume_regular_attention"]}):

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import graphopt
+from graphopt.passes.pipelines import DEFAULT
 from graphopt.passes.shapes.branches import avoid_ill_formed_body, drop_failing_branch
 from tests.support import assert_rewrites, assert_same_results, assert_unchanged, build, ops
 
@@ -56,6 +57,17 @@ def test_a_branch_that_folding_shows_to_be_ill_formed_goes(step):
     result = graphopt.optimize(model.copy())
     assert ops(result) == ["Neg"]
     assert_same_results(model, result, {"x": np.arange(6).reshape(2, 3), "c": np.array(False), "d": np.array(True)})
+
+
+@pytest.mark.parametrize("stacked", ["float[2, 3]", "float[?, 3]"])
+def test_an_ill_formed_loop_goes_though_its_stack_is_read(stacked):
+    text = f"""(float[2, 3] x, int64 n, bool go) => (float[?, ?, ?] y) <int64[1] k = {{7}}> {{
+        seven = Abs(k)
+        y = Loop(n, go) <body = b(int64 i, bool c) => (bool d, {stacked} w) {{
+            d = Identity(c) w = ReduceSum(x, seven)
+        }}>
+    }}"""
+    assert_rewrites(DEFAULT, text, [], feeds={"x": np.ones((2, 3), np.float32), "n": np.array(0), "go": np.array(True)})
 
 
 def test_a_branch_that_can_run_stays():

@@ -3,6 +3,7 @@ import re
 import numpy as np
 import pytest
 
+from graphopt.passes.pipelines import DEFAULT
 from graphopt.passes.shapes import constants, operands
 from tests.support import assert_rewrites, assert_unchanged
 
@@ -138,6 +139,14 @@ def test_an_stft_signal_gets_the_axis_that_the_checker_wants():
     assert_rewrites(operands.complete_stft_signal, text, ops, feeds=feeds, i=np.int64(4))
     complete = '(float[1, 8, 1] x) => (float[?, ?, ?, ?] y) { f = Neg(x) y = STFT(f, i, "", i) }'
     assert_unchanged(operands.complete_stft_signal, complete, i=np.int64(4))
+
+
+def test_an_stft_signal_gets_that_axis_where_the_views_before_it_cancel():
+    text = """(float[1, 8] x, int64[k] s) => (float[?, ?, ?, ?] y) {
+        r = Reshape(x, s) f = Flatten<axis=0>(r) y = STFT(f, i, "", i)
+    }"""
+    feeds = {"x": np.arange(8, dtype=np.float32)[None], "s": np.array([8])}
+    assert_rewrites(DEFAULT, text, ["Unsqueeze", "STFT"], feeds=feeds, i=np.int64(4))
 
 
 def test_a_reshape_of_the_last_axes_goes_into_a_computed_target():
