@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from graphopt.cli.running import add_session_arguments, first_run, open_session, positive
+from graphopt.cli.arguments import positive, seconds
+from graphopt.cli.running import add_session_arguments, first_run, open_session
 from graphopt.cli.terminal import print_table
+from graphopt.reporting.destinations import require_writable
 
 if TYPE_CHECKING:
     from graphopt.session.profiling import Profile
@@ -29,7 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_session_arguments(parser)
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--runs", type=positive, metavar="N", help="time this many runs")
-    length.add_argument("--seconds", type=_seconds, default=2.0, metavar="S", help="time runs for this long (2)")
+    length.add_argument(
+        "--seconds", type=seconds, default=2.0, metavar="S", help="time runs for this long (default: 2)"
+    )
     parser.add_argument("--trace", metavar="OUT.json", help="write a Chrome trace, for Perfetto or chrome://tracing")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
@@ -37,6 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
+    if arguments.trace:
+        require_writable(arguments.trace, spare=(arguments.model, arguments.feeds))
     start = time.perf_counter()
     model, session = open_session(arguments)
     load = time.perf_counter() - start
@@ -67,10 +72,10 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _timed(once: Callable[[], None], runs: int, seconds: float) -> list[float]:
+def _timed(once: Callable[[], None], runs: int, duration: float) -> list[float]:
     """At least so many runs, for at least so long."""
     latencies: list[float] = []
-    deadline = time.perf_counter() + seconds
+    deadline = time.perf_counter() + duration
     while (start := time.perf_counter()) < deadline or len(latencies) < runs:
         once()
         latencies.append(time.perf_counter() - start)
@@ -95,12 +100,3 @@ def _show(figures: dict[str, Any]) -> None:
         print()
         cells = [[row["op"], f"{row['steps']:g}", f"{row['ms']:.3f}", f"{row['share']:.1%}"] for row in rows]
         print_table(["Operator", "Steps", "ms", "Share"], cells)
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")

@@ -23,8 +23,8 @@ _SIGNS = {"changed": "~", "added": "+", "removed": "-"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("first", metavar="A")
-    parser.add_argument("second", metavar="B")
+    parser.add_argument("first", metavar="A", help="the model before")
+    parser.add_argument("second", metavar="B", help="the model after")
     parser.add_argument("--all", action="store_true", help="list every change, and not a screenful")
     parser.add_argument("--json", action="store_true", help="print every change as JSON")
 
@@ -97,7 +97,6 @@ def _sample(changes: list[Change]) -> list[Change]:
 
 
 def _line(change: Change, whole: bool) -> str:
-
     name, detail = change.name + f" (in {change.scope})" * bool(change.scope), change.detail
     if not whole:
         name, detail = shortened(name, _NAME_WIDTH), shortened(detail, _DETAIL_WIDTH)

@@ -8,9 +8,10 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from graphopt.cli.job_options import add_shape_arguments
-from graphopt.cli.terminal import comma_separated, print_lines, print_table
-from graphopt.reporting.wording import abridged, counted, format_bytes, format_count, format_opsets
+from graphopt.cli.arguments import add_shape_arguments, comma_separated
+from graphopt.cli.terminal import print_lines, print_table
+from graphopt.errors import abridged, counted
+from graphopt.reporting.wording import format_bytes, format_count, format_opsets
 
 if TYPE_CHECKING:
     from graphopt.reporting.cost import Caveat, Cost
@@ -23,13 +24,13 @@ _SHOWN_REMARKS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL")
-    add_shape_arguments(parser)
+    parser.add_argument("model", metavar="MODEL", help="the model to describe")
+    add_shape_arguments(parser, "count at")
     parser.add_argument(
         "--providers",
         type=comma_separated,
         action="extend",
-        metavar="NAMES",
+        metavar="A,B",
         help="such as cuda,cpu: also show where the optimized model's nodes would run, which takes no GPU",
     )
     parser.add_argument("--all", action="store_true", help="shorten no list")
@@ -68,11 +69,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_header(path: str, summary: Summary) -> None:
-
     facts = [format_bytes(summary.bytes), f"IR version {summary.ir_version}"]
-    facts += [f"made by {summary.producer}"] * bool(summary.producer)
-    facts += [counted(summary.subgraphs, "subgraph")] * bool(summary.subgraphs)
-    facts += [counted(summary.functions, "function")] * bool(summary.functions)
+    if summary.producer:
+        facts.append(f"made by {summary.producer}")
+    if summary.subgraphs:
+        facts.append(counted(summary.subgraphs, "subgraph"))
+    if summary.functions:
+        facts.append(counted(summary.functions, "function"))
     print_lines([f"{path}: {', '.join(facts)}", f"Opsets: {format_opsets(summary.opsets)}", ""])
 
 
@@ -83,7 +86,8 @@ def _print_interface(summary: Summary, everything: bool) -> None:
     for role, ports in (("Input", required), ("Input with default", optional), ("Output", summary.outputs)):
         shown = ports if everything or len(ports) <= _SHOWN_PORTS + 1 else ports[:_SHOWN_PORTS]
         rows += [(role, port.name, port.type) for port in shown]
-        rows += [("", f"and {len(ports) - len(shown):,} more", "")] * (len(shown) < len(ports))
+        if len(shown) < len(ports):
+            rows.append(("", f"and {len(ports) - len(shown):,} more", ""))
     print_table(["Interface", "Name", "Type"], rows, left=3)
     print()
 
@@ -97,7 +101,9 @@ def _print_operators(summary: Summary, cost: Cost, everything: bool) -> None:
 
     ops = list(dict.fromkeys([*cost.multiply_adds_by_operator, *summary.operators]))
     shown = len(ops) if everything or len(ops) <= _SHOWN_OPERATORS + 1 else _SHOWN_OPERATORS
-    rows = [row(op, [op]) for op in ops[:shown]] + [row(f"{len(ops) - shown} others", ops[shown:])] * (shown < len(ops))
+    rows = [row(op, [op]) for op in ops[:shown]]
+    if shown < len(ops):
+        rows.append(row(f"{len(ops) - shown} others", ops[shown:]))
     print_table(["Operator", "Nodes", "Multiply-adds", "FLOPs"], rows, totals=[row("Total", ops)])
     print()
 
@@ -111,7 +117,7 @@ def _print_parameters(parameters: dict[str, Parameters]) -> None:
         return [title, tensors, f"{elements:,}", format_bytes(sum(e.bytes for e in entries)), f"{zeros:.1%}"]
 
     if parameters:
-        totals = [row("Total", list(parameters.values()))] * (len(parameters) > 1)
+        totals = [row("Total", list(parameters.values()))] if len(parameters) > 1 else []
         rows = [row(dtype, [entry]) for dtype, entry in parameters.items()]
         print_table(["Weights", "Tensors", "Parameters", "Size", "Zeros"], rows, totals=totals)
         print()
@@ -125,8 +131,8 @@ def _print_cost(summary: Summary, cost: Cost, everything: bool) -> None:
             by_reason.setdefault(caveat.reason, []).append(f"{caveat.nodes:,} {caveat.operator}")
         return [f"{title} {listed(ops)}: {reason}." for reason, ops in by_reason.items()]
 
-    def listed(items: list[str]) -> str:
-        return abridged(items, len(items) if everything else _SHOWN_REMARKS)
+    def listed(items: list[str], limit: int = _SHOWN_REMARKS) -> str:
+        return abridged(items, len(items) if everything else limit)
 
     at_least = "at least " * bool(cost.uncounted)
     peak = "at least " * bool(cost.unsized_values) + format_bytes(cost.peak_activation_bytes)
@@ -140,11 +146,11 @@ def _print_cost(summary: Summary, cost: Cost, everything: bool) -> None:
         lines.append(f"Counted for       {listed([f'{name} {shape}' for name, shape in cost.input_types.items()])}")
     notes = []
     if cost.assumed:
-        sizes = abridged([f"{name}={size}" for name, size in cost.assumed.items()], 10**9 if everything else 8)
+        sizes = listed([f"{name}={size}" for name, size in cost.assumed.items()], _SHOWN_PORTS)
         notes.append(f"Assumed {sizes}. Give other sizes with --dim or --input-shape.")
     if cost.problem:
         notes.append(f"These figures are unreliable, since {cost.problem}.")
     notes += remarks("For", cost.control_flow) + remarks("Not counted are", cost.uncounted)
     if cost.unsized_values:
         notes.append(f"The peak leaves out {counted(cost.unsized_values, 'value')} of unknown size.")
-    print_lines(lines + [""] * bool(notes) + notes)
+    print_lines([*lines, "", *notes] if notes else lines)

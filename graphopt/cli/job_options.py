@@ -1,36 +1,19 @@
-"""The flags for deployment jobs, and what users may type for them."""
+"""The flags for deployment jobs."""
 
 from __future__ import annotations
 
 import argparse
-import re
 from typing import TYPE_CHECKING
 
-from graphopt.cli.terminal import comma_separated
+from graphopt.cli.arguments import add_shape_arguments, comma_separated, dynamic_axis, input_shape
 
 if TYPE_CHECKING:
     from graphopt.optimizer import Options
 
-_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
-
-
-def add_shape_arguments(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
-    parser.add_argument(
-        "--input-shape",
-        type=input_shape,
-        action="append",
-        default=[],
-        metavar="NAME:1,3,H,W",
-        help="give an input this shape; a size may be a name (repeatable)",
-    )
-    parser.add_argument(
-        "--dim", type=named_size, action="append", default=[], metavar="NAME=N", help="fix a dimension (repeatable)"
-    )
-
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_argument_group("deployment")
-    add_shape_arguments(jobs)
+    add_shape_arguments(jobs, "set")
     jobs.add_argument(
         "--input-shapes",
         "--overwrite-input-shape",
@@ -71,42 +54,3 @@ def job_options(arguments: argparse.Namespace) -> Options:
         "freeze_initializers": arguments.freeze_initializers,
         "drop_unused_inputs": arguments.drop_unused_inputs,
     }
-
-
-def input_shape(text: str) -> tuple[str, list[int | str | None]]:
-    """`name:1,3,H,W`, where the name may hold colons and may be left out. `1x3x8x8` and `[1, 3]` are read too."""
-    name, _, shape = text.rpartition(":")
-    shape = shape.strip().strip("[]()").rstrip(", ")
-    words = shape.split("x" if re.fullmatch(r"-?\d+(x-?\d+)+", shape) else ",") if shape else []
-    sizes: list[int | str | None] = []
-    for word in map(str.strip, words):
-        if word in ("?", "None", "-1"):
-            sizes.append(None)
-        elif word.isascii() and word.isdecimal():
-            sizes.append(int(word))
-        elif re.match(r"[^\W\d]", word):
-            sizes.append(word)
-        else:
-            raise argparse.ArgumentTypeError(f"{word!r} in {text!r} is no size; write it as in x:1,3,224,224")
-    return name, sizes
-
-
-def named_size(text: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(.+?)\s*=\s*([0-9]+)\s*", text)
-    if not found:
-        raise argparse.ArgumentTypeError(f"expected a name and a size, as in batch=1, not {text!r}")
-    return found[1], int(found[2])
-
-
-def dynamic_axis(text: str) -> tuple[str, int, str]:
-    found = re.fullmatch(r"(?:(.*):)?(-?[0-9]+)=(.+)", text)
-    if not found:
-        raise argparse.ArgumentTypeError(f"expected an input, an axis and a name, as in x:0=batch, not {text!r}")
-    return found[1] or "", int(found[2]), found[3]
-
-
-def byte_count(text: str) -> int:
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)\s*([kmg]i?)?b?", text.strip().lower())
-    if not found:
-        raise argparse.ArgumentTypeError(f"expected a size such as 0, 500KB or 2MiB, not {text!r}")
-    return int(float(found[1]) * _UNITS[found[2] or ""])

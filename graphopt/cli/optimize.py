@@ -8,11 +8,13 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from graphopt.cli.job_options import add_job_arguments, byte_count, job_options
+from graphopt.cli.arguments import byte_count, comma_separated
+from graphopt.cli.job_options import add_job_arguments, job_options
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
-from graphopt.cli.terminal import comma_separated, print_table
+from graphopt.cli.terminal import print_table
 from graphopt.cli.verify import add_judge_arguments, exit_status, given_feeds, print_verdict, print_verification
 from graphopt.errors import UsageError, printable
+from graphopt.reporting.destinations import require_writable
 from graphopt.reporting.wording import format_bytes, format_change
 
 if TYPE_CHECKING:
@@ -26,8 +28,9 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="IN", help="the model to read")
     parser.add_argument("target", metavar="OUT", help="where to write the result; it may be IN")
-    parser.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
-    parser.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
+    detail = parser.add_mutually_exclusive_group()
+    detail.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
+    detail.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
     parser.add_argument("--strict", action="store_true", help="refuse a model in which an initializer's name repeats")
     parser.add_argument("--opset", type=int, metavar="N", help="raise the opset to N, and fuse into its operators")
     parser.add_argument("--force-opset", action="store_true", help="go to N even if onnxruntime cannot load the result")
@@ -78,6 +81,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
+    require_writable(arguments.target, spare=arguments.feeds or ())
     reporter = _reporter(arguments)
     with ProgressBar() as progress:
         instruments = [*([] if arguments.quiet else [progress]), *([reporter] if reporter else [])]
@@ -141,8 +145,7 @@ def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, 
 
 
 def _operator_counts(model: Model) -> Counter[str]:
-    graphs = (model.graph, *(function.body for function in model.functions.values()))
-    return Counter(node.op for graph in graphs for node in graph.walk())
+    return Counter(node.op for root in model.roots() for node in root.walk())
 
 
 def _print_summary(before: Counter[str], after: Counter[str], size_before: int, size_after: int) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="show one pass or rule in full")
-    parser.add_argument("--plugin", action="append", default=[], metavar="FILE", help="also list the passes of a file")
+    parser.add_argument("--plugin", action="append", default=[], metavar="FILE", help="also list those of a .py file")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 from graphopt.cli.running import add_session_arguments, first_run, open_session
 from graphopt.cli.terminal import print_table
 from graphopt.errors import UsageError
+from graphopt.reporting.destinations import require_writable
 
 _SHOWN = 6
 
@@ -19,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.save:
+        require_writable(arguments.save, spare=(arguments.model, arguments.feeds))
     model, session = open_session(arguments)
     _, results = first_run(arguments, model, session)
     named = dict(zip(arguments.outputs or [output.name for output in session.get_outputs()], results, strict=True))

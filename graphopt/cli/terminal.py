@@ -1,4 +1,4 @@
-"""Tables and sizes for people. Cells are always plain text, since they may come from a model."""
+"""Tables and lines for people. Cells are always plain text, since they may come from a model."""
 
 from __future__ import annotations
 
@@ -44,8 +44,3 @@ def print_table(
 
 def print_lines(lines: Iterable[str]) -> None:
     console().print("\n".join(map(printable, lines)), soft_wrap=True)
-
-
-def comma_separated(text: str) -> list[str]:
-    """An argparse type, for use with `action="extend"`."""
-    return [item.strip() for item in text.split(",") if item.strip()]

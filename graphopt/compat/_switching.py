@@ -61,13 +61,6 @@ def load_source(source: Source, *, freeze: bool) -> Model:
     return model
 
 
-def only_input(model: Model) -> str:
-    names = [value.name for value in model.graph.inputs if value.initializer is None]
-    if len(names) != 1:
-        raise UsageError(f"a shape needs the name of its input: {', '.join(map(repr, names))}")
-    return names[0]
-
-
 def check(
     source: Model,
     result: Model,

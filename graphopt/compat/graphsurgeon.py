@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from graphopt.errors import GraphoptError, UnsupportedError, UsageError, printable
+from graphopt.errors import GraphoptError, UnsupportedError, UsageError, one_line, printable
 from graphopt.io import Source, load
-from graphopt.ir import Graph, Model, Node, Notes, OptionalType, SparseTensor, TensorType, Value
+from graphopt.ir import Model, Node, Notes, OptionalType, SparseTensor, TensorType, Value
 from graphopt.ir.tensor import encode_text
 from graphopt.manager import Pass, graph_pass
 
@@ -37,7 +37,7 @@ def to_graphsurgeon(source: Model | Source) -> Any:
     try:
         graph = gs.import_onnx(proto)
     except Exception as problem:
-        raise UnsupportedError(f"graphsurgeon cannot import this model: {_one_line(problem)}") from problem
+        raise UnsupportedError(f"graphsurgeon cannot import this model: {_cause(problem)}") from problem
     setattr(graph, _ORIGIN, origin)
     return graph
 
@@ -57,7 +57,7 @@ def from_graphsurgeon(graph: Any, like: Model | None = None) -> Model:
     try:
         proto = gs.export_onnx(graph)
     except Exception as problem:
-        raise UnsupportedError(f"graphsurgeon cannot export this graph: {_one_line(problem)}") from problem
+        raise UnsupportedError(f"graphsurgeon cannot export this graph: {_cause(problem)}") from problem
     if origin is None:
         return load(proto)
     original = origin.to_proto()
@@ -90,7 +90,7 @@ def _refusals(model: Model) -> Iterator[str]:
     for function in model.functions.values():
         if function.overload:
             yield f"it erases the overload of the function {function.name!r}"
-    for graph in _graphs(model):
+    for graph in model.graphs():
         for value in graph.values():
             if isinstance(value.declared, OptionalType):
                 yield f"it has no optional type, which {value.name!r} is of"
@@ -105,11 +105,6 @@ def _refusals(model: Model) -> Iterator[str]:
                     isinstance(item, str) and item != encode_text(item).decode(errors="replace") for item in items
                 ):
                     yield f"it fails on text that is not UTF-8, such as {name!r} of {node}"
-
-
-def _graphs(model: Model) -> list[Graph]:
-    roots = (model.graph, *(function.body for function in model.functions.values()))
-    return [graph for root in roots for graph in root.graphs()]
 
 
 def _separate_names(graph: Any) -> None:
@@ -132,19 +127,22 @@ def _restore_initializers(graph: Any, original: Any) -> None:
     inputs, old_inputs = {value.name for value in graph.input}, {value.name for value in original.input}
     stored = {tensor.name: tensor for tensor in original.initializer}
     defined = {tensor.name for tensor in graph.initializer} | {name for node in graph.node for name in node.output}
-    wanted = (stored.keys() & inputs & old_inputs) | (stored.keys() - old_inputs - inputs - _names_read(original))
+    kept_inputs = inputs & old_inputs
+    wanted = (stored.keys() & kept_inputs) | (stored.keys() - old_inputs - inputs - _names_read(original))
     current = {tensor.name: tensor for tensor in graph.initializer}
+    computed = defined - current.keys()
     for body in _bodies(graph):
         copies = {
             tensor.name
             for tensor in body.initializer
             if tensor.name in stored and _same_data(tensor, current.get(tensor.name, stored[tensor.name]))
         }
-        copies -= {value.name for value in body.output} | (defined - current.keys())
+        copies = copies - computed - {value.name for value in body.output}
         _remove_where(body.initializer, lambda tensor, names=copies: tensor.name in names)
         wanted |= copies
-    graph.initializer.extend(tensor for name, tensor in stored.items() if name in wanted - defined)
-    graph.sparse_initializer.extend(t for t in original.sparse_initializer if t.values.name in inputs & old_inputs)
+    wanted -= defined
+    graph.initializer.extend(tensor for name, tensor in stored.items() if name in wanted)
+    graph.sparse_initializer.extend(t for t in original.sparse_initializer if t.values.name in kept_inputs)
 
 
 def _restore_container_types(graph: Any, original: Any) -> None:
@@ -158,11 +156,11 @@ def _restore_container_types(graph: Any, original: Any) -> None:
 def _restore_labels(model: Model, origin: Model) -> None:
     for field in ("producer_name", "producer_version", "domain", "model_version", "notes"):
         setattr(model, field, getattr(origin, field))
-    old_graphs = {(graph.name, graph.parent is None): graph for graph in reversed(_graphs(origin))}
-    old_nodes = {_identity(node): node for graph in _graphs(origin) for node in graph}
-    old_values = {value.name: value for graph in _graphs(origin) for value in graph.values()}
-    values = {value.name: value for graph in _graphs(model) for value in graph.values()}
-    for graph in _graphs(model):
+    old_graphs = {(graph.name, graph.parent is None): graph for graph in reversed(origin.graphs())}
+    old_nodes = {_identity(node): node for graph in origin.graphs() for node in graph}
+    old_values = {value.name: value for graph in origin.graphs() for value in graph.values()}
+    values = {value.name: value for graph in model.graphs() for value in graph.values()}
+    for graph in model.graphs():
         if old_graph := origin.graph if graph is model.graph else old_graphs.get((graph.name, graph.parent is None)):
             graph.notes = _merged(old_graph.notes, graph.notes)
         for node in graph:
@@ -221,6 +219,6 @@ def _remove_where(items: Any, condition: Callable[..., bool]) -> None:
             del items[index]
 
 
-def _one_line(problem: Exception) -> str:
+def _cause(problem: Exception) -> str:
     cause = str(problem) if isinstance(problem, GraphoptError) else f"{type(problem).__name__}: {problem}"
-    return printable(" ".join(cause.split())[:300])
+    return one_line(cause)

@@ -9,13 +9,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from graphopt.compat import _switching as shared
-from graphopt.errors import GraphoptWarning, UsageError, unknown_name
+from graphopt.errors import GraphoptWarning, UnsupportedError, UsageError, unknown_name
 from graphopt.io import save, to_proto
 from graphopt.ir import Model, TensorType
 from graphopt.ir.protos import ModelProto
 from graphopt.ir.schema import newest_opsets
 from graphopt.manager.base import listed
 from graphopt.optimizer import Options, optimize
+from graphopt.passes.deploy.interface import find_input
 
 __all__ = ["__version__", "simplify"]
 
@@ -87,7 +88,7 @@ def simplify(
     input_data: Mapping[str, Any] | None = None,
     dynamic_input_shape: bool = False,
     custom_lib: str | None = None,
-    include_subgraph: bool = False,
+    include_subgraph: bool | None = None,
     unused_output: Sequence[str] | None = None,
     tensor_size_threshold: str = _NO_THRESHOLD,
     mutable_initializer: bool = False,
@@ -102,7 +103,7 @@ def simplify(
 
     A check that fails, or reaches no verdict, gives False and a warning that says why; `output_path` is then not
     written. With `dynamic_input_shape`, `input_shapes` are those of the check, and the model stays dynamic. Bodies are
-    always optimized, whatever `include_subgraph` says.
+    always optimized, so `include_subgraph=False` is refused for a model that has any.
     """
     shared.refuse_unsupported("simplify", {"custom_lib": custom_lib, **others}, _UNSUPPORTED)
     if input_shapes and (test_input_shapes if dynamic_input_shape else overwrite_input_shapes):
@@ -113,10 +114,18 @@ def simplify(
         overwrite_input_shapes = input_shapes
 
     skip = shared.skipped("optimizer", skipped_optimizers, _OPTIMIZERS)
-    skip += shared.REWRITING * (not perform_optimization) + shared.BATCH_NORMALIZATION * bool(skip_fuse_bn)
-    skip += shared.FOLDING * bool(skip_constant_folding) + ("annotate_shapes",) * bool(skip_shape_inference)
-    skip += ["inline_functions"] * (inline_functions is False)
+    for asked, names in (
+        (not perform_optimization, shared.REWRITING),
+        (skip_fuse_bn, shared.BATCH_NORMALIZATION),
+        (skip_constant_folding, shared.FOLDING),
+        (skip_shape_inference, ["annotate_shapes"]),
+        (inline_functions is False, ["inline_functions"]),
+    ):
+        if asked:
+            skip += names
     source = shared.load_source(model, freeze=not mutable_initializer)
+    if include_subgraph is False and any(node.bodies for root in source.roots() for node in root):
+        raise UnsupportedError("graphopt's simplify() always optimizes bodies; leave include_subgraph=False out")
     test_shapes = _by_name(source, test_input_shapes)
     options: Options = {
         "skip": skip,
@@ -141,12 +150,7 @@ def simplify(
 
 def _by_name(model: Model, shapes: _Shapes | None) -> dict[str, Sequence[int]]:
     """The key None stands for a model's only input."""
-    names = [value.name for value in model.graph.inputs]
-    named = {shared.only_input(model) if name is None else name: shape for name, shape in (shapes or {}).items()}
-    for name in named:
-        if name not in names:
-            raise unknown_name("input", name, names)
-    return named
+    return {find_input(model.graph, name or "").name: shape for name, shape in (shapes or {}).items()}
 
 
 def _new_shapes(model: Model, shapes: _Shapes | None) -> dict[str, list[int | None]]:

@@ -90,7 +90,8 @@ def slim(
         raise UnsupportedError(f"graphopt's slim() does not support dtype={dtype!r}; it converts to 'fp16'")
     skip = shared.skipped("optimization", skip_optimizations, _OPTIMIZATIONS)
     skip += shared.skipped("fusion pattern", skip_fusion_patterns, _PATTERNS)
-    skip += ["annotate_shapes"] * bool(no_shape_infer)
+    if no_shape_infer:
+        skip.append("annotate_shapes")
     check_shapes, check_data = _check_inputs(listed(model_check_inputs))
     source = shared.load_source(model, freeze=True)
     if dtype == "fp32" and _has_half_precision(source):
@@ -161,12 +162,13 @@ def _has_half_precision(model: Model) -> bool:
 def _halve_interface(model: Model) -> None:
     """onnxslim's half precision takes and returns float16."""
     graph = model.graph
+    first = next(iter(graph), None)
     for value in graph.inputs:
         if isinstance(value.declared, TensorType) and value.declared.dtype is DType.FLOAT:
             readers = [user for user in value.users if not user.is_marker]
             graph.set_input_type(value, replace(value.declared, dtype=DType.FLOAT16))
             if readers:
-                cast = graph.add_node("Cast", [value], {"to": DType.FLOAT}, before=graph.nodes[0])
+                cast = graph.add_node("Cast", [value], {"to": DType.FLOAT}, before=first)
                 for reader in readers:
                     graph.set_inputs(reader, [cast.output if item is value else item for item in reader.inputs])
     halved = {}

@@ -46,8 +46,7 @@ class SizeBudget:
 def weight_bytes(model: Model) -> int:
     """The bytes of all initializers and tensor attributes."""
     total = 0
-    for root in (model.graph, *(function.body for function in model.functions.values())):
-        for graph in root.graphs():
-            total += sum(value.initializer.nbytes for value in graph.initializers if value.initializer)
-            total += sum(t.nbytes for node in graph.nodes for t in node.attributes.values() if isinstance(t, Tensor))
+    for graph in model.graphs():
+        total += sum(value.initializer.nbytes for value in graph.initializers if value.initializer)
+        total += sum(t.nbytes for node in graph.nodes for t in node.attributes.values() if isinstance(t, Tensor))
     return total

@@ -15,8 +15,11 @@ def builtin_passes() -> Mapping[str, Pass]:
     return {part.name: part for root in roots for part in root.walk()}
 
 
-def find_pass(name: str) -> Pass:
-    """A built-in pass or rule, or else one of an installed plugin. Only then are plugins sought."""
+def find_pass(name: str, kind: str = "pass") -> Pass:
+    """A built-in pass or rule, or else one of an installed plugin. Only then are plugins sought.
+
+    `kind` is what the error for an unknown name calls it.
+    """
     wanted = name.replace("-", "_")
     if wanted in builtin_passes():
         return builtin_passes()[wanted]
@@ -32,7 +35,6 @@ def find_pass(name: str) -> Pass:
     if len(set(map(id, owners.values()))) > 1:
         raise UsageError(f"the plugins {' and '.join(map(repr, owners))} each have a {name!r}: load one by its name")
     if not owners:
-        raise unknown_name(
-            "pass", name, [*builtin_passes(), *(part.name for each in installed for part in each.walk())]
-        )
+        plugged = [part.name for plugin in installed for part in plugin.walk()]
+        raise unknown_name(kind, name, [*builtin_passes(), *(plugin.name for plugin in installed), *plugged])
     return next(iter(owners.values()))

@@ -7,6 +7,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import re
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,7 +27,7 @@ class Option(NamedTuple):
     @property
     def type_name(self) -> str:
         kind = self.annotation
-        return kind.__name__ if isinstance(kind, type) else str(kind).replace("typing.", "")
+        return kind.__name__ if isinstance(kind, type) else re.sub(r"\b(typing|collections\.abc)\.", "", str(kind))
 
     @property
     def default_text(self) -> str:
@@ -101,6 +102,8 @@ def _converted(given: Any, kind: Any) -> Any:
         kinds = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(items)
         collect = tuple if origin in (Sequence, Iterable) else origin
         return collect(_converted(item, each) for item, each in zip(items, kinds, strict=True))
+    if origin in (dict, Mapping) and not isinstance(given, Mapping):
+        raise TypeError
     if kind is Any or origin is not None or not isinstance(kind, type):
         return given
     if isinstance(given, str) and kind is not str:

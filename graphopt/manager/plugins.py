@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from graphopt.errors import GraphoptWarning, UsageError, printable, unknown_name
+from graphopt.errors import GraphoptWarning, UsageError, one_line, printable, unknown_name
 from graphopt.manager.base import Pass, as_pass
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def _defined_in(module: ModuleType, builtin: list[Pass]) -> list[Pass]:
 def _import_failure(what: str, problem: BaseException, file: str = "") -> PluginError:
     lines = [frame.lineno for frame in traceback.extract_tb(problem.__traceback__) if frame.filename == file]
     where = f" at line {lines[-1]}" if lines else ""
-    cause = " ".join(f"{type(problem).__name__}: {problem}".split())
+    cause = one_line(f"{type(problem).__name__}: {problem}")
     return PluginError(printable(f"the plugin {what} fails to import{where}: {cause}"))
 
 

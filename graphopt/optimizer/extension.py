@@ -26,7 +26,7 @@ def passes_of(plugins: Iterable[PluginLike]) -> list[Pass]:
         from graphopt.manager.plugins import is_installed, load_plugin  # a run without plugins does not pay for it
 
         if isinstance(item, str) and not item.endswith(".py") and not is_installed(item):
-            found.append(find_pass(item))
+            found.append(find_pass(item, "plugin or pass"))
         else:
             found += load_plugin(item).passes if isinstance(item, str | os.PathLike) else [as_pass(item)]
     return found

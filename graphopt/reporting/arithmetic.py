@@ -60,11 +60,9 @@ def arithmetic(node: Node) -> tuple[int, int]:
 
 
 def _shape(value: Value | None) -> tuple[int, ...]:
-    shape = None if value is None else value.shape
-    sizes = tuple(size for size in shape or () if isinstance(size, int))
-    if shape is None or len(sizes) < len(shape):
+    if value is None or (shape := value.static_shape) is None:
         raise Uncountable("a shape is not known before the run")
-    return sizes
+    return shape
 
 
 def _elements(value: Value | None) -> int:

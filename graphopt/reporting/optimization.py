@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -13,6 +12,7 @@ from graphopt.errors import UsageError, printable
 from graphopt.io import atomic_write, serialized_size
 from graphopt.ir import Model
 from graphopt.manager import PassManager, Report
+from graphopt.reporting.destinations import require_writable
 from graphopt.reporting.documents import to_json
 from graphopt.reporting.examples import Example, ExampleCollector
 from graphopt.reporting.summary import Summary, summarize
@@ -68,8 +68,9 @@ class Reporter(ExampleCollector):
         super().__init__()
         self._paths, self._source, self._target = [Path(path) for path in paths], source, target
         for path in self._paths:
-            if problem := _problem_with(path, (source, target)):
-                raise UsageError(f"cannot write the report {printable(str(path))}: {problem}")
+            if path.suffix.lower() not in _SUFFIXES:
+                raise UsageError(f"cannot write the report {printable(str(path))}: its name must end in .html or .json")
+            require_writable(str(path), spare=(source, target), called="the report")
 
     def start(self, source: Model) -> None:
         self._before = summarize(source)
@@ -109,18 +110,6 @@ class Reporter(ExampleCollector):
             text = to_json("report", optimization) if path.suffix.lower() == ".json" else render(optimization)
             with atomic_write(path) as file:
                 file.write(f"{text}\n".encode())
-
-
-def _problem_with(path: Path, models: Iterable[str]) -> str:
-    if path.suffix.lower() not in _SUFFIXES:
-        return "its name must end in .html or .json"
-    if os.path.realpath(path) in map(os.path.realpath, models):
-        return "that is the model's own path"
-    if path.is_dir():
-        return "it is a folder"
-    if not path.parent.is_dir():
-        return "its folder does not exist"
-    return "" if os.access(path.parent, os.W_OK | os.X_OK) else "its folder is not writable"
 
 
 def _without_feeds(verification: Verification) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graphopt.io import serialized_size
 from graphopt.ir import Dim, Model, TensorType, Value
 from graphopt.ir.dims import label_of
-from graphopt.reporting.weights import roots, stored_tensors
+from graphopt.reporting.weights import stored_tensors
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def summarize(model: Model, file_bytes: int | None = None) -> Summary:
     """The size is that of the files that the model came from, unless another is given."""
     if file_bytes is None:
         file_bytes = model.origin.nbytes if model.origin else serialized_size(model)
-    operators = Counter(node.op for root in roots(model) for node in root.walk())
+    operators = Counter(node.op for root in model.roots() for node in root.walk())
     tensors = list(stored_tensors(model))
     return Summary(
         bytes=file_bytes,
@@ -65,7 +65,7 @@ def summarize(model: Model, file_bytes: int | None = None) -> Summary:
         outputs=[Port.of(value) for value in model.graph.outputs],
         nodes=operators.total(),
         operators=dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
-        subgraphs=sum(len(root.graphs()) - 1 for root in roots(model)),
+        subgraphs=sum(len(root.graphs()) - 1 for root in model.roots()),
         functions=len(model.functions),
         parameters=sum(tensor.size for tensor in tensors),
         parameter_bytes=sum(tensor.nbytes for tensor in tensors),

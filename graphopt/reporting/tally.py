@@ -73,10 +73,9 @@ def _count_graph(model: Model, graph: Graph, weights: set[Value]) -> Tally:
 
 
 def _bytes(value: Value) -> int | None:
-    sizes = [size for size in value.shape or () if isinstance(size, int)]
-    if value.shape is None or len(sizes) < len(value.shape) or not value.dtype.bits:
+    if (shape := value.static_shape) is None or not value.dtype.bits:
         return None
-    return (math.prod(sizes) * value.dtype.bits + 7) // 8
+    return (math.prod(shape) * value.dtype.bits + 7) // 8
 
 
 def _count_node(model: Model, node: Node, result: Tally) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.ir import DType, Graph, Model, Node, SparseTensor, Tensor
+from graphopt.ir import DType, Model, Node, SparseTensor, Tensor
 
 _ONLY_ONE_ZERO = (DType.FLOAT8E4M3FNUZ, DType.FLOAT8E5M2FNUZ)
 _COMPLEX = (DType.COMPLEX64, DType.COMPLEX128)
@@ -25,19 +25,14 @@ class Parameters:
     """How many of the tensors are stored in sparse form."""
 
 
-def roots(model: Model) -> list[Graph]:
-    return [model.graph, *(function.body for function in model.functions.values())]
-
-
 def stored_tensors(model: Model) -> Iterator[Tensor]:
     """Initializers, Constants and tensor attributes, at every depth. Those of a function count once."""
     for function in model.functions.values():
         yield from (default for default in function.attributes.values() if isinstance(default, Tensor))
-    for root in roots(model):
-        for graph in root.graphs():
-            yield from (value.initializer for value in graph.initializers if value.initializer is not None)
-            for node in graph.nodes:
-                yield from _held_by(node)
+    for graph in model.graphs():
+        yield from (value.initializer for value in graph.initializers if value.initializer is not None)
+        for node in graph.nodes:
+            yield from _held_by(node)
 
 
 def _held_by(node: Node) -> Iterator[Tensor]:

@@ -1,7 +1,5 @@
 """Numbers and names as people read them."""
 
-from collections.abc import Sequence
-
 _MAGNITUDES = ((10**12, "trillion"), (10**9, "billion"), (10**6, "million"))
 
 
@@ -32,17 +30,9 @@ def format_opsets(opsets: dict[str, int]) -> str:
     return ", ".join(f"{domain} {version}" for domain, version in opsets.items())
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def shortened(text: str, length: int) -> str:
     """Cut in the middle, since exported names differ at both ends."""
     if len(text) <= length:
         return text
     head = (length - 3) // 2
     return f"{text[:head]}...{text[head + 3 - length :]}"
-
-
-def abridged(items: Sequence[str], limit: int) -> str:
-    return ", ".join(items[:limit]) + (f" and {len(items) - limit:,} more" if len(items) > limit else "")

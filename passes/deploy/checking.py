@@ -2,7 +2,7 @@
 
 from weakref import WeakKeyDictionary
 
-from graphopt.errors import UnsupportedError, printable
+from graphopt.errors import UnsupportedError, one_line
 from graphopt.ir import Model, Tensor, TensorType
 from graphopt.manager import Context, graph_pass
 
@@ -32,7 +32,7 @@ def _objection(model: Model) -> str | None:
     try:
         onnx.checker.check_model(_without_weights(model).to_proto(), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as problem:
-        return printable(" ".join(str(problem).split()))[:400]
+        return one_line(problem)
     return None
 
 

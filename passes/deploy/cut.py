@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphopt.errors import UsageError, unknown_name
+from graphopt.errors import UsageError, abridged, unknown_name
 from graphopt.ir import Graph, Model, TensorType, Type, Value, scopes
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
@@ -22,9 +22,9 @@ def cut(model: Model, context: Context, *, inputs: Sequence[str] = (), outputs: 
     if model.training:
         raise UsageError("a model with training info cannot be cut, since training may read any part of it")
     starts, ends = _find(graph, inputs), _find(graph, outputs) or list(graph.outputs)
-    needed = _needed_inputs(ends, starts)
-    if starts and (missing := [value.name for value in needed if value.initializer is None]):
-        raise UsageError(f"the cut also needs {', '.join(map(repr, missing))}: add it, or a value that follows from it")
+    needed = _needed_inputs(graph, ends, set(starts))
+    if starts and (missing := [repr(value.name) for value in needed if value.initializer is None]):
+        raise UsageError(f"the cut also needs {abridged(missing, 8)}: add it, or a value that follows from it")
     context.infer_shapes()
     declarer = Declarer(graph)
     types = {value: _boundary_type(value, declarer) for value in (*starts, *ends)}
@@ -38,8 +38,9 @@ def cut(model: Model, context: Context, *, inputs: Sequence[str] = (), outputs: 
         value.declared, value.omitted = types[value], False
     graph.set_outputs(stand_ins.get(value, value) for value in ends)
     remove_dead_nodes.run(model, context)
+    asked_for = set(stand_ins.values())
     for value in graph.inputs:
-        if not value.users and value not in stand_ins.values():
+        if not value.users and value not in asked_for:
             graph.remove_input(value)
     remove_dead_initializers.run(model, context)
 
@@ -54,7 +55,7 @@ def _find(graph: Graph, names: Sequence[str]) -> list[Value]:
     return [values[name] for name in dict.fromkeys(names)]
 
 
-def _needed_inputs(ends: list[Value], starts: list[Value]) -> list[Value]:
+def _needed_inputs(graph: Graph, ends: list[Value], starts: set[Value]) -> list[Value]:
     """The model's inputs that the ends depend on other than through the starts, in order."""
     seen, pending = set(starts), list(ends)
     while pending:
@@ -62,8 +63,7 @@ def _needed_inputs(ends: list[Value], starts: list[Value]) -> list[Value]:
         if value not in seen:
             seen.add(value)
             pending += scopes.reads(value.producer) if value.producer else ()
-    graph = ends[0].graph if ends else None
-    return [value for value in graph.inputs if value in seen and value not in starts] if graph else []
+    return [value for value in graph.inputs if value in seen and value not in starts]
 
 
 def _boundary_type(value: Value, declarer: Declarer) -> Type:

@@ -28,8 +28,7 @@ class _Converter:
         self.chosen = chosen
         self.slots = {node: half_slots(node) for node in chosen}
         self.halved = {node.outputs[slot] for node, (_, outputs) in self.slots.items() for slot in outputs}
-        constants = {value for node in chosen for value in node.operands if value.constant is not None}
-        self.only_half = set(filter(self._is_read_as_half_only, constants))
+        self.read_wide = self._read_wide()
         self.casts: dict[Value, Value] = {}
 
     def run(self) -> None:
@@ -43,11 +42,14 @@ class _Converter:
         for value in self.halved:
             value.type, value.declared = TensorType(DType.FLOAT16, value.shape), None
 
-    def _is_read_as_half_only(self, value: Value) -> bool:
-        return all(
-            user in self.chosen and all(slot in self.slots[user][0] for slot, v in enumerate(user.inputs) if v is value)
-            for user in value.users
-        )
+    def _read_wide(self) -> set[Value]:
+        """The constants that something still reads as float32."""
+        found: set[Value] = set()
+        constants = {value for node in self.chosen for value in node.operands if value.constant is not None}
+        for user in {user for value in constants for user in value.users}:
+            half_inputs = self.slots[user][0] if user in self.chosen else ()
+            found.update(value for slot, value in enumerate(user.inputs) if value and slot not in half_inputs)
+        return found
 
     def _as(self, value: Value, *, half: bool) -> Value:
         if (value in self.halved) == half:
@@ -60,9 +62,9 @@ class _Converter:
         graph, tensor, producer = value.graph, value.constant, value.producer
         assert graph is not None
         # A large weight that is read in both precisions is stored once.
-        if tensor is not None and (value in self.only_half or tensor.nbytes <= _SMALL_BYTES):
+        if tensor is not None and (value not in self.read_wide or tensor.nbytes <= _SMALL_BYTES):
             half = graph.add_initializer(_halved(tensor))
-            if value in self.only_half:
+            if value not in self.read_wide:
                 graph.pass_name(value, half)
                 half.declared = None
             return half
@@ -74,12 +76,12 @@ class _Converter:
         return result
 
     def _restore_outputs(self, graph: Graph) -> None:
-        for value in dict.fromkeys([*graph.outputs, *graph.pinned]):
-            if value in self.halved:
-                wide = self._as(value, half=False)
-                for marker in [user for user in value.users if user.is_marker]:
-                    graph.set_inputs(marker, [wide if other is value else other for other in marker.inputs])
-                graph.pass_name(value, wide)
+        held = [value for value in dict.fromkeys([*graph.outputs, *graph.pinned]) if value in self.halved]
+        wide = {value: self._as(value, half=False) for value in held}
+        for marker in dict.fromkeys(user for value in held for user in value.users if user.is_marker):
+            graph.set_inputs(marker, [wide.get(value, value) for value in marker.operands])
+        for value in held:
+            graph.pass_name(value, wide[value])
 
 
 def _halved(tensor: Tensor) -> Tensor:

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphopt.errors import unknown_name
+from graphopt.errors import UsageError, abridged, unknown_name
 from graphopt.ir import Dim, Expr, Graph, Model, TensorType, Type, Value, dims
 from graphopt.manager import Context, graph_pass
 
 
 def find_input(graph: Graph, name: str) -> Value:
-    inputs = {value.name: value for value in graph.inputs}
-    if name not in inputs:
-        raise unknown_name("input", name, inputs)
-    return inputs[name]
+    """The empty name stands for a model's only input."""
+    if not name:
+        required = [value for value in graph.inputs if value.initializer is None]
+        if len(required) != 1:
+            names = abridged([repr(value.name) for value in required], 8)
+            raise UsageError(f"a shape needs the name of its input: {names}")
+        return required[0]
+    found = next((value for value in graph.inputs if value.name == name), None)
+    if found is None:
+        raise unknown_name("input", name, (value.name for value in graph.inputs))
+    return found
 
 
 class Declarer:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from numbers import Integral
 
@@ -61,6 +61,10 @@ def _is_fixed(size: Dim) -> bool:
     return isinstance(size, int) and size >= 0
 
 
+def _is_size(given: object) -> bool:
+    return isinstance(given, Integral) and 0 <= int(given) < 2**63
+
+
 def _label(size: Dim) -> str | None:
     return dims.label_of(size) if isinstance(size, Expr) else None
 
@@ -71,39 +75,42 @@ def _wanted_shapes(
     sizes: Mapping[str, int],
     dynamic: Mapping[str, Mapping[int, str]],
 ) -> dict[Value, list[Dim]]:
-    wanted = {value: _whole_shape(value, shape) for name, shape in shapes.items() for value in [_input(graph, name)]}
+    wanted: dict[Value, list[Dim]] = {}
+    for name, given in shapes.items():
+        value = _tensor_input(graph, name)
+        wanted[value] = _whole_shape(value, given)
     for name, axes in dynamic.items():
-        value = _input(graph, name)
+        value = _tensor_input(graph, name)
         shape = wanted.setdefault(value, list(_declared_shape(value) or ()))
         for axis, new_name in axes.items():
             if not -len(shape) <= axis < len(shape):
                 raise UsageError(f"the input {value.name!r}, a {value.declared}, has no axis {axis}")
+            if not isinstance(new_name, str) or not new_name or new_name.isdecimal():
+                raise UsageError(f"a dynamic axis needs a name, such as 'batch', not {new_name!r}")
             shape[axis] = dims.named(new_name)
     current = {value: wanted.get(value) or list(_declared_shape(value) or ()) for value in graph.inputs}
     labels = dict.fromkeys(label for shape in current.values() for size in shape if (label := _label(size)))
     for label, size in sizes.items():
         if label not in labels:
             raise unknown_name("dimension", label, labels)
-        if not isinstance(size, Integral) or size < 0:
-            raise UsageError(f"the dimension {label!r} needs a size of 0 or more, not {size!r}")
+        if not _is_size(size):
+            raise UsageError(f"the dimension {label!r} needs a size from 0 to 2**63 - 1, not {size!r}")
     for value, shape in current.items():
         if any(_label(size) in sizes for size in shape):
             wanted[value] = [int(sizes[label]) if (label := _label(size) or "") in sizes else size for size in shape]
     return wanted
 
 
-def _input(graph: Graph, name: str) -> Value:
-    """The empty name stands for a model's only input."""
-    required = [value for value in graph.inputs if value.initializer is None]
-    if not name and len(required) != 1:
-        raise UsageError(f"a shape needs the name of its input: {', '.join(repr(value.name) for value in required)}")
-    value = find_input(graph, name) if name else required[0]
+def _tensor_input(graph: Graph, name: str) -> Value:
+    value = find_input(graph, name)
     if not isinstance(value.declared, TensorType):
         raise UsageError(f"the input {value.name!r} is a {value.declared}, which has no shape")
     return value
 
 
 def _whole_shape(value: Value, shape: Sequence[Size]) -> list[Dim]:
+    if isinstance(shape, str) or not isinstance(shape, Sized):
+        raise UsageError(f"the shape of {value.name!r} is a list of sizes, such as [1, 3], not {shape!r}")
     old = _declared_shape(value)
     if old is not None and len(old) != len(shape):
         raise UsageError(
@@ -115,7 +122,7 @@ def _whole_shape(value: Value, shape: Sequence[Size]) -> list[Dim]:
             sizes.append(dims.named(size))
         elif size is None or size == -1:
             sizes.append(old[axis] if old and not _is_fixed(old[axis]) else dims.named(f"{value.name}_{axis}"))
-        elif isinstance(size, Integral) and size >= 0:
+        elif _is_size(size):
             sizes.append(int(size))
         else:
             raise UsageError(f"{size!r} is no size for axis {axis} of the input {value.name!r}")

@@ -142,15 +142,18 @@ class _Thawer:
 
     def _widen_operands(self, node: Node) -> None:
         """Give an operand that has the old size, where another has the freed one, the freed size too."""
-        shapes = [value.shape for value in node.operands]
-        for slot, value in enumerate(node.operands):
+        freed: dict[int, Dim] = {}  # by axis, counted from the back
+        for value in reversed(node.operands):
+            freed |= {back: size for back, size in enumerate(reversed(value.shape or ()), 1) if size in self.sizes}
+        inputs = []
+        for value in node.operands:
             for back in range(1, (value.rank or 0) + 1):
-                sizes = [shape[-back] for shape in shapes if shape and len(shape) >= back]
-                size = next((size for size in sizes if size in self.sizes), None)
+                size = freed.get(back)
                 joined = node.op == "Concat" and node.get("axis") in (-back, (value.rank or 0) - back)
                 if isinstance(size, Expr) and not joined and (value.shape or ())[-back] == self.sizes[size]:
                     value = self._widened(value, -back, size, node)
-            self.graph.set_input(node, slot, value)
+            inputs.append(value)
+        self.graph.set_inputs(node, inputs)
 
     def _widened(self, value: Value, axis: int, size: Expr, user: Node) -> Value:
         if self.sizes[size] != 1:

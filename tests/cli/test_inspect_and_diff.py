@@ -32,6 +32,7 @@ def test_inspect_as_json(saved, capsys):
     found = json.loads(capsys.readouterr().out)
     assert (found["format"], found["format_version"], found["placement"]) == ("graphopt-inspect", 1, None)
     assert (found["inputs"][0]["shape"], found["operators"]["Conv"], found["parameters"]) == (["N", 2, 4, 4], 1, 19)
+    assert found["parameter_bytes"] == sum(entry["bytes"] for entry in found["parameters_by_type"].values()) > 19
     assert (found["cost"]["multiply_adds"], found["cost"]["assumed"]) == (288, {})
 
 

@@ -43,6 +43,10 @@ def test_passes_can_be_chosen_and_skipped(source, flags, left):
         (["in.onnx", "out.onnx", "--skip", "remove_identiy"], "did you mean 'remove_identity'"),
         (["in.onnx", "nowhere/out.onnx"], "nowhere"),
         (["in.onnx", "out.onnx", "--densify", "--sparsify"], "choose one"),
+        (["in.onnx", "out.onnx", "--dim", f"N={2**63}"], "needs a size from 0"),
+        (["in.onnx", "out.onnx", "--dynamic-axis", "x:0=3"], "needs a name"),
+        (["in.onnx", "out.onnx", "--plugin", "absent"], "unknown plugin or pass 'absent'"),
+        (["in.onnx", "out.onnx", "--dim", "N=1", "--set", "set_input_shapes.sizes=1"], "takes Mapping[str, int]"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(source, arguments, cause, capsys, monkeypatch):

@@ -28,7 +28,7 @@ def test_run_shows_and_saves_the_outputs(capsys):
     np.testing.assert_allclose(saved["file"], np.sin([[0, 1], [2, 3]]), rtol=1e-6)
 
 
-@pytest.mark.parametrize("size", [["--dim", "n=5"], ["--shape", "x=5x2", "--no-optimize", "--threads", "1"]])
+@pytest.mark.parametrize("size", [["--dim", "n=5"], ["--input-shape", "x:5x2", "--no-optimize", "--threads", "1"]])
 def test_run_makes_up_feeds_and_says_so(capsys, size):
     assert main(["run", "m.onnx", "--outputs", "file", *size]) == 0
     shown = capsys.readouterr()
@@ -57,7 +57,9 @@ def test_bench_reports_percentiles_operators_and_a_trace(capsys):
         (["m.onnx", "--feeds", "double.npz"], "input 'x' expects float[n, 2], but was given float64[1, 2]"),
         (["m.onnx", "--outputs", "row"], "error: unknown output 'row'; did you mean 'rows'"),
         (["m.onnx", "--dim", "m=1"], "unknown dimension 'm'"),
-        (["m.onnx", "--shape", "x=1,3"], "axis 1 must be 2"),
+        (["m.onnx", "--input-shape", "x:1,3"], "axis 1 must be 2"),
+        (["m.onnx", "--input-shape", "x:n,2"], "needs a number for each size"),
+        (["m.onnx", "--input-shape", "1,2"], "needs the name of its input"),
         (["m.onnx", "--feeds", "feeds.npz", "--dim", "n=1"], "do not go with --feeds"),
     ],
 )
@@ -65,3 +67,11 @@ def test_bad_input_gets_one_line(capsys, command, arguments, message):
     assert main([command, *arguments]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+@pytest.mark.parametrize("command", [["run", "--save"], ["bench", "--trace"]])
+@pytest.mark.parametrize("path", ["./m.onnx", "feeds.npz"])
+def test_a_result_never_replaces_the_model_or_the_feeds(capsys, tmp_path, command, path):
+    before = (tmp_path / path).read_bytes()
+    assert main([*command, path, "m.onnx", "--feeds", "feeds.npz"]) == 2
+    assert "also uses that file" in capsys.readouterr().err and (tmp_path / path).read_bytes() == before

@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import onnxruntime
 import pytest
 from skl2onnx import to_onnx
 from sklearn.datasets import load_iris
@@ -71,18 +70,22 @@ print(json.dumps([result.txts, result.boxes.tolist(), [float(score) for score in
     np.testing.assert_allclose(ours[2], theirs[2], atol=1e-3)
 
 
-def test_a_scikit_learn_pipeline():
+def test_a_scikit_learn_pipeline(tmp_path):
     features, labels = load_iris(return_X_y=True)
     features, names = features.astype(np.float32), np.array(["setosa", "versicolor", "virginica"])[labels]
     pipeline = make_pipeline(StandardScaler(), PCA(3), RandomForestClassifier(5, random_state=0)).fit(features, names)
-    model = to_onnx(pipeline, features[:1], target_opset={"": 18, "ai.onnx.ml": 3}).SerializeToString()
-    sessions = ort.InferenceSession(model), onnxruntime.InferenceSession(model)
-    ours, theirs = (session.run(None, {"X": features}) for session in sessions)
-    assert ours[0].tolist() == theirs[0].tolist() == pipeline.predict(features).tolist()
+    model = to_onnx(pipeline, features[:1], target_opset={"": 18, "ai.onnx.ml": 3})
+    (tmp_path / "iris.onnx").write_bytes(model.SerializeToString())
+    np.save(tmp_path / "features.npy", features)
+    ours, theirs = on_both(f"""
+import json, numpy, onnxruntime
+session = onnxruntime.InferenceSession({str(tmp_path / "iris.onnx")!r}, providers=["CPUExecutionProvider"])
+labels, odds = session.run(None, {{session.get_inputs()[0].name: numpy.load({str(tmp_path / "features.npy")!r})}})
+print(json.dumps([labels.tolist(), odds, [output.type for output in session.get_outputs()]]))
+""")
+    assert ours[0] == theirs[0] == pipeline.predict(features).tolist()
     assert ours[1] == [pytest.approx(row, abs=1e-6) for row in theirs[1]]
-    assert [output.type for output in sessions[0].get_outputs()] == [
-        output.type for output in sessions[1].get_outputs()
-    ]
+    assert ours[2] == theirs[2]
 
 
 def test_install_covers_the_paths_that_programs_import():

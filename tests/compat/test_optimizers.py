@@ -184,3 +184,13 @@ def test_no_option_is_ignored(proto, function, options, words):
 
 def test_an_unsupported_option_may_be_given_its_default():
     assert ops(onnxsim.simplify(layers().to_proto(), providers=None, input_fill="random")[0]) == ["Conv", "Relu"]
+
+
+def test_bodies_cannot_be_left_alone(proto):
+    branching = parse("""(bool c, float[2] x) => (float[2] y) { y = If(c) <
+        then_branch = a () => (float[2] p) { i = Identity(x) p = Neg(i) },
+        else_branch = b () => (float[2] q) { q = Abs(x) }> }""")
+    with pytest.raises(GraphoptError, match="always optimizes bodies"):
+        onnxsim.simplify(branching, include_subgraph=False)
+    assert onnxsim.simplify(branching, include_subgraph=True) == onnxsim.simplify(branching)
+    assert onnxsim.simplify(proto, include_subgraph=False) == onnxsim.simplify(proto)

@@ -6,7 +6,7 @@ import pytest
 
 import graphopt
 from graphopt.cli import main
-from graphopt.cli.job_options import byte_count, input_shape
+from graphopt.cli.arguments import byte_count, input_shape
 from graphopt.optimizer import optimize_in_place
 from tests.passes.tables import model_text
 from tests.support import assert_same_results, build, ops, random_feeds, run_onnxruntime

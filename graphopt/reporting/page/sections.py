@@ -8,11 +8,12 @@ from importlib import resources
 from pathlib import PurePath
 from typing import TYPE_CHECKING
 
+from graphopt.errors import counted
 from graphopt.reporting.page.chart import nodes_by_pass
 from graphopt.reporting.page.drawing import draw
 from graphopt.reporting.page.markup import Content, Markup, tag
 from graphopt.reporting.summary import Port, Summary, operator_changes
-from graphopt.reporting.wording import counted, format_bytes, format_change, format_count, format_opsets, shortened
+from graphopt.reporting.wording import format_bytes, format_change, format_count, format_opsets, shortened
 
 if TYPE_CHECKING:
     from graphopt.reporting.examples import Example
