@@ -6,7 +6,7 @@ import abc
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphopt.errors import UnsupportedError
 from graphopt.ir import Array, Node
@@ -16,6 +16,9 @@ from graphopt.runtime.registry import Step, find_kernel
 if TYPE_CHECKING:
     from graphopt.runtime.devices.transfer import DataTransfer
     from graphopt.runtime.executor.plan import Plan
+
+Stacker: TypeAlias = Callable[[list[Any], int], Any]
+"""Like `numpy.stack`."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Provider(abc.ABC):
         """
         return None
 
-    def stacker(self, node: Node) -> Callable[[list[Any], int], Any] | None:
+    def stacker(self, node: Node) -> Stacker | None:
         """What joins a Loop's or Scan's results along a new axis on its device. Without one, they go to the host."""
         return None
 

@@ -15,6 +15,7 @@ from graphopt.ir import Array, DType, Node, TensorType, Value
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.executor.monitors import Monitors
 from graphopt.runtime.executor.plan import Plan
+from graphopt.runtime.provider import Stacker
 from graphopt.runtime.registry import Step
 
 Move: TypeAlias = Callable[[Any, Device], Any]
@@ -24,13 +25,15 @@ Move: TypeAlias = Callable[[Any, Device], Any]
 class Body:
     """A graph's plan, with the way from the values that its node captures to those that it needs."""
 
-    def __init__(self, plan: Plan, arity: int, captures: Mapping[Value, int], move: Move | None) -> None:
+    def __init__(
+        self, plan: Plan, arity: int, captures: Mapping[Value, int], move: Move | None, stacker: Stacker | None = None
+    ) -> None:
         self.inputs = plan.inputs[:arity]
         self.outputs = plan.outputs
         self._plan = plan
         self._picks = [captures[value] for value in plan.inputs[arity:]]
         self._move = move
-        self.stacker: Callable[[list[Any], int], Any] | None = None
+        self._stacker = stacker
         self.run: Callable[..., list[Any]] = plan.run if move is None else self._move_and_run
 
     def pick(self, captured: Sequence[Any]) -> list[Any]:
@@ -46,9 +49,9 @@ class Body:
         return array if hasattr(array, "__array_function__") else self.on_host(array)
 
     def stack(self, items: list[Any], axis: int) -> Any:
-        if self.stacker is None or isinstance(items[0], np.ndarray):
+        if self._stacker is None or isinstance(items[0], np.ndarray):
             return np.stack([self.on_host(item) for item in items], axis)
-        return self.stacker(items, axis)
+        return self._stacker(items, axis)
 
     def _move_and_run(self, monitors: Monitors, *inputs: Any) -> list[Any]:
         return self._plan.run(monitors, *self._moved(inputs, self._plan.input_devices))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from graphopt.errors import GraphoptError, UsageError, printable
+from graphopt.errors import GraphoptError, UsageError, one_line
 from graphopt.ir import Node
 
 
@@ -30,7 +30,7 @@ def blame(node: Node, inputs: Sequence[Any], problem: Exception) -> Exception:
     if isinstance(problem, RunError):
         return problem
     shown = [describe(value) for value in inputs[:8]] + ["..."] * (len(inputs) > 8)
-    cause = printable(" ".join(str(problem).split())) or type(problem).__name__
+    cause = one_line(problem) or type(problem).__name__
     error = KernelError(f"{node} failed{' on ' if shown else ''}{', '.join(shown)}: {cause}")
     error.__cause__ = problem
     return error

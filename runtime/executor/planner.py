@@ -8,7 +8,7 @@ import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, printable
+from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, one_line, printable
 from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.model import FunctionKey
@@ -102,7 +102,7 @@ class Planner:
         except GraphoptError:
             raise
         except Exception as problem:
-            raise ModelError(f"cannot prepare {node}: {printable(str(problem))}") from problem
+            raise ModelError(f"cannot prepare {node}: {one_line(problem)}") from problem
         reads: Sequence[Value | None] = node.inputs
         if isinstance(step, Absorbing):
             absorbed, step = step.slots, step.step
@@ -126,6 +126,7 @@ class Planner:
     def _control_flow(self, node: Node) -> tuple[Step, list[Value]]:
         make_step, names = CONTROL_FLOW[node.op]
         captures: dict[Value, int] = {}
+        stacker = self._providers[node.provider].stacker(node)
         bodies = {}
         for name in names:
             graph = node.get(name)
@@ -134,8 +135,7 @@ class Planner:
             plan = self._plan(graph.nodes, graph.outputs, graph.inputs)
             for value in plan.inputs[len(graph.inputs) :]:
                 captures.setdefault(value, len(captures))
-            bodies[name] = Body(plan, len(graph.inputs), captures, self._move)
-            bodies[name].stacker = self._providers[node.provider].stacker(node)
+            bodies[name] = Body(plan, len(graph.inputs), captures, self._move, stacker)
         return make_step(node, **bodies), list(captures)
 
     def _call(self, node: Node, function: Function) -> Step:

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from graphopt.ir.dtype import Array, DType
+from graphopt.runtime.kernels.softmax import softmax
 from graphopt.runtime.kernels.support import check_indices, widen
 from graphopt.runtime.registry import Namespace, kernel
 
@@ -107,13 +108,10 @@ def _bias(
 
 def _softmax_or_zeros(xp: Namespace, scores: Array, bias: Array | None) -> Array:
     """A query from which the bias hides every key gets zeros, where a plain softmax would give NaN."""
-    if not scores.size:
-        return scores
-    powers: Array = xp.exp(scores - scores.max(axis=-1, keepdims=True))
-    powers /= powers.sum(axis=-1, keepdims=True)
-    if bias is not None:
-        xp.copyto(powers, 0, where=xp.atleast_1d(bias).max(axis=-1, keepdims=True) == -np.inf)
-    return powers
+    chances = softmax(xp, scores)
+    if bias is not None and scores.size:
+        xp.copyto(chances, 0, where=xp.atleast_1d(bias).max(axis=-1, keepdims=True) == -np.inf)
+    return chances
 
 
 @kernel("RotaryEmbedding", since=23)

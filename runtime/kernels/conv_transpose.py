@@ -3,8 +3,8 @@
 import math
 
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.convolution import Ints, check_weights, scratch_elements
-from graphopt.runtime.kernels.support import Windows, widen
+from graphopt.runtime.kernels.convolution import check_weights, scratch_elements
+from graphopt.runtime.kernels.support import Ints, Windows, widen
 from graphopt.runtime.registry import Namespace, kernel
 
 

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import Windows, sliding_windows, widen
+from graphopt.runtime.kernels.support import Ints, Windows, sliding_windows, widen
 from graphopt.runtime.kernels.support.broadcasting import mixed_types
 from graphopt.runtime.registry import Namespace, kernel
-
-Ints = tuple[int, ...]
 
 HOST_SCRATCH_BYTES = 8 << 20
 DEVICE_SCRATCH_BYTES = 256 << 20

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import along, normalize_axis, widen
+from graphopt.runtime.kernels.support import along, widen
 from graphopt.runtime.registry import Namespace, kernel
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import along, check_indices, normalize_axis
+from graphopt.runtime.kernels.support import along, check_indices
 from graphopt.runtime.registry import Namespace, kernel
 
 

@@ -1,16 +1,15 @@
-"""Decoding images, cropping them, and putting them together from blocks."""
+"""Decoding images, and putting them together from blocks."""
 
 from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from graphopt.errors import UnsupportedError
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import integers, normalize_axes, sliding_windows, widen
+from graphopt.runtime.kernels.support import integers, sliding_windows, widen
 from graphopt.runtime.registry import Namespace, kernel
 
 # Only those that ONNX names: some of Pillow's other readers start outside programs.
@@ -37,23 +36,6 @@ class ImageDecoder:
         except (OSError, SyntaxError):  # the specification asks for an empty image where none can be decoded
             return np.empty((0, 0, 1 if gray else 3), np.uint8)
         return pixels[..., ::-1] if self._pixel_format == "BGR" else pixels
-
-
-@kernel("CenterCropPad", since=18, host_inputs=(1,))
-def center_crop_pad(xp: Namespace, x: Array, shape: Array, *, axes: Sequence[int] = ()) -> Array:
-    axes, wanted = normalize_axes(axes or range(x.ndim), x.ndim), integers(shape)
-    if len(wanted) != len(axes):
-        raise ValueError(f"the shape {wanted} does not have one size for each of {len(axes)} axes")
-    resized = dict(zip(axes, wanted, strict=True))
-    sizes = [resized.get(axis, size) for axis, size in enumerate(x.shape)]
-
-    def middle(size: int, other: int) -> slice:
-        start = max(size - other, 0) // 2
-        return slice(start, start + min(size, other))
-
-    y: Array = xp.full(sizes, "", object) if x.dtype == object else xp.zeros(sizes, x.dtype)
-    y[tuple(map(middle, sizes, x.shape))] = x[tuple(map(middle, x.shape, sizes))]
-    return y
 
 
 @kernel("Col2Im", since=18, host_inputs=(1, 2))

@@ -35,11 +35,14 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
+    opset: int,
 ) -> Array:
     if a.dtype != b.dtype:
         raise mixed_types(a, b)
     if b.ndim != 2:
         raise ValueError("B is not a matrix")
+    if a.ndim == 1 and opset < 29:  # the standard asks for a matrix, but onnxruntime takes a vector as one row
+        a = a[None]
     left, right = widen(a), widen(b)
     y = _product(xp, left.swapaxes(-1, -2) if transA and a.ndim > 1 else left, right.T if transB else right)
     if y.dtype.kind != "f" and (alpha, beta) != (1, 1):

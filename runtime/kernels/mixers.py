@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from graphopt.ir.dtype import Array
+from graphopt.runtime.kernels.activations import swish
 from graphopt.runtime.kernels.attention import merge_heads, split_heads
 from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.registry import Namespace, kernel
@@ -100,7 +101,7 @@ def causal_conv_with_state(
     if bias is not None:
         y += widen(bias).reshape(channels, 1)
     if activation != "none":
-        y /= 1 + xp.exp(-y)
+        y = swish(xp, y)
     return y.astype(x.dtype, copy=False), samples[..., length:]
 
 

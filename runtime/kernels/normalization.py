@@ -4,24 +4,23 @@ import math
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.ir.dtype import Array, DType
-from graphopt.runtime.kernels.support import normalize_axes, normalize_axis, widen
+from graphopt.runtime.kernels.support import Ints, widen
 from graphopt.runtime.registry import Namespace, kernel
 
-Axes = tuple[int, ...]
 
-
-def _mean(x: Array, axes: Axes) -> Array:
+def _mean(x: Array, axes: Ints) -> Array:
     return x.sum(axis=axes, keepdims=True) / math.prod([x.shape[axis] for axis in axes])
 
 
-def _mean_square(xp: Namespace, x: Array, axes: Axes) -> Array:
+def _mean_square(xp: Namespace, x: Array, axes: Ints) -> Array:
     if xp is np and axes == (x.ndim - 1,):  # one pass, and no temporary
         return np.vecdot(x, x)[..., None] / x.shape[-1]
     return _mean(x * x, axes)
 
 
-def _moments(xp: Namespace, x: Array, axes: Axes) -> tuple[Array, Array, Array]:
+def _moments(xp: Namespace, x: Array, axes: Ints) -> tuple[Array, Array, Array]:
     """A new, centred copy of `x`, its mean and its variance."""
     mean = _mean(x, axes)
     centred = x - mean
@@ -143,7 +142,7 @@ def rms_normalization(
 
 
 @kernel("MeanVarianceNormalization", since=9)
-def mean_variance_normalization(xp: Namespace, x: Array, *, axes: Axes = (0, 2, 3), epsilon: float = 1e-9) -> Array:
+def mean_variance_normalization(xp: Namespace, x: Array, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Array:
     centred, _, variance = _moments(xp, widen(x), normalize_axes(axes or range(x.ndim), x.ndim))
     return xp.asarray(centred / (xp.sqrt(variance) + epsilon), x.dtype)
 

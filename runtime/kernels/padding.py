@@ -1,9 +1,10 @@
-"""Filling the borders of a tensor, or one triangle of it."""
+"""Filling or cropping the borders of a tensor, or clearing one triangle of it."""
 
 from typing import Any
 
+from graphopt.ir.axes import normalize_axes
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import integers, normalize_axes
+from graphopt.runtime.kernels.support import integers
 from graphopt.runtime.registry import Namespace, kernel
 
 
@@ -27,6 +28,18 @@ def pad_by_attributes(
     xp: Namespace, x: Array, *, pads: tuple[int, ...], mode: str = "constant", value: float = 0.0
 ) -> Array:
     return _padded(xp, x, list(pads), tuple(range(x.ndim)), mode, value)
+
+
+@kernel("CenterCropPad", since=18, host_inputs=[1])
+def center_crop_pad(xp: Namespace, x: Array, shape: Array, *, axes: tuple[int, ...] = ()) -> Array:
+    """Of an odd number of elements to add or to remove, the larger half is at the end."""
+    axes, sizes = normalize_axes(axes or range(x.ndim), x.ndim), integers(shape)
+    if len(sizes) != len(axes):
+        raise ValueError(f"the shape {sizes} does not have one size for each of {len(axes)} axes")
+    growths = [size - x.shape[axis] for axis, size in zip(axes, sizes, strict=True)]
+    begins = [int(growth / 2) for growth in growths]
+    ends = [growth - begin for growth, begin in zip(growths, begins, strict=True)]
+    return _padded(xp, x, begins + ends, axes, "constant", None)
 
 
 def _padded(xp: Namespace, x: Array, pads: list[int], axes: tuple[int, ...], mode: str, fill: Any) -> Array:

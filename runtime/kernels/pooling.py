@@ -8,10 +8,17 @@ import numpy as np
 
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.reductions import reduce_max, reduce_mean, reduce_sum
-from graphopt.runtime.kernels.support import Windows, along, check_indices, integers, lowest, sliding_windows, widen
+from graphopt.runtime.kernels.support import (
+    Ints,
+    Windows,
+    along,
+    check_indices,
+    integers,
+    lowest,
+    sliding_windows,
+    widen,
+)
 from graphopt.runtime.registry import Namespace, kernel
-
-Ints = tuple[int, ...]
 
 
 def _windows(x: Array, attributes: dict[str, Any]) -> Windows:

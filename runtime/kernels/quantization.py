@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array, DType
-from graphopt.runtime.kernels.support import convert, normalize_axis, widen
+from graphopt.runtime.kernels.support import convert, widen
 from graphopt.runtime.registry import Namespace, kernel
 
 _HALF_TYPES = (DType.FLOAT16, DType.BFLOAT16)

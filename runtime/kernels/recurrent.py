@@ -9,6 +9,16 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 
 from graphopt.ir.dtype import Array
+from graphopt.runtime.kernels.activations import (
+    elu,
+    hard_sigmoid,
+    leaky_relu,
+    relu,
+    sigmoid,
+    softplus,
+    softsign,
+    thresholded_relu,
+)
 from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.registry import Namespace, kernel
 
@@ -18,18 +28,18 @@ Cell: TypeAlias = Callable[[Array, States], States]
 """From one step's projected input and the states, the hidden one first, to the next states."""
 
 # Each function, with the defaults of the alpha and the beta that it takes.
-_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[float, ...]]] = {
-    "relu": (lambda xp, x: xp.maximum(x, 0), ()),
-    "tanh": (lambda xp, x: xp.tanh(x), ()),
-    "sigmoid": (lambda xp, x: 1 / (1 + xp.exp(-x)), ()),
-    "softsign": (lambda xp, x: x / (1 + xp.abs(x)), ()),
-    "softplus": (lambda xp, x: xp.logaddexp(x, 0), ()),
-    "leakyrelu": (lambda xp, alpha, x: xp.where(x < 0, alpha * x, x), (0.01,)),
-    "thresholdedrelu": (lambda xp, alpha, x: xp.where(x > alpha, x, 0), (1.0,)),
-    "elu": (lambda xp, alpha, x: xp.where(x < 0, alpha * xp.expm1(x), x), (1.0,)),
-    "affine": (lambda xp, alpha, beta, x: alpha * x + beta, (1.0, 0.0)),
-    "scaledtanh": (lambda xp, alpha, beta, x: alpha * xp.tanh(beta * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda xp, alpha, beta, x: xp.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
+_ACTIVATIONS: dict[str, tuple[Callable[..., Any], dict[str, float]]] = {
+    "relu": (relu, {}),
+    "tanh": (lambda xp, x: xp.tanh(x), {}),
+    "sigmoid": (sigmoid, {}),
+    "softsign": (softsign, {}),
+    "softplus": (softplus, {}),
+    "leakyrelu": (leaky_relu, {"alpha": 0.01}),
+    "thresholdedrelu": (thresholded_relu, {"alpha": 1.0}),
+    "elu": (elu, {"alpha": 1.0}),
+    "affine": (lambda xp, x, alpha, beta: alpha * x + beta, {"alpha": 1.0, "beta": 0.0}),
+    "scaledtanh": (lambda xp, x, alpha, beta: alpha * xp.tanh(beta * x), {"alpha": 1.0, "beta": 1.0}),
+    "hardsigmoid": (hard_sigmoid, {"alpha": 0.2, "beta": 0.5}),
 }
 _RUNS_BACKWARDS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
@@ -38,13 +48,14 @@ def _activations(
     xp: Namespace, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
 ) -> list[Activation]:
     """The alphas and betas go, in order, to those functions that take one."""
-    supplies = iter(alphas), iter(betas)
+    supplies = {"alpha": iter(alphas), "beta": iter(betas)}
     result: list[Activation] = []
     for name in names:
         if name.lower() not in _ACTIVATIONS:
             raise ValueError(f"unknown activation {name!r}")
         function, defaults = _ACTIVATIONS[name.lower()]
-        result.append(functools.partial(function, xp, *map(next, supplies, defaults)))
+        parameters = {key: next(supplies[key], default) for key, default in defaults.items()}
+        result.append(functools.partial(function, xp, **parameters))
     return result
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import integers, lowest, normalize_axis, widen
+from graphopt.runtime.kernels.support import Ints, integers, lowest, widen
 from graphopt.runtime.registry import Namespace, kernel
 
-Axes = tuple[int, ...]
-Reduction = Callable[[Namespace, Array, Axes], Array]
+Reduction = Callable[[Namespace, Array, Ints], Array]
 """It gets a widened array, and keeps the reduced axes. Its result is converted to the input's type."""
 
 
@@ -23,7 +23,7 @@ def _reduction(op_type: str, *, saturates: bool = False) -> Callable[[Reduction]
             x: Array,
             axes_input: Array | None = None,
             *,
-            axes: Axes | None = None,
+            axes: Ints | None = None,
             keepdims: int = 1,
             noop_with_empty_axes: int = 0,
         ) -> Array:
@@ -50,14 +50,14 @@ def _saturated(xp: Namespace, wrapped: Array, estimate: Array) -> Array:
 
 
 @_reduction("ReduceSum", saturates=True)
-def reduce_sum(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_sum(xp: Namespace, x: Array, axes: Ints) -> Array:
     if xp is np and x.dtype.kind == "f" and x.size:  # starting from +0 would lose the sign of a sum of -0
         return np.add.reduce(x, axis=axes, keepdims=True, initial=-0.0)
     return x.sum(axis=axes, keepdims=True) if axes else x
 
 
 @_reduction("ReduceMean")
-def reduce_mean(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_mean(xp: Namespace, x: Array, axes: Ints) -> Array:
     """The mean of nothing is unspecified. It is 0 here, as in onnxruntime."""
     count = math.prod([x.shape[axis] for axis in axes]) or 1
     if x.dtype.kind == "f":
@@ -70,48 +70,48 @@ def reduce_mean(xp: Namespace, x: Array, axes: Axes) -> Array:
 
 
 @_reduction("ReduceProd", saturates=True)
-def reduce_product(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_product(xp: Namespace, x: Array, axes: Ints) -> Array:
     return x.prod(axis=axes, keepdims=True)
 
 
 @_reduction("ReduceMax")
-def reduce_max(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_max(xp: Namespace, x: Array, axes: Ints) -> Array:
     return x.max(axis=axes, keepdims=True) if x.size else _filled(xp, x, axes, lowest(x.dtype))
 
 
 @_reduction("ReduceMin")
-def reduce_min(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_min(xp: Namespace, x: Array, axes: Ints) -> Array:
     if x.size:
         return x.min(axis=axes, keepdims=True)
     return _filled(xp, x, axes, np.iinfo(x.dtype).max if x.dtype.kind in "iu" else np.inf)
 
 
-def _filled(xp: Namespace, x: Array, axes: Axes, neutral: Any) -> Array:
+def _filled(xp: Namespace, x: Array, axes: Ints, neutral: Any) -> Array:
     return xp.full(tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), neutral, x.dtype)
 
 
 @_reduction("ReduceL1", saturates=True)
-def reduce_l1(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_l1(xp: Namespace, x: Array, axes: Ints) -> Array:
     return reduce_sum(xp, xp.abs(x), axes)
 
 
 @_reduction("ReduceSumSquare", saturates=True)
-def reduce_sum_square(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_sum_square(xp: Namespace, x: Array, axes: Ints) -> Array:
     return reduce_sum(xp, x * x, axes)
 
 
 @_reduction("ReduceL2", saturates=True)
-def reduce_l2(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_l2(xp: Namespace, x: Array, axes: Ints) -> Array:
     return xp.sqrt(reduce_sum_square(xp, _real(x), axes))
 
 
 @_reduction("ReduceLogSum")
-def reduce_log_sum(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_log_sum(xp: Namespace, x: Array, axes: Ints) -> Array:
     return xp.log(reduce_sum(xp, _real(x), axes))
 
 
 @_reduction("ReduceLogSumExp")
-def reduce_log_sum_exp(xp: Namespace, x: Array, axes: Axes) -> Array:
+def reduce_log_sum_exp(xp: Namespace, x: Array, axes: Ints) -> Array:
     x = _real(x)
     peak = reduce_max(xp, x, axes)
     shift = xp.where(xp.isfinite(peak), peak, 0)

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axes
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import compute_type, integers, normalize_axes
+from graphopt.runtime.kernels.support import compute_type, integers
 from graphopt.runtime.registry import Namespace, kernel
 
 _CACHED_AXES = 16

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.gather import element_subscript
-from graphopt.runtime.kernels.support import check_indices, normalize_axis, widen
+from graphopt.runtime.kernels.support import check_indices, widen
 from graphopt.runtime.registry import Namespace, kernel
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "add"}

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import along, integers, normalize_axis
+from graphopt.runtime.kernels.support import along, integers
 from graphopt.runtime.registry import Namespace, kernel
 
 
@@ -56,6 +57,7 @@ def sequence_erase(xp: Namespace, sequence: list[Array], position: Array | None 
 
 @kernel("SplitToSequence", since=11, host_inputs=(1,))
 def split_to_sequence(xp: Namespace, x: Array, split: Array | None = None, *, axis: int, keepdims: int) -> list[Array]:
+    """The standard ignores `keepdims` beside any `split`. PyTorch's `unbind` needs it heeded beside a scalar one."""
     axis = normalize_axis(axis, x.ndim)
     size = x.shape[axis]
     if split is None:
@@ -69,7 +71,8 @@ def split_to_sequence(xp: Namespace, x: Array, split: Array | None = None, *, ax
         raise ValueError(f"an axis of {size} cannot be split into {lengths}")
     else:
         bounds = [0, *itertools.accumulate(lengths)]
-    return [x[along(axis, slice(start, stop))] for start, stop in itertools.pairwise(bounds)]
+    pieces = [x[along(axis, slice(start, stop))] for start, stop in itertools.pairwise(bounds)]
+    return pieces if keepdims or split.ndim else [piece.squeeze(axis) for piece in pieces]
 
 
 @kernel("ConcatFromSequence", since=11)

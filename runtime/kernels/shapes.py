@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import integers, normalize_axes, normalize_axis
+from graphopt.runtime.kernels.support import integers
 from graphopt.runtime.registry import Namespace, kernel
 
 
@@ -78,7 +79,7 @@ def tile(xp: Namespace, x: Array, repeats: Array) -> Array:
 
 @kernel("DepthToSpace")
 def depth_to_space(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
-    batch, depth, height, width = x.shape
+    batch, depth, height, width = _image_shape(x)
     if blocksize < 1 or depth % blocksize**2:
         raise ValueError(f"{depth} channels do not make blocks of {blocksize} by {blocksize}")
     channels = depth // blocksize**2
@@ -91,13 +92,19 @@ def depth_to_space(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR"
 
 @kernel("SpaceToDepth")
 def space_to_depth(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
-    batch, channels, height, width = x.shape
+    batch, channels, height, width = _image_shape(x)
     if blocksize < 1 or height % blocksize or width % blocksize:
         raise ValueError(f"{height} by {width} does not divide into blocks of {blocksize}")
     rows, columns = height // blocksize, width // blocksize
     blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
     order = (0, 3, 5, 1, 2, 4) if _blocks_first(mode) else (0, 1, 3, 5, 2, 4)
     return blocks.transpose(order).reshape(batch, channels * blocksize**2, rows, columns)
+
+
+def _image_shape(x: Array) -> tuple[int, ...]:
+    if x.ndim != 4:
+        raise ValueError("the input must have rank 4")
+    return x.shape
 
 
 def _blocks_first(mode: str) -> bool:

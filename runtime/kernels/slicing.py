@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import along, integers, normalize_axes, normalize_axis
+from graphopt.runtime.kernels.support import along, integers
 from graphopt.runtime.kernels.support.broadcasting import mixed_types
 from graphopt.runtime.registry import Namespace, kernel
 

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import normalize_axis, widen
+from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.registry import Namespace, kernel
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
-from graphopt.runtime.kernels.support import normalize_axis, widen
+from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.registry import Namespace, kernel
 
 _PARTITION_FROM = 512

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array, DType
-from graphopt.runtime.kernels.support import normalize_axis, widen
+from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.registry import Namespace, kernel
 
 

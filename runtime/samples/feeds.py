@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graphopt.errors import GraphoptError, UsageError, unknown_name
+from graphopt.errors import UsageError, one_line, unknown_name
 from graphopt.ir import DType, MapType, Model, OptionalType, SequenceType, TensorType, Type, Value
 from graphopt.ir.dims import label_of
 from graphopt.runtime.samples.values import Usage, sample_array
@@ -77,7 +77,7 @@ class FeedSampler:
                 first = first or problem
             else:
                 return feeds
-        cause = first if isinstance(first, GraphoptError) else " ".join(str(first).split())
+        cause = one_line(first or "")
         raise UsageError(f"the model runs on none of the made-up feeds, so it needs real ones ({cause})") from first
 
     def several(self, run: Callable[[Feeds], object], count: int = 3, seed: int = 0) -> list[Feeds]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphopt.ir.dtype import Array
+from graphopt.runtime.kernels.activations import sigmoid
+from graphopt.runtime.kernels.softmax import softmax
 
 
 def as_rows(x: Array, features: int | None = None) -> Array:
@@ -22,17 +25,6 @@ def class_labels(integers: Sequence[int], strings: Sequence[str]) -> Array:
     if not integers and not strings:
         raise ValueError("there are no class labels")
     return np.array(strings, object) if strings else np.array(integers, np.int64)
-
-
-def logistic(scores: Array) -> Array:
-    result: Array = 1 / (1 + np.exp(-scores))
-    return result
-
-
-def _softmax(scores: Array) -> Array:
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    result: Array = powers / powers.sum(axis=1, keepdims=True)
-    return result
 
 
 def _softmax_zero(scores: Array) -> Array:
@@ -54,8 +46,8 @@ def _probit(scores: Array) -> Array:
 
 _TRANSFORMS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda scores: scores,
-    "SOFTMAX": _softmax,
-    "LOGISTIC": logistic,
+    "SOFTMAX": functools.partial(softmax, np),
+    "LOGISTIC": functools.partial(sigmoid, np),
     "SOFTMAX_ZERO": _softmax_zero,
     "PROBIT": _probit,
 }

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphopt.ir.dtype import Array
+from graphopt.runtime.kernels.activations import sigmoid
 from graphopt.runtime.kernels.ml import DOMAIN
-from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, logistic, transformed
+from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, transformed
 from graphopt.runtime.registry import kernel
 
 _MAX_COUPLING_SWEEPS = 100
@@ -129,7 +130,7 @@ class SVMClassifier:
         return margins
 
     def _probabilities(self, margins: Array) -> Array:
-        wins = logistic(-(margins * self._slopes + self._offsets)).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        wins = sigmoid(np, -(margins * self._slopes + self._offsets)).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
         pairwise = np.zeros((len(margins), len(self._labels), len(self._labels)))
         pairwise[:, self._first, self._second] = wins
         pairwise[:, self._second, self._first] = 1 - wins

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir.dtype import Array
+from graphopt.runtime.kernels.activations import sigmoid
 from graphopt.runtime.kernels.ml import DOMAIN
 from graphopt.runtime.kernels.ml.forest import MODES, Branches, Forest
-from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, logistic, transformed
+from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, transformed
 from graphopt.runtime.registry import kernel
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
@@ -165,5 +166,6 @@ class TreeEnsemble:
 
     def __call__(self, x: Array) -> Array:
         scores, _ = self._forest.scores(as_rows(x))
-        scores = logistic(scores) if self._post_transform == "LOGISTIC" else transformed(scores, self._post_transform)
-        return scores.astype(x.dtype)
+        if self._post_transform == "LOGISTIC":  # unlike the older operators, also for a lone score
+            return sigmoid(np, scores).astype(x.dtype)
+        return transformed(scores, self._post_transform).astype(x.dtype)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array, DType
-from graphopt.runtime.kernels.support import normalize_axis
 from graphopt.runtime.registry import kernel
 
 

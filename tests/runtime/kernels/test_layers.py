@@ -33,6 +33,8 @@ PRODUCTS = [
     Case("MatMul", 13, floats(2, 300, dtype=np.float16), floats(300, 2, dtype=np.float16)),
     Case("Gemm", 7, floats(3, 2), floats(4, 3), floats(2, 1), transA=1, transB=1, alpha=0.5, beta=2.0),
     Case("Gemm", 11, floats(2, 3), floats(3, 1), f32(np.nan), beta=0.0),
+    Case("Gemm", 13, floats(3), floats(3, 2), floats(2)),
+    Case("Gemm", 13, floats(3), floats(1, 2), transA=1),
     Case("Gemm", 13, floats(2, 0), floats(0, 3), floats(3)),
     Case("Einsum", 12, X, floats(4, 5), floats(5), equation="...j, jk, k"),
     Case("Einsum", 12, floats(3, 2), equation="ba"),

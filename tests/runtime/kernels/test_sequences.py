@@ -23,6 +23,8 @@ SEQUENCE = [normal(2, 3, seed=seed) for seed in range(3)]
         OneNode("SplitToSequence", X, i64(2), axis=1),
         OneNode("SplitToSequence", X, i64([1, 0, 4]), axis=1, keepdims=0),
         OneNode("SplitToSequence", normal(0, 2), i64(2)),
+        OneNode("SplitToSequence", X, i64(1), axis=-1, keepdims=0),  # PyTorch's unbind
+        OneNode("SplitToSequence", normal(3), i64(1), keepdims=0),
         *(OneNode("ConcatFromSequence", SEQUENCE, axis=axis, new_axis=new) for axis in (0, -1) for new in (0, 1)),
         OneNode("Optional", X),
         OneNode("OptionalHasElement", SEQUENCE),

@@ -1,12 +1,15 @@
-"""Axes and indices: reading them, and refusing those out of range."""
+"""Indices: reading them, making subscripts of them, and refusing those out of range."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphopt.ir.dtype import Array
 from graphopt.runtime.registry import Namespace
+
+Ints: TypeAlias = tuple[int, ...]
+"""Axes, sizes, or an attribute that lists integers."""
 
 
 def integers(numbers: Array | Sequence[int] | None) -> list[int]:
