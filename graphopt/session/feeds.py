@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphopt.errors import one_line
 from graphopt.ir import Array, DType, MapType, OptionalType, SequenceType, TensorType, Type
 from graphopt.ir.tensor import decode_text
 from graphopt.runtime.executor import FeedError
@@ -16,7 +17,6 @@ from graphopt.session.ort_value import OrtValue
 
 Reader: TypeAlias = Callable[[Any], Any]
 """Turns what a caller gave for one input into what kernels take, or raises FeedError."""
-
 
 Adopt: TypeAlias = Callable[[Any], Any]
 """Gives an array that is on one of the session's devices as that device's kernels take it, and None for any other."""
@@ -100,7 +100,7 @@ class TensorReader:
         except FeedError:
             raise
         except (TypeError, ValueError, RuntimeError, BufferError) as problem:
-            raise self._refusal(given, f": {str(problem).splitlines()[0]}") from problem
+            raise self._refusal(given, f": {one_line(problem)}") from problem
         if array.dtype.kind in "OSUT":
             return self._strings(array)
         if plain and self._dtype is not None:

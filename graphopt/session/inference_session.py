@@ -18,14 +18,14 @@ from graphopt.runtime.devices.transfer import CopyStats
 from graphopt.runtime.executor import FeedError, Monitor, Plan, RunStopped, Stopwatch
 from graphopt.runtime.executor.monitors import Monitors
 from graphopt.session.calling import ModelFunction, natural_structure
-from graphopt.session.copy_plan import Destination, DeviceRunner
+from graphopt.session.device_runner import Destination, DeviceRunner
 from graphopt.session.feeds import reader
 from graphopt.session.interface import ModelMetadata, NodeArg
 from graphopt.session.io_binding import IOBinding
 from graphopt.session.options import RunOptions, SessionOptions
 from graphopt.session.ort_value import OrtValue
-from graphopt.session.placing import build_placed_executor, forbids_fallback
-from graphopt.session.prepare import Source, build_executor, portable_model
+from graphopt.session.planning import build_executor, forbids_fallback
+from graphopt.session.prepare import Source, portable_model
 from graphopt.session.profiling import Profile
 from graphopt.session.results import detach
 from graphopt.shapes import infer_shapes
@@ -69,10 +69,7 @@ class InferenceSession:
         strict = options.config.get(_STRICT) == "1" or forbids_fallback(options)
         resolved = resolve_providers(providers, provider_options, threads=options.intra_op_num_threads, strict=strict)
         devices = DeviceGroup(resolved)
-        if len(resolved) == 1:
-            self._executor = build_executor(self._model, resolved, options)
-        else:
-            self._executor = build_placed_executor(self._model, resolved, devices, options)
+        self._executor = build_executor(self._model, resolved, devices, options)
         adopt = devices.transfers.adopt if devices.devices else None
         self._devices, self._has_device = devices, bool(devices.devices)
         self._device_runner = DeviceRunner(self._executor, devices)

@@ -10,7 +10,7 @@ from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.transfer import DeviceError
 from graphopt.runtime.executor import FeedError
-from graphopt.session.copy_plan import Destination
+from graphopt.session.device_runner import Destination
 from graphopt.session.ort_value import OrtValue, device_named, numpy_type
 
 ReadFeeds: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]

@@ -1,20 +1,16 @@
-"""The way from a model as it was given to one that is ready to run."""
+"""The way from a model as it was given to the session's own: checked, optimized and still portable."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from graphopt import io
-from graphopt.errors import UsageError, unknown_name
-from graphopt.ir import Dim, Model, TensorType, Value
+from graphopt.errors import ModelError, UsageError, unknown_name
+from graphopt.ir import Dim, DType, Model, TensorType, Value
 from graphopt.ir.dims import label_of
-from graphopt.manager import PassManager
+from graphopt.ir.type_check import type_problem
 from graphopt.optimizer import optimize_in_place
-from graphopt.runtime.executor import Executor
-from graphopt.runtime.provider import CPUProvider, Provider
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.shapes import infer_shapes
 
@@ -28,36 +24,24 @@ def portable_model(source: Source, options: SessionOptions) -> Model:
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:
             _fix_sizes(value, options)
-    if options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL:
+    _check_types(infer_shapes(model))
+    if optimizes(options):
         optimize_in_place(model)
+        infer_shapes(model)
     if options.optimized_model_filepath:
         io.save(model, options.optimized_model_filepath)
-    infer_shapes(model)
     return model
 
 
-def build_executor(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Executor:
-    """Fit a copy of the model to the providers, and plan it."""
-    model = portable.copy()
-    if [type(provider) for provider in providers] == [CPUProvider] and _wants_jit(options):
-        providers = _tuned(model, options) or providers
-    return Executor(model, providers)
+def optimizes(options: SessionOptions) -> bool:
+    return options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
 
 
-def _wants_jit(options: SessionOptions) -> bool:
-    return options.config.get("graphopt.jit", os.environ.get("GRAPHOPT_JIT", "1")) != "0"
-
-
-def _tuned(model: Model, options: SessionOptions) -> list[Provider] | None:
-    """The tuned CPU provider, with the model lowered for it. None if it cannot load."""
-    from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
-    from graphopt.runtime.cpu.provider import load_tuned_provider
-
-    winograd = options.config.get("graphopt.winograd") != "0"
-    if (provider := load_tuned_provider(threads=options.intra_op_num_threads, winograd=winograd)) is None:
-        return None
-    PassManager([LOWER_FOR_CPU]).run(model)
-    return [provider]
+def _check_types(model: Model) -> None:
+    """Done before optimizing, so that the error names a node of the file."""
+    for node in model.graph.walk():
+        if problem := type_problem(node, [value.dtype if value else DType.UNDEFINED for value in node.inputs]):
+            raise ModelError(f"{node} {problem}")
 
 
 def _replace_initializers(model: Model, options: SessionOptions) -> None:

@@ -13,7 +13,7 @@ import pytest
 
 import graphopt
 from graphopt import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
-from graphopt.errors import UsageError
+from graphopt.errors import ModelError, UsageError
 from graphopt.runtime import registry
 from graphopt.session import FeedError, RunStopped
 from tests.session.models import floats, parse
@@ -59,6 +59,26 @@ def test_outputs_come_in_the_order_asked(affine):
 def test_wrong_names(affine, names, feeds, message):
     with pytest.raises(FeedError, match=message):
         affine.run(names, feeds)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("[sum] y = Add(x, zero)", "Add node 'sum' needs inputs of one element type, but gets float.* and int64"),
+        ("s = Shape(x)  y = Concat<axis = 0>(x, x, s)", "Concat node for 'y' needs inputs of one element type"),
+        ("y = Gather(x, x)", "Gather node for 'y' cannot take a tensor of float.* for its input 'indices'"),
+        (
+            "y = If(c) <then_branch = a () => (float[2] p) { p = Mul(x, zero) },"
+            " else_branch = b () => (float[2] q) { q = Neg(x) }>",
+            "Mul node for 'p' needs inputs of one element type",
+        ),
+    ],
+)
+def test_wrong_element_types_are_refused_at_load(nodes, message, level):
+    model = parse(f"g (float[2] x, bool c) => (float[?] y) <int64 zero = {{0}}> {{ {nodes} }}")
+    with pytest.raises(ModelError, match=message):
+        InferenceSession(model, SessionOptions(graph_optimization_level=level))
 
 
 def test_a_default_can_be_overridden_for_one_run(affine):

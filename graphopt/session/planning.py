@@ -1,0 +1,63 @@
+"""The way from a portable model to an executor: a copy of it is fitted to the providers, and planned."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from graphopt.errors import UnsupportedError
+from graphopt.ir import Model
+from graphopt.manager import PassManager
+from graphopt.runtime.devices.group import DeviceGroup
+from graphopt.runtime.executor import Executor
+from graphopt.runtime.provider import CPUProvider, Provider
+from graphopt.session.options import SessionOptions
+from graphopt.session.prepare import optimizes
+
+
+def build_executor(
+    portable: Model, providers: Sequence[Provider], devices: DeviceGroup, options: SessionOptions
+) -> Executor:
+    if len(providers) > 1:
+        move = devices.move if devices.devices else None
+        return Executor(_placed(portable, providers, options), providers, move=move)
+    model = portable.copy()
+    if type(providers[0]) is CPUProvider and (tuned := _tuned_provider(options)):
+        from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
+
+        PassManager([LOWER_FOR_CPU]).run(model)
+        providers = [tuned]
+    return Executor(model, providers)
+
+
+def forbids_fallback(options: SessionOptions) -> bool:
+    return options.config.get("session.disable_cpu_ep_fallback") == "1"
+
+
+def _tuned_provider(options: SessionOptions) -> Provider | None:
+    """None if it is turned off, or cannot load."""
+    if options.config.get("graphopt.jit", os.environ.get("GRAPHOPT_JIT", "1")) == "0":
+        return None
+    from graphopt.runtime.cpu.provider import load_tuned_provider
+
+    winograd = options.config.get("graphopt.winograd") != "0"
+    return load_tuned_provider(threads=options.intra_op_num_threads, winograd=winograd)
+
+
+def _placed(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:
+    """A copy with its nodes placed, the copies between devices inserted, and what a GPU runs as one kernel fused."""
+    from graphopt.passes.lowering.cuda import fuse_chains, fused_for
+    from graphopt.passes.placement import insert_copies, place_nodes
+    from graphopt.runtime.cuda.provider import CUDAProvider
+
+    model = fused_for(portable, providers) if optimizes(options) else portable.copy()
+    reasons = place_nodes(model.graph, providers)
+    others = [provider for provider in providers if provider.name != CPUProvider.name]
+    for node, reason in reasons.items() if forbids_fallback(options) else ():
+        if all(provider.refusal(node) for provider in others):
+            raise UnsupportedError(f"{node} would fall back to the CPU, which the options forbid ({reason})")
+    insert_copies(model.graph, providers)
+    for provider in others:
+        if isinstance(provider, CUDAProvider):
+            fuse_chains(model.graph, provider.name)
+    return model
