@@ -11,9 +11,7 @@ from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.locations import Locations
 from graphopt.runtime.devices.transfer import Copy, DeviceError
-from graphopt.runtime.executor import Executor, Plan
-from graphopt.runtime.executor.errors import describe
-from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.executor import Executor, Monitors, Plan, describe
 from graphopt.session.results import detach
 
 _MAX_PLANS = 256

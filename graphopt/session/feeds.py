@@ -11,8 +11,7 @@ import numpy as np
 from graphopt.errors import one_line
 from graphopt.ir import Array, DType, MapType, OptionalType, SequenceType, TensorType, Type
 from graphopt.ir.tensor import decode_text
-from graphopt.runtime.executor import FeedError
-from graphopt.runtime.executor.errors import describe
+from graphopt.runtime.executor import FeedError, describe
 from graphopt.session.ort_value import OrtValue
 
 Reader: TypeAlias = Callable[[Any], Any]

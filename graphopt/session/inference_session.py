@@ -15,8 +15,7 @@ from graphopt.ir import Model, Node
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
 from graphopt.runtime.devices.transfer import CopyStats
-from graphopt.runtime.executor import FeedError, Monitor, Plan, RunStopped, Stopwatch
-from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.executor import FeedError, Monitor, Monitors, Plan, RunStopped, Stopwatch
 from graphopt.session.calling import ModelFunction, natural_structure
 from graphopt.session.device_runner import Destination, DeviceRunner
 from graphopt.session.feeds import reader

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.ir import Array
+from graphopt.runtime.executor import RunError, describe
+
 
 def detach(results: list[Any], owners: set[int]) -> list[Any]:
     """Kernels return views freely. Feeds and constants reach them read-only, and so is every view of one.
@@ -17,13 +20,20 @@ def detach(results: list[Any], owners: set[int]) -> list[Any]:
             if result.flags.carray and owner not in owners and _is_plain(result.base):
                 owners.add(owner)
             else:
-                result = result.copy()
+                result = _copied(result)
         elif type(result) is list:
             result = detach(result, owners)
         elif type(result) is dict:
             result = dict(zip(result, detach(list(result.values()), owners), strict=True))
         detached.append(result)
     return detached
+
+
+def _copied(result: Array) -> Array:
+    try:
+        return result.copy()
+    except MemoryError as problem:  # a broadcast view takes no memory until now
+        raise RunError(f"there is not enough memory for a result of {describe(result)}") from problem
 
 
 def _is_plain(base: object) -> bool:

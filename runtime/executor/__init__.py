@@ -1,8 +1,8 @@
 """Plans a model once, and runs it many times."""
 
-from graphopt.runtime.executor.errors import FeedError, KernelError, RunError, RunStopped
+from graphopt.runtime.executor.errors import FeedError, KernelError, RunError, RunStopped, describe
 from graphopt.runtime.executor.executor import Executor, evaluate
-from graphopt.runtime.executor.monitors import Monitor, Recorder, Stopwatch, WorkLimit
+from graphopt.runtime.executor.monitors import Monitor, Monitors, Recorder, Stopwatch, WorkLimit
 from graphopt.runtime.executor.plan import Plan
 
 __all__ = [
@@ -10,11 +10,13 @@ __all__ = [
     "FeedError",
     "KernelError",
     "Monitor",
+    "Monitors",
     "Plan",
     "Recorder",
     "RunError",
     "RunStopped",
     "Stopwatch",
     "WorkLimit",
+    "describe",
     "evaluate",
 ]

@@ -15,7 +15,7 @@ import graphopt
 from graphopt import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
 from graphopt.errors import ModelError, UsageError
 from graphopt.runtime import registry
-from graphopt.session import FeedError, RunStopped
+from graphopt.session import FeedError, RunError, RunStopped
 from tests.session.models import floats, parse
 
 AFFINE = """g (float[n, 2] x, float[2] bias = {1, 1}, float[1] unused) => (float[n, 2] y, float[?, ?] z)
@@ -120,6 +120,13 @@ def test_results_share_memory_with_nothing(level):
             result[...] = 0
             seen.append(result)
     assert feeds["x"].flags.writeable and len(feeds["s"]) == 1
+
+
+def test_a_result_that_no_memory_holds_is_an_error_of_ours():
+    model = parse("g (float[1] x, int64[2] shape) => (float[?, ?] y) { y = Expand(x, shape) }")
+    session = InferenceSession(model, SessionOptions(config={"graphopt.jit": "0"}))
+    with pytest.raises(RunError, match="not enough memory"):
+        session.run(None, {"x": [1], "shape": [1 << 29, 1 << 29]})
 
 
 def test_many_threads(affine):
