@@ -44,6 +44,7 @@ def attention(
     softmax_precision: int | None = None,
     left_window_size: int = -1,
     right_window_size: int = -1,
+    opset: int,
 ) -> tuple[Array, Array, Array, Array]:
     packed = q.ndim == 3
     if packed:
@@ -67,7 +68,8 @@ def attention(
     products = (scaled.reshape(*grouped, size) @ widen(k).swapaxes(2, 3)).reshape(batch, heads, queries, keys)
     capped = softcap * xp.tanh(products / softcap) if softcap > 0 else products
     window = left_window_size, 0 if is_causal else right_window_size
-    bias = _bias(xp, products, mask, key_counts, first_position, window)
+    bias = None if mask is None else _mask_bias(xp, products, mask, pads=opset >= 24)
+    bias = _hide_keys(xp, products, bias, key_counts, first_position, window)
     biased = capped if bias is None else capped + bias
     chances = _softmax_or_zeros(xp, biased.astype(np.float64) if softmax_precision == DType.DOUBLE else biased, bias)
     if softmax_precision is not None:  # the definition casts them back before the product
@@ -78,24 +80,29 @@ def attention(
     return merge_heads(y) if packed else y, k, v, stage.astype(q.dtype, copy=False)
 
 
-def _bias(
+def _mask_bias(xp: Namespace, scores: Array, mask: Array, *, pads: bool) -> Array:
+    """A mask as numbers to add to the scores. With `pads`, one that is too short hides the remaining keys."""
+    keys = scores.shape[3]
+    bias: Array = (xp.where(mask, 0, -np.inf) if mask.dtype == bool else mask).astype(scores.dtype, copy=False)
+    if pads and mask.ndim and mask.shape[-1] < keys:
+        padding = xp.full((*mask.shape[:-1], keys - mask.shape[-1]), -np.inf, scores.dtype)
+        bias = xp.concatenate([bias, padding], axis=-1)
+    sizes = zip(reversed(bias.shape), reversed(scores.shape), strict=False)
+    if bias.ndim > scores.ndim or any(own not in (1, wanted) for own, wanted in sizes):
+        raise ValueError(f"a mask of shape {list(mask.shape)} does not fit scores of shape {list(scores.shape)}")
+    return bias
+
+
+def _hide_keys(
     xp: Namespace,
     scores: Array,
-    mask: Array | None,
+    bias: Array | None,
     key_counts: Array | None,
     first_position: Array | int,
     window: tuple[int, int],
 ) -> Array | None:
-    """What is added to the scores: a numeric mask, and minus infinity wherever a key is hidden from a query."""
+    """The bias, with minus infinity for the keys that are past a count or outside a query's window."""
     queries, keys = scores.shape[2:]
-    bias = None
-    if mask is not None:
-        bias = (xp.where(mask, 0, -np.inf) if mask.dtype == bool else mask).astype(scores.dtype, copy=False)
-        if mask.ndim and mask.shape[-1] < keys:
-            padding = xp.full((*mask.shape[:-1], keys - mask.shape[-1]), -np.inf, scores.dtype)
-            bias = xp.concatenate([bias, padding], axis=-1)
-        if np.broadcast_shapes(bias.shape, scores.shape) != scores.shape:
-            raise ValueError(f"a mask of shape {list(mask.shape)} does not fit scores of shape {list(scores.shape)}")
     left, right = window
     hidden = [] if key_counts is None else [xp.arange(keys) >= key_counts.reshape(len(scores), 1, 1, 1)]
     if max(window) >= 0:

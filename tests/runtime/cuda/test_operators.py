@@ -144,7 +144,8 @@ def test_remainders_and_quotients_are_exact(provider, dtype):
     numbers = {"int64": [-(2**62) - 1, 2**62 + 1, 3, -7, -1], "uint8": [255, 3, 7], "float32": [1e9, -3, 0.3, np.inf]}
     column = np.array(numbers[dtype], dtype)[:, None]
     x, y = b.input("x", column), b.input("y", column.T)
-    model, feeds = b.done(a=b.Mod(x, y), b=b.Mod(x, y, fmod=1), c=b.Div(x, y), d=b.ReduceMean(b.Slice(x, [0], [3])))
+    mean = {} if dtype == "uint8" else {"d": b.ReduceMean(b.Slice(x, [0], [3]))}  # which ReduceMean does not take
+    model, feeds = b.done(a=b.Mod(x, y), b=b.Mod(x, y, fmod=1), c=b.Div(x, y), **mean)
     np.testing.assert_equal(*(session_on(each, model).run(None, feeds) for each in (provider(), "cpu")))
 
 

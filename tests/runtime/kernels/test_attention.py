@@ -89,3 +89,9 @@ def test_stateful_layers_give_the_same_in_two_chunks():
 def test_bad_operands_are_refused(case, message):
     with pytest.raises(GraphoptError, match=message):
         case.run()
+
+
+def test_a_mask_of_one_column_is_broadcast_at_opset_23_and_padded_later():
+    q, k, v, mask = normal(1, 1, 2, 4), normal(1, 1, 3, 4), normal(1, 1, 3, 2), np.ones((2, 1), bool)
+    assert_same(OneNode("Attention", q, k, v, mask, opset=23).run(), OneNode("Attention", q, k, v, opset=23).run())
+    assert_same(OneNode("Attention", q, k, v, mask, opset=24).run(), [v[:, :, [0, 0]]])
