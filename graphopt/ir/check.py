@@ -17,18 +17,22 @@ def check_graph(root: Graph) -> None:
         nodes, values = graph.nodes, [*graph.values(), *graph._end.outputs]
         markers = [marker for marker in (graph._end, graph._pins, *(v._annotation for v in values)) if marker]
         known.update(nodes, markers, values)
-        _require(len(nodes) == len(graph), f"graph {graph.name!r} miscounts its nodes")
+        if len(nodes) != len(graph):
+            raise GraphError(f"graph {graph.name!r} miscounts its nodes")
         for value in values:
-            _require(value.graph is graph and value._users is store._succ.get(value), f"{value!r} is misplaced")
+            if value._graph is not graph or value._users is not store._succ.get(value):
+                raise GraphError(f"{value!r} is misplaced")
         for earlier, later in zip(nodes, [*nodes[1:], graph._end], strict=False):
-            _require(earlier.precedes(later), f"{earlier} is numbered after {later}")
+            if not earlier.precedes(later):
+                raise GraphError(f"{earlier} is numbered after {later}")
         for node in (*nodes, *markers):
             _check_links(node, graph)
         for node in nodes:
             if problem := signature_problem(node):
                 raise GraphError(f"{node} {problem}")
     for item in store if root.parent is None else ():
-        _require(item in known, f"{item!r} is in the store but in no graph")
+        if item not in known:
+            raise GraphError(f"{item!r} is in the store but in no graph")
 
 
 def signature_problem(node: Node) -> str | None:
@@ -67,24 +71,22 @@ def _usual_counts(schema: Schema) -> tuple[range, range]:
 
 
 def _check_links(node: Node, graph: Graph) -> None:
-    store = graph._store
-    if node.graph is not graph or node not in store:
+    store, operands = graph._store, node.operands
+    if node._graph is not graph or node not in store._node:
         raise GraphError(f"{node} is misplaced")
-    if set(store._pred[node]) != {*node.operands, *(body._end.output for body in node.bodies)}:
+    tokens = []
+    for body in node._bodies:
+        if body._owner is not node or body._parent is not graph:
+            raise GraphError(f"{node} does not own its body")
+        tokens.append(body._end.output)
+    if store._pred[node].keys() != {*operands, *tokens}:
         raise GraphError(f"the edges into {node} differ from its inputs")
-    if set(store._succ[node]) != set(node.outputs) or any(value.producer is not node for value in node.outputs):
+    if store._succ[node].keys() != set(node._outputs) or any(value._producer is not node for value in node._outputs):
         raise GraphError(f"the edges out of {node} differ from its outputs")
-    if any(body.owner is not node or body.parent is not graph for body in node.bodies):
-        raise GraphError(f"{node} does not own its body")
-    for value in node.operands:
-        if not graph.sees(value) or node not in value.users:
+    for value in operands:
+        if not (value._graph is graph or graph.sees(value)) or node not in value._users:
             raise GraphError(f"{node} reads {value.name!r}, which is out of scope")
-        if (producer := value.producer) is not None:
-            reader = node.within(producer.graph)
-            if reader is None or not producer.precedes(reader):
+        if (producer := value._producer) is not None:
+            reader = node.within(producer._graph)
+            if reader is None or producer._position >= reader._position:
                 raise GraphError(f"{node} reads {value.name!r} before it is computed")
-
-
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise GraphError(problem)

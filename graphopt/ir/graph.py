@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphopt.errors import GraphError
-from graphopt.ir import order, scopes
+from graphopt.ir import order, scopes, wiring
 from graphopt.ir.node import MARKER_DOMAIN, Node
 from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.store import DiGraph, Observer, Store
@@ -38,7 +38,7 @@ class Graph:
         self._pins: Node | None = None
         self._annotations: dict[Node, None] = {}
         order.start_ring(self._end)
-        self._enter(self._end)
+        wiring.enter(self._end)
 
     # Reading
 
@@ -86,8 +86,9 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         """A snapshot of this scope's nodes, in order."""
-        found, node = [], self._end._next
-        while node is not None and node is not self._end:
+        found, end = [], self._end
+        node = end._next
+        while node is not None and node is not end:
             found.append(node)
             node = node._next
         return found
@@ -114,12 +115,18 @@ class Graph:
 
     def graphs(self) -> list[Graph]:
         """This graph and every one nested in it, outer ones first."""
-        return [self, *(body for node in self.walk() for body in node._bodies)]
+        return [self, *self._nested()]
+
+    def _nested(self) -> Iterator[Graph]:
+        for bodies in [node._bodies for node in self.nodes if node._bodies]:
+            yield from bodies
+            for body in bodies:
+                yield from body._nested()
 
     def values(self) -> list[Value]:
         """What this scope defines: inputs, initializers, then the outputs of its nodes."""
         stored = [value for value in self._initializers if not value._is_input]
-        return [*self._inputs, *stored, *(value for node in self.nodes for value in node._outputs)]
+        return [*self._inputs, *stored, *[value for node in self.nodes for value in node._outputs]]
 
     def captures(self) -> list[Value]:
         """The values of enclosing graphs that are read in here, at any depth."""
@@ -160,7 +167,7 @@ class Graph:
         value = Value(name)
         value.declared, value._is_input, value._tensor = declared, True, default
         self._inputs[value] = None
-        self._adopt(value)
+        wiring.adopt(self, value)
         return value
 
     def set_input_type(self, value: Value, declared: Type) -> None:
@@ -172,12 +179,12 @@ class Graph:
 
     def remove_input(self, value: Value) -> None:
         """Remove an unused input."""
-        self._require_unused(value)
+        _require_unused(value)
         graph = self._home(value)
         if not value._is_input:
             raise GraphError(f"{value.name!r} is not an input")
         del graph._inputs[value]
-        graph._forget(value)
+        wiring.forget(graph, value)
 
     def freeze_input(self, value: Value) -> None:
         """Turn an input that has a default into a constant."""
@@ -195,23 +202,23 @@ class Graph:
     def pin(self, values: Iterable[Value]) -> None:
         """Keep values and their names as if they were outputs, for readers outside the graph such as training info."""
         if self._pins is None:
-            self._pins = self._marker("Pin")
+            self._pins = wiring.add_marker(self, "Pin")
         self._hold(self._pins, (*self._pins.operands, *values))
 
     def annotate(self, value: Value, parameters: Mapping[str, Value]) -> None:
         """Give a value its quantization parameters, which then live as long as it does."""
         graph = self._home(value)
         scopes.make_available(parameters.values(), graph._end)
-        graph._drop_annotation(value)
-        value._annotation = graph._marker("Annotation", {"keys": tuple(parameters)})
+        wiring.drop_annotation(value)
+        value._annotation = wiring.add_marker(graph, "Annotation", {"keys": tuple(parameters)})
         graph._annotations[value._annotation] = None
-        graph._wire(value._annotation, tuple(parameters.values()))
+        wiring.connect_inputs(value._annotation, tuple(parameters.values()))
 
     # Initializers
 
     def add_initializer(self, tensor: Tensor, name: str = "") -> Value:
         value = Value.of(tensor, name=name)
-        self._adopt(value)
+        wiring.adopt(self, value)
         return value
 
     def set_initializer(self, value: Value, tensor: Tensor) -> None:
@@ -227,10 +234,10 @@ class Graph:
 
     def remove_initializer(self, value: Value) -> None:
         """Remove an unused initializer that is not an input."""
-        self._require_unused(value)
+        _require_unused(value)
         if value._tensor is None or value._is_input:
             raise GraphError(f"{value.name!r} is not a plain initializer")
-        self._home(value)._forget(value)
+        wiring.forget(self._home(value), value)
 
     def move_initializer(self, value: Value) -> None:
         """Make an initializer of another scope belong to this one."""
@@ -242,7 +249,7 @@ class Graph:
         scopes.make_available(value.quantization.values(), self._end)
         del source._initializers[value]
         self._initializers[value] = None
-        self._take_in(value)
+        wiring.take_in(self, value)
         self._store.record()
 
     # Nodes
@@ -273,9 +280,10 @@ class Graph:
         inputs, node._inputs = node._inputs, ()
         order.link(node, before, graph._end)
         graph._count += 1
-        graph._enter(node)
-        graph._attach(node, node._bodies)
-        graph._wire(node, inputs)
+        wiring.enter(node)
+        if node._bodies:
+            wiring.attach(node, node._bodies)
+        wiring.connect_inputs(node, inputs)
         return node
 
     def move(self, node: Node, before: Node) -> None:
@@ -297,7 +305,7 @@ class Graph:
         target._count += 1
         node._graph = target
         for value in node._outputs:
-            target._take_in(value)
+            wiring.take_in(target, value)
         for body in node._bodies:
             body._parent = target
         self._store.record(node)
@@ -309,7 +317,7 @@ class Graph:
             graph._hold(node, inputs)
         elif inputs != node._inputs:
             scopes.make_available(inputs, node)
-            graph._wire(node, inputs)
+            wiring.connect_inputs(node, inputs)
 
     def set_input(self, node: Node, slot: int, value: Value | None) -> None:
         inputs = [*node._inputs, *[None] * (slot + 1 - len(node._inputs))]
@@ -326,17 +334,17 @@ class Graph:
         scopes.require_free_bodies(node, added)
         scopes.make_available([value for body in added for value in body.captures()], node)
         node._attributes, node._bodies = staged._attributes, staged._bodies
-        graph._attach(node, added)
+        wiring.attach(node, added)
         for body in before:
             if body not in node._bodies:
-                body._dismantle()
+                wiring.dismantle(body)
         self._store.record(node)
 
     def add_output(self, node: Node, name: str = "") -> Value:
         """Give a node one more output."""
         value = Value(name)
         value._producer = node
-        self._home(node)._adopt(value)
+        wiring.adopt(self._home(node), value)
         self._store.connect(node, value)
         node._outputs += (value,)
         self._store.record(node)
@@ -346,13 +354,13 @@ class Graph:
         """Drop unused outputs of a node. Later ones move up a slot."""
         graph = self._home(node)
         for value in values:
-            self._require_unused(value)
+            _require_unused(value)
             if value._producer is not node:
                 raise GraphError(f"{value.name!r} is not an output of {node}")
         node._outputs = tuple(value for value in node._outputs if value not in values)
         for value in dict.fromkeys(values):
             self._store.disconnect(node, value)
-            graph._forget(value)
+            wiring.forget(graph, value)
         self._store.record(node)
 
     def remove(self, node: Node) -> None:
@@ -361,12 +369,12 @@ class Graph:
         if node.is_marker:
             raise GraphError(f"cannot remove {node}")
         for value in node._outputs:
-            self._require_unused(value)
+            _require_unused(value)
         for body in node._bodies:
-            body._dismantle()
+            wiring.dismantle(body)
         order.unlink(node)
         graph._count -= 1
-        graph._leave(node)
+        wiring.leave(node)
 
     # Uses
 
@@ -393,14 +401,13 @@ class Graph:
         if returned and (old._is_input or old.mutable):
             raise GraphError(f"{old.name!r} is both an input and an output, so nothing can take its name")
         if new._graph is None and users:
-            graph._adopt(new)
+            wiring.adopt(graph, new)
         heir = new if self.can_take_over(old, new) else graph.add_node("Identity", [new]).output
         if returned:
             heir.type = new.type or old.type
             self.pass_name(old, heir)
         for user in users:
-            value = heir if user is graph._end or user is graph._pins else new
-            user._graph._wire(user, tuple([value if other is old else other for other in user._inputs]))
+            wiring.redirect(user, old, heir if user is graph._end or user is graph._pins else new)
 
     def supersede(self, old: Value, new: Value) -> None:
         """Like `replace_uses`, for a new value that is to carry on under the old one's name."""
@@ -414,112 +421,24 @@ class Graph:
         new.name, new.declared, new.notes = old.name, old.declared, old.notes
         old.name, old.declared = "", None
         if old._annotation is not None and new._graph is old._graph:
-            self._drop_annotation(new)
+            wiring.drop_annotation(new)
             new._annotation, old._annotation = old._annotation, None
 
-    # Bookkeeping, after the checks have passed
+    # Checks that several edits share
 
     def _home(self, item: Node | Value) -> Graph:
         if item._graph is None or item not in self._store._node:
             raise GraphError(f"{item!r} is not in this graph")
         return item._graph
 
-    def _require_unused(self, value: Value) -> None:
-        if value._users:
-            user = next(iter(value._users))
-            raise GraphError(f"{value.name!r} is still " + ("an output" if value.is_output else f"used by {user}"))
-
-    def _marker(self, role: str, attributes: Mapping[str, Any] | None = None) -> Node:
-        marker = Node(self, role, (), attributes, outputs=0, domain=MARKER_DOMAIN)
-        marker._position = self._end._position
-        self._enter(marker)
-        return marker
-
     def _hold(self, marker: Node, values: tuple[Value | None, ...]) -> None:
         for value in values:
             if value is None or (value._graph is not self and not scopes.is_new_constant(value)):
                 raise GraphError(f"graph {self.name!r} cannot return {value!r}, which it does not define")
-        self._wire(marker, values)
+        wiring.connect_inputs(marker, values)
 
-    def _adopt(self, value: Value) -> None:
-        value._graph = self
-        self._store.enter(value)
-        if value._tensor is not None:
-            self._initializers[value] = None
-        self._store.edits += 1
 
-    def _take_in(self, value: Value) -> None:
-        """Make a value of another scope, and its annotation, belong to this one."""
-        if (marker := value._annotation) is not None:
-            del marker._graph._annotations[marker]
-            self._annotations[marker], marker._graph = None, self
-        value._graph = self
-
-    def _forget(self, value: Value) -> None:
-        self._drop_annotation(value)
-        self._initializers.pop(value, None)
-        self._store.leave(value)
-        self._store.edits += 1
-
-    def _drop_annotation(self, value: Value) -> None:
-        if (marker := value._annotation) is not None:
-            value._annotation = None
-            del marker._graph._annotations[marker]
-            self._leave(marker)
-
-    def _enter(self, node: Node) -> None:
-        self._store.enter(node)
-        for value in node._outputs:
-            self._adopt(value)
-            self._store.connect(node, value)
-
-    def _leave(self, node: Node) -> None:
-        self._disconnect_inputs(node)
-        for value in node._outputs:
-            self._store.disconnect(node, value)
-            self._forget(value)
-        self._store.leave(node)
-        self._store.edits += 1
-
-    def _disconnect_inputs(self, node: Node) -> None:
-        for value in list(self._store._pred[node]):
-            self._store.disconnect(value, node)
-
-    def _wire(self, node: Node, inputs: tuple[Value | None, ...]) -> None:
-        store, previous = self._store, node._inputs
-        node._inputs = inputs
-        for value in inputs:
-            if value is not None:
-                if value._graph is None:
-                    self._adopt(value)
-                store.connect(value, node)
-        if previous:
-            kept = {None, *inputs}
-            for value in dict.fromkeys(previous):
-                if value is not None and value not in kept:
-                    store.disconnect(value, node)
-        store.record(node)
-
-    def _attach(self, node: Node, bodies: Iterable[Graph]) -> None:
-        for body in bodies:
-            body._owner = node
-            self._store.connect(body._end.output, node)
-
-    def _dismantle(self) -> None:
-        """Take a body, and all that is nested in it, out of the store."""
-        store, graphs = self._store, self.graphs()
-        if self._owner is not None:
-            store.disconnect(self._end.output, self._owner)
-        nodes = [node for graph in graphs for node in (*graph.nodes, graph._end, graph._pins) if node]
-        for graph in graphs:
-            for value in graph.values():
-                graph._drop_annotation(value)
-        for node in nodes:
-            self._disconnect_inputs(node)
-        for node in nodes:
-            node._graph._leave(node)
-            node._previous = node._next = None
-        for graph in graphs:
-            for value in dict.fromkeys([*graph._inputs, *graph._initializers]):
-                graph._forget(value)
-            graph._owner, graph._count = None, 0
+def _require_unused(value: Value) -> None:
+    if value._users:
+        user = next(iter(value._users))
+        raise GraphError(f"{value.name!r} is still " + ("an output" if value.is_output else f"used by {user}"))

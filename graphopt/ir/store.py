@@ -43,18 +43,20 @@ class Store(DiGraph):
         self.edits = 0
         self.observers: list[Observer] = []
 
-    def enter(self, item: Node | Value) -> None:
-        self._node[item] = NOBODY
-        self._pred[item] = {}
-        row = self._succ[item] = {}
-        if type(item) is Value:
-            item._users = row
+    def enter_node(self, node: Node) -> None:
+        self._node[node], self._pred[node], self._succ[node] = NOBODY, {}, {}
+
+    def enter_value(self, value: Value) -> None:
+        self._node[value], self._pred[value] = NOBODY, {}
+        value._users = self._succ[value] = {}
+        self.edits += 1
 
     def leave(self, item: Node | Value) -> None:
         """Remove an item whose edges are already gone."""
         del self._node[item], self._pred[item], self._succ[item]
         if type(item) is Value:
             item._users, item._graph = NOBODY, None
+        self.edits += 1
 
     def connect(self, source: Node | Value, target: Node | Value) -> None:
         self._succ[source][target] = self._pred[target][source] = NOBODY
