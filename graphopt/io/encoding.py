@@ -111,7 +111,7 @@ def node_to_proto(node: Node, names: Mapping[Value, str] | None = None) -> NodeP
         captured = [value for body in node.bodies for value in body.captures()]
         for slot, value in enumerate([*node.inputs, *captured]):
             known.setdefault(value, f"i{slot}")
-        known.update({v: "" if v.omitted and not v.users else f"o{slot}" for slot, v in enumerate(node.outputs)})
+        known.update({v: f"o{slot}" if v.is_wanted else "" for slot, v in enumerate(node.outputs)})
     else:
         known.update(names.items())
     taken = set(known.values())

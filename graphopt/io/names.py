@@ -45,7 +45,7 @@ def name_values(root: Graph, reserved: Collection[str] = ()) -> dict[Value | Non
             if value in names:
                 continue
             name = value.name
-            if value.omitted and not value._users:
+            if not value.is_wanted:
                 names[value] = ""
                 continue
             if not name or name in visible:

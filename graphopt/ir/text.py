@@ -53,7 +53,7 @@ class _Printer:
             bodies += [(name, body) for body in graphs]
             if not graphs:
                 arguments.append(f"{name}={format_attribute(content)}")
-        results = ", ".join("_" if value.omitted and not value.users else self._typed(value) for value in node.outputs)
+        results = ", ".join(self._typed(value) if value.is_wanted else "_" for value in node.outputs)
         lines = [f"{indent}{results} = {node.op}({', '.join(arguments)})"]
         return lines + [line for name, body in bodies for line in self.graph(body, name, indent + "  ")]
 

@@ -103,6 +103,11 @@ class Value:
         return graph is not None and (graph._end in self._users or graph._pins in self._users)
 
     @property
+    def is_wanted(self) -> bool:
+        """False for an optional output that is omitted and that nothing reads. It need not be computed."""
+        return not self.omitted or bool(self._users)
+
+    @property
     def initializer(self) -> Tensor | None:
         """Its stored data, which for an input is only a default."""
         return self._tensor

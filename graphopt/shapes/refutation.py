@@ -1,7 +1,6 @@
 """Trying out an assumption on what follows a node."""
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 
 from graphopt.ir import Graph, Model, Node, Value
@@ -55,8 +54,4 @@ def _followers(node: Node) -> list[Node]:
                 seen.add(user)
                 found.append(user)
                 budget -= 1 + sum(len(graph) for body in user.bodies for graph in body.graphs())
-    return sorted(found[1:], key=functools.cmp_to_key(_compare))
-
-
-def _compare(a: Node, b: Node) -> int:
-    return -1 if a.precedes(b) else 1
+    return sorted(found[1:], key=lambda follower: follower.position)

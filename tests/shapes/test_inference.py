@@ -8,7 +8,8 @@ import pytest
 import graphopt
 from graphopt.ir import DType, Graph, Model, Node, TensorType, Value, dims
 from graphopt.shapes import Inference
-from tests.support import build, parse
+from tests.shapes.judge import assert_facts_hold
+from tests.support import build, parse, run_onnxruntime
 
 
 def facts(text, opset=18, **weights):
@@ -226,3 +227,26 @@ def test_common_operators_do_not_import_onnx(tmp_path):
     graphopt.save(build(LOOP, zero=ints(0)), tmp_path / "loop.onnx")
     code = "import sys, graphopt; graphopt.infer_shapes(graphopt.load(sys.argv[1])); sys.exit('onnx' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, tmp_path / "loop.onnx"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "opset"),
+    [
+        ("y = DFT(x, length)", {"x": (1, 5, 4, 1), "length": np.array(6)}, 17),
+        ("y = DFT<onesided=1>(x, length, one)", {"x": (1, 5, 4, 1), "length": np.array(6)}, 20),
+        ('y = DFT<onesided=1>(x, "", axis)', {"x": (1, 5, 4, 1), "axis": np.array(1)}, 20),
+        ("y = PRelu(x, slope)", {"x": (1,), "slope": (2, 3)}, 18),
+        ("y = ReduceMax<axes=[-1]>(x)", {"x": ()}, 11),
+        ("i = ArgMax(x) y = Cast<to=1>(i)", {"x": ()}, 13),
+        ("s = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(s, one)", {"x": (3, 4)}, 18),
+    ],
+)
+def test_facts_hold_where_onnx_infers_otherwise_than_onnxruntime_runs(body, inputs, opset):
+    feeds = {name: np.ones(data, np.float32) if isinstance(data, tuple) else data for name, data in inputs.items()}
+    kinds = {name: f"{DType.of(data.dtype)}{list(data.shape) or ''}" for name, data in feeds.items()}
+    exact = ", ".join(f"{kind} {name}" for name, kind in kinds.items())
+    vague = ", ".join(f"{DType.of(data.dtype)}[] {name}" for name, data in feeds.items())
+    (actual,) = run_onnxruntime(build(f"({vague}) => (float[] y) {{ {body} }}", opset, one=np.int64(1)), feeds)
+    values = facts(f"({exact}) => (float[] y) {{ {body} }}", opset, one=np.int64(1))
+    assert values["y"].rank == actual.ndim
+    assert_facts_hold([*((values[name], data) for name, data in feeds.items()), (values["y"], actual)])

@@ -13,13 +13,14 @@ def arrays(values):
     return [onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value for value in values]
 
 
-def infer(case, dynamic):
+def infer(case, dynamic, constants=True):
     """Short integer inputs become constants, as in real models. Nothing is declared about the outputs."""
     model = graphopt.load(case.model)
     inputs, outputs = map(arrays, case.data_sets[0])
     fed = []
     for value, data in zip(model.graph.inputs, inputs, strict=True):
-        if isinstance(value.declared, TensorType) and data.size <= 8 and data.ndim <= 1 and not value.is_output:
+        is_short = isinstance(value.declared, TensorType) and data.size <= 8 and data.ndim <= 1
+        if constants and is_short and not value.is_output:
             model.graph.replace_uses(value, graphopt.Value.of(data))
             continue
         if dynamic and isinstance(value.declared, TensorType) and value.declared.shape:
@@ -50,3 +51,13 @@ def test_facts_are_true_and_nearly_complete(dynamic):
                 vague.append(name)
     assert not wrong
     assert len(set(vague)) < 0.04 * len(cases()), vague
+
+
+def test_facts_are_true_where_no_operand_is_a_constant():
+    wrong = {}
+    for name, case in cases().items():
+        try:
+            infer(case, dynamic=False, constants=False)
+        except AssertionError as error:
+            wrong[name] = str(error)
+    assert not wrong

@@ -10,6 +10,7 @@ from graphopt.shapes.rules import (
     layout,
     movement,
     reductions,
+    spectral,
     windows,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "layout",
     "movement",
     "reductions",
+    "spectral",
     "windows",
 ]

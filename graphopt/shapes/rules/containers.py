@@ -61,6 +61,10 @@ def split_to_sequence(node: Node, context: Context) -> list[Type]:
     source, split = node.operands[0].shape, node.input(1)
     if split is None:
         return [SequenceType(_piece(node, 1 if node.get("keepdims") else None))]
+    if not node.get("keepdims") and split.rank != 1:
+        # The standard ignores `keepdims` here. onnxruntime drops the axis, and PyTorch's `unbind` relies on that.
+        context.troubles_onnx = True
+        return [SequenceType(_piece(node, None) if split.rank == 0 else TensorType(node.operands[0].dtype))]
     length: Dim = VARIES
     if split.contents and len(set(split.contents)) == 1:
         chunk = split.contents[0]

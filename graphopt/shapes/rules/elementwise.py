@@ -8,7 +8,7 @@ from graphopt.shapes.recording import element_count
 _OWN_TYPE = {"Cast", "IsInf", "IsNaN"}
 _ALONG_AXES = (
     "Clip CumProd CumSum Hardmax LRN LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization "
-    "GroupNormalization InstanceNormalization PRelu RotaryEmbedding Scatter ScatterElements ScatterND Softmax "
+    "GroupNormalization InstanceNormalization RotaryEmbedding Scatter ScatterElements ScatterND Softmax "
     "TensorScatter Trilu"
 )
 _CONVERTING = (
@@ -37,6 +37,18 @@ def broadcasting(node: Node, context: Context) -> Shape:
         for divisor in node.operands[1].contents or ():  # only integers have contents, and they cannot be divided by 0
             if isinstance(divisor, Expr) and divisor.lower == 0:
                 context.at_least(divisor, 1)
+    return result
+
+
+@shape_rule("PRelu")
+def prelu(node: Node, context: Context) -> Shape:
+    """The standard lets only the slope stretch, and onnxruntime both operands."""
+    source = shape(node)
+    if node.opset < 7:
+        return source
+    result = context.broadcast(source, shape(node, 1))
+    stretched = len(result) > len(source) or any(a == 1 and b != 1 for a, b in zip(source, result, strict=True))
+    context.troubles_onnx |= stretched
     return result
 
 

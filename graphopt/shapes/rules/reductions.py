@@ -22,6 +22,9 @@ def _reduced(source: Shape, axes: list[int], keep: bool) -> Sizes:
 def reduce(node: Node, context: Context) -> Sizes:
     source, keep = shape(node), node.attributes.get("keepdims", 1)
     try:
+        if not source and listed(node, 1, "axes"):
+            context.troubles_onnx = True  # onnxruntime lets a scalar be reduced along axis 0, as PyTorch does
+            return ()
         return _reduced(source, reduced_axes(node, len(source)), keep)
     except Unknown:
         if not keep:
@@ -32,6 +35,9 @@ def reduce(node: Node, context: Context) -> Sizes:
 @shape_rule("ArgMax", "ArgMin")
 def arg_reduce(node: Node, context: Context) -> Sizes:
     source = shape(node)
+    if not source:
+        context.troubles_onnx = True  # as in `reduce`
+        return ()
     return _reduced(source, [normalize_axis(node.get("axis"), len(source))], node.get("keepdims"))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from graphopt.ir import Dim, Node
 from graphopt.ir.dims import divide_truncating, minimum
 from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule
-from graphopt.shapes.operands import axes_in, contents, floats, known_shape, numbers, shape, sizes
+from graphopt.shapes.operands import axes_in, floats, known_shape, numbers, shape, sizes
 
 
 def _geometry(node: Node, kernel: Sizes) -> list[tuple[int, int, int, int]]:
@@ -143,16 +143,3 @@ def roi_align(node: Node, context: Context) -> Sizes:
         node.get("output_height"),
         node.get("output_width"),
     )
-
-
-@shape_rule("STFT")
-def stft(node: Node, context: Context) -> Sizes:
-    signal = shape(node)
-    context.troubles_onnx |= len(signal) != 3
-    try:
-        (step,) = contents(node, 1)
-        (length,) = contents(node, 3) if node.input(3) else shape(node, 2)
-    except Unknown:
-        return signal[0], None, None, 2
-    steps = divide_truncating(signal[1] - length, step)
-    return signal[0], None if steps is None else steps + 1, length // 2 + 1 if node.get("onesided") else length, 2
