@@ -10,7 +10,7 @@ from graphopt.errors import GraphoptError, GraphoptWarning
 
 if TYPE_CHECKING:
     from graphopt.compat.graphsurgeon import from_graphsurgeon, graphsurgeon_pass, to_graphsurgeon
-    from graphopt.io import load, save, to_proto
+    from graphopt.io import load, save
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
     from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, graph_pass
     from graphopt.optimizer import optimize
@@ -49,12 +49,11 @@ __all__ = [
     "optimize",
     "save",
     "to_graphsurgeon",
-    "to_proto",
 ]
 
 _EXPORTS = {
     "compat.graphsurgeon": ("from_graphsurgeon", "graphsurgeon_pass", "to_graphsurgeon"),
-    "io": ("load", "save", "to_proto"),
+    "io": ("load", "save"),
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
     "manager": ("Context", "Fixpoint", "Instrument", "Pass", "PassManager", "Pipeline", "Report", "graph_pass"),
     "optimizer": ("optimize",),

@@ -1,6 +1,7 @@
 """Passes, pipelines, instruments and reports."""
 
 from graphopt.manager.base import Pass, PassError, graph_pass
+from graphopt.manager.budget import SizeBudget
 from graphopt.manager.context import Context
 from graphopt.manager.instruments import CheckStructure, DumpModels, Instrument, Rewrite
 from graphopt.manager.pass_manager import PassManager
@@ -20,5 +21,6 @@ __all__ = [
     "Pipeline",
     "Report",
     "Rewrite",
+    "SizeBudget",
     "graph_pass",
 ]

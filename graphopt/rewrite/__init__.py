@@ -9,11 +9,12 @@ from graphopt.rewrite.pattern import Pattern
 from graphopt.rewrite.pattern_rule import PatternRule, rule
 from graphopt.rewrite.rules import Rule, RuleSet, node_rule
 from graphopt.rewrite.skip import Skip, known, require
-from graphopt.rewrite.view import setting
+from graphopt.rewrite.view import NodeView, setting
 
 __all__ = [
     "Explanation",
     "Match",
+    "NodeView",
     "Ops",
     "P",
     "Pattern",
