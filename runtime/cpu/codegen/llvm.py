@@ -9,6 +9,13 @@ from typing import Any
 from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 from graphopt.runtime.cpu.codegen.target import Target
 
+# llvmlite's memory manager aborts if it has reserved no writable memory for an object, and LLVM then wants some for
+# the address of a C function, such as the `memset` that it makes of a loop. So every object asks for a little.
+_WRITABLE_DATA = """
+@spare = private global [8 x i64] zeroinitializer
+@llvm.compiler.used = appending global [1 x ptr] [ptr @spare], section "llvm.metadata"
+"""
+
 
 @functools.cache
 def _binding() -> Any:
@@ -36,6 +43,11 @@ def host() -> Target:
     return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
 
 
+def _is_near(target: Target) -> bool:
+    """Whether code reaches its constants by a 32-bit distance, and so without loading their addresses."""
+    return "linux" in target.triple
+
+
 def _new_machine(target: Target) -> Any:
     llvm = _binding()
     features = [f"+{name}" for name in target.features]
@@ -45,8 +57,7 @@ def _new_machine(target: Target) -> Any:
     elif features:
         # A virtual machine may hide instructions that the processor's name implies.
         features += [f"-{name}" for name, is_present in llvm.get_host_cpu_features().items() if not is_present]
-    # In ELF, the small position-independent model reaches constants without loading their addresses.
-    near = "linux" in target.triple
+    near = _is_near(target)
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu,
         features=",".join(features),
@@ -63,7 +74,7 @@ _machine = functools.cache(_new_machine)
 def compile_module(text: str, target: Target, *, assembly: bool = False) -> bytes:
     """An object file, or its listing. Kernels come vectorised and unrolled, so LLVM is asked to do neither."""
     llvm, machine = _binding(), _machine(target)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(text + _WRITABLE_DATA, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()
         tuning = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -79,7 +90,10 @@ def compile_module(text: str, target: Target, *, assembly: bool = False) -> byte
 def _engine() -> Any:
     llvm = _binding()
     llvm.check_jit_execution()
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()))
+    # Only llvmlite's memory manager keeps an object's code and constants in one block. LLVM's own maps them apart, and
+    # aborts if a large model has come to lie between them.
+    options = {"use_lmm": True} if _is_near(host()) else {}
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host()), **options)
     immortalize(engine)
     return engine
 

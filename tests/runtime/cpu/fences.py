@@ -1,4 +1,4 @@
-"""Puts every buffer of a replay right before a page that cannot be touched, so that an overrun is a crash."""
+"""Puts every buffer of a replay next to a page that cannot be touched, so that a stray access is a crash."""
 
 import contextlib
 import ctypes
@@ -21,18 +21,26 @@ def _mapped(nbytes, guards):
     return block
 
 
-def _fenced_copy(array):
-    if not array.flags.c_contiguous or not array.size:
+def _room(nbytes, in_front):
+    """The size of whole pages for a block and its guard, where the guard is in them, and where the block."""
+    pages = -(-nbytes // PAGE) * PAGE
+    return (pages + PAGE, 0, PAGE) if in_front else (pages + PAGE, pages, pages - nbytes)
+
+
+def _fenced_copy(array, in_front):
+    """With the same strides, whatever they are."""
+    if not array.size:
         return array
-    end = -(-array.nbytes // PAGE) * PAGE
-    copy = _mapped(end + PAGE, [end])[end - array.nbytes : end].view(array.dtype).reshape(array.shape)
+    low, high = np.lib.array_utils.byte_bounds(array)
+    size, guard, start = _room(high - low, in_front)
+    copy = np.ndarray(array.shape, array.dtype, _mapped(size, [guard]), start + array.ctypes.data - low, array.strides)
     copy[...] = array
     return copy
 
 
 @contextlib.contextmanager
-def fenced():
-    """For recordings that are both made and replayed inside."""
+def fenced(in_front=False):
+    """For recordings that are both made and replayed inside. The page is behind each buffer, or in front of it."""
     arenas, link, run = [], program.Program.__init__, program.Program.run
 
     class Arena:
@@ -41,9 +49,10 @@ def fenced():
             arenas.append(self)
 
         def place(self, nbytes):
-            self.guards.append(self.size + -(-nbytes // PAGE) * PAGE)
-            self.size = self.guards[-1] + PAGE
-            return self.guards[-1] - nbytes
+            end, (size, guard, start) = self.size, _room(nbytes, in_front)
+            self.guards.append(end + guard)
+            self.size += size
+            return end + start
 
         def free(self, start, nbytes):
             pass
@@ -54,7 +63,7 @@ def fenced():
         self.fenced_arena = _mapped(arena.size, arena.guards)
 
     def run_fenced(self, *external, **options):
-        copies = [_fenced_copy(array) for array in external]
+        copies = [_fenced_copy(array, in_front) for array in external]
         self._engine.idle_arenas[:] = [self.fenced_arena]
         done = run(self, *copies, **options)
         self._engine.idle_arenas.clear()
@@ -67,7 +76,7 @@ def fenced():
 
     def address(buffer):
         if buffer not in copies:
-            copies[buffer] = _fenced_copy(buffer.array())
+            copies[buffer] = _fenced_copy(buffer.array(), in_front)
         return copies[buffer].ctypes.data
 
     with pytest.MonkeyPatch.context() as patch:

@@ -91,9 +91,10 @@ def check(model, feeds, *, native=True, tolerance=1e-5, threads=2, prepare=None)
     expected = Executor(model).run(feeds)
     if prepare is not None:
         prepare(model := model.copy())
-    with fenced():
-        fallbacks = numpy_steps(tuned(model, threads), feeds)
-    assert not (native and fallbacks)
+    for in_front in False, True:
+        with fenced(in_front):
+            fallbacks = numpy_steps(tuned(model, threads), feeds)
+        assert not (native and fallbacks)
     executor = tuned(model, threads)
     for _ in range(2):  # recorded, then replayed
         for got, want in zip(executor.run(feeds), expected, strict=True):

@@ -1,6 +1,8 @@
+import ctypes
 import os
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +97,47 @@ def test_pages_that_the_loader_wrote_are_never_released():
     assert footprint.unmodified_ranges(maps.encode()) == [(0x1000, 0x1000), (0x2000, 0x2000), (0x4000, 0x3000)]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="arranges Linux's address space")
+def test_a_large_model_cannot_come_between_code_and_its_constants():
+    """One page is left free above 3 GiB that are taken. A kernel's code would go there, and its constants below."""
+    script = """
+        import ctypes, mmap, numpy as np
+        from graphopt.runtime.cpu.codegen import F32, Builder, llvm
+
+        k = Builder(llvm.host())
+        numbers = k.arguments.as_type(F32)
+        numbers.store(numbers.load(4) * k.vector([2, 3, 5, 7], F32))
+        first, second = (llvm.compile_module(k.module(name), llvm.host()) for name in ("first", "second"))
+        llvm.link(first, "first")
+
+        def reserve(size):
+            return mmap.mmap(-1, size, mmap.MAP_PRIVATE, mmap.PROT_READ)
+
+        def address(mapping):
+            return np.frombuffer(mapping, np.uint8).ctypes.data
+
+        model, pages = reserve(3 << 30), [reserve(mmap.PAGESIZE)]
+        while address(pages[-1]) > address(model) and len(pages) < 20_000:
+            pages.append(reserve(mmap.PAGESIZE))
+        pages[0].close()
+        x = np.ones(4, np.float32)
+        ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(llvm.link(second, "second"))(x.ctypes.data)
+        assert x.tolist() == [2, 3, 5, 7]
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)
+
+
+def test_a_kernel_may_call_the_c_library():
+    k = Builder(llvm.host())
+    for index in k.range(1, k.arguments[0]):
+        k.arguments[index] = 0
+    code = llvm.compile_module(k.module("clear"), llvm.host())
+    words = np.array([4, 1, 2, 3, 4])
+    ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(llvm.link(code, "clear"))(words.ctypes.data)
+    assert b"memset" in code or b"bzero" in code
+    assert words.tolist() == [4, 0, 0, 0, 4]
+
+
 def test_the_folder_is_bounded(folder, monkeypatch):
     monkeypatch.setattr(cache, "MAX_FILES", 6)
     for index in range(30):
@@ -147,12 +190,8 @@ def test_kernels_compile_for_other_processors(target, instructions):
     assert all(instruction in listing for instruction in instructions)
 
 
-@pytest.mark.skipif(llvm.host().lanes == 4, reason="the host's own width is tested already")
-def test_the_narrowest_vectors_give_the_same_results():
-    """The geometry of NEON, on the host's instructions."""
-    script = (
-        "import sys, pytest; from graphopt.runtime.cpu.codegen import Target; Target.lanes = 4;"
-        "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider', '-k', 'many_blocks or deep or saturate', sys.argv[1]]))"
-    )
-    environment = os.environ | {"GRAPHOPT_CACHE_DIR": ""}
-    subprocess.run([sys.executable, "-c", script, os.path.dirname(__file__)], check=True, env=environment)
+@pytest.mark.parametrize("lanes", sorted({4, 16} - {llvm.host().lanes}))
+def test_other_vector_widths_give_the_same_results(lanes):
+    """The geometry of NEON and of AVX-512."""
+    tests = ["-k", "many_blocks or deep or saturate", os.path.dirname(__file__)]
+    subprocess.run([sys.executable, "-m", "tests.runtime.cpu.widths", str(lanes), *tests], check=True)
