@@ -82,7 +82,7 @@ class Context(Gpu):
         self._options = options
         self._lock = threading.RLock()
         self._depth = 0
-        self._entered: tuple[Any, ...] = ()
+        self._entered: list[Any] = []
         self._uploads: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
         self._recording: Recording | None = None
         with cupy.cuda.Device(options.device_id):
@@ -95,16 +95,14 @@ class Context(Gpu):
 
     def __enter__(self) -> None:
         self._lock.acquire()
+        if not self._depth:
+            try:
+                self._make_current()
+            except BaseException:  # after a fault of the device, every call fails; no other thread may wait for good
+                self._restore()
+                self._lock.release()
+                raise
         self._depth += 1
-        if self._depth == 1:
-            cuda = self.xp.cuda
-            device, allocator = cuda.Device(self.device_id), cuda.using_allocator(self.pool.malloc)
-            device.__enter__()
-            if (callers := cuda.get_current_stream()).ptr:
-                self.stream.wait_event(callers.record())
-            self.stream.__enter__()
-            allocator.__enter__()
-            self._entered = allocator, self.stream, device
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         del traceback  # its frames hold the run's arrays, and this frame will be part of a new error's traceback
@@ -114,8 +112,7 @@ class Context(Gpu):
         finally:
             self._depth -= 1
             if not self._depth:
-                for scope in self._entered:
-                    scope.__exit__(None, None, None)
+                self._restore()
             self._lock.release()
 
     def wait(self) -> None:
@@ -163,6 +160,7 @@ class Context(Gpu):
                 recording.graph = stream.end_capture()
 
     def compile(self, text: str, name: str) -> Kernel:
+        """The function inside a RawKernel, which is quicker to call. CuPy's documents do not promise it."""
         kernel: Kernel = _module(text, self.device_id).get_function(name).kernel
         return kernel
 
@@ -172,6 +170,22 @@ class Context(Gpu):
     @functools.cached_property
     def _blas(self) -> cublas.Blas:
         return cublas.Blas(self.xp.cuda.Memory(cublas.WORKSPACE_BYTES), use_tf32=bool(self._options.use_tf32))
+
+    def _make_current(self) -> None:
+        cuda = self.xp.cuda
+        self._enter(cuda.Device(self.device_id))
+        if (callers := cuda.get_current_stream()).ptr:
+            self.stream.wait_event(callers.record())
+        self._enter(self.stream)
+        self._enter(cuda.using_allocator(self.pool.malloc))
+
+    def _enter(self, scope: Any) -> None:
+        scope.__enter__()
+        self._entered.append(scope)
+
+    def _restore(self) -> None:
+        while self._entered:
+            self._entered.pop().__exit__(None, None, None)
 
     def _finish(self, error: BaseException | None) -> None:
         """Nothing queued, and no fault, outlives a run."""

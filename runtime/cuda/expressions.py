@@ -10,6 +10,7 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.runtime.cuda.source import C_TYPES, wide_type
+from graphopt.runtime.registry import find_kernel
 
 # {0}, {1} and {2} are the operands, a name in braces is an attribute, and {W} is the type of the arithmetic.
 _ON_ANY_TYPE = {
@@ -90,6 +91,8 @@ def _template(node: Node) -> str | None:
     if schema is None or node.opset < _FIRST_OPSET or not 0 < len(node.inputs) <= _MAX_OPERANDS:
         return None
     if len(node.outputs) != 1 or not all(value.dtype in C_TYPES for value in values) or not _is_well_typed(node):
+        return None
+    if (kernel := find_kernel(node)) is not None and not kernel.is_builtin:
         return None
     if node.op in _SPECIAL:
         return _SPECIAL[node.op](node)

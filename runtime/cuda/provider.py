@@ -20,7 +20,7 @@ from graphopt.runtime.devices.array_provider import ArrayProvider
 from graphopt.runtime.devices.device import Device
 from graphopt.runtime.devices.transfer import DataTransfer
 from graphopt.runtime.executor import Plan
-from graphopt.runtime.registry import Namespace, Step
+from graphopt.runtime.registry import Namespace, Step, find_kernel
 
 
 class CUDAProvider(ArrayProvider):
@@ -54,7 +54,8 @@ class CUDAProvider(ArrayProvider):
                 return Chain(self.gpu, Program.of(node.bodies[0].inputs, node.bodies[0].nodes))
             if is_expressible(node) and not _changes_nothing(node):
                 return self._bind_elementwise(node)
-            shared, binder = super().bind(node), BINDERS.get(node.op)
+            shared, kernel = super().bind(node), find_kernel(node)
+            binder = BINDERS.get(node.op) if kernel is not None and kernel.is_builtin else None
             return (binder and binder(self.gpu, node, shared)) or shared
 
     def place_constant(self, array: Array) -> Any:

@@ -45,7 +45,7 @@ def _can_record(node: Node, provider: str) -> bool:
     if node.op in (UPLOAD, "If", "Loop", "Scan", f"{CHAIN_DOMAIN}::{CHAIN}"):
         return True
     kernel = find_kernel(node)
-    if kernel is None or not kernel.function.__module__.startswith("graphopt.") or traits.is_random(node):
+    if kernel is None or not kernel.is_builtin or traits.is_random(node):
         return False
     return not node.provider or (node.op in _RECORDABLE and node.get("reduction", "none") == "none")
 

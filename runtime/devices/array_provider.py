@@ -12,7 +12,7 @@ from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.devices.locations import DOWNLOAD, is_copy, is_short
 from graphopt.runtime.kernels.support import along
 from graphopt.runtime.provider import Provider
-from graphopt.runtime.registry import Namespace, Step, find_kernel
+from graphopt.runtime.registry import Kernel, Namespace, Step, find_kernel
 
 _CONTROL_FLOW = {"If": 1, "Loop": 1, "Scan": 9}
 """The executor runs these itself, from these opsets on, and leaves their values on the device."""
@@ -49,16 +49,15 @@ class ArrayProvider(Provider):
     def host_slots(self, node: Node) -> tuple[Collection[int], Collection[int]]:
         if node.op in _CONTROL_FLOW:
             return self._control_flow_slots(node)
-        if node.op == "Gather" and _is_host_scalar(node.input(1)):
-            return (1,), ()
-        kernel = find_kernel(node)
-        return ((), ()) if kernel is None else (kernel.host_inputs, kernel.host_outputs)
+        if (kernel := find_kernel(node)) is None:
+            return (), ()
+        return ((1,), ()) if _picks_one_slice(node, kernel) else (kernel.host_inputs, kernel.host_outputs)
 
     def bind(self, node: Node) -> Step:
         kernel = find_kernel(node)
         if kernel is None or not kernel.is_shared:
             raise UnsupportedError(f"cannot run {node} on {self.device}: {self.refusal(node)}")
-        if node.op == "Gather" and _is_host_scalar(node.input(1)):
+        if _picks_one_slice(node, kernel):
             return _scalar_gather(node.get("axis"))
         return kernel.bind(node, self.namespace(node))
 
@@ -85,6 +84,10 @@ class ArrayProvider(Provider):
         carried = range(len(node.bodies[0].inputs) - first - node.get("num_scan_inputs", 0))
         # A carried value ends a trip where the next one begins it.
         return inputs, outputs.difference(carried) | {slot for slot in carried if slot + first in inputs}
+
+
+def _picks_one_slice(node: Node, kernel: Kernel) -> bool:
+    return node.op == "Gather" and kernel.is_builtin and _is_host_scalar(node.input(1))
 
 
 def _is_host_scalar(index: Value | None) -> bool:
