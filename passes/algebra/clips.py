@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.rewrite import Match, Ops, P, Pattern, require, rule
-from graphopt.rewrite.view import setting
+from graphopt.rewrite import Match, Ops, P, Pattern, require, rule, setting
 
 x, first, second = P.var("x"), P.scalar("first"), P.scalar("second")
 

@@ -1,7 +1,7 @@
 """Not, Where and comparisons."""
 
 from graphopt.ir import DType, Value
-from graphopt.passes.layout.casts import holds_all_of
+from graphopt.passes.common.dtypes import holds_all_of
 from graphopt.rewrite import Match, Ops, P, require, rule
 
 _OPPOSITE = {"Less": "GreaterOrEqual", "Greater": "LessOrEqual", "LessOrEqual": "Greater", "GreaterOrEqual": "Less"}

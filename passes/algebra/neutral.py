@@ -4,7 +4,7 @@
 """
 
 from graphopt.ir import DType, Value
-from graphopt.passes.algebra.signs import is_never_negative, is_never_negative_zero, sign_of_zero_is_unseen
+from graphopt.passes.common.signs import is_never_negative, is_never_negative_zero, sign_of_zero_is_unseen
 from graphopt.rewrite import Match, Ops, P, require, rule
 
 x = P.var("x")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphopt.ir import Array, DType, Value
-from graphopt.passes.layout.views import reshape
+from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 index, classes, table = P.var("index"), P.const("classes"), P.const("table")

@@ -2,23 +2,13 @@
 
 import math
 
-from graphopt.ir import DType, Node, Value, dims
+from graphopt.ir import DType, Value, dims
 from graphopt.ir.traits import REDUCTIONS, RESHAPING
-from graphopt.passes.layout.views import normalized_axes, reshape
+from graphopt.passes.common.axes import reduced_axes, reduced_shape
+from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
-from graphopt.rewrite.view import setting
 
 x, number = P.var("x"), P.scalar("number")
-
-
-def reduced_axes(node: Node) -> list[int]:
-    """The axes that a reduction covers, ascending. Declines if it covers none."""
-    rank = known(node.operands[0].rank, "the rank")
-    axes = setting(node, "axes")
-    require(axes or (rank and not node.get("noop_with_empty_axes")), "it reduces nothing")
-    axes = sorted(set(normalized_axes(axes or range(rank), rank)))
-    require(axes[0] >= 0 and axes[-1] < rank, "it is ill-formed")
-    return axes
 
 
 def _reduce(op: Ops, kind: str, value: Value, axes: list[int], keepdims: int) -> Value:
@@ -32,8 +22,7 @@ reduction = P.op(REDUCTIONS, x)
 def absorb_view_into_keepdims(m: Match, op: Ops) -> Value:
     """Restoring or dropping the reduced axes after a reduction is its `keepdims`."""
     axes, shape = reduced_axes(m[reduction].node), known(m[x].shape, "the shape")
-    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    dropped = tuple(size for axis, size in enumerate(shape) if axis not in axes)
+    kept, dropped = (reduced_shape(shape, axes, keepdims=keepdims) for keepdims in (True, False))
     require(m.root.output.shape in (kept, dropped), "it changes other axes")
     return _reduce(op, m[reduction].op, m[x], axes, int(m.root.output.shape == kept))
 

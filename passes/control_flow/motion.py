@@ -1,9 +1,9 @@
 """Nodes that move out of a body, because they do the same in every trip or in both branches."""
 
 from graphopt.ir import DType, Graph, Node, TensorType, Value
-from graphopt.ir.attributes import attribute_key
 from graphopt.ir.clone import clone_node
 from graphopt.ir.traits import BROADCASTING, QUANTIZING, REDUCTIONS, RESHAPING, UNARY_ELEMENTWISE, is_deterministic
+from graphopt.passes.common.neighbours import operation
 from graphopt.passes.control_flow.bodies import branches, drop_results, forget_facts, is_invariant, outside, same
 from graphopt.passes.control_flow.loops import Loop
 from graphopt.rewrite import Rewriter, node_rule
@@ -107,13 +107,10 @@ def _slots(value: Value, body: Graph) -> list[int]:
 
 
 def _do_the_same(a: Node, b: Node) -> bool:
-    def settings(node: Node) -> dict[str, object]:
-        return {name: attribute_key(node.get(name)) for name in {*a.attributes, *b.attributes}}
-
     def form(node: Node) -> tuple[object, ...]:
-        return node.op, [value is None for value in node.inputs], [value.omitted for value in node.outputs]
+        return operation(node), [value is None for value in node.inputs], [value.omitted for value in node.outputs]
 
-    return form(a) == form(b) and settings(a) == settings(b)
+    return form(a) == form(b)
 
 
 @node_rule("If")

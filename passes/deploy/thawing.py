@@ -12,9 +12,9 @@ from graphopt.ir import Dim, DType, Expr, Model, Node, Shape, TensorType, Value,
 from graphopt.ir.traits import BROADCASTING, RESHAPING
 from graphopt.manager import Context
 from graphopt.passes.cleanup.inlining import inline_functions
+from graphopt.passes.common.views import constant_target
 from graphopt.passes.deploy.interface import forget_declared_sizes
 from graphopt.passes.deploy.trial import Axis, prove_at_second_size
-from graphopt.passes.layout.views import constant_target
 
 
 def thaw(model: Model, context: Context, frozen: Mapping[tuple[Value, int], Dim]) -> None:

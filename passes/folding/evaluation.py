@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.ir import Node, SparseTensor, Tensor, Value
+from graphopt.ir import Node, Tensor, Value
 from graphopt.ir.traits import QUANTIZING, RESHAPING, is_deterministic
+from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Skip, known, require
 from graphopt.runtime.registry import find_kernel
 
@@ -23,20 +24,9 @@ def may_fold(node: Node) -> bool:
     if node.op in QUANTIZING or node.op == "Constant" or not is_deterministic(node):
         return False
     return all(
-        all(inner.op not in QUANTIZING for inner in body.walk()) and all(map(is_dense_constant, body.captures()))
+        all(inner.op not in QUANTIZING for inner in body.walk()) and all(map(is_dense, body.captures()))
         for body in node.bodies
     )
-
-
-def is_dense_constant(value: Value) -> bool:
-    tensor = value.constant
-    return tensor is not None and not isinstance(tensor, SparseTensor)
-
-
-def static_shape(value: Value) -> tuple[int, ...] | None:
-    shape = value.shape
-    sizes = tuple([size for size in shape or () if isinstance(size, int)])
-    return sizes if shape is not None and len(sizes) == len(shape) else None
 
 
 def evaluate(nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Tensor]:
@@ -54,7 +44,7 @@ def evaluate(nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Tensor]:
 def _reshaped(node: Node) -> Tensor | None:
     """A weight under a new shape need not be read."""
     if node.op in RESHAPING or node.op == "Identity":
-        tensor, shape = node.operands[0].constant, static_shape(node.output)
+        tensor, shape = node.operands[0].constant, node.output.static_shape
         if tensor is not None and shape is not None and math.prod(shape) == tensor.size:
             return tensor.reshaped(shape)
     return None
@@ -62,7 +52,7 @@ def _reshaped(node: Node) -> Tensor | None:
 
 def _run(node: Node, inputs: list[Any]) -> Sequence[Any]:
     limit = max(MAX_ELEMENTS, sum(array.size for array in inputs if isinstance(array, np.ndarray)))
-    require(all(math.prod(static_shape(value) or ()) <= limit for value in node.outputs), "the result is too large")
+    require(all(math.prod(value.static_shape or ()) <= limit for value in node.outputs), "the result is too large")
     kernel = find_kernel(node)
     try:
         if kernel is None or node.bodies:

@@ -13,7 +13,8 @@ import networkx as nx
 from graphopt.ir import DType, Node, Tensor, Value
 from graphopt.ir.packing import packed_size
 from graphopt.manager.budget import FREE_BYTES
-from graphopt.passes.folding.evaluation import evaluate, is_dense_constant, may_fold, static_shape
+from graphopt.passes.common.constants import is_dense
+from graphopt.passes.folding.evaluation import evaluate, may_fold
 from graphopt.passes.initializers.constants import replace_by_constant
 from graphopt.rewrite import Rewriter, Rule, Skip, require
 
@@ -37,7 +38,7 @@ class _Deferred(dict[Node, None]):
                 for value in current.operands:
                     if value.producer is not None and value.producer in self:
                         pending.append((value.producer, False))
-                    elif not is_dense_constant(value):
+                    elif not is_dense(value):
                         return None
             if len(found) > MAX_DEFERRED_RUN:
                 return None
@@ -97,7 +98,7 @@ fold_constants = FoldConstants()
 
 def _commit(rewriter: Rewriter, nodes: Sequence[Node], values: list[Value], tensors: list[Tensor]) -> None:
     for value, tensor in zip(values, tensors, strict=True):
-        agrees = value.dtype in (DType.UNDEFINED, tensor.dtype) and static_shape(value) in (None, tensor.shape)
+        agrees = value.dtype in (DType.UNDEFINED, tensor.dtype) and value.static_shape in (None, tensor.shape)
         require(agrees, "the result contradicts its inferred type")
     rewriter.begin(nodes[-1], nodes)
     for value, tensor in zip(values, tensors, strict=True):
@@ -105,7 +106,7 @@ def _commit(rewriter: Rewriter, nodes: Sequence[Node], values: list[Value], tens
 
 
 def _predicted_bytes(value: Value) -> int | None:
-    shape = static_shape(value)
+    shape = value.static_shape
     return None if shape is None or not value.dtype.bits else packed_size(value.dtype, math.prod(shape))
 
 

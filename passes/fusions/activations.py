@@ -3,8 +3,9 @@
 import math
 
 from graphopt.ir import DType, Value
-from graphopt.passes.algebra.signs import sign_of_zero_is_unseen
-from graphopt.passes.fusions.reading import is_near, made_by, polynomial, require_fusable_type, scaled, with_scalar
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.signs import sign_of_zero_is_unseen
+from graphopt.passes.fusions.reading import is_near, polynomial, require_fusable_type, scaled, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 x, argument, number = P.var("x"), P.var("argument"), P.scalar("number")

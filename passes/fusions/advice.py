@@ -4,9 +4,10 @@ from collections import Counter
 
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
+from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.fusions.assumptions import assume_regular_attention
 from graphopt.passes.fusions.attention import LAST_FAST_OPSET
-from graphopt.passes.fusions.reading import made_by, with_scalar
+from graphopt.passes.fusions.reading import with_scalar
 from graphopt.rewrite.portability import LAST_LOADABLE
 
 _WORTH_NODES = 10

@@ -7,6 +7,7 @@ mask is dropped only by proof, since the operator could no longer check its size
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from graphopt.manager import Context, graph_pass
 from graphopt.rewrite import Match, Ops, Pattern, PatternRule, Rewriter, require
 from graphopt.rewrite.matcher import Trace
 from graphopt.rewrite.patch import Patch
-from graphopt.rewrite.pattern_rule import Replacement
+from graphopt.rewrite.pattern_rule import Replacement, RuleFunction
 
 
 @graph_pass
@@ -62,23 +63,17 @@ class TrustingRule(PatternRule):
     """A rule whose function is also told what the run assumes."""
 
     def __init__(self, function: TrustingFunction, pattern: Pattern, **options: Any) -> None:
-        super().__init__(lambda m, op: function(m, op, PROOF), pattern, **options)
-        self._trusting = PatternRule(lambda m, op: function(m, op, Trust(regular=True)), pattern, **options)
-        self._definition = function
-        self.__doc__ = function.__doc__
-
-    @property
-    def name(self) -> str:
-        return self._definition.__name__
-
-    @property
-    def origin(self) -> str:
-        return self._definition.__module__
+        super().__init__(_told(function, PROOF), pattern, **options)
+        self._trusting = PatternRule(_told(function, Trust(regular=True)), pattern, **options)
 
     def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
         if assume_regular_attention.name in rewriter.context.assumptions:
             return self._trusting.patches(root, rewriter, trace)
         return super().patches(root, rewriter, trace)
+
+
+def _told(function: TrustingFunction, trust: Trust) -> RuleFunction:
+    return functools.wraps(function)(lambda m, op: function(m, op, trust))
 
 
 def trusting_rule(pattern: Pattern, **options: Any) -> Callable[[TrustingFunction], TrustingRule]:

@@ -6,18 +6,13 @@ import functools
 from dataclasses import dataclass, replace
 
 from graphopt.ir import Dim, DType, Expr, Value, dims
+from graphopt.passes.common.axes import padded
+from graphopt.passes.common.constants import filling
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.views import before_views, reshape
 from graphopt.passes.fusions import masks
 from graphopt.passes.fusions.assumptions import PROOF, Trust, trusting_rule
-from graphopt.passes.fusions.reading import (
-    before_views,
-    filling,
-    made_by,
-    padded,
-    require_fusable_type,
-    scaled,
-    size_of,
-)
-from graphopt.passes.layout.views import reshape
+from graphopt.passes.fusions.reading import require_fusable_type, scaled, size_of
 from graphopt.rewrite import Match, Ops, P, Skip, known, require
 
 SWAP_HEADS = (0, 2, 1, 3)

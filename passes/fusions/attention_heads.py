@@ -1,9 +1,10 @@
 """Attention on (batch, position, heads * features), which needs no Reshape or Transpose around it."""
 
 from graphopt.ir import Dim, Value
+from graphopt.passes.common.cuts import part_of
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.views import before_views, reshape
 from graphopt.passes.fusions.attention import POSITIONS_FIRST, SWAP_HEADS
-from graphopt.passes.fusions.reading import before_views, made_by, part_of
-from graphopt.passes.layout.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 _STACKED_FIRST = (2, 0, 3, 1, 4)

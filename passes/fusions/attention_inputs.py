@@ -3,9 +3,10 @@
 import math
 
 from graphopt.ir import Value
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.views import before_views
 from graphopt.passes.fusions.assumptions import Trust, trusting_rule
 from graphopt.passes.fusions.attention import unscaled
-from graphopt.passes.fusions.reading import before_views, made_by
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 attention = P.Attention()

@@ -8,14 +8,15 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ir.traits import RESHAPING
-from graphopt.passes.fusions.reading import before_views, filling, made_by
+from graphopt.passes.common.constants import MOVING, filling
+from graphopt.passes.common.neighbours import counts_from_zero, made_by
+from graphopt.passes.common.views import before_views
 from graphopt.rewrite import Ops, require
 
 HIDING = -1e30
 """At or below this, a term swallows any score that it is added to."""
 
 _DEPTH = 10
-_REARRANGING = frozenset({*RESHAPING, "Expand", "Gather", "GatherND", "Slice", "Tile", "Transpose"})
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _ANYTHING = -math.inf, math.inf
 
@@ -64,7 +65,7 @@ def _unrounded_bounds(value: Value, depth: int) -> tuple[float, float]:
     node = value.producer
     if node is None or not depth or not value.dtype.is_float:
         return _ANYTHING
-    if node.op in _REARRANGING:
+    if node.op in MOVING:
         return _bounds(node.operands[0], depth - 1)
     if node.op == "Cast":
         source = node.operands[0]
@@ -144,8 +145,7 @@ def _compared_positions(node: Node) -> tuple[float, float] | None:
 
 def _counts_along(value: Value) -> int | None:
     """The axis, from the end, along which the value is 0, 1, 2 and so on."""
-    node = made_by(before_views(value), "Range")
-    if node is None or node.operands[0].ints != (0,) or node.operands[2].ints != (1,) or value.shape is None:
+    if not counts_from_zero(before_views(value)) or value.shape is None:
         return None
     long = [axis - len(value.shape) for axis, size in enumerate(value.shape) if size != 1]
     return long[0] if len(long) == 1 else None

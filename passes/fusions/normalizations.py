@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from graphopt.ir import Shape, Value, dims
+from graphopt.passes.common.constants import filling
+from graphopt.passes.common.neighbours import following, made_by
+from graphopt.passes.common.views import reshape
 from graphopt.passes.fusions import statistics
-from graphopt.passes.fusions.parameters import NO_BIAS, filled, following, lies_along
-from graphopt.passes.fusions.reading import filling, made_by, require_fusable_type, size_of
+from graphopt.passes.fusions.parameters import NO_BIAS, filled, lies_along
+from graphopt.passes.fusions.reading import require_fusable_type, size_of
 from graphopt.passes.fusions.statistics import Reduced
-from graphopt.passes.layout.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 _LONGEST_UNIT_SCALE = 1 << 14

@@ -5,22 +5,15 @@ from collections.abc import Collection
 import numpy as np
 
 from graphopt.ir import DType, Node, Shape, Tensor, Value
-from graphopt.passes.fusions.reading import filling, padded
-from graphopt.passes.layout.views import normalized_axes, reshape
+from graphopt.passes.common.axes import axis_of, padded
+from graphopt.passes.common.constants import filling
+from graphopt.passes.common.neighbours import following
+from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.rewrite.literals import fits_within
 
 NO_BIAS = -0.0
 """Adding it changes nothing, where adding 0.0 would clear the sign of a zero."""
-
-
-def following(value: Value, op: str) -> tuple[Value, Value] | None:
-    """If nothing but one Mul or Add reads the value: its other operand, and its result."""
-    node = value.sole_user
-    if node is None or node.op != op or node.graph is not value.graph:
-        return None
-    others = [other for other in node.operands if other is not value]
-    return (others[0], node.output) if others else None
 
 
 def lies_along(parameter: Value, shape: Shape, axes: Collection[int]) -> bool:
@@ -41,8 +34,7 @@ def filled(op: Ops, number: float, sizes: Shape | Value, dtype: DType) -> Value:
 def _parameter_axes(node: Node) -> range:
     if node.op == "InstanceNormalization":
         return range(1, 2)
-    rank = known(node.operands[0].rank, "the rank")
-    return range(normalized_axes([node.get("axis")], rank)[0], rank)
+    return range(axis_of(node), known(node.operands[0].rank, "the rank"))
 
 
 x, constant, weight = P.var("x"), P.const("constant"), P.var("weight")

@@ -1,14 +1,11 @@
-"""Small questions about the nodes behind a value, for formulas with too many spellings to list in a pattern."""
+"""Arithmetic with scalars behind a value, for formulas with too many spellings to list in a pattern."""
 
 import math
-from typing import NamedTuple
 
-from graphopt.ir import DType, Node, Shape, Value
-from graphopt.ir.traits import RESHAPING
-from graphopt.passes.layout.views import normalized_axes
+from graphopt.ir import DType, Node, Value
+from graphopt.passes.common.neighbours import made_by
 from graphopt.rewrite import Ops, Skip, known, require
 from graphopt.rewrite.literals import acts_as_scalar, uniform_number
-from graphopt.rewrite.view import setting
 
 _TOLERANCES = {DType.FLOAT: 1e-5, DType.FLOAT16: 2e-3}
 """How far a constant such as the root of 2 may be off. Exporters write as few as five digits."""
@@ -16,33 +13,10 @@ _TOLERANCES = {DType.FLOAT: 1e-5, DType.FLOAT16: 2e-3}
 _POLYNOMIAL_DEPTH = 6
 
 
-def made_by(value: Value, *ops: str) -> Node | None:
-    """The value's producer, if it is one of these operators."""
-    node = value.producer
-    return node if node is not None and node.op in ops else None
-
-
-def before_views(value: Value) -> Value:
-    """The same elements, before any change of shape."""
-    while (node := value.producer) is not None and node.op in RESHAPING:
-        value = node.operands[0]
-    return value
-
-
 def scalar_in(node: Node, slot: int) -> float | None:
     """The number in an input, if it is a constant that acts as a scalar there."""
     value = node.operands[slot]
     return uniform_number(value) if value.constant is not None and acts_as_scalar(value, node) else None
-
-
-def filling(value: Value) -> float | None:
-    """The number that fills a value of any shape."""
-    value = before_views(value)
-    if node := made_by(value, "Expand"):
-        value = node.operands[0]
-    if node := made_by(value, "ConstantOfShape"):
-        return float(node.get("value").numpy().item()) if node.get("value") else 0.0
-    return uniform_number(value)
 
 
 def with_scalar(value: Value, op: str) -> tuple[Value, float] | None:
@@ -68,12 +42,6 @@ def squared(value: Value) -> Value | None:
         return None
     base, other = node.operands
     return base if (other is base if node.op == "Mul" else scalar_in(node, 1) == 2) else None
-
-
-def padded(shape: Shape, rank: int) -> Shape:
-    """The shape as broadcasting sees it."""
-    require(len(shape) <= rank, "an operand has too many axes")
-    return (1,) * (rank - len(shape)) + shape
 
 
 def size_of(op: Ops, value: Value, axis: int) -> Value:
@@ -122,32 +90,3 @@ def _product(left: dict[int, float], right: dict[int, float]) -> dict[int, float
         for second, b in right.items():
             result[first + second] = result.get(first + second, 0) + a * b
     return result
-
-
-class Part(NamedTuple):
-    """Some positions along one axis of a value."""
-
-    source: Value
-    axis: int
-    positions: range
-
-
-def part_of(value: Value) -> Part:
-    """What a Split or a Slice takes, along one axis of known size."""
-    node = known(made_by(value, "Split", "Slice"), "a Split or Slice")
-    source = node.operands[0]
-    shape = known(source.shape, "the shape")
-    axes = [node.get("axis")] if node.op == "Split" else setting(node, "axes") or range(len(setting(node, "starts")))
-    require(len(axes) == 1, "it slices several axes")
-    (axis,) = normalized_axes(axes, len(shape))
-    size = shape[axis]
-    if not isinstance(size, int):
-        raise Skip("the size of the axis is not known")
-    if node.op == "Slice":
-        (step,) = setting(node, "steps") or (1,)
-        require(step > 0, "it slices backwards")
-        return Part(source, axis, range(size)[setting(node, "starts")[0] : setting(node, "ends")[0] : step])
-    pieces = node.outputs[: node.outputs.index(value) + 1]
-    lengths = [length for piece in pieces if piece.shape and isinstance(length := piece.shape[axis], int)]
-    require(len(lengths) == len(pieces), "the sizes of the pieces are not known")
-    return Part(source, axis, range(sum(lengths[:-1]), sum(lengths)))

@@ -4,11 +4,12 @@ import numpy as np
 
 from graphopt.ir import Value
 from graphopt.ir.traits import RESHAPING, UNARY_ELEMENTWISE
+from graphopt.passes.common.axes import normalized_axes, padded
+from graphopt.passes.common.cuts import Part, part_of
+from graphopt.passes.common.views import reshape
 from graphopt.passes.fusions.assumptions import Trust, trusting_rule
-from graphopt.passes.fusions.reading import Part, padded, part_of, require_fusable_type, scalar_in, size_of
-from graphopt.passes.layout.views import normalized_axes, reshape
-from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
-from graphopt.rewrite.view import setting
+from graphopt.passes.fusions.reading import require_fusable_type, scalar_in, size_of
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule, setting
 
 _DEPTH = 8
 _NODES_REPLACED = 6

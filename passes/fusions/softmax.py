@@ -6,7 +6,9 @@ Without the subtraction of the maximum, and as Log(Softmax(x)), the formulas ove
 import math
 
 from graphopt.ir import Value
-from graphopt.passes.fusions.reading import before_views, made_by, with_scalar
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.views import before_views
+from graphopt.passes.fusions.reading import with_scalar
 from graphopt.passes.fusions.statistics import Reduced, reduction
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 

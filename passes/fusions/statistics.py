@@ -4,8 +4,10 @@ import math
 from dataclasses import dataclass
 
 from graphopt.ir import Shape, Value, dims
-from graphopt.passes.algebra.reductions import reduced_axes
-from graphopt.passes.fusions.reading import before_views, is_near, made_by, padded, scaled, squared, with_scalar
+from graphopt.passes.common.axes import padded, reduced_axes, reduced_shape
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.views import before_views
+from graphopt.passes.fusions.reading import is_near, scaled, squared, with_scalar
 from graphopt.rewrite import Skip, known, require
 
 
@@ -26,7 +28,7 @@ class Reduced:
 
     def require_aligned(self, statistic: Value) -> None:
         """Decline unless the statistic broadcasts against the data along the axes that it was taken over."""
-        kept = tuple(1 if axis in self.axes else size for axis, size in enumerate(self.shape))
+        kept = reduced_shape(self.shape, self.axes, keepdims=True)
         found = padded(known(statistic.shape, "the shape"), len(kept))
         require(found == kept, f"{statistic.name!r} broadcasts along other axes than it reduces")
 

@@ -4,9 +4,10 @@ from functools import reduce
 
 import numpy as np
 
-from graphopt.ir import DType, Node, Shape, Value, dims
+from graphopt.ir import Node, Value, dims
 from graphopt.ir.traits import BROADCASTING
-from graphopt.passes.layout.views import VIEW, is_view
+from graphopt.passes.common.constants import fill_of
+from graphopt.passes.common.views import VIEW, is_view
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 x, sizes = P.var("x"), P.var("sizes")
@@ -14,12 +15,7 @@ widened = P.op({*VIEW, "ConstantOfShape"})
 elementwise = P.op(BROADCASTING, P.among(widened))
 
 
-def broadcast_shapes(a: Shape, b: Shape) -> Shape:
-    rank = max(len(a), len(b))
-    return tuple(map(dims.broadcast, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
-
-
-def _narrower(op: Ops, value: Value) -> Value | None:
+def _narrower(value: Value) -> Value | None:
     """A value that broadcasts to this one."""
     node = value.producer
     if node is None:
@@ -27,8 +23,7 @@ def _narrower(op: Ops, value: Value) -> Value | None:
     if node.op == "Expand":
         return node.operands[0]
     if node.op == "ConstantOfShape":
-        fill = node.get("value")
-        return op.constant(fill.reshaped(())) if fill else op.constant(0, DType.FLOAT)
+        return fill_of(value)
     if node.op == "Tile" or (node.op in VIEW and is_view(node)):
         before, after = node.operands[0].shape, value.shape
         if before is None or after is None or len(before) > len(after):
@@ -41,14 +36,14 @@ def _narrower(op: Ops, value: Value) -> Value | None:
 
 def _gives_same_shape(node: Node, operands: list[Value]) -> bool:
     shapes = [value.shape for value in operands if value.shape is not None]
-    return len(shapes) == len(operands) and reduce(broadcast_shapes, shapes) == node.output.shape
+    return len(shapes) == len(operands) and reduce(dims.broadcast_shapes, shapes) == node.output.shape
 
 
 @rule(elementwise, shared=True)
 def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
     """Drop an Expand, Tile, Unsqueeze or ConstantOfShape that does what its user's own broadcasting would."""
     require(op.opset >= 8, "not all operators broadcast yet")
-    narrower = known(_narrower(op, m[widened].output), "a narrower operand")
+    narrower = known(_narrower(m[widened].output), "a narrower operand")
     operands = [narrower if operand is m[widened].output else operand for operand in m[elementwise].inputs]
     require(_gives_same_shape(m.root, operands), "the operand is needed in its shape")
     return op.like(m.root, *operands)
@@ -57,8 +52,8 @@ def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
 @rule(P.Expand(x, sizes))
 def skip_broadcast_before_expand(m: Match, op: Ops) -> Value:
     """Let an Expand read from before a broadcast that it repeats."""
-    narrower = known(_narrower(op, m[x]), "a narrower operand")
-    shape = broadcast_shapes(known(narrower.shape, "the shape"), known(m[sizes].contents, "the target"))
+    narrower = known(_narrower(m[x]), "a narrower operand")
+    shape = dims.broadcast_shapes(known(narrower.shape, "the shape"), known(m[sizes].contents, "the target"))
     require(shape == m.root.output.shape, "the first broadcast adds something")
     return op.Expand(narrower, m[sizes])
 

@@ -5,8 +5,8 @@ from itertools import groupby
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.passes.layout.slices import Span, single_range, sliced, static_size
-from graphopt.passes.layout.views import normalized_axes
+from graphopt.passes.common.axes import normalized_axes, static_size
+from graphopt.passes.common.cuts import Span, single_range, sliced
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 x = P.var("x")
@@ -14,6 +14,7 @@ concat = P.Concat()
 
 
 def _axis(node: Node) -> int:
+    """Unlike `axis_of` it never declines: two nodes may agree on a negative axis where the rank is not known."""
     axis: int = node.get("axis")
     rank = node.output.rank
     return axis % rank if rank else axis

@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphopt.ir import Value
-from graphopt.passes.layout.slices import static_size
-from graphopt.passes.layout.views import is_view, normalized_axes, reshape
+from graphopt.passes.common.axes import axis_of, normalized_axes, static_size
+from graphopt.passes.common.views import is_view, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 x, first, second = P.var("x"), P.const("first"), P.const("second")
@@ -26,7 +26,7 @@ def merge_gathers(m: Match, op: Ops) -> Value:
 def reshape_gather_indices(m: Match, op: Ops) -> Value:
     """Give a Gather's indices the shape that the next node gives to their part of the result."""
     source, shape = known(m[x].shape, "the shape"), known(m.root.output.shape, "the shape")
-    (axis,) = normalized_axes([m[gather].axis], len(source))
+    axis = axis_of(m[gather].node)
     end = len(shape) - (len(source) - axis - 1)
     require(end >= axis and shape[:axis] + shape[end:] == source[:axis] + source[axis + 1 :], "other axes change")
     sizes = [static_size(m.root.output, position) for position in range(axis, end)]

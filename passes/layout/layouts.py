@@ -10,10 +10,10 @@ import numpy as np
 
 from graphopt.ir import Node, Shape, Value, dims
 from graphopt.ir.traits import BROADCASTING, REDUCTIONS, UNARY_ELEMENTWISE
-from graphopt.passes.layout.slices import sliced, spans
-from graphopt.passes.layout.views import VIEW, is_view, normalized_axes, reshape, without_ones
-from graphopt.rewrite import Ops, Skip, known, require
-from graphopt.rewrite.view import setting
+from graphopt.passes.common.axes import normalized_axes, reduced_axes, reduced_shape
+from graphopt.passes.common.cuts import sliced, spans
+from graphopt.passes.common.views import VIEW, is_view, reshape, without_ones
+from graphopt.rewrite import Ops, Skip, known, require, setting
 
 _ONE_INPUT = UNARY_ELEMENTWISE | {"Clip"}
 _ALONG_AN_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
@@ -93,9 +93,7 @@ class Permuted(Layout):
             return tuple(spans(node))
         require(node.opset >= 13 or "Softmax" not in node.op, "it flattens its input")
         axes = setting(node, "axes") or () if node.op in REDUCTIONS else [node.get("axis")]
-        axes = normalized_axes(axes, len(self.perm))
-        require(all(0 <= axis < len(self.perm) for axis in axes), "it is ill-formed")
-        return axes
+        return normalized_axes(axes, len(self.perm))
 
     def absorbs(self, node: Node) -> bool:
         return node.op == "Transpose" and node.output.rank == len(self.perm)
@@ -159,13 +157,10 @@ class Reshaped(Layout):
     def _keeps_axes(self, reduction: Node) -> bool:
         """Whether `after` is the shape that the reduction gives with the other `keepdims`."""
         try:
-            shape = known(reduction.operands[0].shape)
-            axes = normalized_axes(setting(reduction, "axes") or (), len(shape))
+            shape, axes = known(reduction.operands[0].shape), reduced_axes(reduction)
         except Skip:
             return False
-        kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-        dropped = tuple(size for axis, size in enumerate(shape) if axis not in axes)
-        return bool(axes) and self.after == (dropped if reduction.get("keepdims") else kept)
+        return self.after == reduced_shape(shape, axes, keepdims=not reduction.get("keepdims"))
 
     def _constant_shape(self, value: Value) -> tuple[int, ...] | None:
         """The shape under which a constant broadcasts against `after` as it did against `before`."""

@@ -10,10 +10,9 @@ import contextlib
 from collections.abc import Iterator
 
 from graphopt.ir import Node, Value
+from graphopt.passes.common.views import VIEW, is_view
 from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped
-from graphopt.passes.layout.views import VIEW, is_view
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip, require
-from graphopt.rewrite.patch import Patch
 
 MAX_REGION = 48
 
@@ -96,10 +95,7 @@ def _change(root: Node, region: list[Node], layout: Layout, rewriter: Rewriter) 
     replacements = {}
     for value in (value for node in region for value in node.outputs):
         replacements.update(_exits(op, value, changed[value], inside, layout))
-    patch = Patch([root, *(node for node in region if node is not root)], op.staged, replacements)
-    require(patch.extra_nodes < 0, "it saves nothing")
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
+    rewriter.replace(root, replacements, op, matched=region, saves=1)
 
 
 def _exits(op: Ops, old: Value, new: Value, inside: set[Node], layout: Layout) -> dict[Value, Value]:

@@ -1,8 +1,11 @@
 """Reshape, Flatten, Squeeze, Unsqueeze, and other nodes that happen to change only the shape."""
 
 from graphopt.ir import Value, dims
-from graphopt.passes.layout.views import VIEW, is_view, normalized_axes, reshape
+from graphopt.passes.common.axes import normalized_axes
+from graphopt.passes.common.views import VIEW, is_view, reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
+
+_LONGEST_CHAIN = 4
 
 x, target = P.var("x"), P.var("target")
 view = P.op(VIEW)
@@ -33,7 +36,6 @@ def merge_views(m: Match, op: Ops) -> Value:
     return reshape(op, m[inner].inputs[0], shape)
 
 
-_LONGEST_CHAIN = 4
 outer = P.Reshape(inner, target)
 
 
@@ -66,7 +68,7 @@ squeezed = P.Squeeze(unsqueeze)
 @rule(squeezed, shared=True)
 def cancel_unsqueeze(m: Match, op: Ops) -> Value:
     """Squeeze undoes an Unsqueeze of the same axes, whatever the rank."""
-    require(m[squeezed].axes is not None and set(m[squeezed].axes or ()) == set(m[unsqueeze].axes), "the axes differ")
+    require(m[squeezed].axes and set(m[squeezed].axes or ()) == set(m[unsqueeze].axes), "the axes differ")
     return m[x]
 
 

@@ -1,8 +1,8 @@
 """Sequences whose elements are known."""
 
 from graphopt.ir import Value
-from graphopt.passes.layout.slices import static_size
-from graphopt.passes.layout.views import normalized_axes
+from graphopt.passes.common.axes import axis_of, static_size
+from graphopt.passes.common.cuts import split_into
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 _MAX_PIECES = 256
@@ -16,7 +16,7 @@ def sequence_to_split(m: Match, op: Ops) -> dict[Value, Value]:
     """SplitToSequence that is read only at constant positions is a Split."""
     readers = list(m[pieces].output.users)
     require(all(r.op == "SequenceAt" and r.graph is m.root.graph for r in readers), "the sequence has other uses")
-    (axis,) = normalized_axes([m[pieces].axis], m[x].rank)
+    axis = axis_of(m[pieces].node)
     if sizes in m and m.array(sizes).ndim:
         lengths = m.array(sizes).tolist()
     else:
@@ -29,8 +29,8 @@ def sequence_to_split(m: Match, op: Ops) -> dict[Value, Value]:
     if sizes not in m and not m[pieces].keepdims:
         results = [op.Gather(m[x], place, axis=axis) for place in places]
     else:
-        split = op.node("Split", m[x], outputs=len(lengths), axis=axis, split=lengths)
-        results = [split.outputs[place] for place in places]
+        split = split_into(op, m[x], axis, lengths)
+        results = [split[place] for place in places]
     return {reader.output: result for reader, result in zip(readers, results, strict=True)}
 
 

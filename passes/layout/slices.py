@@ -1,63 +1,13 @@
 """Slices: chains of them, siblings, and those that undo a Concat."""
 
-from dataclasses import dataclass
 from itertools import accumulate
 
 from graphopt.ir import Node, Value
-from graphopt.passes.layout.views import normalized_axes
+from graphopt.passes.common.axes import normalized_axes, static_size
+from graphopt.passes.common.cuts import TO_THE_END, WHOLE, Span, single_range, sliced, spans, split_into
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
-from graphopt.rewrite.view import setting
 
-TO_THE_END = (1 << 63) - 1
 _MAX_SIBLINGS = 256
-
-
-@dataclass(frozen=True)
-class Span:
-    start: int
-    end: int
-    step: int
-
-    def within(self, size: int) -> range:
-        """The positions that it takes from an axis. Only for a positive step, where ONNX clamps as Python does."""
-        require(self.step > 0, "it runs backwards")
-        return range(size)[self.start : self.end : self.step]
-
-
-WHOLE = Span(0, TO_THE_END, 1)
-
-
-def spans(node: Node) -> dict[int, Span]:
-    """What a Slice with constant operands takes from each axis that it names."""
-    starts, ends = setting(node, "starts"), setting(node, "ends")
-    axes = normalized_axes(setting(node, "axes") or range(len(starts)), node.operands[0].rank)
-    steps = setting(node, "steps") or (1,) * len(starts)
-    require(len(starts) == len(ends) == len(set(axes)) == len(steps), "it is ill-formed")
-    rank = node.operands[0].rank
-    require(all(axis >= 0 and (rank is None or axis < rank) for axis in axes), "it is ill-formed")
-    return {axis: Span(*span) for axis, *span in zip(axes, starts, ends, steps, strict=True)}
-
-
-def sliced(op: Ops, value: Value, taken: dict[int, Span]) -> Value:
-    axes = sorted(taken)
-    starts, ends, steps = ([getattr(taken[axis], part) for axis in axes] for part in ("start", "end", "step"))
-    return op.Slice(value, starts=starts, ends=ends, axes=axes, steps=steps if set(steps) != {1} else None)
-
-
-def single_range(node: Node) -> tuple[int, range]:
-    """The axis and the positions of a Slice that takes one run from one axis of known size."""
-    taken = {axis: span for axis, span in spans(node).items() if span != WHOLE}
-    require(len(taken) == 1, "it does not slice exactly one axis")
-    ((axis, span),) = taken.items()
-    require(span.step == 1, "it has a step")
-    return axis, span.within(static_size(node.operands[0], axis))
-
-
-def static_size(value: Value, axis: int) -> int:
-    size = known(value.shape, "the shape")[axis]
-    if not isinstance(size, int):
-        raise Skip(f"the size of axis {axis} is not a known number")
-    return size
 
 
 x = P.var("x")
@@ -131,8 +81,8 @@ def slices_to_split(m: Match, op: Ops) -> dict[Value, Value]:
     while following := pieces.get(chain[-1][1].stop):
         chain.append(following)
     require(len(chain) > 1 and chain[-1][1].stop == static_size(m[x], axis), "the pieces do not cover the axis")
-    split = op.node("Split", m[x], outputs=len(chain), axis=axis, split=[len(taken) for _, taken in chain])
-    return {node.output: new for (node, _), new in zip(chain, split.outputs, strict=True)}
+    split = split_into(op, m[x], axis, [len(taken) for _, taken in chain])
+    return {node.output: new for (node, _), new in zip(chain, split, strict=True)}
 
 
 squeeze = P.Squeeze(inner)

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-
 from graphopt.ir import Dim, Node, Value, dims
-from graphopt.ir.attributes import attribute_key
 from graphopt.ir.traits import RESHAPING, UNARY_ELEMENTWISE
-from graphopt.passes.layout.slices import static_size
-from graphopt.passes.layout.views import normalized_axes, reshape
-from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
-from graphopt.rewrite.view import setting
+from graphopt.passes.common.axes import axis_of, static_size
+from graphopt.passes.common.cuts import split_into
+from graphopt.passes.common.neighbours import operation
+from graphopt.passes.common.views import reshape
+from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule, setting
+
+_VOTERS = 8
+"""The order that most pieces get is sought among the first few."""
 
 x = P.var("x")
 split = P.Split(x)
-
-
-def _axis(node: Node) -> int:
-    rank = known(node.operands[0].rank, "the rank")
-    (axis,) = normalized_axes([node.get("axis")], rank)
-    require(0 <= axis < rank, "it is ill-formed")
-    return axis
 
 
 def _followers(node: Node, ops: frozenset[str]) -> list[Node]:
@@ -31,31 +25,23 @@ def _followers(node: Node, ops: frozenset[str]) -> list[Node]:
     return users
 
 
-def _operation(node: Node) -> tuple[str, dict[str, Hashable]]:
-    return node.op, {name: attribute_key(content) for name, content in node.attributes.items()}
-
-
-def _split(op: Ops, value: Value, axis: int, sizes: Sequence[int]) -> tuple[Value, ...]:
-    return op.node("Split", value, outputs=len(sizes), axis=axis, split=sizes).outputs
-
-
 @rule(split)
 def flatten_splits(m: Match, op: Ops) -> dict[Value, Value]:
     """A piece that is only split again along the same axis is cut by the first Split."""
-    axis, pieces = _axis(m.root), list[Value]()
+    axis, pieces = axis_of(m.root), list[Value]()
     for piece in m.root.outputs:
         user = piece.sole_user
         again = user and user.op == "Split" and user.graph is m.root.graph and user.inputs[0] is piece
-        pieces += user.outputs if user and again and _axis(user) == axis else [piece]
+        pieces += user.outputs if user and again and axis_of(user) == axis else [piece]
     require(tuple(pieces) != m.root.outputs, "no piece is split again")
-    return dict(zip(pieces, _split(op, m[x], axis, [static_size(piece, axis) for piece in pieces]), strict=True))
+    return dict(zip(pieces, split_into(op, m[x], axis, [static_size(piece, axis) for piece in pieces]), strict=True))
 
 
 @rule(split)
 def hoist_unary_before_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Apply once, before a Split, the element-wise operator that all its pieces go through."""
     first, *others = users = _followers(m.root, UNARY_ELEMENTWISE)
-    require(all(_operation(user) == _operation(first) for user in others), "the operators differ")
+    require(all(operation(user) == operation(first) for user in others), "the operators differ")
     inputs = op.like(first, m[x]), *m.root.inputs[1:]
     pieces = op.node("Split", *inputs, outputs=len(users), **m.root.attributes).outputs
     return {user.output: piece for user, piece in zip(users, pieces, strict=True)}
@@ -64,7 +50,7 @@ def hoist_unary_before_split(m: Match, op: Ops) -> dict[Value, Value]:
 @rule(split, late=True)
 def hoist_reshape_before_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Reshape once, before a Split, where all its pieces are reshaped alike."""
-    users, axis = _followers(m.root, RESHAPING), _axis(m.root)
+    users, axis = _followers(m.root, RESHAPING), axis_of(m.root)
     outer = dims.product(known(m[x].shape)[:axis])
     shapes = [known(user.output.shape, "the shape") for user in users]
     # The pieces stay apart along an axis that has as many elements before it as the split axis has now.
@@ -76,26 +62,26 @@ def hoist_reshape_before_split(m: Match, op: Ops) -> dict[Value, Value]:
         sizes = [size for shape in shapes if alike and isinstance(size := shape[position], int)]
         if len(sizes) == len(shapes) and dims.product(rest[:position]) == outer and dims.product(rest[position:]) != 0:
             whole = reshape(op, m[x], (*rest[:position], sum(sizes), *rest[position:]))
-            return {user.output: piece for user, piece in zip(users, _split(op, whole, position, sizes), strict=True)}
+            return {
+                user.output: piece for user, piece in zip(users, split_into(op, whole, position, sizes), strict=True)
+            }
     raise Skip("the pieces get unlike shapes")
 
 
 @rule(split, late=True)
 def hoist_transpose_before_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Transpose once, before a Split, where most of its pieces are transposed alike."""
-    users, axis = _followers(m.root, frozenset({"Transpose"})), _axis(m.root)
+    users, axis = _followers(m.root, frozenset({"Transpose"})), axis_of(m.root)
     perms = [setting(user, "perm") for user in users]
     common = max(perms[:_VOTERS], key=perms.count)
     require(perms.count(common) > 1, "each piece has its own order")
     require(common[-1] != axis or axis == len(common) - 1, "cutting the last axis is slower")
     sizes = [static_size(piece, axis) for piece in m.root.outputs]
-    pieces = _split(op, op.Transpose(m[x], perm=common), common.index(axis), sizes)
+    pieces = split_into(op, op.Transpose(m[x], perm=common), common.index(axis), sizes)
     return {
         user.output: piece if perm == common else op.Transpose(piece, perm=[common.index(axis) for axis in perm])
         for user, perm, piece in zip(users, perms, pieces, strict=True)
     }
 
-
-_VOTERS = 8
 
 RULES = [flatten_splits, hoist_unary_before_split, hoist_reshape_before_split, hoist_transpose_before_split]

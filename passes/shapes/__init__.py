@@ -1,6 +1,6 @@
 """Rules that use what inference knows about sizes, to remove the nodes that compute with them."""
 
-from graphopt.passes.shapes import branches, constants, declarations, fills, grids, groups, operands, rows, tables
+from graphopt.passes.shapes import branches, constants, declarations, fills, grids, groups, operands, tables
 from graphopt.passes.shapes.annotation import annotate_shapes, limit_annotations
 from graphopt.passes.shapes.sharing import shorten_size_arithmetic
 from graphopt.rewrite import RuleSet
@@ -15,7 +15,6 @@ SHAPES = RuleSet(
         *grids.RULES,
         *tables.RULES,
         *groups.RULES,
-        *rows.RULES,
         *declarations.RULES,
         *branches.RULES,
         shorten_size_arithmetic,

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.shapes.declarations import declared_shape, is_misdeclared
+from graphopt.passes.common.declared import declared_shape, is_misdeclared
 from graphopt.shapes.recording import without_shape
 
 _LONGEST_LABEL = 80

@@ -3,7 +3,6 @@
 import numpy as np
 
 from graphopt.ir import Dim, Graph, Node, Shape, Tensor, Value, traits
-from graphopt.passes.folding.evaluation import static_shape
 from graphopt.passes.initializers.constants import replace_by_constant
 from graphopt.rewrite import Rewriter, known, node_rule, require
 from graphopt.shapes.context import CONTENTS_RULES
@@ -21,7 +20,7 @@ def fold_known_contents(node: Node, rewriter: Rewriter) -> None:
 
 def _tensor(value: Value) -> Tensor | None:
     numbers = value.ints
-    if numbers is None or (shape := static_shape(value)) is None:
+    if numbers is None or (shape := value.static_shape) is None:
         return None
     return Tensor(np.array(numbers, value.dtype.numpy).reshape(shape))
 

@@ -1,24 +1,9 @@
-"""Declared shapes that are not true. onnx's checker overlooks one only until simpler nodes show it the true shape."""
+"""Stale shapes in a body. onnx's checker overlooks one only until simpler nodes show it the true shape."""
 
-from graphopt.ir import Node, Shape, TensorType, Value
+from graphopt.ir import Node
+from graphopt.passes.common.declared import is_misdeclared
 from graphopt.rewrite import Rewriter, node_rule, require
 from graphopt.shapes.recording import without_shape
-
-
-def declared_shape(value: Value) -> Shape | None:
-    return value.declared.shape if isinstance(value.declared, TensorType) else None
-
-
-def contradicts(declared: Shape | None, shape: Shape | None) -> bool:
-    """Whether two shapes differ in rank, or in a size that is a number in both."""
-    if declared is None or shape is None:
-        return False
-    pairs = zip(declared, shape, strict=False)
-    return len(declared) != len(shape) or any(type(a) is type(b) is int and a != b for a, b in pairs)
-
-
-def is_misdeclared(value: Value) -> bool:
-    return contradicts(declared_shape(value), value.shape)
 
 
 @node_rule("If", "Loop", "Scan", "SequenceMap")

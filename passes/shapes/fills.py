@@ -1,46 +1,14 @@
-"""Tensors that hold one number throughout, in a shape that is only known at run time."""
+"""Work on tensors that hold one number throughout, in a shape that is only known at run time."""
 
-from graphopt.ir import DType, Node, Tensor, Value, traits
-from graphopt.passes.layout.slices import TO_THE_END, static_size
+from graphopt.ir import Node, Value, traits
+from graphopt.passes.common.axes import static_size
+from graphopt.passes.common.constants import before_moves, fill_of, filling
+from graphopt.passes.common.cuts import TO_THE_END
 from graphopt.rewrite import Match, Ops, P, Rewriter, Rule, known, require, rule
 
-_MAX_CHAIN = 8
-_SPREADING = frozenset({*traits.RESHAPING, "Expand", "Slice", "Tile", "Transpose"})
 _ELEMENTWISE = (traits.UNARY_ELEMENTWISE | traits.BROADCASTING) - {"Identity"}
-_MAX_COMPARED = 1 << 14
 
 x, sizes = P.var("x"), P.var("sizes")
-
-
-def element_of(value: Value) -> Value | None:
-    """A value of one element that this one repeats."""
-    for _ in range(_MAX_CHAIN):
-        node, shape = value.producer, value.shape
-        if shape is not None and all(size == 1 for size in shape):
-            return value
-        if (tensor := value.constant) is not None:
-            return _common_element(value) if 0 < tensor.size <= _MAX_COMPARED and tensor.dtype.bits else None
-        if node is not None and node.op == "ConstantOfShape":
-            fill = node.get("value")
-            return Value.of(fill) if isinstance(fill, Tensor) else Value.of(0, DType.FLOAT)
-        if node is None or node.op not in _SPREADING:
-            return None
-        value = node.operands[0]
-    return None
-
-
-def _common_element(value: Value) -> Value | None:
-    if (array := value.array) is None:
-        return None
-    first = array.reshape(-1)[:1]
-    return Value.of(first) if array.tobytes() == first.tobytes() * array.size else None
-
-
-def fill_of(value: Value) -> Value | None:
-    """The constant that fills a value, as a scalar."""
-    element = element_of(value)
-    array = element.array if element else None
-    return None if array is None else Value.of(array.reshape(()))
 
 
 @rule(P.Expand(x, sizes), opset=9)
@@ -95,8 +63,9 @@ reversal = P.ReverseSequence(x, lengths)
 def reverse_whole_sequences(m: Match, op: Ops) -> Value:
     """ReverseSequence whose lengths are all the full length is a backward Slice."""
     axis = m[reversal].time_axis
-    items = known(known(element_of(m[lengths]), "a common length").contents, "the length")
-    require(items == known(m[x].shape, "the shape")[axis : axis + 1], "it may reverse only a part")
+    size = known(m[x].shape, "the shape")[axis]
+    whole = any(set(source.contents or ()) == {size} for source in before_moves(m[lengths]))
+    require(whole or filling(m[lengths]) == size, "it may reverse only a part")
     return op.Slice(m[x], starts=[-1], ends=[-TO_THE_END], axes=[axis], steps=[-1])
 
 

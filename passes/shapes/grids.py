@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.ir import Dim, DType, Shape, Value, dims, traits
-from graphopt.passes.layout.views import reshape, without_ones
-from graphopt.passes.shapes.fills import fill_of
+from graphopt.passes.common.constants import fill_of
+from graphopt.passes.common.neighbours import counts_from_zero
+from graphopt.passes.common.views import reshape, without_ones
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 _MAX_CHAIN = 8
@@ -39,10 +40,7 @@ class _Line:
     def _counts(self) -> bool:
         if (array := self.source.array) is not None:
             return bool(np.array_equal(array.ravel(), np.arange(array.size)))
-        node = self.source.producer
-        return (
-            node is not None and node.op == "Range" and (node.operands[0].ints, node.operands[2].ints) == ((0,), (1,))
-        )
+        return counts_from_zero(self.source)
 
 
 def _long_axes(shape: Shape) -> list[int]:

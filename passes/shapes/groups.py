@@ -3,7 +3,8 @@
 import itertools
 
 from graphopt.ir import Node, Shape, Value, traits
-from graphopt.passes.layout.views import reshape
+from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 _MAX_STEPS = 6
@@ -11,16 +12,16 @@ _SHARED_BY = 4
 """Once this many repetitions use one target, later layers pay back the sizes that the first one computes."""
 
 
-def _made_by(value: Value, op: str) -> Node:
-    node = value.producer
-    if node is None or node.op != op or value.sole_user is None:
+def _made_for_one_user(value: Value, op: str) -> Node:
+    node = made_by(value, op)
+    if node is None or value.sole_user is None:
         raise Skip(f"{value.name!r} is not made by a {op} for one user")
     return node
 
 
 def _repetition(value: Value) -> tuple[Node, Shape]:
     """The Expand that repeats each head for its group, and the shape (batch, heads, group, length, features)."""
-    expand = _made_by(_made_by(value, "Reshape").operands[0], "Expand")
+    expand = _made_for_one_user(_made_for_one_user(value, "Reshape").operands[0], "Expand")
     single, copies = known(expand.operands[0].shape, "the shape"), known(expand.output.shape, "the shape")
     require(len(single) == len(copies) == 5 and single[2] == 1, "it does not repeat along a new axis")
     batch, heads, group, length, features = copies
@@ -78,7 +79,7 @@ def stack_grouped_queries(m: Match, op: Ops) -> Value:
     batch, heads, group, length, features = copies
     scores = known(m[weights].shape, "the shape")
     steps, product = _steps(m[weights], scores)
-    queries, transpose = product.operands[0], _made_by(product.operands[1], "Transpose")
+    queries, transpose = product.operands[0], _made_for_one_user(product.operands[1], "Transpose")
     key_copies, key_shape = _repetition(transpose.operands[0])
     require(transpose.get("perm") == (0, 1, 3, 2) and key_shape == copies, "keys and values are laid out differently")
     require(len(scores) == 4 and queries.shape == (batch, heads * group, scores[2], features), "queries are broadcast")

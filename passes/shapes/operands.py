@@ -3,7 +3,8 @@
 import numpy as np
 
 from graphopt.ir import Dim, DType, Value, dims
-from graphopt.passes.layout.views import constant_target, normalized_axes, reshape
+from graphopt.passes.common.axes import normalized_axes
+from graphopt.passes.common.views import constant_target, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 from graphopt.shapes.context import Contradiction, Unknown
 from graphopt.shapes.integers import limits

@@ -3,9 +3,10 @@
 import numpy as np
 
 from graphopt.ir import Value, traits
-from graphopt.passes.layout.slices import static_size
-from graphopt.passes.layout.views import normalized_axes, reshape
-from graphopt.rewrite import Match, Ops, P, known, require, rule
+from graphopt.passes.common.axes import axis_of, static_size
+from graphopt.passes.common.neighbours import counts_from_zero
+from graphopt.passes.common.views import reshape
+from graphopt.rewrite import Match, Ops, P, known, require, rule, setting
 
 x, table, positions = P.var("x"), P.const("table"), P.const("positions")
 cut = P.op({"Slice"}, positions)
@@ -16,7 +17,7 @@ lookup = P.Gather(table, cut)
 def slice_table(m: Match, op: Ops) -> Value:
     """Looking up a Slice of constant positions is a Slice of the table."""
     rows = m.array(positions)
-    require(normalized_axes([m[lookup].axis], m[table].rank) == (0,), "it gathers along a later axis")
+    require(axis_of(m[lookup].node) == 0, "it gathers along a later axis")
     count = static_size(m[table], 0)
     require(np.array_equal(rows.ravel(), np.arange(count)), "the positions do not count through the table")
     require(len(m[table].users) == 1 or rows.ndim == 1, "the table would be stored twice")
@@ -27,15 +28,14 @@ def slice_table(m: Match, op: Ops) -> Value:
     return op.like(node, whole, *node.inputs[1:])
 
 
-counting = P.Range(P.var("start"), P.var("limit"), P.var("step"))
+counting = P.Range()
 picked = P.Gather(x, counting)
 
 
 @rule(picked, shared=True)
 def remove_whole_gather(m: Match, op: Ops) -> Value:
     """Bypass a Gather at all positions of an axis, in order."""
-    start, _, step = m[counting].inputs
-    require((start.ints, step.ints) == ((0,), (1,)), "it does not count from 0")
+    require(counts_from_zero(m[counting].output), "it does not count from 0")
     require(m[x].shape is not None and m[x].shape == m.root.output.shape, "it may leave something out")
     return m[x]
 
@@ -53,7 +53,7 @@ def arrange_before_padding(m: Match, op: Ops) -> Value:
     amounts = known(m[pads].contents, "the amounts")
     require(len(amounts) == 2 * len(before) and len(m[table].users) == 1, "the table would be stored twice")
     if root.op == "Transpose":
-        order = list(root.get("perm") or range(len(before))[::-1])
+        order = list(setting(root, "perm"))
         picks = order + [axis + len(before) for axis in order]
         arranged = op.like(root, m[table])
     else:

@@ -9,6 +9,7 @@ from graphopt.passes.weights import (
     scaling,
     siblings,
     tables,
+    unflattening,
     unit_axes,
     zeros,
 )
@@ -26,6 +27,7 @@ WEIGHTS = RuleSet(
         *pieces.RULES,
         *parallel.RULES,
         *flattening.RULES,
+        *unflattening.RULES,
     ],
     name="weights",
     doc="Fold scales, shifts, padding and transposes into the layers next to them.",

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Node, SparseTensor, Value
+from graphopt.ir import Array, DType, Node, Value
+from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Rewriter, require
 
 SMALL_BYTES = 1024
@@ -32,11 +33,6 @@ def readers(value: Value) -> list[Node]:
     require(len(value.users) <= _MAX_READERS, "a value has many users")
     require(not value.quantization, "a value has quantization parameters")
     return [user for user in value.users if user.op not in _SIZE_READERS]
-
-
-def is_dense(value: Value | None) -> bool:
-    """Whether it is a constant, and no sparse one. Nothing is read."""
-    return value is not None and value.constant is not None and not isinstance(value.constant, SparseTensor)
 
 
 def may_rewrite(weight: Value) -> bool:

@@ -1,4 +1,4 @@
-"""Dense layers work on matrices, where a Gemm takes in the Add, or on the tensor as it is: whichever needs fewer nodes.
+"""Dense layers work on matrices, where a Gemm takes in the Add, if that needs fewer nodes. `unflattening` goes back.
 
 A region is a connected set of nodes that work row by row. In a transformer it is everything but attention itself.
 """
@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 
 from graphopt.ir import Dim, DType, Node, Shape, TensorType, Value, dims
 from graphopt.ir.traits import REDUCTIONS, RESHAPING
-from graphopt.passes.layout.views import constant_target
+from graphopt.passes.common.constants import as_row
+from graphopt.passes.common.views import constant_target
 from graphopt.passes.weights.late import sweep
-from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, has_rows, row_inputs
-from graphopt.rewrite import Rewriter, Skip, known, require
-from graphopt.rewrite.literals import fits_within
-from graphopt.rewrite.patch import Patch
-from graphopt.rewrite.view import setting
+from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, row_inputs
+from graphopt.rewrite import Rewriter, Skip, known, require, setting
 
 _MAX_USERS = 64
 
@@ -147,9 +145,7 @@ class _Flattening:
         exits = [(value, *self._exits(value)) for value in self.results]
         matrices = {entry: self._enter(entry) for entry in self.entries}
         for node, inputs in self.region.items():
-            self.graph.set_inputs(
-                node, [v and (matrices.get(v, v) if v in inputs else _as_row(v)) for v in node.inputs]
-            )
+            self.graph.set_inputs(node, [v and (matrices.get(v, v) if v in inputs else as_row(v)) for v in node.inputs])
             _name_last_axis(node)
         for value, views, others in exits:
             if others:
@@ -218,12 +214,6 @@ def _numbers(sizes: Shape) -> list[int]:
     return [size for size in sizes if isinstance(size, int)]
 
 
-def _as_row(value: Value) -> Value:
-    """An operand that is the same for every row, with no more than two axes."""
-    tensor = value.constant
-    return value if tensor is None or len(tensor.shape) <= 2 else Value.of(tensor.reshaped(tensor.shape[-1:]))
-
-
 def _name_last_axis(node: Node) -> None:
     if node.op in ALONG_AN_AXIS and node.get("axis") != -1:
         node.graph.set_attributes(node, {"axis": 1})
@@ -234,33 +224,4 @@ def _name_last_axis(node: Node) -> None:
             node.graph.set_input(node, 1, Value.of([1], DType.INT64))
 
 
-@sweep("MatMul", "Gemm")
-def unflatten_product(nodes: list[Node], rewriter: Rewriter) -> None:
-    """A product between a Reshape to a matrix and a Reshape back is a MatMul of the tensor itself."""
-    for node in nodes:
-        with contextlib.suppress(Skip):
-            _unflatten(node, rewriter)
-
-
-def _unflatten(node: Node, rewriter: Rewriter) -> None:
-    before, after = node.operands[0].producer, node.output.sole_user
-    if not node.alive or before is None or after is None or not {before.op, after.op} <= RESHAPING:
-        return
-    data, weight, bias = before.operands[0], node.operands[1], node.input(2)
-    leading = known(data.shape, "the shape")[:-1]
-    require(node.output.rank == 2 == weight.rank and after.graph is node.graph, "it is no product of matrices")
-    require(leading and has_rows(data, leading) and has_rows(after.output, leading), "the leading axes change")
-    require(known(data.shape)[-1] == known(node.operands[0].shape)[-1], "the rows change")
-    require(known(after.output.shape)[-1] == known(node.output.shape)[-1], "the rows change")
-    require(not node.get("transA") and not node.get("transB"), "it transposes")
-    require(node.get("alpha", 1) == 1 == node.get("beta", 1), "it scales")
-    require(bias is None or fits_within(bias.shape, (1, known(node.output.shape)[-1])), "the addend has rows")
-    op = rewriter.builder(node)
-    result = op.MatMul(data, weight) if bias is None else op.Add(op.MatMul(data, weight), bias)
-    patch = Patch([after, node, before], op.staged, {after.output: result})
-    require(patch.extra_nodes < 0, "it saves nothing")
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
-
-
-RULES = [flatten_rows, unflatten_product]
+RULES = [flatten_rows]

@@ -1,10 +1,11 @@
 """Products of matrices take in the Add after them and the Transposes before them."""
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import QUANTIZING, RESHAPING
+from graphopt.ir.traits import RESHAPING
+from graphopt.passes.common.constants import is_dense, is_zero
+from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.affine import FLOATS, is_inference
-from graphopt.passes.weights.edits import is_dense, may_rewrite
-from graphopt.passes.weights.zeros import is_zero
+from graphopt.passes.weights.edits import may_rewrite
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.rewrite.literals import fits_within
 
@@ -16,8 +17,7 @@ def _require_matrices(node: Node) -> None:
     """Decline unless a MatMul or a Gemm can be written as a Gemm, and loses nothing by it."""
     require(node.output.dtype in FLOATS, "it is not of a float type")
     require(all(value.rank == 2 for value in node.operands[:2]), "an operand is no matrix")
-    quantized = any(value.producer is not None and value.producer.op in QUANTIZING for value in node.operands)
-    require(node.op == "Gemm" or not quantized, "runtimes have kernels of their own for a quantized MatMul")
+    require(node.op == "Gemm" or not reads_quantized(node), "runtimes have kernels of their own for a quantized MatMul")
 
 
 def _require_bare(node: Node) -> None:

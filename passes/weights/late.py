@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from graphopt.ir import Node
 from graphopt.rewrite import Rewriter, Rule
 from graphopt.rewrite.matcher import CONSTANT
-from graphopt.rewrite.rules import NodeRule
+from graphopt.rewrite.rules import FunctionRule, NodeFunction, NodeRule
 
-NodeFunction = Callable[[Node, Rewriter], None]
 SweepFunction = Callable[[list[Node], Rewriter], None]
 
 
@@ -33,21 +32,12 @@ class _Turn:
     taken_by: Rule | None = None
 
 
-class _Sweep(Rule):
+class _Sweep(FunctionRule):
     exact = False
 
     def __init__(self, function: SweepFunction, ops: Iterable[str]) -> None:
-        self._function = function
+        super().__init__(function)
         self._ops = frozenset(ops)
-        self.__doc__ = function.__doc__
-
-    @property
-    def name(self) -> str:
-        return self._function.__name__
-
-    @property
-    def origin(self) -> str:
-        return self._function.__module__
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
         return op in self._ops
@@ -58,7 +48,7 @@ class _Sweep(Rule):
     def finish(self, rewriter: Rewriter) -> None:
         turn, edits = rewriter.state(_Turn), rewriter.graph.edits
         if turn.taken_by in (None, self):
-            self._function([node for node in rewriter.state(self._seen) if node.alive], rewriter)
+            self.function([node for node in rewriter.state(self._seen) if node.alive], rewriter)
             turn.taken_by = self if rewriter.graph.edits != edits else None
 
     def _seen(self) -> dict[Node, None]:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.ir import Array, Node, Value
+from graphopt.passes.common.constants import is_dense
 from graphopt.passes.weights.affine import FLOATS, Affine, is_inference
-from graphopt.passes.weights.edits import Edit, is_dense, may_rewrite, rounded, scaled, shifted
+from graphopt.passes.weights.edits import Edit, may_rewrite, rounded, scaled, shifted
 from graphopt.rewrite import Skip, known, require
 
 NORMALIZATIONS = frozenset(

@@ -3,9 +3,8 @@
 import math
 
 from graphopt.ir import Node, Value, dims
-from graphopt.passes.layout.views import normalized_axes
-from graphopt.rewrite import Match, Ops, P, known, require, rule
-from graphopt.rewrite.view import setting
+from graphopt.passes.common.axes import normalized_axes
+from graphopt.rewrite import Match, Ops, P, known, require, rule, setting
 
 x, weight, bias = P.var("x"), P.var("weight"), P.var("bias")
 pad = P.Pad(x, mode="constant")
@@ -50,9 +49,7 @@ def _total_pads(padding: Node, window: Node) -> list[int]:
     amounts, axes = setting(padding, "pads"), padding.input(3)
     rank = len(amounts) // 2 if axes is None else known(padding.output.rank, "the rank")
     named = range(rank) if axes is None else normalized_axes(known(axes.ints, "the axes"), rank)
-    require(
-        len(amounts) == 2 * len(set(named)) == 2 * len(named) and set(named) <= set(range(rank)), "it is ill-formed"
-    )
+    require(len(amounts) == 2 * len(set(named)) == 2 * len(named), "it is ill-formed")
     before, after = [0] * rank, [0] * rank
     for index, axis in enumerate(named):
         before[axis], after[axis] = amounts[index], amounts[index + len(named)]

@@ -7,13 +7,15 @@ from itertools import islice
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.ir.attributes import attribute_key
 from graphopt.ir.scopes import reads
 from graphopt.ir.traits import UNARY_ELEMENTWISE
-from graphopt.passes.weights.edits import is_dense, may_rewrite
+from graphopt.passes.common.axes import static_size
+from graphopt.passes.common.constants import is_dense
+from graphopt.passes.common.cuts import split_into
+from graphopt.passes.common.neighbours import operation
+from graphopt.passes.weights.edits import may_rewrite
 from graphopt.passes.weights.late import sweep
 from graphopt.rewrite import Rewriter, Skip, known
-from graphopt.rewrite.patch import Patch
 
 _LEAST_SAVING = 4
 _MAX_CHAINS = 64
@@ -57,8 +59,7 @@ def _chain(head: Node) -> Chain:
 
 
 def _kind(node: Node) -> Hashable:
-    attributes = frozenset((name, attribute_key(content)) for name, content in node.attributes.items())
-    return node.op, attributes, tuple(value.shape for value in node.operands[1:])
+    return operation(node), tuple(value.shape for value in node.operands[1:])
 
 
 def _pays(chains: Sequence[Chain]) -> bool:
@@ -84,12 +85,10 @@ def _merge(chains: Sequence[Chain], rewriter: Rewriter) -> None:
         constants = [_stacked(values) for values in zip(*(node.operands[1:] for node in stage), strict=True)]
         groups = {"group": stage[0].get("group") * len(chains)} if constants else {}
         value = op.like(stage[0], value, *constants, **groups)
-    width = known(chains[0][-1].output.shape)[1]
-    pieces = op.node("Split", value, outputs=len(chains), axis=1, split=[width] * len(chains)).outputs
+    width = static_size(chains[0][-1].output, 1)
+    pieces = split_into(op, value, 1, [width] * len(chains))
     replacements = {chain[-1].output: piece for chain, piece in zip(chains, pieces, strict=True)}
-    patch = Patch([node for chain in chains for node in chain], op.staged, replacements)
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
+    rewriter.replace(chains[0][0], replacements, op, matched=[node for chain in chains for node in chain])
 
 
 def _stacked(constants: Sequence[Value]) -> Value:

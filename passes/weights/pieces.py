@@ -1,18 +1,17 @@
 """What merged projections leave to share: work that neighbouring pieces of their Split both go through."""
 
 import contextlib
-from collections.abc import Hashable
 from itertools import pairwise
 
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.ir.attributes import attribute_key
 from graphopt.ir.traits import BROADCASTING, UNARY_ELEMENTWISE
-from graphopt.passes.layout.slices import static_size
+from graphopt.passes.common.axes import axis_of, static_size
+from graphopt.passes.common.cuts import split_into
+from graphopt.passes.common.neighbours import operation
 from graphopt.passes.weights.late import sweep
 from graphopt.rewrite import Match, Ops, P, Rewriter, Skip, known, require, rule
-from graphopt.rewrite.patch import Patch
 
 _LEAST_SHARED = 4
 """The Split that parts the two again copies them, which this many shared nodes make up for."""
@@ -35,8 +34,7 @@ def share_work_between_pieces(nodes: list[Node], rewriter: Rewriter) -> None:
 def _share(split: Node, index: int, rewriter: Rewriter) -> None:
     first, second = split.outputs[index : index + 2]
     rank = known(first.rank, "the rank")
-    require(-rank <= split.get("axis") < rank, "it is ill-formed")
-    axis = split.get("axis") % rank - rank
+    axis = axis_of(split) - rank
     twins = {first: second}
     steps = _common_steps(twins, axis)
     require(len(steps) >= _LEAST_SHARED, "they share too little")
@@ -52,7 +50,7 @@ def _share(split: Node, index: int, rewriter: Rewriter) -> None:
     sizes = [static_size(piece, axis) for piece in split.outputs]
     widths = sizes[index : index + 2]
     kept = [*split.outputs[:index], first, *split.outputs[index + 2 :]]
-    pieces = _split(op, split.operands[0], axis + rank, [*sizes[:index], sum(widths), *sizes[index + 2 :]])
+    pieces = split_into(op, split.operands[0], axis + rank, [*sizes[:index], sum(widths), *sizes[index + 2 :]])
     joined = dict(zip(kept, pieces, strict=True))
     replacements = {old: new for old, new in joined.items() if old is not first}
     for step in steps:
@@ -60,15 +58,9 @@ def _share(split: Node, index: int, rewriter: Rewriter) -> None:
         outputs = op.node(step.op, *inputs, outputs=len(step.outputs), **step.attributes).outputs
         joined.update(zip(step.outputs, outputs, strict=True))
     replacements.update(
-        zip((exits[0], twins[exits[0]]), _split(op, joined[exits[0]], axis + rank, widths), strict=True)
+        zip((exits[0], twins[exits[0]]), split_into(op, joined[exits[0]], axis + rank, widths), strict=True)
     )
-    patch = Patch([split, *steps, *steps.values()], op.staged, replacements)
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
-
-
-def _split(op: Ops, value: Value, axis: int, sizes: list[int]) -> tuple[Value, ...]:
-    return (value,) if len(sizes) == 1 else op.node("Split", value, outputs=len(sizes), axis=axis, split=sizes).outputs
+    rewriter.replace(split, replacements, op, matched=[*steps, *steps.values()])
 
 
 def _common_steps(twins: dict[Value, Value], axis: int) -> dict[Node, Node]:
@@ -90,13 +82,9 @@ def _common_steps(twins: dict[Value, Value], axis: int) -> dict[Node, Node]:
 
 
 def _is_like(other: Node, node: Node, twins: dict[Value, Value]) -> bool:
-    forms = [(each.op, each.graph, len(each.inputs), len(each.outputs), _settings(each)) for each in (other, node)]
+    forms = [(operation(each), each.graph, len(each.inputs), len(each.outputs)) for each in (other, node)]
     inputs = [value and twins.get(value, value) for value in node.inputs]
     return forms[0] == forms[1] and all(map(_same, other.inputs, inputs))
-
-
-def _settings(node: Node) -> dict[str, Hashable]:
-    return {name: attribute_key(content) for name, content in node.attributes.items()}
 
 
 def _same(a: Value | None, b: Value | None) -> bool:

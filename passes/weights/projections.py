@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.ir.attributes import attribute_key
-from graphopt.passes.weights.edits import is_dense
+from graphopt.passes.common.constants import is_dense
+from graphopt.passes.common.neighbours import operation
 from graphopt.rewrite import Ops, known, require
 
 
@@ -44,10 +44,8 @@ class Projection:
         """Projections of one kind differ only in their constants' output channels."""
         layer, shape = self.layer, list(known(self.weight.constant).shape)
         del shape[self.weight_axis]
-        settings = {**known(layer.schema).defaults, **layer.attributes}
-        attributes = frozenset((name, attribute_key(content)) for name, content in settings.items())
         quantization = (layer.input(2), self.input_scale, self.weight.dtype) if layer.op == "MatMulInteger" else None
-        return layer.op, layer.graph, layer.inputs[0], tuple(shape), attributes, quantization
+        return operation(layer), layer.graph, layer.inputs[0], tuple(shape), quantization
 
     def take_vector(self, role: str, value: Value | None) -> None:
         if value is not None:

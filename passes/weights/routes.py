@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-from itertools import accumulate
 
 import numpy as np
 
 from graphopt.ir import Array, Node, Value
 from graphopt.ir.traits import RESHAPING
-from graphopt.passes.layout.slices import static_size
+from graphopt.passes.common.axes import axis_of, static_size
+from graphopt.passes.common.constants import is_dense
+from graphopt.passes.common.cuts import positions_among
+from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.weights.affine import Affine
-from graphopt.passes.weights.edits import Edit, is_dense, readers, rounded, scaled, shifted
+from graphopt.passes.weights.edits import Edit, readers, rounded, scaled, shifted
 from graphopt.passes.weights.layers import LAYERS, is_padded, layer_of
 from graphopt.passes.weights.linearity import common_source
-from graphopt.rewrite import Skip, known, require
-from graphopt.rewrite.view import setting
+from graphopt.rewrite import Skip, known, require, setting
 
 _MAX_STEPS = 32
 _MAX_PARTS = 256
@@ -102,9 +103,8 @@ class Route:
                 return self._into_terms(node, affine)
             require(node.op == "Add" or slot == 0 or affine.shift is None, "the shift would change its sign")
             other = node.operands[1 - slot]
-            require(affine.scale is not None or _is_product(other), "it is a plain chain of constants")
-            after_layer = other.producer is not None and other.producer.op in LAYERS
-            require(after_layer or not affine.may_flip, "the sign of a zero could change")
+            require(affine.scale is not None or made_by(other, "MatMul", "Mul"), "it is a plain chain of constants")
+            require(made_by(other, *LAYERS) or not affine.may_flip, "the sign of a zero could change")
             rest = [] if affine.scale is None else self.upstream(other, node, affine.scale_only())
             return [*rest, _edit_operand(node, slot, affine)]
         require(affine.shift is None and affine.is_moderate, "only an ordinary factor goes into a product")
@@ -135,10 +135,6 @@ class Route:
             return self._into_producer(source, affine)
         require(node.op == "Add", "the shift would change its sign")
         return shifting(second, first)
-
-
-def _is_product(value: Value) -> bool:
-    return value.producer is not None and value.producer.op in ("MatMul", "Mul")
 
 
 def _exact(constant: Value) -> Array:
@@ -205,9 +201,6 @@ def _across(node: Node, affine: Affine, *, forwards: bool) -> Affine:
 def _stretch(node: Node, parts: tuple[Value, ...], part: Value) -> tuple[int, int, int, int]:
     """The axis of a Split or a Concat, where on it a part starts and stops, and its whole size."""
     require(len(parts) <= _MAX_PARTS, "it has very many parts")
-    rank = known(part.rank, "the rank")
-    require(-rank <= node.get("axis") < rank, "it is ill-formed")
-    axis = node.get("axis") % rank - rank
-    offsets = [0, *accumulate(static_size(value, axis) for value in parts)]
-    index = parts.index(part)
-    return axis, offsets[index], offsets[index + 1], offsets[-1]
+    axis = axis_of(node) - known(part.rank, "the rank")
+    positions = positions_among(parts, part, axis)
+    return axis, positions.start, positions.stop, sum(static_size(value, axis) for value in parts)

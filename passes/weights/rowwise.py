@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Shape, Value
-from graphopt.ir.traits import BROADCASTING, QUANTIZING, REDUCTIONS, UNARY_ELEMENTWISE
+from graphopt.ir.traits import BROADCASTING, REDUCTIONS, UNARY_ELEMENTWISE
+from graphopt.passes.common.constants import is_dense
+from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.affine import FLOATS
-from graphopt.passes.weights.edits import is_dense
-from graphopt.rewrite import Skip
-from graphopt.rewrite.view import setting
+from graphopt.rewrite import Skip, setting
 
 ALONG_AN_AXIS = frozenset({"Concat", "LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax", "Split"})
 _ELEMENTWISE = UNARY_ELEMENTWISE | BROADCASTING | {"Clip"}
@@ -25,8 +25,7 @@ def row_inputs(node: Node, leading: Shape) -> list[Value] | None:
         return None
     if node.op == "MatMul":
         data, weight = node.operands
-        quantized = any(value.producer is not None and value.producer.op in QUANTIZING for value in node.operands)
-        is_dense_layer = weight.rank == 2 and weight.dtype in FLOATS and not quantized
+        is_dense_layer = weight.rank == 2 and weight.dtype in FLOATS and not reads_quantized(node)
         return [data] if is_dense_layer and has_rows(data, leading) else None
     if node.op in REDUCTIONS:
         return [node.operands[0]] if _reduces_rows(node, leading) else None

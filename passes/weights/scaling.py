@@ -3,12 +3,12 @@
 import numpy as np
 
 from graphopt.ir import DType, Node, Value, dims
+from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.weights.affine import STEPS, affine_step
 from graphopt.passes.weights.edits import commit, rounded
 from graphopt.passes.weights.late import late_rule
 from graphopt.passes.weights.routes import DOWNSTREAM, UPSTREAM, Route
 from graphopt.rewrite import Rewriter, known, node_rule, require
-from graphopt.rewrite.patch import Patch
 
 _SHORTEST_RUN = 16
 """onnxruntime's BatchNormalization works channel by channel, which is slow if each has only a few elements."""
@@ -72,9 +72,7 @@ def scale_and_shift_to_batch_normalization(node: Node, rewriter: Rewriter) -> No
     op = rewriter.builder(node)
     constants = [rounded(part, DType.FLOAT) for part in (scale, shift, 0 * ones, ones)]
     result = op.BatchNormalization(source, *constants, epsilon=2.0**-30)  # 1 + epsilon rounds to 1
-    patch = Patch([node, inner], op.staged, {node.output: result})
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
+    rewriter.replace(node, {node.output: result}, op, matched=[inner])
 
 
 def _operand(step: Node) -> Value:
@@ -90,7 +88,7 @@ def _ends_fusable_pattern(step: Node) -> bool:
     if node is None or step.op != "Mul":
         return False
     gates = [value.producer for value in node.operands if value.producer and value.producer.op == "Add"]
-    is_gelu = node.op == "Mul" and any(_comes_from(term, "Erf", "Tanh") for gate in gates for term in gate.operands)
+    is_gelu = node.op == "Mul" and any(made_by(term, "Erf", "Tanh") for gate in gates for term in gate.operands)
     return is_gelu or _is_standardized(node.output)
 
 
@@ -98,11 +96,7 @@ def _is_standardized(value: Value) -> bool:
     node = value.producer
     if node is not None and node.op == "Cast":
         node = node.operands[0].producer
-    return node is not None and node.op == "Div" and _comes_from(node.operands[1], "Sqrt")
-
-
-def _comes_from(value: Value, *ops: str) -> bool:
-    return value.producer is not None and value.producer.op in ops
+    return node is not None and node.op == "Div" and made_by(node.operands[1], "Sqrt") is not None
 
 
 RULES = [

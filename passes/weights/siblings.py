@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from graphopt.ir import Node, Value, dims
 from graphopt.ir.traits import RESHAPING
+from graphopt.passes.common.cuts import split_into
 from graphopt.passes.weights.late import sweep
 from graphopt.passes.weights.projections import Projection, joined_constants, projection_of, rebuilt
 from graphopt.rewrite import Rewriter, Skip, known, require
@@ -98,8 +99,8 @@ def _patch(group: Group, constants: dict[str, Value], rewriter: Rewriter) -> Pat
     op = rewriter.builder(first.layer)
     whole = rebuilt(op, first, constants)
     axis = 1 if first.layer.op == "Conv" else known(first.result.rank) - 1
-    split = op.node("Split", whole, outputs=len(group), axis=axis, split=[part.width for part in group])
-    replacements = {part.result: piece for part, piece in zip(group, split.outputs, strict=True)}
+    split = split_into(op, whole, axis, [part.width for part in group])
+    replacements = {part.result: piece for part, piece in zip(group, split, strict=True)}
     return Patch([node for part in group for node in part.nodes], op.staged, replacements)
 
 

@@ -4,11 +4,11 @@ import heapq
 
 from graphopt.ir import Node, Value
 from graphopt.ir.traits import BROADCASTING, UNARY_ELEMENTWISE
+from graphopt.passes.common.constants import as_row, is_dense
 from graphopt.passes.folding.evaluation import evaluate
-from graphopt.passes.weights.edits import is_dense, may_rewrite
+from graphopt.passes.weights.edits import may_rewrite
 from graphopt.passes.weights.late import late_rule
 from graphopt.rewrite import Rewriter, known, require
-from graphopt.rewrite.patch import Patch
 
 _MAX_STEPS = 16
 _LARGEST_TABLE = 4 << 20
@@ -29,14 +29,12 @@ def precompute_table(node: Node, rewriter: Rewriter) -> None:
     op, result = rewriter.builder(node), steps[-1].output
     tables = {node.output: table}
     for step in steps:
-        inputs = [tables.get(value) or _as_row(value) for value in step.operands]
+        inputs = [tables.get(value) or as_row(value) for value in step.operands]
         tables[step.output] = Node(node.graph, step.op, inputs, step.attributes).output
     (computed,) = evaluate([known(tables[step.output].producer) for step in steps], [tables[result]])
     require(computed.nbytes <= known(table.constant).nbytes, "the table would grow")
     lookup = op.like(node, Value.of(computed, name=table.name), node.inputs[1])
-    patch = Patch([steps[-1], node, *steps[:-1]], op.staged, {result: lookup})
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
+    rewriter.replace(steps[-1], {result: lookup}, op, matched=[node, *steps])
 
 
 def _steps_after(lookup: Node) -> list[Node]:
@@ -65,11 +63,6 @@ def _works_on_rows(step: Node, rows: set[Value]) -> bool:
         return False
     constants = [value for value in step.operands if value not in rows]
     return all(is_dense(value) and set(known(value.shape)[:-1]) <= {1} for value in constants)
-
-
-def _as_row(constant: Value) -> Value:
-    tensor = known(constant.constant)
-    return Value.of(tensor.reshaped(tensor.shape[-1:]))
 
 
 RULES = [precompute_table]

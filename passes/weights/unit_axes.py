@@ -5,7 +5,7 @@ from typing import Any
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ir.traits import RESHAPING
-from graphopt.passes.layout.views import reshape
+from graphopt.passes.common.views import reshape
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 

@@ -1,6 +1,4 @@
-"""What the layout rules share: nodes that only change the shape, and the one node that does so best."""
-
-from collections.abc import Iterable
+"""Nodes that only change the shape, and the one node that does so best."""
 
 from graphopt.ir import DType, Node, Shape, Value, dims
 from graphopt.ir.traits import RESHAPING
@@ -31,13 +29,15 @@ def is_view(node: Node) -> bool:
     return before == after[len(after) - len(before) :]
 
 
+def before_views(value: Value) -> Value:
+    """The same elements, before any change of shape."""
+    while (node := value.producer) is not None and node.op in RESHAPING:
+        value = node.operands[0]
+    return value
+
+
 def without_ones(shape: Shape) -> Shape:
     return tuple([size for size in shape if size != 1])
-
-
-def normalized_axes(axes: Iterable[int], rank: int | None) -> tuple[int, ...]:
-    """Axes counted from the front. The rank is needed only for negative ones."""
-    return tuple([axis if axis >= 0 else axis + known(rank, "the rank") for axis in axes])
 
 
 def constant_target(before: Shape | None, after: Shape) -> list[int] | None:

@@ -1,9 +1,12 @@
-"""Dense layers on a flattened tensor, as Keras writes them: each result is reshaped back by computed sizes."""
+"""Dense layers on a flattened tensor, as Keras writes them, where no Gemm pays for the Reshapes around them."""
+
+import contextlib
 
 from graphopt.ir import Node, Shape, Value, dims, traits
+from graphopt.passes.weights.late import sweep
 from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, has_rows, row_inputs
-from graphopt.rewrite import Ops, Rewriter, known, node_rule, require
-from graphopt.rewrite.patch import Patch
+from graphopt.rewrite import Ops, Rewriter, Skip, known, node_rule, require
+from graphopt.rewrite.literals import fits_within
 
 _MAX_NODES = 32
 
@@ -21,10 +24,8 @@ def restore_leading_axes(entry: Node, rewriter: Rewriter) -> None:
     for node in workers:
         require(all(value in lifted for value in _row_inputs(node, rows)), "other rows join in")
         lifted.update(zip(node.outputs, _lifted(op, node, lifted), strict=True))
-    patch = Patch([entry, *workers, *exits], op.staged, {node.output: lifted[node.operands[0]] for node in exits})
-    require(patch.extra_nodes + sum(map(_gemm_would_absorb, workers)) < 0, "Gemms would save as much")
-    rewriter.check(patch, trust_shape=True)
-    rewriter.commit(patch)
+    results = {node.output: lifted[node.operands[0]] for node in exits}
+    rewriter.replace(entry, results, op, matched=[*workers, *exits], saves=1 + sum(map(_gemm_would_absorb, workers)))
 
 
 def _gemm_would_absorb(node: Node) -> int:
@@ -80,4 +81,30 @@ def _lifted(op: Ops, node: Node, lifted: dict[Value, Value]) -> tuple[Value, ...
     return op.node(node.op, *inputs, outputs=len(node.outputs), **settings).outputs
 
 
-RULES = [restore_leading_axes]
+@sweep("MatMul", "Gemm")
+def unflatten_product(nodes: list[Node], rewriter: Rewriter) -> None:
+    """A product between a Reshape to a matrix and a Reshape back is a MatMul of the tensor itself."""
+    for node in nodes:
+        with contextlib.suppress(Skip):
+            _unflatten(node, rewriter)
+
+
+def _unflatten(node: Node, rewriter: Rewriter) -> None:
+    before, after = node.operands[0].producer, node.output.sole_user
+    if not node.alive or before is None or after is None or not {before.op, after.op} <= traits.RESHAPING:
+        return
+    data, weight, bias = before.operands[0], node.operands[1], node.input(2)
+    leading = known(data.shape, "the shape")[:-1]
+    require(node.output.rank == 2 == weight.rank and after.graph is node.graph, "it is no product of matrices")
+    require(leading and has_rows(data, leading) and has_rows(after.output, leading), "the leading axes change")
+    require(known(data.shape)[-1] == known(node.operands[0].shape)[-1], "the rows change")
+    require(known(after.output.shape)[-1] == known(node.output.shape)[-1], "the rows change")
+    require(not node.get("transA") and not node.get("transB"), "it transposes")
+    require(node.get("alpha", 1) == 1 == node.get("beta", 1), "it scales")
+    require(bias is None or fits_within(bias.shape, (1, known(node.output.shape)[-1])), "the addend has rows")
+    op = rewriter.builder(node)
+    result = op.MatMul(data, weight) if bias is None else op.Add(op.MatMul(data, weight), bias)
+    rewriter.replace(after, {after.output: result}, op, matched=[node, before], saves=1)
+
+
+RULES = [restore_leading_axes, unflatten_product]

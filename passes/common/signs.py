@@ -3,17 +3,15 @@
 import numpy as np
 
 from graphopt.ir import DType, Value
-from graphopt.ir.traits import RESHAPING
+from graphopt.passes.common.constants import MOVING
 
 _REACH = 4
-_MOVING = frozenset({*RESHAPING, "Expand", "Gather", "Identity", "Slice", "Split", "Tile", "Transpose"})
-"""Each element of the result is an element of the first input."""
 
 _BLIND_TO_ZEROS = frozenset(
     {"Abs", "Cos", "Cosh", "Equal", "Exp", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
     | {"LogSoftmax", "Shape", "Sigmoid", "Size", "Softmax", "Softplus"}
 )
-_KEEPING_ZEROS = frozenset({*_MOVING, "Add", "Concat", "Mul", "Neg", "Sub", "Tanh", "Where"})
+_KEEPING_ZEROS = frozenset({*MOVING, "Add", "Concat", "Mul", "Neg", "Sub", "Tanh", "Where"})
 """Changing the sign of a zero in an input changes at most the sign of a zero in the result."""
 
 
@@ -29,7 +27,7 @@ def is_never_negative(value: Value, reach: int = _REACH) -> bool:
         return (
             reach > 0 and (value.dtype.is_float or source.dtype is DType.BOOL) and is_never_negative(source, reach - 1)
         )
-    if node.op in _MOVING:
+    if node.op in MOVING:
         return reach > 0 and is_never_negative(node.operands[0], reach - 1)
     if not value.dtype.is_float:
         return False

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphopt
-from graphopt.passes.shapes.rows import restore_leading_axes
+from graphopt.passes.weights.unflattening import restore_leading_axes
 from tests.support import assert_rewrites, assert_unchanged, build, ops
 
 HEADS = """(float[n, t, 4] x) => (float[?, ?, ?] a, float[?, ?, ?] b) {
