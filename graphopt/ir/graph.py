@@ -277,7 +277,7 @@ class Graph:
             raise GraphError(f"cannot insert {node} before {before}")
         scopes.require_free_bodies(node, node._bodies)
         scopes.make_available(scopes.reads(node) if node._bodies else node._inputs, before)
-        inputs, node._inputs = node._inputs, ()
+        inputs, node._inputs = node.inputs, ()
         order.link(node, before, graph._end)
         graph._count += 1
         wiring.enter(node)
@@ -315,7 +315,7 @@ class Graph:
         graph = self._home(node)
         if node is graph._end or node is graph._pins:
             graph._hold(node, inputs)
-        elif inputs != node._inputs:
+        elif inputs != node.inputs:
             scopes.make_available(inputs, node)
             wiring.connect_inputs(node, inputs)
 

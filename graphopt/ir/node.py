@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 MARKER_DOMAIN = "graphopt.marker"
 """The domain of nodes that only hold uses, such as a graph's outputs. Iteration and saving leave them out."""
 
+_MANY_INPUTS = 32
+
 
 class Node:
     """An operator with its inputs, attributes and outputs. Only `Graph` methods change it.
@@ -34,6 +36,7 @@ class Node:
         "_outputs",
         "_position",
         "_previous",
+        "_slots",
         "attribute_notes",
         "domain",
         "name",
@@ -65,7 +68,8 @@ class Node:
         self.provider = ""
         """The provider that placement chose for it, if any. It is not saved."""
         self._graph = graph
-        self._inputs = tuple(inputs)
+        self._inputs: tuple[Value | None, ...] | list[Value | None] = tuple(inputs)
+        self._slots: dict[Value | None, list[int]] | None = None
         self._outputs = tuple(map(Value, [""] * outputs if isinstance(outputs, int) else outputs))
         for value in self._outputs:
             value._producer = self
@@ -87,6 +91,21 @@ class Node:
                 elif type(value) is tuple and value and type(value[0]) is graph_class:
                     self._bodies += value
 
+    def _replace_input(self, old: Value, new: Value) -> None:
+        """A node may have thousands of inputs, replaced one by one. They are then a list until someone reads them."""
+        if len(self._inputs) < _MANY_INPUTS:
+            self._inputs = tuple([new if value is old else value for value in self._inputs])
+            return
+        if self._slots is None:
+            self._slots = {}
+            for slot, value in enumerate(self._inputs):
+                self._slots.setdefault(value, []).append(slot)
+        if isinstance(self._inputs, tuple):
+            self._inputs = list(self._inputs)
+        for slot in self._slots.pop(old):
+            self._inputs[slot] = new
+            self._slots.setdefault(new, []).append(slot)
+
     @property
     def graph(self) -> Graph:
         return self._graph
@@ -103,6 +122,8 @@ class Node:
     @property
     def inputs(self) -> tuple[Value | None, ...]:
         """By slot, with None for an omitted optional input."""
+        if isinstance(self._inputs, list):
+            self._inputs = tuple(self._inputs)
         return self._inputs
 
     @property

@@ -80,7 +80,7 @@ def add_marker(graph: Graph, role: str, attributes: Mapping[str, Any] | None = N
 def connect_inputs(node: Node, inputs: tuple[Value | None, ...]) -> None:
     """Give a node these inputs, in place of any that it had. New constants among them join its graph."""
     store, previous = node._graph._store, node._inputs
-    node._inputs = inputs
+    node._inputs, node._slots = inputs, None
     for value in inputs:
         if value is not None:
             if value._graph is None:
@@ -97,7 +97,7 @@ def connect_inputs(node: Node, inputs: tuple[Value | None, ...]) -> None:
 def redirect(node: Node, old: Value, new: Value) -> None:
     """Make a node read `new` wherever it reads `old`. The edges of its other inputs, which may be thousands, stay."""
     store = node._graph._store
-    node._inputs = tuple([new if value is old else value for value in node._inputs])
+    node._replace_input(old, new)
     store.connect(new, node)
     store.disconnect(old, node)
     store.record(node)

@@ -236,3 +236,20 @@ def test_the_text_form():
         "  return y",
         "}",
     ]
+
+
+def test_inputs_of_a_wide_node_are_replaced_one_by_one():
+    graph = Graph(opsets={"": 18})
+    x = graph.add_input("x", None)
+    olds = [graph.add_node("Relu", [x]).output for _ in range(40)]
+    wide = graph.add_node("Sum", olds * 2)
+    graph.replace_uses(olds[0], olds[1])
+    before = wide.inputs
+    graph.replace_uses(olds[1], x)
+    graph.replace_uses(olds[2], x)
+    assert before == (olds[1], *olds[1:]) * 2
+    assert wide.inputs == (x, x, x, *olds[3:]) * 2
+    graph.set_inputs(wide, wide.inputs[::-1])
+    graph.replace_uses(olds[3], x)
+    assert wide.operands == (*olds[:3:-1], x, x, x, x) * 2
+    graphopt.Model(graph).check()
