@@ -13,11 +13,10 @@ from graphopt.io.reader import Reader, domain_of, kind_by_content, names_of
 from graphopt.io.records import GraphRecord
 from graphopt.io.tensors import TensorReader
 from graphopt.io.training import read_training
+from graphopt.io.versions import NEWEST_IR_VERSION, OPSET_IMPORTS
 from graphopt.ir.model import Function, Model
 from graphopt.ir.protos import FunctionProto, ModelProto
 from graphopt.ir.schema import newest_opsets
-
-NEWEST_IR_VERSION: int = ModelProto.DESCRIPTOR.file.enum_types_by_name["Version"].values_by_name["IR_VERSION"].number
 
 
 def decode_model(proto: ModelProto, tensors: TensorReader, *, strict: bool) -> Model:
@@ -60,7 +59,7 @@ def _model_opsets(proto: ModelProto) -> dict[str, int]:
         )
     if proto.opset_import:
         return _opsets(proto.opset_import)
-    if proto.ir_version >= 3:
+    if proto.ir_version >= OPSET_IMPORTS:
         raise ModelError("the model imports no opset, or is cut off before its opset_import; export or copy it again")
     return {"": 1}  # implied, before there were imports
 

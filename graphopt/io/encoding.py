@@ -13,10 +13,10 @@ from graphopt.io.limits import MAX_NESTING
 from graphopt.io.names import name_values
 from graphopt.io.notes import encode_notes
 from graphopt.io.scanner import new_token
-from graphopt.io.sparse import stays_sparse
 from graphopt.io.tensors import Placement, VarintTensor, inline, tensor_protos
 from graphopt.io.training import training_names
 from graphopt.io.types import encode_type
+from graphopt.io.versions import FREE_INITIALIZERS, saved_ir_version
 from graphopt.io.writer import Writer, encode_function, encode_graph, encode_opsets
 from graphopt.ir.model import Model
 from graphopt.ir.node import Node
@@ -28,8 +28,9 @@ from graphopt.ir.value import Value
 
 def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
     with collector_paused():
-        ir_version = _ir_version(model)
-        graph = encode_graph(model.graph, place, training_names(model.training), list_constants=ir_version < 4)
+        ir_version = saved_ir_version(model)
+        reserved = training_names(model.training)
+        graph = encode_graph(model.graph, place, reserved, list_constants=ir_version < FREE_INITIALIZERS)
         return wire.join(
             [
                 wire.integer(1, ir_version),
@@ -44,18 +45,6 @@ def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
                 *[wire.message(25, encode_function(function, place)) for function in model.functions.values()],
             ]
         )
-
-
-def _ir_version(model: Model) -> int:
-    """The model's own, unless its initializers need a later one."""
-    if model.ir_version >= 6:
-        return model.ir_version
-    stored = [value for graph in model.graph.graphs() for value in graph.initializers]
-    if any(value.initializer and stays_sparse(value.initializer) for value in stored):
-        return 6
-    if any(value.is_input or value.graph is not model.graph for value in stored):
-        return max(model.ir_version, 4)
-    return model.ir_version
 
 
 def serialized_size(model: Model) -> int:

@@ -92,9 +92,14 @@ def _parse(file: IO[bytes], size: int) -> tuple[ModelProto, Scanner]:
     head, scanner = file.read(diagnosis.HEAD_BYTES), Scanner(file, size)
     if problem := diagnosis.foreign_format(head):
         raise ModelError(problem)
-    if text_forms.is_text(head) and size <= wire.MAX_MESSAGE_BYTES:
-        return text_forms.parse_text(head + file.read()), scanner
+    may_be_text = text_forms.is_text(head) and size <= wire.MAX_MESSAGE_BYTES
     try:
-        return ModelProto.FromString(scanner.skeleton()), scanner
+        proto = ModelProto.FromString(scanner.skeleton())
+        # Fields may come in any order, so a binary model can start with a long doc string.
+        if not may_be_text or proto.HasField("ir_version"):
+            return proto, scanner
     except (Malformed, DecodeError, UnicodeDecodeError) as error:
-        raise ModelError(diagnosis.damage(head, size, error)) from None
+        if not may_be_text:
+            raise ModelError(diagnosis.damage(head, size, error)) from None
+    file.seek(0)
+    return text_forms.parse_text(file.read()), scanner

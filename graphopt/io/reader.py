@@ -14,6 +14,7 @@ from graphopt.io.records import Declaration, GraphRecord, NodeRecord
 from graphopt.io.sparse import read_sparse
 from graphopt.io.tensors import TensorReader
 from graphopt.io.types import TypeReader
+from graphopt.io.versions import FREE_INITIALIZERS
 from graphopt.ir.attributes import AttributeRef, EmptyList
 from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, ValueInfoProto
@@ -81,7 +82,7 @@ class Reader:
         dense = [(text(tensor.name), self._tensors.read(tensor)) for tensor in proto.initializer]
         sparse = [(text(tensor.values.name), read_sparse(tensor, self._tensors)) for tensor in proto.sparse_initializer]
         settle_initializers(graph, dense, sparse, strict=self._strict)
-        if self._ir_version < 4:  # initializers had to be listed as inputs, and could not be overridden
+        if self._ir_version < FREE_INITIALIZERS:
             graph.inputs = [given for given in graph.inputs if given.name not in graph.initializers]
         sort_nodes(graph, is_body=self._depth > 0)
         return graph

@@ -27,7 +27,7 @@ def form_for(path: Path) -> str | None:
 
 
 def is_text(head: bytes) -> bool:
-    """A binary model is full of control characters, starting with its first byte."""
+    """A binary model is full of control characters, as a rule from its first byte on."""
     return head.startswith(_UTF16_MARKS) or not re.search(rb"[\x00-\x08]", head[:256])
 
 

@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper, serialization
 
 import graphopt
 from graphopt.errors import GraphoptWarning, ModelError, UsageError
-from graphopt.io import external, scanner
+from graphopt.io import external, scanner, wire
 from graphopt.io.tensors import tensor_protos
 from tests.io.models import refer, rich, run, small, weight, write, write_external
 
@@ -156,3 +156,22 @@ def test_a_tensor_spread_over_repeated_fields_is_merged_as_protobuf_merges_it():
     node = helper.make_node("Constant", [], ["k"]).SerializeToString() + scanner.wire.blob(5, head + half + half)
     data = small().SerializeToString() + scanner.wire.blob(7, scanner.wire.blob(1, node))
     assert graphopt.load(data).graph.nodes[-1].output.array.sum() == 10000
+
+
+def test_fields_may_come_in_any_order():
+    first = onnx.ModelProto(doc_string="word " * 400).SerializeToString()
+    data = first + small().SerializeToString()
+    assert graphopt.load(data).to_proto() == onnx.load_model_from_string(data)
+
+
+def test_a_message_in_two_parts_is_merged_and_numbers_may_be_unpacked():
+    def tensor_part(fields):
+        return wire.blob(5, fields)  # AttributeProto.t
+
+    unpacked = b"".join(wire.tag(4, wire.FIXED32) + np.float32(number).tobytes() for number in range(4))
+    packed = wire.blob(4, np.arange(4, 8192, dtype=np.float32).tobytes())
+    head = onnx.TensorProto(dims=[8192], data_type=onnx.TensorProto.FLOAT).SerializeToString()
+    attribute = wire.string(1, "value") + tensor_part(head + unpacked) + tensor_part(packed) + wire.integer(20, 4)
+    node = helper.make_node("Constant", [], ["c"]).SerializeToString() + wire.blob(5, attribute)
+    data = small().SerializeToString() + wire.blob(7, wire.blob(1, node))
+    assert graphopt.load(data).graph.nodes[-1].output.array.tolist() == list(range(8192))

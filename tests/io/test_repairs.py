@@ -187,3 +187,31 @@ def test_a_long_reversed_chain_sorts_without_recursion():
     original = parse("g (float[2] v0) => (float[2] v5000) {}")
     original.graph.node.extend(op("Neg", f"v{index}", f"v{index + 1}") for index in reversed(range(5000)))
     assert graphopt.load(original).graph.nodes[0].output.name == "v1"
+
+
+def test_a_model_from_before_opset_imports_is_saved_with_them():
+    old = onnx.parser.parse_model("<ir_version: 2> g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    assert valid(graphopt.load(old)).ir_version == 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "version"),
+    [("float[2]", 3), ("seq(bfloat16[2])", 4), ("optional(float[2])", 8), ("float8e5m2[2]", 9), ("int4[2]", 10)],
+)
+def test_the_ir_version_rises_when_a_type_needs_it(kind, version):
+    assert graphopt.load(parse(f"g ({kind} x) => ({kind} x) {{}}", ir=3)).to_proto().ir_version == version
+
+
+def test_the_ir_version_rises_for_weights_that_an_edit_adds():
+    model = graphopt.load(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }", ir=8))
+    model.graph.add_initializer(graphopt.Tensor([1], graphopt.DType.INT2), "w")
+    assert model.to_proto().ir_version == 13
+
+
+@pytest.mark.parametrize(
+    ("header", "attributes", "version"), [("", "", 8), ("", "<a: int = 1>", 9), ('overload: "o",', "", 10)]
+)
+def test_the_ir_version_rises_for_functions(header, attributes, version):
+    text = f"""g (float[2] x) => (float[2] y) {{ y = Relu(x) }}
+        <domain: "local", {header} opset_import: ["" : 21]> F {attributes} (p) => (q) {{ q = Neg(p) }}"""
+    assert valid(graphopt.load(parse(text, ir=7))).ir_version == version
