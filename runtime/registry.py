@@ -60,7 +60,7 @@ class Kernel:
         if self._takes("opset"):
             keywords["opset"] = node.opset
         if self._takes("wanted"):
-            keywords["wanted"] = tuple(bool(value.users) or not value.omitted for value in node.outputs)
+            keywords["wanted"] = tuple(value.is_wanted for value in node.outputs)
         for name, parameter in self.parameters.items():
             if self._takes(name) and parameter.default is parameter.empty and name not in keywords:
                 raise UnsupportedError(f"{node} lacks the attribute {name!r}")

@@ -32,20 +32,22 @@ class ModelFunction:
                 _feed(feeds, keyword, argument)
             else:
                 _match(self._tree.find(keyword), argument, feeds)
+        waiting = self._inputs[::-1]
         for argument in args:
-            self._match_positional(argument, feeds)
+            while waiting and waiting[-1] in feeds:
+                waiting.pop()
+            self._match_positional(argument, waiting[-1] if waiting else None, feeds)
         return self.schema.unflatten(self._run(self.fetches, feeds))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelFunction, (self._run, self._inputs, self.schema.unflatten(self.fetches))
 
-    def _match_positional(self, argument: Any, feeds: dict[str, Any]) -> None:
-        """It stands for the next input, or for the group that this input opens. Named fields may also stand alone."""
+    def _match_positional(self, argument: Any, name: str | None, feeds: dict[str, Any]) -> None:
+        """It stands for `name`, the next input, or for the group that this opens. Named fields may also stand alone."""
         inside = children(argument) or []
         if any(isinstance(key, str) and self._tree.find(key) for key, _ in inside):
             _match(self._tree, argument, feeds)
             return
-        name = next((name for name in self._inputs if name not in feeds), None)
         if name is None:
             raise FeedError(f"too many arguments: the model's inputs are {', '.join(map(repr, self._inputs))}")
         stem = _parts(name)[0]

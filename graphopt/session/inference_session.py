@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Model, Node
 from graphopt.runtime.devices.group import DeviceGroup
@@ -54,7 +55,8 @@ class InferenceSession:
         options = sess_options.copy() if sess_options else SessionOptions()
         if strict:
             options.config[_STRICT] = "1"
-        self._start(portable_model(path_or_bytes, options), options, (providers, provider_options))
+        with fewer_collections():
+            self._start(portable_model(path_or_bytes, options), options, (providers, provider_options))
 
     def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
         self._model = model

@@ -21,13 +21,13 @@ def build_executor(
     if len(providers) > 1:
         move = devices.move if devices.devices else None
         return Executor(_placed(portable, providers, options), providers, move=move)
-    model = portable.copy()
     if type(providers[0]) is CPUProvider and (tuned := _tuned_provider(options)):
         from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
 
+        model = portable.copy()
         PassManager([LOWER_FOR_CPU]).run(model)
-        providers = [tuned]
-    return Executor(model, providers)
+        return Executor(model, [tuned])
+    return Executor(portable, providers)
 
 
 def forbids_fallback(options: SessionOptions) -> bool:

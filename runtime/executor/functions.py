@@ -19,7 +19,7 @@ def captured_by(node: Node) -> list[Value]:
 def instantiate(function: Function, call: Node) -> Graph:
     """The function's body with the call's attributes. It takes the call's inputs, then what its bodies capture."""
     body = function.body
-    if len(call.inputs) > len(body.inputs) or sum(map(is_wanted, call.outputs)) > len(body.outputs):
+    if len(call.inputs) > len(body.inputs) or sum(value.is_wanted for value in call.outputs) > len(body.outputs):
         raise ModelError(f"{call} has more inputs or outputs than the function that it calls")
     given = {**function.attributes, **call.attributes}
 
@@ -59,14 +59,10 @@ def read_definition(node: Node, raw: bytes) -> Function:
     proto = FunctionProto.FromString(raw)
     if not proto.node:
         raise UnsupportedError(f"onnx's definition of {node.op} does not cover these inputs and attributes")
-    proto.output[:] = [name for name, value in zip(proto.output, node.outputs, strict=False) if is_wanted(value)]
+    proto.output[:] = [name for name, value in zip(proto.output, node.outputs, strict=False) if value.is_wanted]
     function = io.function_from_proto(proto, node.graph.opsets)
     function.attributes.update(node.schema.defaults if node.schema else {})
     return function
-
-
-def is_wanted(output: Value) -> bool:
-    return bool(output.users) or not output.omitted
 
 
 def type_of(value: Any) -> Type | None:

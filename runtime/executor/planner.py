@@ -157,7 +157,7 @@ class Planner:
     def _expansion(self, node: Node) -> Step:
         """onnx's definition of an operator may depend on its inputs' types, so it is planned when they are seen."""
         steps: dict[bytes, Step] = {}
-        wanted = [functions.is_wanted(value) for value in node.outputs]
+        wanted = [value.is_wanted for value in node.outputs]
 
         @functools.lru_cache(maxsize=64)
         def step_for(*types: Type | None) -> Step:

@@ -42,7 +42,8 @@ def lay_out(inputs: Sequence[Value], nodes: Sequence[BoundNode], outputs: Sequen
         results = bound.node.outputs
         writes = tuple([slots.assign(value) for value in results])
         unused = slots.release([value for value in results if value not in last_reader and value not in kept])
-        frees = [slot for slot in dying if slot not in writes] + unused
+        taken = set(writes)
+        frees = [slot for slot in dying if slot not in taken] + unused
         instructions.append(Instruction(bound.node, bound.step, tuple(reads), writes, tuple(frees)))
         if not kept.isdisjoint(results):
             made.update(zip(results, bound.write_devices, strict=True))

@@ -1,6 +1,7 @@
 """Operators that read a shape, or lay the same elements out under another."""
 
 import math
+import sys
 
 import numpy as np
 
@@ -74,6 +75,8 @@ def tile(xp: Namespace, x: Array, repeats: Array) -> Array:
     counts = integers(repeats)
     if len(counts) != x.ndim or min(counts, default=0) < 0:
         raise ValueError(f"cannot repeat {x.ndim} axes {counts} times")
+    if x.size * math.prod(counts) > sys.maxsize:  # NumPy's count would wrap around, and it would write out of bounds
+        raise ValueError(f"repeating it {counts} times gives too many elements")
     return xp.tile(x, tuple(counts)) if counts else x
 
 

@@ -174,6 +174,7 @@ def test_an_index_out_of_range_is_refused(case):
         (Case("Slice", 13, ROW, i64(0), i64(1), i64(0), i64(0)), "zero"),
         (Case("Concat", 13, f32(1), i64(1), axis=0), "differ"),
         (Case("Tile", 13, X, i64(2)), "cannot repeat"),
+        (Case("Tile", 13, floats(2, 3), i64(2, 2**62)), "too many"),
         (Case("Pad", 13, ROW, i64(-3, -3)), "remove more"),
         (Case("Range", 11, scalar(0), scalar(1), scalar(0)), "zero"),
     ],
