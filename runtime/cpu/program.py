@@ -15,7 +15,7 @@ from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.memory import ArenaPlan, aligned
 from graphopt.runtime.cpu.view import Buffer, MovingBuffer, View
 from graphopt.runtime.cpu.weights import Weight
-from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.executor import Monitors
 
 
 class Command:

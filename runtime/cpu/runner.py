@@ -14,7 +14,7 @@ from graphopt.runtime.cpu.recorder import MAX_READ, NotComputedYet, Recorder, Wa
 from graphopt.runtime.cpu.segment import Segment
 from graphopt.runtime.cpu.steering import steering_values
 from graphopt.runtime.cpu.view import Decline, View
-from graphopt.runtime.executor.monitors import Monitors
+from graphopt.runtime.executor import Monitors
 from graphopt.runtime.executor.plan import Plan
 
 MAX_RECORDED_BYTES = 4 << 20

@@ -25,8 +25,3 @@ class Target:
     def lanes(self) -> int:
         """The 32-bit elements in a vector register."""
         return 16 if "avx512bw" in self.features else 8 if "avx" in self.features else 4
-
-    @property
-    def registers(self) -> int:
-        """How many vector registers there are."""
-        return 32 if self.is_arm or self.lanes == 16 else 16

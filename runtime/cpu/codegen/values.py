@@ -81,9 +81,6 @@ class Val:
     def lane(self, index: int | Val) -> Val:
         return Val(self.k, self.k.emit(f"extractelement {self}, {self.k.index(index)}"), self.dtype)
 
-    def with_lane(self, index: int | Val, value: Val) -> Val:
-        return Val(self.k, self.k.emit(f"insertelement {self}, {value}, {self.k.index(index)}"), self.dtype, self.lanes)
-
     def to(self, dtype: ElementType) -> Val:
         """Convert each lane. A float is truncated, and one that does not fit gives an arbitrary integer."""
         if dtype == self.dtype:
