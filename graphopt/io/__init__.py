@@ -6,7 +6,7 @@ from graphopt.io.encoding import declaration_sizes, node_to_proto, serialized_ch
 from graphopt.io.feeds import load_feeds
 from graphopt.io.loading import Source, load
 from graphopt.io.saving import save
-from graphopt.io.tensors import tensor_from_proto, tensor_to_proto
+from graphopt.io.tensors import tensor_to_proto
 from graphopt.io.types import type_from_proto, type_to_proto
 from graphopt.io.wire import MAX_MESSAGE_BYTES
 
@@ -22,7 +22,6 @@ __all__ = [
     "save",
     "serialized_chunks",
     "serialized_size",
-    "tensor_from_proto",
     "tensor_to_proto",
     "to_proto",
     "type_from_proto",

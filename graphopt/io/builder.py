@@ -78,7 +78,7 @@ class _Scope:
         node.overload, node.notes, node.attribute_notes = record.overload, record.notes, record.attribute_notes
         check_node(node)
         graph.insert(node)
-        for value in node._outputs:
+        for value in node.outputs:
             if value.name:
                 values[value.name] = value
             else:

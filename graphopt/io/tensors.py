@@ -146,11 +146,6 @@ def encode_tensor(tensor: Tensor, name: str, place: Placement = inline) -> wire.
     return wire.join((head, wire.string_if_any(8, name), data, encode_notes(tensor.notes, 12, 16)))
 
 
-def tensor_from_proto(proto: TensorProto) -> Tensor:
-    """A copy of a tensor whose data is in the proto."""
-    return TensorReader().read(proto)
-
-
 def tensor_to_proto(tensor: Tensor, name: str = "") -> TensorProto:
     """A sparse tensor comes out dense."""
     return TensorProto.FromString(wire.flatten(encode_tensor(tensor, name)))

@@ -47,7 +47,7 @@ class Writer:
         parts.append(wire.string(2, graph.name or ("main" if graph.parent is None else "body")))
         values = graph.values()
         for value in values:
-            if (tensor := value._tensor) is None:
+            if (tensor := value.initializer) is None:
                 continue
             if stays_sparse(tensor):
                 parts.append(wire.message(15, encode_sparse(tensor, self._names[value])))
@@ -58,7 +58,7 @@ class Writer:
             parts += [self._value_info(field, value, _interface_type(value, graph)) for value in interface]
         listed = {*inputs, *graph.outputs}
         parts += self._value_infos(13, [value for value in values if value not in listed])
-        parts += [self._annotation(value) for value in values if value._annotation is not None]
+        parts += [self._annotation(value) for value in values if value.is_annotated]
         parts.append(encode_notes(graph.notes, 10, 16))
         return wire.join(parts)
 
@@ -86,14 +86,14 @@ class Writer:
 
     def node(self, node: Node, name: str) -> wire.Encoded:
         names, string = self._names, wire.string
-        parts: list[wire.Encoded] = [string(1, names[value]) for value in node._inputs]
+        parts: list[wire.Encoded] = [string(1, names[value]) for value in node.inputs]
         if node.op == "Loop":  # both are optional, but onnx wants their slots
             parts += [string(1, "")] * (2 - len(parts))
-        parts += [string(2, names[value]) for value in node._outputs]
+        parts += [string(2, names[value]) for value in node.outputs]
         if name:
             parts.append(string(3, name))
         parts.append(string(4, node.op_type))
-        if node._attributes:
+        if node.attributes:
             parts += self._node_attributes(node)
         if node.domain or node.overload:
             parts += wire.string_if_any(7, node.domain), wire.string_if_any(8, node.overload)
@@ -103,7 +103,7 @@ class Writer:
 
     def _node_attributes(self, node: Node) -> list[wire.Encoded]:
         expected = schema.attributes if (schema := node.schema) else NOBODY
-        attributes = node._attributes
+        attributes = node.attributes
         if node.op == "Constant" and isinstance(sparse := attributes.get("sparse_value"), Tensor):
             attributes = _constant_attributes(sparse)
         parts = []
@@ -128,7 +128,7 @@ class Writer:
         parts = []
         for value in values:
             declared = value.declared
-            if declared is not None and value._tensor is not None and not _describes(declared, value._tensor):
+            if declared is not None and value.initializer is not None and not _describes(declared, value.initializer):
                 declared = None
             if (declared is not None or value.notes is not NO_NOTES) and self._names[value]:
                 parts.append(self._value_info(field, value, declared))

@@ -169,6 +169,11 @@ class Value:
         return None if shape is None else len(shape)
 
     @property
+    def is_annotated(self) -> bool:
+        """Whether it has a quantization annotation, which may be empty."""
+        return self._annotation is not None
+
+    @property
     def quantization(self) -> dict[str, Value]:
         """The parameters in its quantization annotation, by key."""
         node = self._annotation

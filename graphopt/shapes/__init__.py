@@ -1,5 +1,22 @@
-"""Symbolic inference: the element type, the shape and, for short integer tensors, the contents of every value."""
+"""Symbolic inference: the element type, the shape and, for short integer tensors, the contents of every value.
 
+Other packages use only the names here.
+"""
+
+from graphopt.shapes.context import CONTENTS_RULES
 from graphopt.shapes.inference import Inference, infer_shapes
+from graphopt.shapes.integers import limits
+from graphopt.shapes.recording import without_shape
+from graphopt.shapes.refutation import always_fails, cannot_run
+from graphopt.shapes.rules.indexing import known_slice_bounds
 
-__all__ = ["Inference", "infer_shapes"]
+__all__ = [
+    "CONTENTS_RULES",
+    "Inference",
+    "always_fails",
+    "cannot_run",
+    "infer_shapes",
+    "known_slice_bounds",
+    "limits",
+    "without_shape",
+]

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
-from graphopt.ir import Dim, DType, Graph, MapType, Node, OptionalType, SequenceType, TensorType, Type, Value
+from graphopt.ir import Dim, DType, Graph, Node, SequenceType, TensorType, Type, Value
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, symbols_of
 from graphopt.ir.dims.expr import Atom
@@ -14,7 +13,15 @@ from graphopt.ir.scopes import encloses
 from graphopt.shapes.constraints import Permit
 from graphopt.shapes.context import Context, Sizes, Unknown
 from graphopt.shapes.integers import WITH_CONTENTS
-from graphopt.shapes.recording import VARIES, either, element_count, record_contents, record_type, without_shape
+from graphopt.shapes.recording import (
+    VARIES,
+    either,
+    element_count,
+    keep_sizes,
+    record_contents,
+    record_type,
+    without_shape,
+)
 
 Fact: TypeAlias = tuple[Type | None, Sizes | None]
 """The type and the contents of an output."""
@@ -90,11 +97,7 @@ class Bodies:
 
     def _exported(self, found: Type | None, body: Graph) -> Type | None:
         """A type as it is seen from outside a body."""
-        if isinstance(found, TensorType) and found.shape:
-            return replace(found, shape=tuple(dim if self._is_outer(dim, body) else VARIES for dim in found.shape))
-        if isinstance(found, SequenceType | OptionalType | MapType):
-            return replace(found, element=self._exported(found.element, body))
-        return found
+        return keep_sizes(found, lambda dim: self._is_outer(dim, body))
 
     def _is_outer(self, dim: Dim, body: Graph) -> bool:
         homes = [self._context.home(symbol) for symbol in symbols_of([dim])]

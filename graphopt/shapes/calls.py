@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import replace
 from typing import Any
 
 from graphopt.errors import GraphError
-from graphopt.ir import AttributeRef, Dim, Function, Graph, MapType, Node, OptionalType, SequenceType, TensorType
+from graphopt.ir import AttributeRef, Dim, Function, Graph, Node, TensorType
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.clone import splice
 from graphopt.ir.dims import symbols_of
 from graphopt.ir.types import Type
-from graphopt.ir.value import Value
+from graphopt.ir.value import MAX_CONTENTS, Value
 from graphopt.shapes.bodies import Fact
 from graphopt.shapes.context import Context
-from graphopt.shapes.recording import VARIES
+from graphopt.shapes.recording import innermost, keep_sizes
 
 _MAX_DEPTH = 24
 _MAX_NODES = 200_000
@@ -78,28 +77,20 @@ class Calls:
         def is_given(dim: Dim) -> bool:
             return given.issuperset(symbols_of([dim]))
 
-        return [
-            (_masked(value.type, is_given), value.contents and [x if is_given(x) else None for x in value.contents])
-            if value
-            else (None, None)
-            for value in (copies[output] for output in body.outputs)
-        ]
+        def exported(value: Value | None) -> Fact:
+            if value is None:
+                return None, None
+            items = value.contents and [item if is_given(item) else None for item in value.contents]
+            return keep_sizes(value.type, is_given), items
+
+        return [exported(copies[output]) for output in body.outputs]
 
 
 def _small_constant(value: Value) -> Hashable:
     tensor = value.constant
-    return attribute_key(tensor) if tensor is not None and tensor.size <= 64 else tensor
+    return attribute_key(tensor) if tensor is not None and tensor.size <= MAX_CONTENTS else tensor
 
 
 def _dims(found: Type | None) -> tuple[Dim, ...]:
-    while isinstance(found, SequenceType | OptionalType | MapType):
-        found = found.element
-    return found.shape or () if isinstance(found, TensorType) else ()
-
-
-def _masked(found: Type | None, keep: Callable[[Dim], bool]) -> Type | None:
-    if isinstance(found, TensorType) and found.shape:
-        return replace(found, shape=tuple(dim if keep(dim) else VARIES for dim in found.shape))
-    if isinstance(found, SequenceType | OptionalType | MapType):
-        return replace(found, element=_masked(found.element, keep))
-    return found
+    inner = innermost(found)
+    return (inner.shape or ()) if isinstance(inner, TensorType) else ()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from graphopt.ir import Dim, DType, Expr, MapType, OptionalType, SequenceType, Shape, TensorType, Type, Value
@@ -75,15 +76,29 @@ def element_count(shape: Shape | None) -> int | None:
     return count if count <= MAX_CONTENTS else None
 
 
-def forget_sizes(found: Type | None, *, keep_numbers: bool) -> Type | None:
-    """A type with the same ranks, whose sizes are unknown."""
+def map_sizes(found: Type | None, change: Callable[[Dim], Dim]) -> Type | None:
+    """The type with each of its sizes changed, also inside containers."""
     if isinstance(found, TensorType):
-        shape = found.shape and tuple(
-            dim if keep_numbers and isinstance(dim, int) and dim >= 0 else VARIES for dim in found.shape
-        )
-        return TensorType(found.dtype, shape, found.sparse)
+        return TensorType(found.dtype, found.shape and tuple(map(change, found.shape)), found.sparse)
     if isinstance(found, SequenceType | OptionalType | MapType):
-        return replace(found, element=forget_sizes(found.element, keep_numbers=keep_numbers))
+        return replace(found, element=map_sizes(found.element, change))
+    return found
+
+
+def keep_sizes(found: Type | None, keep: Callable[[Dim], bool]) -> Type | None:
+    """The type with the same ranks, in which all other sizes are unknown."""
+    return map_sizes(found, lambda dim: dim if keep(dim) else VARIES)
+
+
+def forget_sizes(found: Type | None, *, keep_numbers: bool) -> Type | None:
+    """A declared type without its names, which prove nothing."""
+    return keep_sizes(found, lambda dim: keep_numbers and isinstance(dim, int) and dim >= 0)
+
+
+def innermost(found: Type | None) -> Type | None:
+    """What is inside all containers."""
+    while isinstance(found, SequenceType | OptionalType | MapType):
+        found = found.element
     return found
 
 

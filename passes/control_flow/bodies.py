@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.clone import splice
 from graphopt.rewrite import require
-from graphopt.shapes.recording import without_shape
+from graphopt.shapes import without_shape
 
 
 def origin(value: Value) -> Value:

@@ -9,7 +9,7 @@ from graphopt.passes.control_flow.carried import counts_trips, successor_of
 from graphopt.passes.control_flow.loops import Loop
 from graphopt.rewrite import Rewriter, Skip, known, node_rule, require
 from graphopt.rewrite.portability import can_copy
-from graphopt.shapes.refutation import cannot_run
+from graphopt.shapes import cannot_run
 
 _WHOLE_FLOATS = 1 << 24
 """Up to here, float32 holds every integer."""

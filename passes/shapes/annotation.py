@@ -11,7 +11,7 @@ from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.declared import declared_shape, is_misdeclared
-from graphopt.shapes.recording import without_shape
+from graphopt.shapes import without_shape
 
 _LONGEST_LABEL = 80
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.shapes.refutation import always_fails, cannot_run
+from graphopt.shapes import always_fails, cannot_run
 
 
 @node_rule("If")

@@ -5,7 +5,7 @@ import numpy as np
 from graphopt.ir import Dim, Graph, Node, Shape, Tensor, Value, traits
 from graphopt.passes.initializers.constants import replace_by_constant
 from graphopt.rewrite import Rewriter, known, node_rule, require
-from graphopt.shapes.context import CONTENTS_RULES
+from graphopt.shapes import CONTENTS_RULES
 
 
 @node_rule(*CONTENTS_RULES.keys() - {"Constant"}, "If")

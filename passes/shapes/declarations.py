@@ -3,7 +3,7 @@
 from graphopt.ir import Node
 from graphopt.passes.common.declared import is_misdeclared
 from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.shapes.recording import without_shape
+from graphopt.shapes import without_shape
 
 
 @node_rule("If", "Loop", "Scan", "SequenceMap")

@@ -6,9 +6,7 @@ from graphopt.ir import Dim, DType, Value, dims
 from graphopt.passes.common.axes import normalized_axes
 from graphopt.passes.common.views import constant_target, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
-from graphopt.shapes.context import Contradiction, Unknown
-from graphopt.shapes.integers import limits
-from graphopt.shapes.rules.indexing import slice_bounds
+from graphopt.shapes import known_slice_bounds, limits
 
 x, sizes = P.var("x"), P.var("sizes")
 
@@ -60,10 +58,9 @@ def constant_slice_bounds(m: Match, op: Ops) -> Value:
     node = m.root
     require(any(value.constant is None for value in node.operands[1:3]), "its bounds are constants already")
     shape = known(node.operands[0].shape, "the shape")
-    try:
-        cuts = slice_bounds(node, len(shape))
-    except (Unknown, Contradiction, ValueError):
-        raise Skip("its bounds are not known") from None
+    cuts = known_slice_bounds(node, len(shape))
+    if cuts is None:
+        raise Skip("its bounds are not known")
     require(all(isinstance(step, int) and step > 0 for *_, step in cuts), "it does not go forward")
     inputs = list(node.inputs)
     for slot in (1, 2):

@@ -17,7 +17,7 @@ from graphopt.ir import Graph, Node, Value
 from graphopt.passes.shapes.synthesis import NODE_COST, Planner, Step, holding
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip
 from graphopt.rewrite.twins import Twins
-from graphopt.shapes.context import CONTENTS_RULES
+from graphopt.shapes import CONTENTS_RULES
 
 _MEASURING = ("Shape", "Size")
 _MAX_COPY_DEPTH = 6

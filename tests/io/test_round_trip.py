@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 import graphopt
 from graphopt import io
 from graphopt.io import wire
+from graphopt.io.tensors import TensorReader
 from graphopt.ir import DType, SparseTensor, Tensor, TensorType, dims
 from tests.io.models import nested_ifs, parse, rich, small, sparse, without_empty_strings, write
 
@@ -77,7 +78,7 @@ def test_every_element_type_reads_as_onnx_reads_it(dtype, raw):
         numbers = (np.arange(math.prod(shape)) % 4 - (dtype.is_integer and not dtype.is_unsigned) * 2).reshape(shape)
         array = numbers.astype(np.float32).astype(dtype.numpy)
         proto = numpy_helper.from_array(array) if raw else helper.make_tensor("", dtype, shape, array.ravel())
-        expected, read = numpy_helper.to_array(proto), io.tensor_from_proto(proto)
+        expected, read = numpy_helper.to_array(proto), TensorReader().read(proto)
         written = io.tensor_to_proto(read)
         for found in (read.numpy(), numpy_helper.to_array(written)):
             assert (found.dtype, found.shape, found.tobytes()) == (expected.dtype, expected.shape, expected.tobytes())
@@ -172,7 +173,7 @@ def test_single_nodes_types_and_functions_convert():
         assert io.type_to_proto(io.type_from_proto(given.type)) == without_empty_strings(given.type)
     assert io.function_from_proto(original.functions[0], {}).attributes == {"alpha": None, "beta": 0.5}
     strings = Tensor(np.array(["a\0", "\udcff"], object))
-    assert io.tensor_from_proto(io.tensor_to_proto(strings)).equals(strings)
+    assert TensorReader().read(io.tensor_to_proto(strings)).equals(strings)
 
 
 def test_a_binary_model_needs_no_import_of_onnx(tmp_path):

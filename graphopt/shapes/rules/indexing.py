@@ -38,6 +38,14 @@ def slice_bounds(node: Node, rank: int) -> list[tuple[int, Dim, Dim, Dim]]:
     return list(zip(axes, starts, ends, listed(node, 4, "steps") or [1] * len(starts), strict=True))
 
 
+def known_slice_bounds(node: Node, rank: int) -> list[tuple[int, Dim, Dim, Dim]] | None:
+    """Like `slice_bounds`, for callers outside inference: None if they are unknown or ill-formed."""
+    try:
+        return slice_bounds(node, rank)
+    except (Unknown, ValueError):
+        return None
+
+
 @shape_rule("Slice")
 def slice_(node: Node, context: Context) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
