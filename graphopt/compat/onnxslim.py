@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from graphopt.compat import _switching as shared
-from graphopt.errors import UnsupportedError, UsageError
+from graphopt.errors import UnsupportedError, UsageError, one_line
 from graphopt.io import save, to_proto
 from graphopt.ir import DType, Model, TensorType
 from graphopt.ir.protos import ModelProto
@@ -88,6 +88,8 @@ def slim(
         raise UnsupportedError("graphopt's slim() takes one model; to compare two, run 'graphopt diff A B'")
     if dtype not in (None, "", "fp16", "fp32"):
         raise UnsupportedError(f"graphopt's slim() does not support dtype={dtype!r}; it converts to 'fp16'")
+    if isinstance(size_threshold, str) and size_threshold and not size_threshold.strip().isdecimal():
+        raise UsageError(f"size_threshold is a number of bytes, not {size_threshold!r}")
     skip = shared.skipped("optimization", skip_optimizations, _OPTIMIZATIONS)
     skip += shared.skipped("fusion pattern", skip_fusion_patterns, _PATTERNS)
     if no_shape_infer:
@@ -138,7 +140,10 @@ def _check_inputs(items: list[str]) -> tuple[dict[str, list[int]], dict[str, Any
     for item in items:
         if item.endswith(".npy"):
             name, _, path = item.rpartition(":")
-            data[name] = np.load(path, allow_pickle=False)
+            try:
+                data[name] = np.load(path, allow_pickle=False)
+            except (OSError, ValueError, EOFError) as problem:
+                raise UsageError(f"cannot read {path!r} for model_check_inputs: {one_line(problem)}") from problem
             continue
         name, shape = _named_shape(item)
         shapes[name] = [size for size in shape if isinstance(size, int) and size >= 0]

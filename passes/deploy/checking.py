@@ -23,7 +23,18 @@ def check_result(model: Model, context: Context) -> None:
     original = _originals.pop(context, None)
     objection = _objection(model)
     if objection and (original is None or not _objection(original)):
+        objection = _missing_rank(model) or objection
         raise UnsupportedError(f"the result fails onnx's check (--skip check_result writes it anyway): {objection}")
+
+
+def _missing_rank(model: Model) -> str | None:
+    """The usual objection to a cut, in words that say what to do."""
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if isinstance(value.declared, TensorType) and value.declared.shape is None:
+            return f"the rank of {value.name!r} is not known" + (
+                "; give it with --input-shape" if value.is_input else ""
+            )
+    return None
 
 
 def _objection(model: Model) -> str | None:

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphopt.ir import DType, Graph, Node, SparseTensor, Tensor, Value
+from graphopt.ir import Array, DType, Graph, Node, SparseTensor, Tensor, Value
 from graphopt.ir.traits import QUANTIZING, RANDOM, op_names
 
 LARGEST = 65504.0
 SMALLEST_NORMAL = 2.0**-14
 _FEW = 16
+_LAST_EXACT_WHOLE_NUMBER = 2048
 
 _WEIGHTED = op_names("Attention Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN")
 """Where half precision pays. Other nodes follow their inputs, so that no cast is made for their sake."""
@@ -101,6 +102,8 @@ def _narrows(node: Node, delicate: set[Value]) -> bool:
 
 def _fits(tensor: Tensor, reader: Node) -> bool:
     array = (tensor.values if isinstance(tensor, SparseTensor) else tensor).numpy()
+    if reader.op not in _WEIGHTED and _rounds_whole_numbers(array):
+        return False
     if tensor.size > _FEW and reader.op not in ("BatchNormalization", "Div"):
         # A weight's tiniest entries do not matter beside its largest.
         largest = max(array.max(initial=0), -array.min(initial=0))
@@ -108,3 +111,10 @@ def _fits(tensor: Tensor, reader: Node) -> bool:
             return bool(largest == 0 or 16 * SMALLEST_NORMAL <= largest <= LARGEST)
     magnitudes = np.abs(array[np.isfinite(array) & (array != 0)])
     return bool(np.all((magnitudes >= SMALLEST_NORMAL) & (magnitudes <= LARGEST)))
+
+
+def _rounds_whole_numbers(array: Array) -> bool:
+    """Whether it holds only whole numbers, as ids and positions are, and float16 would change one of them."""
+    if not _LAST_EXACT_WHOLE_NUMBER < max(array.max(initial=0), -array.min(initial=0)) <= LARGEST:
+        return False
+    return bool(np.all(array == np.rint(array)) and np.any(array != array.astype(np.float16)))

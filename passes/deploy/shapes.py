@@ -33,6 +33,9 @@ def set_input_shapes(
     Where a fixed size changes or becomes dynamic, the constants that froze it are rewritten and the result is tried
     at a second size.
     """
+    _require_mapping(shapes, '{"x": [1, 3]}')
+    _require_mapping(sizes, '{"batch": 1}')
+    _require_mapping(dynamic, '{"x": {0: "batch"}}')
     graph = model.graph
     wanted = _wanted_shapes(graph, shapes or {}, sizes or {}, dynamic or {})
     frozen = {
@@ -51,6 +54,11 @@ def set_input_shapes(
     declarer = Declarer(graph)
     for value in graph.outputs:
         value.declared = value.declared if value.is_input else declarer.declare(value)
+
+
+def _require_mapping(given: object, example: str) -> None:
+    if given is not None and not isinstance(given, Mapping):
+        raise UsageError(f"expected a dict, as in {example}, not {given!r}")
 
 
 def _declared_shape(value: Value) -> tuple[Dim, ...] | None:
@@ -80,6 +88,7 @@ def _wanted_shapes(
         value = _tensor_input(graph, name)
         wanted[value] = _whole_shape(value, given)
     for name, axes in dynamic.items():
+        _require_mapping(axes, '{0: "batch"}')
         value = _tensor_input(graph, name)
         shape = wanted.setdefault(value, list(_declared_shape(value) or ()))
         for axis, new_name in axes.items():

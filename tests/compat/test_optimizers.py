@@ -194,3 +194,9 @@ def test_bodies_cannot_be_left_alone(proto):
         onnxsim.simplify(branching, include_subgraph=False)
     assert onnxsim.simplify(branching, include_subgraph=True) == onnxsim.simplify(branching)
     assert onnxsim.simplify(proto, include_subgraph=False) == onnxsim.simplify(proto)
+
+
+@pytest.mark.parametrize("options", [{"size_threshold": "1MB"}, {"model_check_inputs": ["x:absent.npy"]}])
+def test_slim_names_the_argument_that_it_cannot_read(proto, options):
+    with pytest.raises(GraphoptError, match=next(iter(options))):
+        onnxslim.slim(proto, **options)

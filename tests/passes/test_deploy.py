@@ -254,3 +254,24 @@ def test_the_command_line_takes_our_spellings_and_the_peers(tmp_path, shape_flag
     assert main(["optimize", str(source), str(target), shape_flag, "x:2,64", data_flag, "--size-budget", "1KB"]) == 0
     assert interface(graphopt.load(target))["y"] == "float[2, 64]"
     assert len(list(target.parent.iterdir())) == 2
+
+
+def test_half_precision_does_not_round_a_table_of_ids():
+    model = build("(int64[N] i) => (float[N] y) { y = Gather(ids, i) }", ids=np.arange(5000, dtype=np.float32))
+    (ids,) = run_onnxruntime(graphopt.optimize(model, fp16=True), {"i": np.array([2049, 4097])})
+    assert ids.tolist() == [2049, 4097]
+
+
+def test_a_cut_at_an_unknown_rank_asks_for_the_shape():
+    model = build("(float[2, 3] x, int64[?] s) => (float[1, ?] y) { r = Reshape(x, s)  y = Flatten<axis=0>(r) }")
+    with pytest.raises(graphopt.GraphoptError, match="the rank of 'r' is not known; give it with --input-shape"):
+        graphopt.optimize(model, inputs=["r"])
+    assert str(graphopt.optimize(model, inputs=["r"], input_shapes={"r": [3, 2]}).graph.outputs[0].declared) == (
+        "float[1, 6]"
+    )
+
+
+@pytest.mark.parametrize("options", [{"dynamic_axes": {"x": [0]}}, {"input_shapes": ["x:1"]}, {"dims": [1]}])
+def test_sizes_in_another_tools_form_get_an_example(options):
+    with pytest.raises(graphopt.GraphoptError, match="expected a dict, as in"):
+        graphopt.optimize(build("(float[1] x) => (float[1] y) { y = Neg(x) }"), **options)
