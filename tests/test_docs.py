@@ -34,3 +34,21 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     command = [sys.executable, script.name]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)
     assert done.returncode == 0, f"{page.name} fails:\n{done.stderr}"
+
+
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text("utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not anchor or not target.is_file():
+        return target.exists()
+    headings = re.findall(r"^#+ (.*)", prose_of(target), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_page_or_a_heading():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):\s]+)\)", prose_of(page))]
+    assert links and [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []

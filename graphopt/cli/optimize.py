@@ -19,7 +19,7 @@ from graphopt.reporting.wording import format_bytes, format_change
 
 if TYPE_CHECKING:
     from graphopt.ir import Model
-    from graphopt.manager import PassManager
+    from graphopt.manager import Instrument, PassManager
     from graphopt.optimizer import Options
     from graphopt.reporting.optimization import Reporter
     from graphopt.testing import Verification
@@ -84,7 +84,9 @@ def run(arguments: argparse.Namespace) -> int:
     require_writable(arguments.target, spare=arguments.feeds or ())
     reporter = _reporter(arguments)
     with ProgressBar() as progress:
-        instruments = [*([] if arguments.quiet else [progress]), *([reporter] if reporter else [])]
+        instruments: list[Instrument] = [] if arguments.quiet else [progress]
+        if reporter:
+            instruments.append(reporter)
         manager = manager_for({**options_from(arguments), "instruments": instruments})
         model = load(arguments.source, strict=arguments.strict)
         if reporter:
