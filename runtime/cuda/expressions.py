@@ -48,7 +48,7 @@ _ON_FLOATS = {
     "Mish": "{0} * tanh(softplus({0}))",
     "Reciprocal": "1 / {0}",
     "Round": "rint({0})",
-    "Selu": "{gamma} * ({0} > 0 ? {0} : {alpha} * expm1({0}))",
+    "Selu": "{gamma} * ({0} > 0 ? {0} : {alpha} * expm1({0} + {W}(0)))",
     "Sigmoid": "sigmoid({0})",
     "Sign": "{0} != {0} ? {0} : {W}(({0} > 0) - ({0} < 0))",
     "Softplus": "softplus({0})",

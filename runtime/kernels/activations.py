@@ -60,12 +60,13 @@ def elu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
 
 @kernel("Selu")
 def selu(xp: Namespace, x: Array, *, alpha: float, gamma: float) -> Array:
-    return xp.asarray(gamma * elu(xp, widen(x), alpha=alpha), x.dtype)
+    """Unlike Elu, it takes the exponential branch at zero, which gives +0 for -0. So does adding 0."""
+    return xp.asarray(gamma * elu(xp, widen(x) + 0.0, alpha=alpha), x.dtype)
 
 
 @kernel("Celu", since=12)
 def celu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
-    wide = widen(x)
+    wide = widen(x) + 0.0  # the definition gives +0 for -0
     return xp.asarray(xp.maximum(0, wide) + xp.minimum(0, alpha * xp.expm1(wide / alpha)), x.dtype)
 
 

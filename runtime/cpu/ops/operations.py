@@ -224,7 +224,7 @@ def _elu(k: Builder, x: Val, *, alpha: float = 1.0) -> Val:
 
 @operation("Selu")
 def _selu(k: Builder, x: Val, *, alpha: float, gamma: float) -> Val:
-    return _elu(k, x, alpha=alpha) * gamma
+    return _elu(k, x + 0.0, alpha=alpha) * gamma  # -0 gives +0
 
 
 @operation("Softplus")

@@ -101,6 +101,8 @@ ZEROS = f32(0.0, -0.0)
         ),
         Case("Clip", 13, ZEROS, scalar(0, np.float32), scalar(6, np.float32)),
         Case("Pow", 15, ZEROS, scalar(0.5, np.float32)),
+        Case("Selu", 22, ZEROS),
+        Case("Celu", 12, ZEROS),
         Case("PRelu", 16, ZEROS, f32(0.5)),
         Case("Sum", 13, ZEROS, ZEROS),
     ],
