@@ -40,6 +40,7 @@ def conv(
     check_operands(x, w, bias, w.shape[0], kernel_shape, group)
     require(x.shape[1] == w.shape[1] * group)
     windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    require(windows.fits)
     if not x.shape[0] or 0 in windows.output:
         return tape.empty((x.shape[0], w.shape[0], *windows.output), F32)
     return convolve(tape, x, w, bias, group, windows)

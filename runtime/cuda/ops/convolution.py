@@ -78,7 +78,7 @@ def bind_conv(gpu: Gpu, node: Node, shared: Step) -> Step | None:
         (batch, channels), (filters, depth) = x.shape[:2], w.shape[:2]
         geometry = geometry_for(x.shape[2:], w.shape[2:])
         fits = channels == depth * groups and (bias is None or bias.shape == (filters,))
-        if geometry is None or not fits or not x.size or not w.size:
+        if geometry is None or not geometry.windows.fits or not fits or not x.size or not w.size:
             return shared(x, w, bias)
         shape, per_group = (batch, filters, *geometry.windows.output), filters // groups
         if groups > 1 and per_group < _NARROW_GROUP:

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.runtime.cpu.support import Fixed, check_node, random_shape, sample
+from graphopt.errors import GraphoptError
+from tests.runtime.cpu.support import Fixed, Net, check_node, random_shape, sample, tuned
 
 CHANNELS = (1, 2, 3, 8, 11, 24)
 
@@ -79,3 +80,10 @@ def test_conv_transpose(seed):
     bias = sample(rng, (group * filters,)) if seed % 3 else None
     x = image(rng, seed, group * channels, rank)
     check_node("ConvTranspose", x, w, bias, group=group, output_padding=extra, **attributes)
+
+
+def test_a_kernel_wider_than_the_input_is_an_error():
+    net = Net()
+    model = net.model(net.Conv(np.ones((1, 1, 2), np.float32), np.ones((1, 1, 3), np.float32), strides=[2]))
+    with pytest.raises(GraphoptError, match="does not fit"):
+        tuned(model).run(net.feeds)

@@ -207,3 +207,10 @@ def test_a_users_kernel_wins_over_a_tuned_one(provider, op, monkeypatch):
     registry.kernel(op)(lambda xp, x: x + x)
     session = session_on(provider(), build(f"(float[N] x) => (float[N] y) {{ n = Neg(x) y = {op}(n) }}"))
     assert session.run(None, {"x": np.ones(100, np.float32)})[0].tolist() == [-2] * 100
+
+
+def test_a_kernel_wider_than_the_input_is_an_error(provider):
+    model = build("(float[1,1,N] x, float[1,1,3] w) => (float[1,1,M] y) { y = Conv<strides=[2]>(x, w) }")
+    feeds = {"x": np.ones((1, 1, 2), np.float32), "w": np.ones((1, 1, 3), np.float32)}
+    with pytest.raises(KernelError, match="does not fit"):
+        session_on(provider(), model).run(None, feeds)
