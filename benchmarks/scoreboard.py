@@ -40,6 +40,7 @@ TOOLS = {
     "ort-basic": "import onnxruntime as r; o = r.SessionOptions(); o.optimized_model_filepath = dst; "
     "o.graph_optimization_level = r.GraphOptimizationLevel.ORT_ENABLE_BASIC; r.InferenceSession(src, o)",
 }
+ROUNDS = 4
 CHAOTIC = {"waveform"}  # outputs judged by shape, type and finiteness alone: see kokoro in zoo.py
 # The child reports its own high-water mark: ru_maxrss would start from this process's size.
 PRELUDE = """import atexit, sys
@@ -100,14 +101,18 @@ def tolerance(name: str) -> float:
     return 5e-2 if name.endswith("_int8") else 1e-3 if name in ("piper", "kokoro") else 1e-4
 
 
-def latency(path: Path, feeds: Arrays, *, optimize: bool) -> float:
-    runner = session(path, optimize=optimize)
-    times = []
-    for _ in range(6):
-        start = time.perf_counter()
-        runner.run(None, feeds)
-        times.append(time.perf_counter() - start)
-    return round(1000 * min(times), 1)
+def latencies(paths: list[Path], feeds: Arrays, *, optimize: bool) -> list[float]:
+    """Each model's fastest run, in ms. They take turns, so that a slow spell of the machine hits all alike."""
+    runners = [session(path, optimize=optimize) for path in paths]
+    best = [float("inf")] * len(paths)
+    for _ in range(ROUNDS):
+        for index, runner in enumerate(runners):
+            time.sleep(0.1)  # the threads of the one before still spin
+            for _ in range(3):
+                start = time.perf_counter()
+                runner.run(None, feeds)
+                best[index] = min(best[index], time.perf_counter() - start)
+    return [round(1000 * seconds, 2) for seconds in best]
 
 
 def measure(
@@ -134,8 +139,8 @@ def measure(
         except Exception as problem:
             return row | {"failed": str(problem)[:120]}
         if timed:
-            row["ms_plain"] = latency(result, feed_sets[0], optimize=False)
-            row["ms_tuned"] = latency(result, feed_sets[0], optimize=True)
+            row["ms_plain"] = latencies([source, result], feed_sets[0], optimize=False)
+            row["ms_tuned"] = latencies([source, result], feed_sets[0], optimize=True)
         return row
 
 
@@ -143,11 +148,7 @@ def score(folder: Path, tools: list[str], *, timed: bool = False) -> Iterator[tu
     source = folder.resolve() / "model.onnx"
     feed_sets = [dict(np.load(file)) for file in sorted(folder.glob("inputs_*.npz"))]
     want = outputs(source, feed_sets)
-    original = {"nodes": census(source)[0], "file_mb": round(source.stat().st_size / 2**20, 1)}
-    if timed:
-        original["ms_plain"] = latency(source, feed_sets[0], optimize=False)
-        original["ms_tuned"] = latency(source, feed_sets[0], optimize=True)
-    yield "original", original
+    yield "original", {"nodes": census(source)[0], "file_mb": round(source.stat().st_size / 2**20, 1)}
     for tool in tools:
         yield tool, measure(tool, source, feed_sets, want, timed=timed)
 
@@ -156,7 +157,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--tools", default=",".join(TOOLS))
-    parser.add_argument("--latency", action="store_true", help="onnxruntime's time with its own optimizer off and on")
+    parser.add_argument("--latency", action="store_true", help="onnxruntime's ms before and after, plain and tuned")
     parser.add_argument("--json", type=Path)
     args = parser.parse_args()
     table: dict[str, dict[str, Row]] = {}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Array, DType
-from graphopt.runtime.executor.errors import describe
+from graphopt.runtime.executor import describe
 
 _TOLERANCES = {DType.DOUBLE: 1e-12, DType.FLOAT: 1e-5, DType.FLOAT16: 4e-3, DType.BFLOAT16: 3e-2}
 _EPSILONS = {DType.DOUBLE: 2.0**-52, DType.FLOAT: 2.0**-23, DType.FLOAT16: 2.0**-10, DType.BFLOAT16: 2.0**-7}

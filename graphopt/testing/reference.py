@@ -37,6 +37,8 @@ _SUMMING = op_names(
 """A sum of nothing but -0 is 0 or -0, depending on where it starts."""
 
 _NOISE_ULPS = 2
+_NOISE_PERIOD = 16381
+"""Drawing for each element of a large tensor would cost more than the model. A prime lines up with no axis."""
 
 
 class Noise:
@@ -51,7 +53,8 @@ class Noise:
         return *map(self.rounded, inputs[:data]), *inputs[data:]
 
     def result(self, op: str, inputs: tuple[Any, ...], result: Any) -> Any:
-        if _is_float(result) and (op in _SUMMING or (op in _SELECTING and any(map(_holds_negative_zero, inputs)))):
+        zero_is_open = op in _SUMMING or (op in _SELECTING and any(map(_holds_negative_zero, inputs)))
+        if zero_is_open and _is_float(result) and not result.all():
             flipped = (result == 0) & (self._rng.random(result.shape, np.float32) < 0.5)
             result = np.where(flipped, -result, result)
         return self.rounded(result) if op in _ROUNDING else result
@@ -61,12 +64,12 @@ class Noise:
         if self._precision is Precision.EXACT or not _is_float(value):
             return value
         wide = np.float64 if value.itemsize == 8 else np.float32
-        factors: Array = np.asarray(self._rng.integers(-_NOISE_ULPS, _NOISE_ULPS + 1, value.shape, np.int8), wide)
-        factors *= self._precision.epsilon(DType.of(value.dtype))
-        factors += 1
+        ulps = self._rng.integers(-_NOISE_ULPS, _NOISE_ULPS + 1, min(value.size, _NOISE_PERIOD)).astype(wide)
+        moved = np.resize(1 + ulps * self._precision.epsilon(DType.of(value.dtype)), value.shape)
         with np.errstate(all="ignore"):
-            moved = np.asarray(value * factors).astype(value.dtype, copy=False)
-            return np.where(np.isfinite(moved), moved, value)  # a mask of the lowest float must not become infinite
+            moved = np.multiply(moved, value, out=moved).astype(value.dtype, copy=False)
+        finite = np.isfinite(moved)
+        return moved if finite.all() else np.where(finite, moved, value)  # a mask of the lowest float stays finite
 
 
 class ReferenceProvider(CPUProvider):

@@ -9,6 +9,7 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Node, TensorType
 from graphopt.ir.traits import REDUCTIONS
+from graphopt.ir.type_check import type_problem
 from graphopt.runtime.executor import RunStopped, WorkLimit
 
 MAX_SIZE = 256
@@ -70,7 +71,9 @@ class ShortAndDefined(WorkLimit):
 
 
 def require_defined(node: Node, inputs: Sequence[Any]) -> None:
-    _require_types(node, inputs)
+    dtypes = [DType.of(item.dtype) if isinstance(item, np.ndarray) else DType.UNDEFINED for item in inputs]
+    if problem := type_problem(node, dtypes):  # NumPy would promote, where any other runtime refuses
+        raise Undefined(problem)
     op, first = node.op, inputs[0] if inputs else None
     for slot, rank in _RANKS.get(op, {}).items():
         if slot < len(inputs) and inputs[slot] is not None and inputs[slot].ndim != rank:
@@ -104,15 +107,3 @@ def _require_in_range(numbers: Array, target: DType) -> None:
         limits, wide = np.iinfo(target.numpy), numbers.astype(np.float64)
         if not np.all((wide >= limits.min) & (wide < limits.max)):
             raise Undefined(f"a number is outside the range of {target}")
-
-
-def _require_types(node: Node, inputs: Sequence[Any]) -> None:
-    """NumPy would promote, where any other runtime refuses."""
-    schema = node.schema
-    bound: dict[str, DType] = {}
-    for slot, item in enumerate(inputs if schema else ()):
-        parameter = schema.input(slot) if schema else None
-        if parameter is not None and isinstance(item, np.ndarray):
-            dtype = DType.of(item.dtype)
-            if dtype not in parameter.dtypes or bound.setdefault(parameter.type_name, dtype) != dtype:
-                raise Undefined(f"its input {parameter.name!r} cannot be {dtype}")

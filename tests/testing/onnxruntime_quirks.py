@@ -21,6 +21,8 @@ def graph_quirk(steps):
             and getattr(node.inputs[0].producer, "op", "") == "Cast"
         ):
             return "it drops the first of two Casts, and so prints an integer where the model prints a float"
+        if node.op == "BatchNormalization" and len(node.outputs) > 1 and len(set(node.inputs)) < len(node.inputs):
+            return "in training it updates the statistics in place, though another input is the same tensor"
     return None
 
 
@@ -36,8 +38,6 @@ def node_quirk(node, inputs, outputs):
         return "its Where turns -0 into 0"
     if node.op.endswith("Normalization") and not all(np.isfinite(item).all() for item in floats[1:]):
         return "it folds a normalization into one scale and shift, which an infinite weight turns into NaN"
-    if node.op == "SplitToSequence" and not node.get("keepdims") and len(inputs) > 1 and inputs[1] is not None:
-        return "it heeds keepdims beside a split, where the standard ignores it"
     if node.op == "DynamicQuantizeLinear" and not finite:
         return "an infinite range has no defined quantization"
     if node.op == "Resize" and node.get("mode") != "nearest" and inputs[0].dtype.kind in "iu":
@@ -60,6 +60,10 @@ def node_quirk(node, inputs, outputs):
         return "a window wider than its padded input has no defined average"
     if node.op == "Sigmoid" and (inputs[0] < -4).any() and inputs[0].dtype != np.float64:
         return "its Sigmoid is accurate to 1e-7 absolutely, not relatively, and is 0 below -18"
+    if node.op == "GroupNormalization" and inputs[0].dtype == np.float64 and node.get("stash_type") != DType.DOUBLE:
+        return "it takes a double's statistics in float32, as stash_type allows, and we keep the wider type"
+    if node.op.endswith("Normalization") and (np.abs(inputs[0].astype(np.float64)) > 1e18).any():
+        return "where a mean or a variance overflows depends on the algorithm"
     if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:
         return "its double kernels use float32 constants"
     return None

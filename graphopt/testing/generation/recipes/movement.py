@@ -244,7 +244,8 @@ def _from_sequence(b: Builder, op: str, x: Value) -> Call:
     axis = some_axis(b, b.rank(x))
     if b.chance(0.4):
         chunk = maybe(b, np.array(b.rng.randint(1, 2), np.int64))
-        sequence = b.add("SplitToSequence", x, chunk, axis=axis, keepdims=maybe(b, 0, 0.4 * (chunk is None)))
+        keepdims = maybe(b, 0, 0.4 * (chunk is None or chunk == 1))
+        sequence = b.add("SplitToSequence", x, chunk, axis=axis, keepdims=keepdims)
     else:
         sequence = b.add("SequenceConstruct", x, *[tensor(b, b.dtype(x), b.shape(x))] * b.rng.randint(0, 2))
         if b.chance(0.4):
