@@ -64,7 +64,7 @@ class Noise:
         if self._precision is Precision.EXACT or not _is_float(value):
             return value
         wide = np.float64 if value.itemsize == 8 else np.float32
-        ulps = self._rng.integers(-_NOISE_ULPS, _NOISE_ULPS + 1, min(value.size, _NOISE_PERIOD)).astype(wide)
+        ulps: Array = self._rng.integers(-_NOISE_ULPS, _NOISE_ULPS + 1, min(value.size, _NOISE_PERIOD)).astype(wide)
         moved = np.resize(1 + ulps * self._precision.epsilon(DType.of(value.dtype)), value.shape)
         with np.errstate(all="ignore"):
             moved = np.multiply(moved, value, out=moved).astype(value.dtype, copy=False)
