@@ -138,7 +138,7 @@ def natural_structure(names: Sequence[str]) -> Any:
     for stem, group in _grouped([(_parts(name), name) for name in names]).items():
         nested = _nest(group) if len(group) > 1 or "." in group[0][1] else None
         fields.update({name: name for _, name in group} if nested is None else {stem: nested})
-    return record(fields) if len(fields) > 1 else next(iter(fields.values()))
+    return next(iter(fields.values())) if len(fields) == 1 else record(fields)
 
 
 def _parts(name: str) -> list[str]:

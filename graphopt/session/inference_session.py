@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 
 from graphopt.collector import fewer_collections
-from graphopt.errors import UsageError, unknown_name
+from graphopt.errors import UsageError, one_line, unknown_name
 from graphopt.ir import Model, Node
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
@@ -101,6 +101,8 @@ class InferenceSession:
 
     def _watched(self, run: Callable[[Monitors], list[Any]], run_options: RunOptions | None) -> list[Any]:
         """Run with the monitors that termination and profiling need."""
+        if run_options is not None and not isinstance(run_options, RunOptions):
+            raise UsageError(f"run_options must be graphopt's RunOptions, not a {type(run_options).__name__}")
         monitors: list[Monitor] = [] if run_options is None else [_Termination(run_options)]
         profile = self._profile
         if profile is None:
@@ -113,8 +115,14 @@ class InferenceSession:
     def _plan(self, output_names: Sequence[str] | None) -> Plan:
         if isinstance(output_names, str):
             raise FeedError(f"output_names must be a list of names, such as [{output_names!r}], or None")
-        names = () if output_names is None else tuple(output_names)
-        if not self._output_names.issuperset(names):
+        try:
+            names = () if output_names is None else tuple(output_names)
+            all_known = self._output_names.issuperset(names)
+        except TypeError:
+            raise FeedError(
+                f"output_names must be a list of names, or None, not {one_line(output_names, 80)}"
+            ) from None
+        if not all_known:
             stray = next(name for name in names if name not in self._output_names)
             raise FeedError(str(unknown_name("output", str(stray), [output.name for output in self.get_outputs()])))
         return self._executor.plan(names or None)
@@ -181,7 +189,10 @@ class InferenceSession:
         iobinding.results = self._run_to(iobinding.outputs, iobinding.inputs, run_options)
 
     def run_with_ort_values(
-        self, output_names: Sequence[str] | None, input_dict_ort_values: Mapping[str, Any], run_options: Any = None
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         return [OrtValue(result) for result in self.run(output_names, input_dict_ort_values, run_options)]
 

@@ -51,6 +51,8 @@ class OrtValue:
     @classmethod
     def from_dlpack(cls, data: Any) -> OrtValue:
         """Share the memory of an array from any library."""
+        if not hasattr(data, "__dlpack_device__"):
+            raise UsageError(f"a {type(data).__name__} is not an array that can share its memory")
         kind, number = data.__dlpack_device__()
         if kind not in _DLPACK_CUDA:
             return cls(np.from_dlpack(data))

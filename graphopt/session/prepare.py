@@ -42,6 +42,10 @@ def _check_types(model: Model) -> None:
     for node in model.graph.walk():
         if problem := type_problem(node, [value.dtype if value else DType.UNDEFINED for value in node.inputs]):
             raise ModelError(f"{node} {problem}")
+    for value in model.graph.outputs:
+        declared = value.declared.dtype if isinstance(value.declared, TensorType) else DType.UNDEFINED
+        if declared and value.dtype and declared != value.dtype:
+            raise ModelError(f"the output {value.name!r} is declared as {declared}, but is {value.dtype}")
 
 
 def _replace_initializers(model: Model, options: SessionOptions) -> None:

@@ -67,6 +67,7 @@ def test_wrong_names(affine, names, feeds, message):
     [
         ("[sum] y = Add(x, zero)", "Add node 'sum' needs inputs of one element type, but gets float.* and int64"),
         ("s = Shape(x)  y = Concat<axis = 0>(x, x, s)", "Concat node for 'y' needs inputs of one element type"),
+        ("y = Shape(x)", "the output 'y' is declared as float.*, but is int64"),
         ("y = Gather(x, x)", "Gather node for 'y' cannot take a tensor of float.* for its input 'indices'"),
         (
             "y = If(c) <then_branch = a () => (float[2] p) { p = Mul(x, zero) },"
@@ -79,6 +80,15 @@ def test_wrong_element_types_are_refused_at_load(nodes, message, level):
     model = parse(f"g (float[2] x, bool c) => (float[?] y) <int64 zero = {{0}}> {{ {nodes} }}")
     with pytest.raises(ModelError, match=message):
         InferenceSession(model, SessionOptions(graph_optimization_level=level))
+
+
+def test_arguments_of_the_wrong_kind(affine):
+    with pytest.raises(FeedError, match="list of names"):
+        affine.run(affine.get_outputs(), {"x": X})
+    with pytest.raises(UsageError, match="RunOptions, not a dict"):
+        affine.run(None, {"x": X}, {})
+    with pytest.raises(UsageError, match="list is not an array"):
+        affine.io_binding().bind_ortvalue_output("y", [1])
 
 
 def test_a_default_can_be_overridden_for_one_run(affine):
