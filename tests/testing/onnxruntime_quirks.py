@@ -7,6 +7,7 @@ from graphopt.ir.traits import REDUCTIONS
 from graphopt.runtime.kernels.support import sliding_windows
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
+_SUMS = {"AveragePool", "Conv", "ConvTranspose", "Einsum", "Gemm", "GlobalAveragePool", "MatMul", "Mean", *REDUCTIONS}
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
@@ -62,8 +63,8 @@ def node_quirk(node, inputs, outputs):
         return "its Sigmoid is accurate to 1e-7 absolutely, not relatively, and is 0 below -18"
     if node.op == "GroupNormalization" and inputs[0].dtype == np.float64 and node.get("stash_type") != DType.DOUBLE:
         return "it takes a double's statistics in float32, as stash_type allows, and we keep the wider type"
-    if node.op.endswith("Normalization") and (np.abs(inputs[0].astype(np.float64)) > 1e18).any():
-        return "where a mean or a variance overflows depends on the algorithm"
+    if (node.op in _SUMS or node.op.endswith("Normalization")) and any(map(_is_near_overflow, floats)):
+        return "whether a sum or a variance overflows depends on the order of its terms"
     if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:
         return "its double kernels use float32 constants"
     return None
@@ -77,3 +78,7 @@ def _overflows(node, integers):
 def _window_fits(node, images):
     geometry = [node.get(name) for name in ("kernel_shape", "strides", "dilations", "pads", "auto_pad")]
     return sliding_windows(images.shape[2:], *geometry).fits
+
+
+def _is_near_overflow(floats):
+    return (np.abs(floats[np.isfinite(floats)]) > np.sqrt(np.finfo(np.result_type(floats, np.float32)).max)).any()
