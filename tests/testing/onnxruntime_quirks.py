@@ -3,11 +3,11 @@
 import numpy as np
 
 from graphopt.ir import DType
-from graphopt.ir.traits import REDUCTIONS
+from graphopt.ir.traits import REDUCTIONS, op_names
 from graphopt.runtime.kernels.support import sliding_windows
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
-_SUMS = {"AveragePool", "Conv", "ConvTranspose", "Einsum", "Gemm", "GlobalAveragePool", "MatMul", "Mean", *REDUCTIONS}
+_SUMS = REDUCTIONS | op_names("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul Mean Resize")
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
@@ -27,8 +27,8 @@ def graph_quirk(steps):
     return None
 
 
-def node_quirk(node, inputs, outputs):
-    """An excuse for a node that, alone and on these inputs, differs from our kernel."""
+def node_quirk(node, inputs, ours, theirs):
+    """An excuse for a node that differs from our kernel on these inputs. `ours` and `theirs` are its first results."""
     floats = [item for item in inputs if isinstance(item, np.ndarray) and item.dtype.kind == "f"]
     finite = all(np.isfinite(item).all() for item in floats)
     if node.op in _EXTREMES and not finite:
@@ -63,8 +63,13 @@ def node_quirk(node, inputs, outputs):
         return "its Sigmoid is accurate to 1e-7 absolutely, not relatively, and is 0 below -18"
     if node.op == "GroupNormalization" and inputs[0].dtype == np.float64 and node.get("stash_type") != DType.DOUBLE:
         return "it takes a double's statistics in float32, as stash_type allows, and we keep the wider type"
-    if (node.op in _SUMS or node.op.endswith("Normalization")) and any(map(_is_near_overflow, floats)):
-        return "whether a sum or a variance overflows depends on the order of its terms"
+    if (node.op in _SUMS or node.op.endswith("Normalization")) and floats:
+        if np.array_equal(ours, theirs, equal_nan=True):
+            return "the sign of a sum that is zero depends on where it starts"
+        if any(map(_is_near_overflow, floats)) and not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
+            return "whether a sum or a variance overflows depends on the order of its terms"
+    if node.op == "InstanceNormalization" and _is_nearly_constant(inputs[0]):
+        return "it folds a normalization into one scale and shift, which cancel where a channel is nearly constant"
     if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:
         return "its double kernels use float32 constants"
     return None
@@ -82,3 +87,8 @@ def _window_fits(node, images):
 
 def _is_near_overflow(floats):
     return (np.abs(floats[np.isfinite(floats)]) > np.sqrt(np.finfo(np.result_type(floats, np.float32)).max)).any()
+
+
+def _is_nearly_constant(images):
+    axes = tuple(range(2, images.ndim))
+    return (np.abs(images.mean(axes)) > 30 * images.std(axes)).any()

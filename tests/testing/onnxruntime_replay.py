@@ -78,7 +78,7 @@ class _Borrowing(ReferenceProvider):
         except GraphoptError:
             return None
         if reason := difference(model, feeds, ours, theirs, signed_zeros=True):
-            if not (quirk := node_quirk(node, inputs, ours)):
+            if not (quirk := node_quirk(node, inputs, ours[0], theirs[0])):
                 with np.printoptions(threshold=50):
                     raise Unexplained(f"{node.op} {dict(node.attributes)} alone differs: {reason}, on {inputs}")
             self.quirks.add(quirk)
