@@ -4,7 +4,6 @@ from itertools import islice
 
 import numpy as np
 
-from graphopt.errors import GraphError
 from graphopt.ir import Node, Value, scopes
 from graphopt.passes.control_flow.bodies import (
     branches,
@@ -16,9 +15,11 @@ from graphopt.passes.control_flow.bodies import (
     outside,
     same,
 )
-from graphopt.rewrite import Rewriter, Skip, known, node_rule, require
+from graphopt.rewrite import Rewriter, known, node_rule, require
 
 _MAX_SIBLINGS = 64
+_MAX_MOVED = 64
+"""How many nodes may move ahead of an If so that a later one can join it."""
 
 
 @node_rule("If")
@@ -93,11 +94,10 @@ def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
     require(siblings, "no earlier If has its condition")
     earlier = max(siblings, key=lambda other: other.position)
     pairs = list(zip(branches(earlier), branches(node), strict=True))
-    try:
-        scopes.make_available([value for value in scopes.reads(node) if value.producer is not earlier], earlier)
-    except GraphError:
-        raise Skip("it reads something made from the earlier one's results") from None
+    needed = [value for value in scopes.reads(node) if value.producer is not earlier]
+    require(_can_precede(needed, earlier), "what it reads comes from the earlier one's results, or takes many nodes")
     rewriter.begin(node, [node, earlier])
+    scopes.make_available(needed, earlier)
     for target, source in pairs:
         results = copy_into(source, target, None, dict(zip(earlier.outputs, target.outputs, strict=True)))
         target.set_outputs([*target.outputs, *results])
@@ -106,6 +106,20 @@ def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
         new.type = old.type
         graph.supersede(old, new)
     graph.remove(node)
+
+
+def _can_precede(values: list[Value], anchor: Node) -> bool:
+    """Whether the values can be computed before a node, by moving only a few nodes."""
+    moved: set[Node] = set()
+    pending = list(values)
+    while pending:
+        node = pending.pop().producer
+        if node is not None and node.graph is anchor.graph and not node.precedes(anchor) and node not in moved:
+            if node is anchor or len(moved) == _MAX_MOVED:
+                return False
+            moved.add(node)
+            pending += scopes.reads(node)
+    return True
 
 
 RULES = [swap_negated_branches, settle_nested_condition, remove_idle_if_outputs, merge_sibling_ifs]

@@ -110,3 +110,12 @@ def test_an_old_if_keeps_a_tail_that_evens_out_the_shapes():
     }"""
     assert_unchanged(CONTROL_FLOW, text, opset=10)
     assert_rewrites(CONTROL_FLOW, text, ["If", "Exp", "Neg", "Reshape"], opset=11)
+
+
+def test_an_if_does_not_search_far_back_for_its_sibling():
+    def text(steps):
+        work = " ".join(f"s{step + 1} = Sin (s{step})" for step in range(steps))
+        return f"a = {simple('c')} s0 = Cos (x) {work} b = {simple('c', f's{steps}')} y = Add (a, b)"
+
+    check(text(2), ["Cos", "Sin", "Sin", "If", *["Neg"] * 2, *["Exp"] * 2, "Add"])
+    assert_unchanged(CONTROL_FLOW, graph(text(70)))
