@@ -11,6 +11,9 @@ from graphopt.rewrite import Ops, known, require, setting
 
 TO_THE_END = (1 << 63) - 1
 
+MAX_PIECES = 1024
+"""A rule that looks at all pieces of a Split, a Concat or a sequence for each one of them stops at this many."""
+
 
 @dataclass(frozen=True)
 class Span:

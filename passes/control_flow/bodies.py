@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.clone import splice
+from graphopt.passes.common.neighbours import operation
 from graphopt.rewrite import require
 from graphopt.shapes import without_shape
 
@@ -19,6 +20,15 @@ def same(a: Value, b: Value) -> bool:
     """Whether two values are one, or equal constants."""
     a, b = origin(a), origin(b)
     return a is b or (a.constant is not None and b.constant is not None and a.constant.equals(b.constant))
+
+
+def do_the_same(a: Node, b: Node) -> bool:
+    """Whether two nodes differ only in what they read."""
+
+    def form(node: Node) -> tuple[object, ...]:
+        return operation(node), [value is None for value in node.inputs], [value.omitted for value in node.outputs]
+
+    return form(a) == form(b)
 
 
 def is_invariant(value: Value, body: Graph) -> bool:

@@ -18,6 +18,9 @@ from graphopt.passes.control_flow.bodies import (
 from graphopt.rewrite import Rewriter, known, node_rule, require
 
 _MAX_SIBLINGS = 64
+_MAX_OUTPUTS = 32
+"""Ifs merge only up to this many, since each merge costs as much as the whole If."""
+
 _MAX_MOVED = 64
 """How many nodes may move ahead of an If so that a later one can join it."""
 
@@ -93,6 +96,7 @@ def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
     ]
     require(siblings, "no earlier If has its condition")
     earlier = max(siblings, key=lambda other: other.position)
+    require(len(earlier.outputs) + len(node.outputs) <= _MAX_OUTPUTS, "they have many outputs")
     pairs = list(zip(branches(earlier), branches(node), strict=True))
     needed = [value for value in scopes.reads(node) if value.producer is not earlier]
     require(_can_precede(needed, earlier), "what it reads comes from the earlier one's results, or takes many nodes")

@@ -1,17 +1,21 @@
 """Nodes that move out of a body, because they do the same in every trip or in both branches."""
 
-from graphopt.ir import DType, Graph, Node, TensorType, Value
+from graphopt.ir import DType, Graph, Node, Value
 from graphopt.ir.clone import clone_node
-from graphopt.ir.traits import BROADCASTING, QUANTIZING, REDUCTIONS, RESHAPING, UNARY_ELEMENTWISE, is_deterministic
-from graphopt.passes.common.neighbours import operation
-from graphopt.passes.control_flow.bodies import branches, drop_results, forget_facts, is_invariant, outside, same
+from graphopt.ir.traits import BROADCASTING, QUANTIZING, UNARY_ELEMENTWISE, is_deterministic
+from graphopt.passes.control_flow.bodies import (
+    branches,
+    do_the_same,
+    forget_facts,
+    is_invariant,
+    outside,
+    same,
+)
 from graphopt.passes.control_flow.loops import Loop
 from graphopt.rewrite import Rewriter, node_rule
 from graphopt.rewrite.portability import can_copy
 
 _NEVER_FAILING = (UNARY_ELEMENTWISE | BROADCASTING) - {"Div", "Mod"}
-_TAILS = frozenset({*RESHAPING, *REDUCTIONS, "ArgMax", "Concat", "Gather", "LogSoftmax", "Slice", "Softmax"})
-"""Operators that runtimes do not fuse with what feeds them, so that nothing is lost by parting the two."""
 
 _MAX_ALIKE = 16
 
@@ -96,7 +100,7 @@ def _outline(node: Node) -> tuple[object, ...]:
 def _are_twins(a: Node, b: Node) -> bool:
     """Whether two nodes of one outline compute the same, and their branches return the same results of it."""
     return (
-        _do_the_same(a, b)
+        do_the_same(a, b)
         and all(same(x, y) for x, y in zip(a.operands, b.operands, strict=True))
         and all(_slots(x, a.graph) == _slots(y, b.graph) for x, y in zip(a.outputs, b.outputs, strict=True))
     )
@@ -106,66 +110,4 @@ def _slots(value: Value, body: Graph) -> list[int]:
     return [slot for slot, result in enumerate(body.outputs) if result is value] if value.is_output else []
 
 
-def _do_the_same(a: Node, b: Node) -> bool:
-    def form(node: Node) -> tuple[object, ...]:
-        return operation(node), [value is None for value in node.inputs], [value.omitted for value in node.outputs]
-
-    return form(a) == form(b)
-
-
-@node_rule("If")
-def sink_common_tail(node: Node, rewriter: Rewriter) -> None:
-    """Do after an If what both of its branches do last."""
-    pair = branches(node)
-    for slot, results in enumerate(zip(pair[0].outputs, pair[1].outputs, strict=True)):
-        a, b = (value.producer for value in results)
-        if a is not None and b is not None and node.outputs[slot].users and _is_common_tail(a, b):
-            rewriter.begin(node, [node, a, b])
-            _sink(node, slot, a, b)
-            return
-
-
-def _is_common_tail(a: Node, b: Node) -> bool:
-    if a.op not in _TAILS or not _do_the_same(a, b):
-        return False
-    if not all(len(tail.output.users) == 1 == len(_slots(tail.output, tail.graph)) for tail in (a, b)):
-        return False
-    differing = [(x, y) for x, y in zip(a.operands, b.operands, strict=True) if not same(x, y)]
-    local = all(x.graph is a.graph and y.graph is b.graph and x.producer and y.producer for x, y in differing)
-    alike = all(_can_be_one_output(x, y, a.opset) for x, y in differing)
-    fresh = all(
-        len({*side}) == len(differing) and not any(v.is_output for v in side) for side in zip(*differing, strict=True)
-    )
-    invariant = all(is_invariant(x, a.graph) for x, y in zip(a.operands, b.operands, strict=True) if same(x, y))
-    return bool(differing) and local and alike and fresh and invariant
-
-
-def _can_be_one_output(a: Value, b: Value, opset: int) -> bool:
-    """Before opset 11, the branches of an If must give the same shape."""
-    if not a.dtype or a.dtype != b.dtype or a.rank is None:
-        return False
-    return a.shape == b.shape if opset < 11 else a.rank == b.rank
-
-
-def _sink(node: Node, slot: int, a: Node, b: Node) -> None:
-    graph, old = node.graph, node.outputs[slot]
-    operands = {}
-    for x, y in zip(a.operands, b.operands, strict=True):
-        if same(x, y):
-            operands[x] = outside(x, a.graph)
-        else:
-            operands[x] = graph.add_output(node)
-            for branch, value in ((a.graph, x), (b.graph, y)):
-                value.declared = TensorType(value.dtype, None)
-                branch.set_outputs([*branch.outputs, value])
-    tail = clone_node(a, graph, None, operands)
-    tail.output.type, tail.output.contents, returned = old.type, None, old.is_output
-    graph.replace_uses(old, tail.output)
-    if not returned:
-        graph.pass_name(old, tail.output)
-    for branch in (a.graph, b.graph):
-        drop_results(branch, {slot})
-    graph.remove_outputs(node, [old])
-
-
-RULES = [hoist_loop_invariants, hoist_common_work, sink_common_tail]
+RULES = [hoist_loop_invariants, hoist_common_work]

@@ -10,6 +10,8 @@ from graphopt.passes.common.constants import fill_of
 from graphopt.passes.common.views import VIEW, is_view
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
+_MAX_OPERANDS = 16
+
 x, sizes = P.var("x"), P.var("sizes")
 widened = P.op({*VIEW, "ConstantOfShape"})
 elementwise = P.op(BROADCASTING, P.among(widened))
@@ -43,6 +45,7 @@ def _gives_same_shape(node: Node, operands: list[Value]) -> bool:
 def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
     """Drop an Expand, Tile, Unsqueeze or ConstantOfShape that does what its user's own broadcasting would."""
     require(op.opset >= 8, "not all operators broadcast yet")
+    require(len(m.root.inputs) <= _MAX_OPERANDS, "it has many operands")
     narrower = known(_narrower(m[widened].output), "a narrower operand")
     operands = [narrower if operand is m[widened].output else operand for operand in m[elementwise].inputs]
     require(_gives_same_shape(m.root, operands), "the operand is needed in its shape")

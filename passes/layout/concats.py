@@ -44,6 +44,7 @@ def _is_nested(value: Value) -> bool:
 @rule(P.Concat(P.among(concat)))
 def flatten_concats(m: Match, op: Ops) -> Value:
     """Take the operands of an inner Concat on the same axis into the outer one."""
+    require(_is_nested(m[concat].output), "the inner Concat joins along another axis")
     require(not _is_nested(m.root.output), "the outermost Concat takes in the whole chain at once")
     parts, pending = [], list(m.root.operands[::-1])
     while pending:
@@ -70,10 +71,14 @@ def join_concat_constants(m: Match, op: Ops) -> Value:
     return _joined(op, m.root, parts)
 
 
-@rule(P.Concat(P.among(P.op({"Split", "Slice"}))), shared=True)
+cut = P.op({"Split", "Slice"})
+
+
+@rule(P.Concat(P.among(cut)), shared=True)
 def rejoin_pieces(m: Match, op: Ops) -> Value:
     """A Concat of all of a Split's outputs, or of neighbouring Slices, reads what they were cut from."""
-    parts, first = m.root.operands, known(m.root.operands[0].producer)
+    require(m[cut].output is m.root.inputs[0], "it is not the first piece")
+    parts, first = m.root.operands, m[cut].node
     if first.op == "Split":
         require(parts == first.outputs and _axis(first) == _axis(m.root), "it does not undo the Split")
         return first.operands[0]

@@ -4,6 +4,7 @@ import numpy as np
 
 from graphopt.ir import Value
 from graphopt.passes.common.axes import axis_of, normalized_axes, static_size
+from graphopt.passes.common.cuts import MAX_PIECES
 from graphopt.passes.common.views import is_view, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
@@ -41,6 +42,7 @@ picked = P.Gather(concat, first)
 @rule(picked, shared=True)
 def gather_from_concat(m: Match, op: Ops) -> Value:
     """Gathering one position of a Concat reads the operand that holds it."""
+    require(len(m[concat].node.inputs) <= MAX_PIECES, "the Concat has very many operands")
     axis, joined = normalized_axes([m[picked].axis, m[concat].axis], m[concat].output.rank)
     require(axis == joined and m.array(first).size == 1, "it does not take one position of the joined axis")
     position = int(m.number(first))

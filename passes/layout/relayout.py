@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from graphopt.ir import Node, Value
 from graphopt.passes.common.views import VIEW, is_view
@@ -27,23 +28,39 @@ class Relayout(Rule):
         return op in VIEW
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
-        tried = rewriter.state(_Tried)
+        memory = rewriter.state(_Memory)
         for layout, seeds in _layouts(node):
             seeds = [seed for seed in seeds if layout.admits(seed)]
             for wide in (False, True):
-                if not seeds or (wide and all((layout, seed) in tried for seed in seeds)):
+                if not seeds or (wide and all((layout, seed) in memory.tried for seed in seeds)):
                     break
                 region = _region(layout, seeds, wide=wide)
                 if len(region) <= MAX_REGION:
                     with contextlib.suppress(Skip):
                         _change(node, region, layout, rewriter)
+                        memory.changed = True
                         return
+                elif not wide:
+                    memory.too_large[node] = None
                 if wide:
-                    tried.update((layout, member) for member in region)
+                    memory.tried.update((layout, member) for member in region)
+
+    def finish(self, rewriter: Rewriter) -> None:
+        """A long chain, such as an unrolled loop, yields from its end. Going backwards saves a round for each part."""
+        memory = rewriter.state(_Memory)
+        for node in reversed(list(memory.too_large)) if memory.changed else ():
+            if node.alive and node.output.users:
+                self.apply(node, rewriter)
+        memory.too_large, memory.changed = {}, False
 
 
-class _Tried(set[tuple[Layout, Node]]):
+@dataclass
+class _Memory:
+    tried: set[tuple[Layout, Node]] = field(default_factory=set)
     """Members of wide regions that gave nothing. Each view around such a region would find the same one."""
+    too_large: dict[Node, None] = field(default_factory=dict)
+    """Views whose narrow region was past the limit, which a change next to it may have cut short."""
+    changed: bool = False
 
 
 relayout = Relayout()

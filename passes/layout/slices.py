@@ -4,11 +4,8 @@ from itertools import accumulate
 
 from graphopt.ir import Node, Value
 from graphopt.passes.common.axes import normalized_axes, static_size
-from graphopt.passes.common.cuts import TO_THE_END, WHOLE, Span, single_range, sliced, spans, split_into
+from graphopt.passes.common.cuts import MAX_PIECES, TO_THE_END, WHOLE, Span, single_range, sliced, spans, split_into
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
-
-_MAX_SIBLINGS = 256
-
 
 x = P.var("x")
 inner = P.Slice(x)
@@ -51,6 +48,7 @@ concat = P.Concat()
 @rule(P.Slice(concat), shared=True)
 def slice_from_concat(m: Match, op: Ops) -> Value:
     """A Slice that stays within one operand of a Concat reads that operand."""
+    require(len(m[concat].node.inputs) <= MAX_PIECES, "the Concat has very many operands")
     axis, taken = single_range(m.root)
     require(normalized_axes([m[concat].axis], m.root.output.rank) == (axis,), "it cuts another axis")
     sizes = [static_size(part, axis) for part in m[concat].inputs]
@@ -65,7 +63,7 @@ def slice_from_concat(m: Match, op: Ops) -> Value:
 @rule(inner)
 def slices_to_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Slices that divide an axis among them are one Split."""
-    require(1 < len(m[x].users) <= _MAX_SIBLINGS, "it has no siblings")
+    require(1 < len(m[x].users) <= MAX_PIECES, "it has no siblings")
     axis, first = single_range(m.root)
     require(first.start == 0 and first, "it is not the first piece")
     pieces: dict[int, tuple[Node, range]] = {}

@@ -10,7 +10,7 @@ from graphopt.ir import Array, Node, Value
 from graphopt.ir.traits import RESHAPING
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.constants import is_dense
-from graphopt.passes.common.cuts import positions_among
+from graphopt.passes.common.cuts import MAX_PIECES, positions_among
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.weights.affine import Affine
 from graphopt.passes.weights.edits import Edit, readers, rounded, scaled, shifted
@@ -19,7 +19,6 @@ from graphopt.passes.weights.linearity import common_source
 from graphopt.rewrite import Skip, known, require, setting
 
 _MAX_STEPS = 32
-_MAX_PARTS = 256
 _RECTIFIERS = frozenset({"Relu", "LeakyRelu", "PRelu"})
 _POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"})
 _SELECTIONS = frozenset({"Expand", "Gather", "Slice", "Tile"})
@@ -200,7 +199,7 @@ def _across(node: Node, affine: Affine, *, forwards: bool) -> Affine:
 
 def _stretch(node: Node, parts: tuple[Value, ...], part: Value) -> tuple[int, int, int, int]:
     """The axis of a Split or a Concat, where on it a part starts and stops, and its whole size."""
-    require(len(parts) <= _MAX_PARTS, "it has very many parts")
+    require(len(parts) <= MAX_PIECES, "it has very many parts")
     axis = axis_of(node) - known(part.rank, "the rank")
     positions = positions_among(parts, part, axis)
     return axis, positions.start, positions.stop, sum(static_size(value, axis) for value in parts)

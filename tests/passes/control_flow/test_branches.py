@@ -119,3 +119,9 @@ def test_an_if_does_not_search_far_back_for_its_sibling():
 
     check(text(2), ["Cos", "Sin", "Sin", "If", *["Neg"] * 2, *["Exp"] * 2, "Add"])
     assert_unchanged(CONTROL_FLOW, graph(text(70)))
+
+
+def test_tails_that_read_one_value_are_done_afterwards():
+    tails = "$0 = Softmax ($a) $1 = LogSoftmax ($a)"
+    pair = choice("c", f"$a = Neg (x) {tails}", f"$a = Exp (x) {tails}", 2)
+    check(f"a, b = {pair} y = Add (a, b)", ["If", "Neg", "LogSoftmax", "Exp", "LogSoftmax", "Softmax", "Add"])

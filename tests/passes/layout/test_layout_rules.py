@@ -1,4 +1,6 @@
-from tests.passes.tables import table_test
+from graphopt.optimizer import optimize_in_place
+from tests.passes.tables import model_text, table_test
+from tests.support import assert_same_results, build, ops
 
 END = 2**63 - 1
 X, XN = "float[2,3,4] x", "float[N,3,4] x"
@@ -177,3 +179,20 @@ test_relayout = table_test([
     ("relayout", "float[6] x", f"a = Reshape(x, {ints(3, 2)}); b = Add(a, float[2]{{1, 2}}); y = Reshape(b, {ints(6)})", None),
 ])
 # fmt: on
+
+
+def test_a_long_unrolled_loop_takes_no_more_rounds_than_a_short_one():
+    def rounds(count):
+        steps = [
+            f"q{i} = Squeeze(p{i}, {ints(0)}); u{i + 1} = Add(q{i}, u{i}); c{i} = Unsqueeze(u{i + 1}, {ints(0)})"
+            for i in range(count)
+        ]
+        inputs, rows = (", ".join(f"{name}{i}" for i in range(count)) for name in ("float[1,2] p", "c"))
+        model = build(model_text(f"{inputs}, float[2] u0", f"{'; '.join(steps)}; y = Concat<axis=0>({rows})"))
+        result = model.copy()
+        report = optimize_in_place(result)
+        assert ops(result) == [*["Add"] * count, "Concat"]
+        assert_same_results(model, result)
+        return sum(record.name == "rewrite" for record in report.passes)
+
+    assert rounds(200) == rounds(60)
