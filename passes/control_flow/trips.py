@@ -51,10 +51,12 @@ def inline_single_trip(node: Node, rewriter: Rewriter) -> None:
     handed_on = [item.final for item in loop.carried if item.result.is_input and item.final.is_output]
     require(all(map(can_copy, handed_on)), "Identity does not take a type")
     trip, condition = body.inputs[:2]
-    arguments = {item.parameter: item.initial for item in loop.carried}
-    arguments |= {trip: _filled(trip, 0), condition: _filled(condition, 1)}
+    first_trip = {trip: _filled(trip, 0), condition: _filled(condition, 1)}
     rewriter.begin(node)
-    graph = node.graph
+    graph, arguments = node.graph, {item.parameter: item.initial for item in loop.carried}
+    for parameter, constant in first_trip.items():
+        if parameter.users:  # left to itself, a new constant would settle in the first nested body that reads it
+            arguments[parameter] = graph.add_initializer(known(constant.constant))
     results = copy_into(body, graph, node, arguments)[1:]
     for slot, (output, result) in enumerate(zip(node.outputs, results, strict=True)):
         if output.users:

@@ -141,6 +141,13 @@ def test_a_single_trip_is_inlined(opset):
     check(text, ["Gather", "Add", "Neg", "Unsqueeze"], opset=opset)
 
 
+def test_a_single_trip_whose_number_two_nested_bodies_read():
+    body = """p = Less (zero, n) t = If (p) <then_branch = a () => (float[2] q) { q = Gather (rows, i) },
+                  else_branch = b () => (float[2] r) { j = Add (i, n) r = Gather (rows, j) }>"""
+    text = loop("y", "one, yes, x", "float[2] v", "bool go, float[2] t", body)
+    check(text, ["Less", "If", "Gather", "Add", "Gather"])
+
+
 def test_a_trip_that_may_not_happen_is_not_inlined():
     assert_unchanged(
         CONTROL_FLOW, loop("y", "one, c, x", "float[2] v", "bool go, float[2] t", "t = Neg (v)", "c = Less (zero, n)")
