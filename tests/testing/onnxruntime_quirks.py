@@ -39,6 +39,8 @@ def node_quirk(node, inputs, ours, theirs):
         return "its Where turns -0 into 0"
     if node.op.endswith("Normalization") and not all(np.isfinite(item).all() for item in floats[1:]):
         return "it folds a normalization into one scale and shift, which an infinite weight turns into NaN"
+    if node.op == "Sign" and inputs[0].dtype == np.float16 and np.isnan(inputs[0]).any():
+        return "its float16 Sign turns NaN into 0, though its float32 one keeps it"
     if node.op == "DynamicQuantizeLinear" and not finite:
         return "an infinite range has no defined quantization"
     if node.op == "Resize" and node.get("mode") != "nearest" and inputs[0].dtype.kind in "iu":
