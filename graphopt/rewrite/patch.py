@@ -91,6 +91,8 @@ class Patch:
             scopes.make_available([value for value in reads if value.graph], first)
         except GraphError as problem:
             raise Skip(str(problem)) from None
+        # A replaced node that has moved ahead is one that the new nodes depend on.
+        require(self._first() is first, "the replacement depends on what it replaces")
 
     def commit(self, inference: Inference) -> None:
         first = self._first()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphopt.ir import DType, Value
+from graphopt.ir import DType, Value, dims
 from graphopt.ir.traits import REDUCTIONS
 from graphopt.passes.opset.scan import unbatch_scan
 from graphopt.passes.opset.site import Adapter, Site
@@ -171,7 +171,13 @@ def _softmax(site: Site) -> None:
             site.set(axis=covered[0] if covered else axis)
             return
     rows = site.add(site.node.op, site.add("Flatten", data, axis=axis), axis=-1)
-    site.replace(site.add("Reshape", rows, site.add("Shape", data), allowzero=1 if site.target >= 14 else None))
+    sizes = site.add("Shape", data)
+    copied_right = 1 if axis == 1 else 0  # the rows still have the first axis
+    if site.target < 14 and (shape is None or not all(dims.lower_bound(size) > 0 for size in shape[copied_right:])):
+        # Without allowzero a 0 in the target copies a size, so an empty tensor first gets 0 for all of its sizes.
+        zeros_or_ones = site.add("Min", sizes, site.add("Size", data), site.constant(1))
+        rows = site.add("Expand", site.add("Reshape", rows, site.constant([-1])), zeros_or_ones)
+    site.replace(site.add("Reshape", rows, sizes, allowzero=1 if site.target >= 14 else None))
 
 
 @_adapter(10, "Dropout")

@@ -196,3 +196,13 @@ def test_a_long_unrolled_loop_takes_no_more_rounds_than_a_short_one():
         return sum(record.name == "rewrite" for record in report.passes)
 
     assert rounds(200) == rounds(60)
+
+
+def test_a_path_that_leaves_a_region_and_comes_back():
+    body = """t = Transpose<perm=[2,0,1]>(x); a, b = Split<axis=2, num_outputs=2>(t); y = Transpose<perm=[1,2,0]>(a)
+        c = Transpose<perm=[2,0,1]>(b); d = CumSum(c, int64{1}); e = Transpose<perm=[2,0,1]>(d); y2 = Max(b, e)"""
+    model = build(model_text("float[2,2,2] x", body))
+    result = model.copy()
+    optimize_in_place(result)
+    assert_same_results(model, result)
+    assert not optimize_in_place(result).changed

@@ -228,3 +228,11 @@ def test_the_command_converts_and_refuses(tmp_path, capsys):
     assert "cannot lower" in capsys.readouterr().err and not target.exists()
     assert main(["optimize", source, str(target), "--opset", "21"]) == 0
     assert ops(graphopt.load(target)) == ["HardSwish"]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_softmax_over_several_axes_takes_empty_input_at_opset_13(axis):
+    model = build(f"(float[a, b, c] x) => (float[?, ?, ?] y) {{ y = Softmax<axis={axis}>(x) }}", 11)
+    result = graphopt.optimize(model, opset=13)
+    for shape in [(2, 3, 4), (0, 3, 4), (2, 0, 4), (2, 3, 0), (0, 0, 1)]:
+        assert_same_results(model, result, {"x": np.random.default_rng(0).standard_normal(shape, np.float32)})
