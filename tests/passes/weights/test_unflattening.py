@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import graphopt
-from graphopt.passes.weights.unflattening import restore_leading_axes
+from graphopt.passes.weights.unflattening import restore_leading_axes, unflatten_product
 from tests.support import assert_rewrites, assert_unchanged, build, ops
 
 HEADS = """(float[n, t, 4] x) => (float[?, ?, ?] a, float[?, ?, ?] b) {
@@ -37,3 +37,10 @@ def test_layers_that_become_gemms_stay_on_matrices():
     weights = {"matrix": np.array([-1, 4]), "back": np.array([-1, 3, 4]), "w": (4, 4), "bias": (4,)}
     assert_unchanged(restore_leading_axes, text, **weights)
     assert ops(graphopt.optimize(build(text, **weights))).count("Gemm") == 4
+
+
+def test_a_product_is_unflattened_though_its_matrix_has_another_reader():
+    text = """(float[2, 3, 4] x) => (float[2, 3, 5] y, float[6, 4] z) <int64[3] back = {2, 3, 5}> {
+        m = Flatten<axis=2>(x) p = MatMul(m, w) y = Reshape(p, back) z = Neg(m)
+    }"""
+    assert_rewrites(unflatten_product, text, ["Flatten", "MatMul", "Neg"], w=(4, 5))
