@@ -29,6 +29,9 @@ from tests.traps import STANDARD_NAMES, load_trap
 _PASS_TESTS = Path(__file__).parents[1] / "passes"
 _MAX_NODES, _MAX_BYTES = 80, 1 << 17
 
+_REPAIR = "avoid_ill_formed_body"
+"""A model that needs this rule passes the checker only while its misfit is hidden. Any other rule alone may show it."""
+
 
 class _Harvested(BaseException):
     """Ends a test once it has shown its model."""
@@ -45,6 +48,8 @@ def examples():
             with contextlib.suppress(graphopt.GraphoptError):
                 PassManager(manager.pipeline.parts, instruments=[snapshots], skip=manager.skip).run(model.copy())
             for name, snapshot in snapshots.before.items():
+                if _REPAIR in snapshots.before and name != _REPAIR:
+                    continue
                 seed = f"{name} {len(hits[name])}"  # a new test of one rule leaves the cases of the others as they are
                 hits[name].append(functools.cache(functools.partial(_case, seed, snapshot, feeds)))
             for part in manager.pipeline.walk():
