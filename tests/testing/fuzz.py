@@ -24,7 +24,7 @@ from graphopt.rewrite import PatternRule
 from graphopt.testing import Case
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.examination import Examiner, is_valid
-from graphopt.testing.generation.graphs import in_context, random_case
+from graphopt.testing.generation.graphs import in_context, random_case, some_operators
 from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.patterns import pattern_case
 from graphopt.testing.judges import Judge, OnnxruntimeJudge
@@ -34,6 +34,10 @@ from tests.testing import corpus
 from tests.testing.facts import false_fact
 from tests.testing.onnxruntime_replay import Unexplained, difference, explanations
 
+_LAYOUT = ("Transpose", "Transpose", "Reshape", "Add", "Mul", "Relu", "ReduceSum", "Softmax", "Concat", "Split", "If")
+_ASSUMING = {"fuse_attention", "fuse_rotary_embedding"}
+_TARGET_OPSETS = (23, 13, 23, 18, 23, 21)
+
 
 def make_case(number, random_share=0.5):
     """A random graph, or else one near some rule's pattern or tests."""
@@ -41,7 +45,9 @@ def make_case(number, random_share=0.5):
     while case is None:
         roll = rng.random()
         if roll < random_share:
-            case = random_case(rng.getrandbits(32), [rng.getrandbits(32) for _ in range(rng.randint(2, 7))])
+            is_long = rng.random() < 0.15  # rules that work on whole regions go wrong only in these
+            steps = [rng.getrandbits(32) for _ in range(rng.randint(8, 20) if is_long else rng.randint(2, 7))]
+            case = random_case(rng.getrandbits(32), steps, _few_operators(rng) if is_long else None)
             continue
         if roll < 0.65:
             case = pattern_case(rng, rng.choice([part for part in DEFAULT.walk() if isinstance(part, PatternRule)]))
@@ -53,6 +59,10 @@ def make_case(number, random_share=0.5):
     return case
 
 
+def _few_operators(rng):
+    return rng.sample(some_operators(rng), 3) + rng.sample(_LAYOUT, rng.randint(0, 5))
+
+
 class Fuzzer:
     """Each check answers with the kind of fault and its details, or None."""
 
@@ -60,7 +70,10 @@ class Fuzzer:
         self.tally = Counter()
         self.hits = Counter()
         self._last = None, None, None
-        self._examiners = {opset: Examiner(manager_for({"opset": opset}).pipeline.parts) for opset in (None, 23)}
+        self._examiners = {
+            opset: Examiner(manager_for({"opset": opset}).pipeline.parts) for opset in {None, *_TARGET_OPSETS}
+        }
+        self._target = None
 
     def checks(self, number):
         """Every case goes through the pipeline and against onnxruntime. The other checks take turns."""
@@ -69,9 +82,10 @@ class Fuzzer:
             [self.idempotence, self.inferred_shapes],
             [self.optimized_in_onnxruntime],
             [self.idempotence, self.round_trip],
-            [self.pipeline_at_opset_23],
+            [self.pipeline_at_a_later_opset],
             [self.idempotence, self.inferred_shapes],
         ]
+        self._target = _TARGET_OPSETS[number // len(turns) % len(_TARGET_OPSETS)]
         return [self.pipeline, self.onnxruntime, *turns[number % len(turns)]]
 
     def inferred_shapes(self, case):
@@ -88,10 +102,9 @@ class Fuzzer:
         self._last = case, examiner, outcome.result
         self.hits += outcome.hits
         self.tally["changed by the pipeline"] += outcome.fired and opset is None
-        if outcome.fault == "changes the results" and opset and outcome.hits["fuse_attention"]:
-            finite = [feeds for feeds in case.feeds if all(np.isfinite(item).all() for item in feeds.values())]
-            outcome = examiner.examine(Case(case.model, finite))  # `opset=` lets Attention assume regular inputs
-            self.tally["explained: opset=23 assumes finite inputs to Attention"] += not outcome.fault
+        if outcome.fault == "changes the results" and opset and _ASSUMING & outcome.hits.keys():
+            outcome = examiner.examine(Case(case.model, [feeds for feeds in case.feeds if _is_regular(case, feeds)]))
+            self.tally["explained: opset=23 assumes regular inputs to attention"] += not outcome.fault
         if outcome.fault:
             return outcome.fault, f"{outcome.detail}\nFired: {', '.join(outcome.hits)}\n{outcome.result}"
         return None
@@ -109,9 +122,11 @@ class Fuzzer:
             return "a second run changes it", f"then fired: {', '.join(report.hits)}\n{result}\n{twice}"
         return None
 
-    def pipeline_at_opset_23(self, case):
-        self.tally["cases with opset=23"] += case.model.graph.opset < 23
-        return self.pipeline(case, 23) if case.model.graph.opset < 23 else None
+    def pipeline_at_a_later_opset(self, case):
+        if case.model.graph.opset >= self._target:
+            return None
+        self.tally["cases converted to a later opset"] += 1
+        return self.pipeline(case, self._target)
 
     def tuned(self, case):
         """A session as users get it, optimized and compiled, against the plain kernels."""
@@ -172,6 +187,13 @@ class _Session:
     def __init__(self, model):
         session = graphopt.InferenceSession(model, graphopt.SessionOptions(intra_op_num_threads=1))
         self.run = lambda feeds: session.run(None, feeds)
+
+
+def _is_regular(case, feeds):
+    """Whether the feeds are sure to meet what docs/opsets.md says is assumed: finite, and no dynamic size of 0 or 1."""
+    fed = [(value.declared.shape, feeds[value.name]) for value in case.model.graph.inputs if value.name in feeds]
+    sizes = [pair for shape, item in fed for pair in zip(shape, item.shape, strict=True)]
+    return all(np.isfinite(item).all() for _, item in fed) and all(size > 1 or size == dim for dim, size in sizes)
 
 
 def _draws(model):

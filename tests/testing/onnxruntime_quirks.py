@@ -11,6 +11,10 @@ _SUMS = REDUCTIONS | op_names("AveragePool Conv ConvTranspose Einsum Gemm Global
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
+def is_a_sum(node):
+    return node.op in _SUMS or node.op.endswith("Normalization")
+
+
 def graph_quirk(steps):
     """An excuse for what it does across nodes, given the node and the outputs of each step."""
     for node, outputs in steps:
@@ -65,11 +69,9 @@ def node_quirk(node, inputs, ours, theirs):
         return "its Sigmoid is accurate to 1e-7 absolutely, not relatively, and is 0 below -18"
     if node.op == "GroupNormalization" and inputs[0].dtype == np.float64 and node.get("stash_type") != DType.DOUBLE:
         return "it takes a double's statistics in float32, as stash_type allows, and we keep the wider type"
-    if (node.op in _SUMS or node.op.endswith("Normalization")) and floats:
-        if np.array_equal(ours, theirs, equal_nan=True):
-            return "the sign of a sum that is zero depends on where it starts"
-        if any(map(_is_near_overflow, floats)) and not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
-            return "whether a sum or a variance overflows depends on the order of its terms"
+    overflows = floats and is_a_sum(node) and not (np.isfinite(ours).all() and np.isfinite(theirs).all())
+    if overflows and any(map(_is_near_overflow, floats)):
+        return "whether a sum or a variance overflows depends on the order of its terms"
     if node.op == "InstanceNormalization" and _is_nearly_constant(inputs[0]):
         return "it folds a normalization into one scale and shift, which cancel where a channel is nearly constant"
     if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:

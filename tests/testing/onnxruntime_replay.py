@@ -15,7 +15,7 @@ from graphopt.testing.comparison import Comparison
 from graphopt.testing.judges import Judge, OnnxruntimeJudge
 from graphopt.testing.reference import ReferenceProvider
 from graphopt.testing.verdicts import Verdict
-from tests.testing.onnxruntime_quirks import graph_quirk, node_quirk
+from tests.testing.onnxruntime_quirks import graph_quirk, is_a_sum, node_quirk
 
 MAGNIFIED = "each node agrees up to rounding, which a later one magnifies"
 
@@ -77,7 +77,8 @@ class _Borrowing(ReferenceProvider):
             theirs = OnnxruntimeJudge(model).run(feeds)
         except GraphoptError:
             return None
-        if reason := difference(model, feeds, ours, theirs, signed_zeros=True):
+        # The sign of a sum that is zero depends on where it starts, and so counts as rounding.
+        if reason := difference(model, feeds, ours, theirs, signed_zeros=not is_a_sum(node)):
             if not (quirk := node_quirk(node, inputs, ours[0], theirs[0])):
                 with np.printoptions(threshold=50):
                     raise Unexplained(f"{node.op} {dict(node.attributes)} alone differs: {reason}, on {inputs}")

@@ -28,7 +28,7 @@ _THEMES = [
         "ReduceSum ReduceMean ReduceMax Softmax Transpose Unsqueeze Squeeze Mul Div Sub",
         "Conv ConvTranspose BatchNormalization Pad MaxPool AveragePool Add Mul Relu Resize",
         "MatMul Gemm Add Mul Transpose Reshape LayerNormalization Einsum",
-        "If Loop Identity Add Shape",
+        "If Loop Scan Identity Add Shape",
     )
 ]
 """Operators that rules relate to each other. Drawn evenly from all, they would seldom meet."""

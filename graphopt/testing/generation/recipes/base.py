@@ -59,7 +59,7 @@ class Recipe:
 
 RECIPES: dict[str, Recipe] = {}
 
-INDIRECT = frozenset({"ConstantOfShape", "DequantizeLinear", "If", "Loop", "Range", "Where"})
+INDIRECT = frozenset({"ConstantOfShape", "DequantizeLinear", "If", "Loop", "Range", "Scan", "Where"})
 """The recipe's operand is not the node's first input, but what the node is built around."""
 
 

@@ -1,4 +1,4 @@
-"""Recipes for If and Loop, whose bodies capture outer values."""
+"""Recipes for If, Loop and Scan, whose bodies capture outer values."""
 
 import numpy as np
 
@@ -33,11 +33,37 @@ def _loop(b: Builder, op: str, x: Value) -> Call:
         counter, condition, state = b.body_input(start), b.body_input(going), b.body_input(x)
         if b.chance(0.25):
             condition = b.add("Less", counter, np.array(b.rng.randint(0, 2), np.int64))
+        if b.chance(0.3):
+            state = b.add("Add", state, _by_trip(b, counter, state))
         state = _derived(b, state, same_shape=b.chance(0.8)) if b.chance(0.85) else state
         scanned = [_derived(b, x, same_shape=True)] if b.chance(0.4) else []
         b.set_outputs([condition, state, *scanned])
     keeps_going = going if condition is not body.inputs[1] else maybe(b, going, 0.7)
     return Call(trips, keeps_going, x, body=body, outputs=1 + len(scanned))
+
+
+@recipe("Scan", ranks=SOME_AXES[2:])
+def _scan(b: Builder, op: str, x: Value) -> Call:
+    _require_room(b.graph)
+    first = b.add("Gather", x, np.array(0, np.int64))
+    with b.body() as body:
+        state, row = b.body_input(first), b.body_input(first)
+        state = b.add("Max" if b.chance(0.3) else "Add", state, row) if b.chance(0.7) else state
+        scanned = [_derived(b, row, same_shape=True)] if b.chance(0.7) else []
+        b.set_outputs([_derived(b, state, same_shape=True), *scanned])
+    backwards = maybe(b, [1], 0.3)
+    return Call(first, x, body=body, num_scan_inputs=1, scan_input_directions=backwards, outputs=1 + len(scanned))
+
+
+def _by_trip(b: Builder, counter: Value, like: Value) -> Value:
+    """The trip's number in another type. Now and then only a nested body reads it."""
+    if b.chance(0.6):
+        return b.add("Cast", counter, to=int(b.dtype(like)))
+    branches = {}
+    for name in ("then_branch", "else_branch"):
+        with b.body() as branches[name]:
+            b.set_outputs([b.add("Cast", b.add("Neg", counter) if b.chance(0.5) else counter, to=int(b.dtype(like)))])
+    return b.add("If", b.input(DType.BOOL, []), outputs=1, **branches)
 
 
 def _condition(b: Builder, x: Value) -> Operand:
