@@ -36,6 +36,9 @@ def merge_clamps(m: Match, op: Ops) -> Value:
     low, high = _bounds(inner, m.number(first) if first in m else None)
     floor, ceiling = _bounds(outer, m.number(second) if second in m else None)
     require(low <= high and floor <= ceiling, "a bound is NaN, or the bounds cross")
+    # Where the ranges are disjoint the result is one bound. A Clip to a zero would pass the other zero as well.
+    to_zero = high < floor == 0 or low > ceiling == 0
+    require(not to_zero or m[x].dtype.is_integer, "every result is the same zero")
     # The second clamp applies to the first one's bounds too, which is right also where the ranges are disjoint.
     low, high = (min(max(bound, floor), ceiling) for bound in (low, high))
     if m[x].dtype.is_integer:

@@ -181,6 +181,9 @@ class _Plan:
                 self._graph.replace_uses(old, new)
                 if not returned and not new.name:
                     self._graph.pass_name(old, new)
+        for node in part.freed:  # some were dead already, so no edit would take them, and they would count again
+            if not any(value.users for value in node.outputs):
+                self._graph.remove(node)
 
     def _build(self, step: Step, before: Node, rewriter: Rewriter) -> Value:
         if step.value is not None:

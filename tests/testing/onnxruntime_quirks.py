@@ -8,6 +8,7 @@ from graphopt.runtime.kernels.support import sliding_windows
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
 _SUMS = REDUCTIONS | op_names("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul Mean Resize")
+_CANCELLING = op_names("Celu Elu Gelu LogSoftmax Mish Selu Sigmoid Softplus")
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
@@ -65,8 +66,8 @@ def node_quirk(node, inputs, ours, theirs):
         return "it reduces integers in double precision, and saturates where we wrap"
     if node.op == "AveragePool" and node.get("count_include_pad") and not _window_fits(node, inputs[0]):
         return "a window wider than its padded input has no defined average"
-    if node.op == "Sigmoid" and (inputs[0] < -4).any() and inputs[0].dtype != np.float64:
-        return "its Sigmoid is accurate to 1e-7 absolutely, not relatively, and is 0 below -18"
+    if node.op in _CANCELLING and np.allclose(ours, theirs, 1e-5, 4 * np.finfo(ours.dtype).eps, equal_nan=True):
+        return "it adds and takes away 1 on the way, so a tiny result is accurate only in absolute terms"
     if node.op == "GroupNormalization" and inputs[0].dtype == np.float64 and node.get("stash_type") != DType.DOUBLE:
         return "it takes a double's statistics in float32, as stash_type allows, and we keep the wider type"
     overflows = floats and is_a_sum(node) and not (np.isfinite(ours).all() and np.isfinite(theirs).all())

@@ -14,6 +14,20 @@ from tests.testing.facts import false_fact
 INF = np.inf
 
 FAULTS = {
+    "two clamps with disjoint ranges became a Clip that let -0 through": (
+        17,
+        "float[1] x",
+        "b = Clip(x, float{-3}, float{-1}); y = Relu(b)",
+        {"x": [-0.0]},
+    ),
+    "a dead node counted as a saving in every plan for the sizes, and the rules never settled": (
+        18,
+        "float[N,1,M] x, float[3] f",
+        "s = Shape(x); k = Cast<to=7>(f); y, unread = If<"
+        "then_branch=t () => (int64[3] a, int64[3] b) { a = Identity(s); b = Identity(s) }, "
+        "else_branch=e () => (int64[3] c, int64[3] d) { c = Mul(k, s); d = Sub(s, int64[3]{-2, 2, 5}) }>(bool{0})",
+        {"x": [[[1]]], "f": [1, 2, 3]},
+    ),
     "a second Add took the place of the Gemm's own term": (
         9,
         "float[1,2] x, float[1,2] r",

@@ -20,7 +20,7 @@ REMOVED_GUARDS = [
     ("merge_casts", "the first Cast may lose something"),
     ("merge_constant_factors", "integer division discards the remainder"),
     ("negate_comparison", "NaN fails a comparison and its opposite"),
-    ("merge_reductions", "each integer mean truncates"),
+    ("merge_reductions", "each integer mean truncates, and runtimes saturate each integer sum"),
     ("merge_gathers", "it gathers along another axis"),
     ("merge_slices", "one runs backwards"),
     ("remove_idle_view", "the order may change"),
@@ -43,7 +43,7 @@ def planted(name, old="", new="", reason=None):
     """The rule, from an edited copy of its module."""
     origin = sys.modules[find_pass(name).origin]
     source = inspect.getsource(origin)
-    assert (reason or old) in source, "the rule has changed: plant this bug anew"
+    assert (f'"{reason}"' if reason else old) in source, "the rule has changed: plant this bug anew"
     module = types.ModuleType(origin.__name__)
     exec(source.replace(old, new), vars(module))
     module.require = lambda condition, why: require(condition or why == reason, why)

@@ -50,12 +50,7 @@ _HUGE = 2**31 - 1
 
 def mutated(rng: random.Random, case: Case) -> Case | None:
     """A case that differs in a thing or two, or None if the change left nothing that runs."""
-    draft = Case(case.model.copy(), [dict(feeds) for feeds in case.feeds])
-    for graph in draft.model.graph.graphs():
-        for value in graph.values():
-            if value.producer is not None:
-                value.type = value.contents = None
-                value.declared = value.declared if value.is_output else None
+    draft = _draft(case)
     wanted = rng.choice((1, 1, 2, 3))
     for mutation in rng.choices(list(_MUTATIONS), list(_MUTATIONS.values()), k=8):
         try:
@@ -69,6 +64,27 @@ def mutated(rng: random.Random, case: Case) -> Case | None:
     if any(map(signature_problem, draft.model.graph.walk())):
         return None
     return settled(draft.model, draft.feeds)
+
+
+def retyped(rng: random.Random, case: Case, dtype: DType) -> Case | None:
+    """The case in another element type, or None if its operators do not take that."""
+    draft = _draft(case)
+    try:
+        _change_type(rng, draft, dtype)
+    except (Reject, GraphoptError):
+        return None
+    return settled(draft.model, draft.feeds)
+
+
+def _draft(case: Case) -> Case:
+    """A copy, without the facts that an edit would belie."""
+    draft = Case(case.model.copy(), [dict(feeds) for feeds in case.feeds])
+    for graph in draft.model.graph.graphs():
+        for value in graph.values():
+            if value.producer is not None:
+                value.type = value.contents = None
+                value.declared = value.declared if value.is_output else None
+    return draft
 
 
 def _one_of(rng: random.Random, items: Sequence[_T]) -> _T:
@@ -214,9 +230,9 @@ def _expose_value(rng: random.Random, case: Case) -> None:
     graph.set_outputs([*graph.outputs, _one_of(rng, inner)])
 
 
-def _change_type(rng: random.Random, case: Case) -> None:
+def _change_type(rng: random.Random, case: Case, new: DType | None = None) -> None:
     inputs = _tensor_inputs(case)
-    old, new = _one_of(rng, inputs)[1].dtype, rng.choice((*_DTYPES, DType.FLOAT16, DType.INT32))
+    old, new = _one_of(rng, inputs)[1].dtype, new or rng.choice((*_DTYPES, DType.FLOAT16, DType.INT32))
     for value, declared in inputs:
         value.declared = replace(declared, dtype=new) if declared.dtype is old else declared
     for value in stored_constants(case.model):

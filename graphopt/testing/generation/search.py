@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 
+from graphopt.ir import DType
 from graphopt.manager import Pass
 from graphopt.rewrite import PatternRule
 from graphopt.rewrite.rules import NodeRule
 from graphopt.testing.case import Case
 from graphopt.testing.generation.graphs import in_context, random_case, some_operators
-from graphopt.testing.generation.mutations import mutated
+from graphopt.testing.generation.mutations import mutated, retyped
 from graphopt.testing.generation.patterns import pattern_case
 from graphopt.testing.generation.recipes import RECIPES
 
 _KEPT_HITS = 40
 _LARGEST_KEPT = 6
 """Nodes beyond the largest example. Keeping ever larger cases would slow the search and dilute its mutations."""
+
+_SWEPT_TYPES = (DType.INT32, DType.FLOAT16, DType.UINT8)
+_SWEEPS = 5
+"""So many hits with the same operators are tried in each of those types, since a forgotten type is a common fault."""
 
 
 class Search:
@@ -32,12 +38,18 @@ class Search:
         roots.update(op for rule in self._rules for root in rule.matcher.roots for op in root.ops)
         self._roots = sorted(roots & RECIPES.keys())
         self._hits: list[Case] = []
+        self._swept: Counter[frozenset[str]] = Counter()
+        self._queued: list[Case] = []
+        self._retyping = False
         sizes = [len(example.model.graph) for example in examples]
         sizes += [len(set(rule.pattern.walk())) for rule in self._rules]
         self._size_limit = max(sizes, default=_LARGEST_KEPT) + _LARGEST_KEPT
 
     def propose(self) -> Case | None:
         rng = self._rng
+        self._retyping = bool(self._queued)
+        if self._retyping:
+            return self._queued.pop()
         sources: dict[Callable[[], Case | None], float] = {
             self._from_pattern: 4 * bool(self._rules),
             self._from_nothing: 0.5 if self._rules or self._examples else 4,
@@ -49,6 +61,10 @@ class Search:
     def note_hit(self, case: Case) -> None:
         if len(case.model.graph) > self._size_limit:
             return
+        operators = frozenset(node.op for node in case.model.graph.walk()).intersection(self._roots)
+        if not self._retyping and self._swept[operators] < _SWEEPS:
+            self._swept[operators] += 1
+            self._queued += filter(None, (retyped(self._rng, case, dtype) for dtype in _SWEPT_TYPES))
         if len(self._hits) < _KEPT_HITS:
             self._hits.append(case)
         else:

@@ -233,7 +233,7 @@ def _range(b: Builder, op: str, x: Value) -> Call:
     return Call(limit, start, -step) if b.chance(0.1) else Call(start, limit, step)
 
 
-@recipe("OneHot", (DType.INT64,), (0, 1, 2))
+@recipe("OneHot", (DType.INT64,), (1, 2))
 def _one_hot(b: Builder, op: str, x: Value) -> Call:
     values = np.array(b.rng.choice(((0, 1), (0, 1), (0, 1), (1, 0), (-1, 2))), np.float32)
     return Call(x, np.array(b.rng.randint(1, 4), np.int64), values, axis=maybe(b, some_axis(b, b.rank(x) + 1), 0.3))
