@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Array, DType, Node, TensorType
-from graphopt.ir.traits import REDUCTIONS
+from graphopt.ir.traits import REDUCTIONS, op_names
 from graphopt.ir.type_check import type_problem
 from graphopt.runtime.executor import RunStopped, WorkLimit
 
@@ -17,14 +17,15 @@ MAX_SIZE = 256
 
 _ORDERING = frozenset({"ArgMax", "ArgMin", "DynamicQuantizeLinear", "Hardmax", "QuantizeLinear", "TopK", "Unique"})
 _SIZE_SLOTS = {
-    "ConstantOfShape": (0,),
-    "Expand": (1,),
-    "OneHot": (1,),
-    "Pad": (1,),
-    "Range": (0, 1),
-    "Resize": (2, 3),
-    "Tile": (1,),
+    **dict.fromkeys(op_names("BlackmanWindow ConstantOfShape HammingWindow HannWindow"), (0,)),
+    **dict.fromkeys(op_names("AffineGrid CenterCropPad Col2Im DFT Expand OneHot Pad"), (1,)),
+    **dict.fromkeys(op_names("MelWeightMatrix Range"), (0, 1)),
+    "MaxUnpool": (2,),
+    "Resize": (3,),
 }
+_FACTOR_SLOTS = {"Resize": (1, 2), "Tile": (1,), "Upsample": (1,)}
+"""Inputs that set the size of the result, and those that multiply it. Their contents are drawn like any others."""
+
 _RANKS = {
     "Clip": {1: 0, 2: 0},
     "ConstantOfShape": {0: 1},
@@ -78,10 +79,7 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
     for slot, rank in _RANKS.get(op, {}).items():
         if slot < len(inputs) and inputs[slot] is not None and inputs[slot].ndim != rank:
             raise Undefined(f"input {slot} must have rank {rank}")
-    for slot in _SIZE_SLOTS.get(op, ()):
-        sizes = inputs[slot] if slot < len(inputs) else None
-        if sizes is not None and not np.all(np.abs(sizes.astype(np.float64)) <= MAX_SIZE):
-            raise Undefined("the result would be too large")
+    _require_small_result(node, inputs)
     if not isinstance(first, np.ndarray):
         return
     if first.dtype.kind == "f":
@@ -100,6 +98,19 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
         raise Undefined("nothing is reduced")
     if op == "ReduceMean" and not first.size:
         raise Undefined("nothing has no mean")
+
+
+def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:
+    """Ahead of the kernel, which would fill the memory before any limit on work is looked at."""
+    if node.op not in _SIZE_SLOTS and node.op not in _FACTOR_SLOTS:
+        return
+    given = {slot: item for slot, item in enumerate(inputs) if item is not None}
+    requests = [(given[slot], 1) for slot in _SIZE_SLOTS.get(node.op, ()) if slot in given]
+    requests += [(given[slot], inputs[0].size) for slot in _FACTOR_SLOTS.get(node.op, ()) if slot in given]
+    for request, times in requests:
+        numbers = np.abs(request.astype(np.float64))
+        if not (np.all(numbers <= MAX_SIZE) and np.maximum(numbers, 1).prod() * times <= _MAX_ELEMENTS):
+            raise Undefined("the result would be too large")
 
 
 def _require_in_range(numbers: Array, target: DType) -> None:

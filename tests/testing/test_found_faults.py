@@ -7,6 +7,7 @@ import graphopt
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.testing import Case, assert_equivalent
 from graphopt.testing.examination import Examiner
+from graphopt.testing.judges import Judge
 from tests.passes.tables import model_text
 from tests.support import build
 from tests.testing.facts import false_fact
@@ -83,3 +84,18 @@ def test_same_padding_leaves_an_empty_axis_empty(size):
     model, feeds = build(f"(float[0,2,{size}] x) => (float[?,?,?] y) {{ {pool} }}"), {"x": np.zeros((0, 2, 0), "f")}
     assert graphopt.InferenceSession(model).run(None, feeds)[0].shape == (0, 2, 0)
     assert false_fact(Case(model, [feeds])) is None
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (9, "y = Upsample(x, float[4]{1, 1, 1000, 1000})"),
+        (10, "y = Resize(x, float[4]{50, 50, 50, 50})"),
+        (18, "y = Tile(x, int64[4]{50, 50, 50, 50})"),
+        (18, "y = Expand(x, int64[4]{50, 50, 50, 50})"),
+    ],
+)
+def test_a_generated_size_is_refused_before_it_fills_the_memory(opset, body):
+    model = build(model_text("float[1,1,1,1] x", body, opset), opset)
+    with pytest.raises(graphopt.GraphoptError, match="would be too large"):
+        Judge(model, strict=True).run({"x": np.ones((1, 1, 1, 1), np.float32)})
