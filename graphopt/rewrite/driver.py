@@ -87,6 +87,11 @@ class Rewriter:
         self._recent.append(name)
         self._rewrites += 1
 
+    def revisit(self, nodes: Iterable[Node]) -> None:
+        """Try the rules again at nodes whose facts a rule has changed, which no edit would queue."""
+        for node in nodes:
+            self._worklist.changed(node)
+
     # The two steps of `replace`, for a rule that stages a patch itself
 
     def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False) -> None:

@@ -85,7 +85,7 @@ def _layouts(node: Node) -> Iterator[tuple[Layout, list[Node]]]:
 def _region(layout: Layout, seeds: list[Node], *, wide: bool) -> list[Node]:
     """The nodes connected to the seeds that admit the layout; a narrow region stops at a value with other users."""
     region = dict.fromkeys(seeds)
-    graph, pending = seeds[0].graph, list(region)
+    graph, pending, met = seeds[0].graph, list(region), set(region)
     while pending and len(region) <= MAX_REGION:
         node = pending.pop()
         neighbours = [v.producer for v in node.operands if wide or len(v.users) == 1]
@@ -93,9 +93,11 @@ def _region(layout: Layout, seeds: list[Node], *, wide: bool) -> list[Node]:
             if len(value.users) <= (MAX_REGION if wide else 2):
                 neighbours += value.users
         for other in neighbours:
-            if other and other not in region and other.graph is graph and layout.admits(other):
-                region[other] = None
-                pending.append(other)
+            if other and other not in met:
+                met.add(other)
+                if other.graph is graph and layout.admits(other):
+                    region[other] = None
+                    pending.append(other)
     return sorted(region, key=lambda node: node.position)
 
 

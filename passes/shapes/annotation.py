@@ -64,15 +64,15 @@ def _declare_within(model: Model, values: list[Value], types: list[Type], limit:
     sizes = declaration_sizes(model, dict(zip(values, types, strict=True)))
     totals = list(itertools.accumulate(sizes, initial=0))
     _declare(values, types, len(values))
-    count, excess = len(values), serialized_size(model) - limit
-    if excess > 0:
-        # The length of each graph is itself written in a varying number of bytes, so start a little high.
-        slack = 8 * len(model.graph.graphs())
-        count = max(0, min(count, bisect.bisect_right(totals, totals[-1] - excess + slack)) - 1)
+    bare = serialized_size(model) - totals[-1]
+    # Each graph's length is written in a varying number of bytes, so a shorter run may take a few less than its sum.
+    slack = 8 * len(model.graph.graphs())
+    fitting, possible = (max(bisect.bisect_right(totals, limit - bare + extra) - 1, 0) for extra in (0, slack))
+    while fitting < possible:
+        count = (fitting + possible + 1) // 2
         _declare(values, types, count)
-        while count and (excess := serialized_size(model) - limit) > 0:
-            count = max(0, min(count, bisect.bisect_right(totals, totals[count] - excess + 8)) - 1)
-            _declare(values, types, count)
+        fitting, possible = (count, possible) if serialized_size(model) <= limit else (fitting, count - 1)
+    _declare(values, types, fitting)
 
 
 class _Names:

@@ -78,3 +78,18 @@ def test_the_model_never_grows_and_a_second_run_changes_nothing(removed):
 def test_the_checker_is_told_nothing_that_it_would_refuse(text):
     onnx.checker.check_model(parse(text), full_check=True)
     onnx.checker.check_model(graphopt.optimize(parse(text), passes=["annotate_shapes"]), full_check=True)
+
+
+@pytest.mark.parametrize("doc_string", ["", "a note that stays without a type"])
+@pytest.mark.parametrize("removable", [2, 4, 9])
+def test_declarations_fill_only_the_room_that_was_freed(removable, doc_string):
+    ops = ["Identity"] * removable + ["Sin", "Cos"] * 6
+    body = " ".join(f"v{index + 1} = {op}(v{index})" for index, op in enumerate(ops))
+    proto = parse(f"(float[N,3] v0) => (float[N,3] v{len(ops)}) {{ {body} }}")
+    for index in range(removable + 1, len(ops)) if doc_string else ():
+        proto.graph.value_info.add(name=f"v{index}", doc_string=doc_string)
+    once = graphopt.optimize(proto)
+    assert 0 < sum(value.HasField("type") for value in once.graph.value_info) < 11
+    limit = graphopt.load(proto).to_proto().ByteSize()
+    assert limit - 30 < once.ByteSize() <= limit
+    assert graphopt.optimize(once) == once

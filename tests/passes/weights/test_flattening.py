@@ -115,3 +115,11 @@ def test_a_unit_axis_that_is_padded_stays():
 
 def test_a_wide_convolution_stays_an_image():
     assert_unchanged(WEIGHTS, between_unit_axes("Conv <pads = [0,20,0,20]> (u, w)", 2), w=(3, 2, 1, 31))
+
+
+def test_the_gemms_form_in_the_same_run():
+    """Nodes deep in the stretch keep their inputs, so no edit queues them."""
+    layers = " ".join(f"p{i} = MatMul(h{i}, w) q{i} = Add(p{i}, g) h{i + 1} = Tanh(q{i})" for i in range(6))
+    model = build(f"(float[N,3,4] h0) => (float[N,3,4] h6) {{ {layers} }}", **WEIGHTED)
+    graphopt.PassManager([WEIGHTS]).run(model)
+    assert ops(model).count("Gemm") == 6
