@@ -16,11 +16,13 @@ from graphopt.testing import Verdict, verify
 
 
 def with_one_weight_changed(model: Model) -> Model:
-    """The weight is the middle one of those that a product or a convolution reads."""
+    """The weight is the middle one of those that a product or a convolution reads, also through a Transpose."""
     changed = model.copy()
     graphopt.PassManager(["constants_to_initializers"]).run(changed)
     layers = [node for node in changed.graph.walk() if node.op in ("Conv", "Gemm", "MatMul", "MatMulInteger")]
-    weights = [value for node in layers if (value := node.input(1)) and value.constant]
+    operands = [node.operands[1] for node in layers]
+    sources = [v.producer.operands[0] if v.producer and v.producer.op == "Transpose" else v for v in operands]
+    weights = [value for value in sources if value.constant]
     weight = weights[len(weights) // 2]
     assert weight.array is not None
     changed.graph.set_initializer(weight, Tensor((weight.array * 0.95).astype(weight.array.dtype)))
