@@ -1,5 +1,6 @@
 """Write graphopt/ir/schemas.jsonl from the installed onnx: one line per operator, with all its versions."""
 
+import copy
 import json
 from collections import defaultdict
 from pathlib import Path
@@ -43,10 +44,23 @@ def entry(schema: OpSchema) -> list[Any]:
     ]
 
 
+def add_early_versions(rows: dict[str, list[Any]]) -> None:
+    """onnxruntime had these before the standard did, with the same meaning.
+
+    They are marked deprecated, so that they run and convert but no rule forms them.
+    """
+    for op in ("LayerNormalization", "ThresholdedRelu"):
+        rows[op].insert(0, [1, *copy.deepcopy(rows[op][0][1:-1]), 1])
+    _, inputs, outputs, *_ = rows["LayerNormalization"][0]
+    for formal in (*inputs[1:], outputs[0]):  # the result has the type of the scale, which may differ from that of X
+        formal[1] = "V"
+
+
 def render() -> str:
     rows = defaultdict(list)
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.domain, s.name, s.since_version)):
         rows[f"{schema.domain}::{schema.name}" if schema.domain else schema.name].append(entry(schema))
+    add_early_versions(rows)
     newest = {domain: high for domain, (_, high) in sorted(onnx.defs.C.schema_version_map().items())}
     lines = [["", newest], *([name, *entries] for name, entries in rows.items())]
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)

@@ -219,6 +219,19 @@ def _batch_normalization_mode(site: Site) -> None:
             value.omitted = False
 
 
+@_adapter(17, "LayerNormalization", facts=True)
+def _layer_normalization(site: Site) -> None:
+    """onnxruntime's earlier operator lets the input have another type than the scale, the bias and the result."""
+    node = site.node
+    given, wanted = (value.dtype for value in node.operands[:2])
+    if not given or not wanted or given is wanted:
+        return
+    wide = DType.DOUBLE if DType.DOUBLE in (given, wanted) else DType.FLOAT
+    inputs = [value if value.dtype is wide else site.add("Cast", value, to=wide) for value in node.operands]
+    norm = node.graph.add_node(node.op, inputs, node.attributes, outputs=len(node.outputs), before=node)
+    site.replace(norm.output if wanted is wide else site.add("Cast", norm.output, to=wanted), *norm.outputs[1:])
+
+
 @_adapter(21, "GroupNormalization")
 def _group_normalization(site: Site) -> None:
     """The scale and the bias were per group, and are now per channel."""

@@ -16,9 +16,6 @@ OLDEST_OPSET = 7
 _IR_VERSIONS = {1: 3, 9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13, 28: 14}
 """The IR version that each opset needs, where it changes."""
 
-_ADOPTED = frozenset({"LayerNormalization"})
-"""onnxruntime had these in the default domain before the standard did, with the same meaning."""
-
 
 def check_opset(opset: Any) -> int:
     """The opset as a number, if models can be converted to it."""
@@ -58,7 +55,7 @@ def _check_convertible(root: Graph, model: Model, function: Function | None, tar
     if model.training:
         raise UnsupportedError("the model has training info, whose graphs graphopt cannot convert to another opset")
     for node in root.walk():
-        if not node.domain and node.schema is None and node.op not in _ADOPTED and find_schema(node.op, target):
+        if not node.domain and node.schema is None and find_schema(node.op, target):
             reason = f"it is no standard operator at opset {source}, and would be taken for the one of that name"
             raise Site(node, model, function, target).refusal(reason)
 

@@ -40,7 +40,7 @@ def prelu_by_channel(xp: Namespace, x: Array, slope: Array) -> Array:
     return prelu(xp, x, slope)
 
 
-@kernel("ThresholdedRelu", since=10)
+@kernel("ThresholdedRelu")
 def thresholded_relu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
     wide = widen(x)
     return xp.asarray(xp.where(wide > alpha, wide, 0), x.dtype)

@@ -107,7 +107,7 @@ def group_normalization(
     return xp.asarray(y.reshape(x.shape), x.dtype)
 
 
-@kernel("LayerNormalization", since=17)
+@kernel("LayerNormalization")
 def layer_normalization(
     xp: Namespace,
     x: Array,
@@ -126,9 +126,9 @@ def layer_normalization(
     if bias is not None:
         y += widen(bias)
     if len(wanted) == 1:
-        return xp.asarray(y, x.dtype)
+        return xp.asarray(y, scale.dtype)
     stash = DType(stash_type).numpy
-    return xp.asarray(y, x.dtype), xp.asarray(mean, stash), xp.asarray(inverse_deviation, stash)
+    return xp.asarray(y, scale.dtype), xp.asarray(mean, stash), xp.asarray(inverse_deviation, stash)
 
 
 @kernel("RMSNormalization", since=23)

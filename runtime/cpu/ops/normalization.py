@@ -31,11 +31,11 @@ def _affine(x: Source, scale: Source, bias: View | None = None) -> Term:
     return y
 
 
-@composite("LayerNormalization", since=17)
+@composite("LayerNormalization")
 def layer_normalization(
     tape: Tape, x: Source, scale: View, bias: View | None = None, *, axis: int, epsilon: float, stash_type: int
 ) -> Term:
-    require(stash_type != DType.DOUBLE)
+    require(stash_type != DType.DOUBLE and x.dtype == scale.dtype)
     axes = range(normalize_axis(axis, x.rank), x.rank)
     x = _centred(x, axes)
     return _affine(apply("Mul", x, apply("Reciprocal", _deviation(x, axes, epsilon))), scale, bias)

@@ -212,7 +212,7 @@ def _clip(k: Builder, x: Val, low: Any = None, high: Any = None, *, min: Any = N
     return x
 
 
-@operation("ThresholdedRelu", since=10)
+@operation("ThresholdedRelu")
 def _thresholded_relu(k: Builder, x: Val, *, alpha: float = 1.0) -> Val:
     return k.select(x > alpha, x, 0)
 
