@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 
 MODEL ?=
 
+# onnxruntime, which judges results, would report to Microsoft.
+export ORT_DISABLE_TELEMETRY := 1
+
 .PHONY: demo test test-lowest test-gpu lint fuzz fuzz-files
 
 demo: $(VENV)/.base

@@ -9,6 +9,7 @@ turns. A time is the fastest warm run on inputs_0.npz; errors are taken on every
 import argparse
 import importlib
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -17,6 +18,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it once, when it starts
 
 
 class Lap(NamedTuple):

@@ -10,6 +10,7 @@ so that turning them into initializers earns nothing.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import onnx.inliner
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it once, when it starts
+
 import onnxruntime as ort
 
 Arrays: TypeAlias = dict[str, Any]

@@ -19,6 +19,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # the exporters may start onnxruntime
+
 Feeds: TypeAlias = dict[str, Any]
 Build: TypeAlias = Callable[[str, Feeds], None]
 

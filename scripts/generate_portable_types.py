@@ -1,8 +1,11 @@
 """Write graphopt/rewrite/portable_types.json: the element types that onnxruntime's CPU kernels accept."""
 
 import json
+import os
 from collections import defaultdict
 from pathlib import Path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it once, when it starts
 
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 

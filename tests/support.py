@@ -1,5 +1,9 @@
 """What tests of passes share: models from ONNX text, before/after comparison, and onnxruntime as the judge."""
 
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for the fuzzers and timings, which run without pytest
+
 import numpy as np
 import onnx
 import onnx.parser

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from collections.abc import Collection, Mapping
 from typing import Any, Literal, TypeAlias
@@ -100,6 +101,7 @@ def _seeded(model: Model, known: Collection[str]) -> Model:
 
 
 def _open_session(model: Model) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it once, when it starts
     try:
         import onnxruntime
     except ImportError:
