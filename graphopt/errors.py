@@ -1,6 +1,10 @@
 """The errors and warnings that graphopt raises, and the helpers that word them."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 
 class GraphoptError(Exception):
@@ -29,6 +33,28 @@ class GraphoptWarning(UserWarning):
 
 class RuleWarning(GraphoptWarning):
     """A built-in rule raised and was skipped. The result is still correct, but this is a bug to report."""
+
+
+class _ThisThread:
+    """Takes the place of a warning filter's pattern, and matches any message in the thread that made it."""
+
+    def __init__(self) -> None:
+        self._thread = threading.get_ident()
+
+    def match(self, message: str) -> bool:
+        return threading.get_ident() == self._thread
+
+
+@contextlib.contextmanager
+def warnings_ignored() -> Iterator[None]:
+    """In this thread only. `warnings.catch_warnings` silences every thread, and for good if two of them overlap."""
+    filters: Any = warnings.filters
+    filters.insert(0, entry := ("ignore", _ThisThread(), Warning, None, 0))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):  # the application has reset its filters
+            filters.remove(entry)
 
 
 def printable(text: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from google.protobuf.message import DecodeError
 
-from graphopt.collector import collector_paused
+from graphopt.collector import fewer_collections
 from graphopt.errors import ModelError
 from graphopt.io import wire
 from graphopt.io.limits import MAX_NESTING
@@ -28,7 +28,7 @@ from graphopt.ir.value import Value
 
 
 def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
-    with collector_paused():
+    with fewer_collections():
         ir_version = saved_ir_version(model)
         reserved = training_names(model.training)
         graph = encode_graph(model.graph, place, reserved, list_constants=ir_version < FREE_INITIALIZERS)

@@ -11,7 +11,7 @@ from typing import IO, TypeAlias
 
 from google.protobuf.message import DecodeError
 
-from graphopt.collector import collector_paused
+from graphopt.collector import fewer_collections
 from graphopt.errors import ModelError, UsageError, printable
 from graphopt.io import diagnosis, text_forms, wire
 from graphopt.io.decoding import decode_model
@@ -36,7 +36,7 @@ def load(source: Source, *, strict: bool = False, data_folder: StrPath | None = 
     `data_folder` is where external data is, by default the folder of the model's file.
     """
     folder = None if data_folder is None else DataFolder(Path(data_folder))
-    with collector_paused():
+    with fewer_collections():
         if isinstance(source, str | os.PathLike):
             return _load_file(Path(source), folder, strict)
         cuts: _Cuts = {}

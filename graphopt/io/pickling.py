@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from graphopt.collector import collector_paused
+from graphopt.collector import fewer_collections
 from graphopt.io import wire
 from graphopt.io.decoding import decode_model
 from graphopt.io.encoding import Tokens, encode_model
@@ -18,5 +18,5 @@ def reduce_model(model: Model) -> tuple[Any, ...]:
 
 
 def restore_model(skeleton: bytes, weights: dict[bytes, bytes]) -> Model:
-    with collector_paused():
+    with fewer_collections():
         return decode_model(ModelProto.FromString(skeleton), TensorReader(weights), strict=False)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import mmap
 import os
 import tempfile
-import threading
 import weakref
 from collections import deque
 from dataclasses import dataclass
+
+from graphopt.locks import ForkSafeLock
 
 RESIDENT_BYTES = 16 << 20
 """Once this much has been read through mappings, the pages of the oldest reads go back to the system."""
@@ -91,7 +92,7 @@ class _SpillFile:
 
 
 _spill_file: _SpillFile | None = None
-_spill_lock = threading.Lock()
+_spill_lock = ForkSafeLock()
 
 
 def spill(data: memoryview) -> Region | None:

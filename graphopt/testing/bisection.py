@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from dataclasses import replace
 
+from graphopt.errors import warnings_ignored
 from graphopt.ir import Model
 from graphopt.manager import Instrument, Pass, PassManager, PassRecord, Rewrite
 from graphopt.testing.equivalence import Baseline
@@ -58,8 +58,7 @@ def verify_run(baseline: Baseline, source: Model, manager: PassManager, result: 
         again = PassManager(
             manager.pipeline.parts, instruments=[checkpoints], skip=manager.skip, size_budget=manager.size_budget
         )
-        with contextlib.suppress(_Halt), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with contextlib.suppress(_Halt), warnings_ignored():
             again.run(model)
         return model
 

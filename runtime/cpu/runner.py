@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from graphopt.collector import collector_paused
+from graphopt.collector import fewer_collections
 from graphopt.ir import Node
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.history import History
@@ -93,7 +93,7 @@ class Runner:
     def segment_at(self, position: int, frame: list[Any]) -> Segment:
         recordings = self._recordings.get(position)
         if recordings is None or (segment := recordings.find(frame)) is None:
-            with self._engine.lock, collector_paused():
+            with self._engine.lock, fewer_collections():
                 recordings = self._recordings.setdefault(position, _Recordings())
                 if (segment := recordings.find(frame)) is None:
                     guards, segment = self._record(position, frame)

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import math
 import threading
-import warnings
 import weakref
 from collections.abc import Iterator
 from types import TracebackType
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.errors import warnings_ignored
 from graphopt.ir import Array
 from graphopt.runtime.cuda import cublas, source
 from graphopt.runtime.cuda.gpu import DeviceArray, Gemm, Gpu, Kernel
@@ -28,8 +28,7 @@ _RECORDINGS_PER_MEMORY = 32
 def _load_cupy() -> tuple[Any, str]:
     """CuPy, or why it is of no use here."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # it warns of a missing CUDA, which we report in our own words
+        with warnings_ignored():  # it warns of a missing CUDA, which we report in our own words
             import cupy
     except ImportError as error:
         missing = error.name == "cupy"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.collector import collector_paused
+from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Model, Node, OptionalType, Value
 from graphopt.runtime.executor.control_flow import Move
@@ -44,7 +44,7 @@ class Executor:
         key = None if fetches is None else tuple(fetches)
         plan = self._plans.get(key)
         if plan is None:
-            with self._planner.lock, collector_paused():
+            with self._planner.lock, fewer_collections():
                 graph = self.model.graph
                 plan = self._planner.plan(graph.nodes, graph.outputs if key is None else self._resolve(key))
                 for value, device in zip(plan.inputs, plan.input_devices, strict=True):

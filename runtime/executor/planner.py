@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageEr
 from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.model import FunctionKey
+from graphopt.locks import ForkSafeLock
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.locations import UPLOAD, is_copy
 from graphopt.runtime.executor import functions
@@ -33,7 +33,7 @@ class Planner:
         self, local_functions: Mapping[FunctionKey, Function], providers: Sequence[Provider], move: Move | None = None
     ) -> None:
         self.constants = Constants(providers)
-        self.lock = threading.RLock()
+        self.lock = ForkSafeLock()
         self._functions = local_functions
         self._cpu = next((provider for provider in providers if provider.name == CPUProvider.name), CPUProvider())
         self._providers = {provider.name: provider for provider in (self._cpu, *providers)} | {"": self._cpu}

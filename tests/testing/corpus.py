@@ -16,7 +16,7 @@ from pathlib import Path
 from unittest import mock
 
 import graphopt
-from graphopt.collector import collector_paused
+from graphopt.collector import fewer_collections
 from graphopt.io import serialized_size
 from graphopt.manager import Instrument, PassManager
 from graphopt.manager.catalog import builtin_passes
@@ -41,7 +41,7 @@ class _Harvested(BaseException):
 def examples():
     """By the name of a pass or rule: cases that it changes, then near misses that were written for it."""
     hits, misses = defaultdict(list), defaultdict(list)
-    with warnings.catch_warnings(), collector_paused():
+    with warnings.catch_warnings(), fewer_collections():
         warnings.simplefilter("ignore")
         for manager, model, feeds in [*_from_tests(), *_from_traps()]:
             snapshots = _Snapshots()
