@@ -14,6 +14,7 @@ from graphopt.errors import GraphoptWarning, RuleWarning
 from graphopt.ir import Node, Value
 from graphopt.manager import Context, PassError, Rewrite
 from graphopt.rewrite.builder import Ops
+from graphopt.rewrite.discrete import Sensitivity
 from graphopt.rewrite.matcher import sources_of
 from graphopt.rewrite.patch import Patch
 from graphopt.rewrite.skip import Skip, known, require
@@ -38,6 +39,7 @@ class Rewriter:
         self.graph = context.model.graph
         self.inference = context.infer_shapes()
         self.twins = Twins()
+        self.sensitive = Sensitivity(context.model)
         self.sources: frozenset[str] | None = None
         """The operators that feed the node in hand."""
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
@@ -70,22 +72,30 @@ class Rewriter:
         *,
         matched: Iterable[Node] = (),
         saves: int = 0,
+        exact: bool = False,
     ) -> None:
         """Check and commit a replacement of values, with the nodes that `op` has staged. Raises Skip if refused.
 
         `matched` are the nodes that it stands for besides the root. It must leave at least `saves` nodes fewer.
+        `exact` says that this rewrite keeps every bit, although others of its rule may not.
         """
         patch = Patch(list(dict.fromkeys([root, *matched])), op.staged if op else (), replacements)
         require(not saves or patch.extra_nodes <= -saves, "it saves too few nodes")
-        self.check(patch, trust_shape=True)
+        self.check(patch, trust_shape=True, exact=exact)
         self.commit(patch)
 
-    def begin(self, root: Node, matched: Sequence[Node] = (), added: Sequence[Node] = ()) -> None:
-        """Announce a rewrite that the rule makes by editing the graph itself. Raises Skip if it is not wanted."""
-        name = known(self._rule).name
-        require(self.context.permits(Rewrite(name, root, matched or [root], added)), "an instrument refused it")
-        self._recent.append(name)
-        self._rewrites += 1
+    def begin(
+        self, root: Node, matched: Sequence[Node] = (), added: Sequence[Node] = (), *, exact: bool = False
+    ) -> None:
+        """Announce a rewrite that the rule makes by editing the graph itself. Raises Skip if it is not wanted.
+
+        `matched` are all the nodes whose results it changes. `exact` is as for `replace`.
+        """
+        if not (exact or known(self._rule).exact):
+            nodes = [root, *matched]
+            nodes += [inner for node in dict.fromkeys(nodes) for body in node.bodies for inner in body.walk()]
+            self._check_rounding(nodes, (value for node in nodes for value in node.outputs))
+        self._announce(root, matched or [root], added)
 
     def revisit(self, nodes: Iterable[Node]) -> None:
         """Try the rules again at nodes whose facts a rule has changed, which no edit would queue."""
@@ -94,21 +104,33 @@ class Rewriter:
 
     # The two steps of `replace`, for a rule that stages a patch itself
 
-    def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False) -> None:
+    def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False, exact: bool = False) -> None:
         patch.check_types(trust_shape=trust_shape)
         require(grows or patch.extra_nodes <= 0, "it would add nodes")
         require(self.context.budget.allows(patch.growth), "its constants are past the size budget")
+        if not (exact or known(self._rule).exact):
+            self._check_rounding(patch.matched, patch.replacements)
         patch.check_portable()
         patch.check_placement()
 
     def commit(self, patch: Patch) -> None:
-        self.begin(patch.matched[0], patch.matched, patch.added)
+        self._announce(patch.matched[0], patch.matched, patch.added)
         self.context.budget.spend(patch.growth)
         patch.commit(self.inference)
         self._worklist.stale.difference_update(patch.added)
         for node in patch.added:
             self.twins.add(node)
         self._worklist.remove_orphans(*(old.producer for old in patch.replacements), *patch.added)
+
+    def _check_rounding(self, matched: Sequence[Node], replaced: Iterable[Value]) -> None:
+        if self.sensitive.is_touched(matched, replaced):
+            raise Skip("the rule rounds differently, and a discrete result depends on every bit here")
+
+    def _announce(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
+        name = known(self._rule).name
+        require(self.context.permits(Rewrite(name, root, matched, added)), "an instrument refused it")
+        self._recent.append(name)
+        self._rewrites += 1
 
     # The loop
 
@@ -117,7 +139,7 @@ class Rewriter:
             return
         total = len(self._worklist)
         limit = 100 + REWRITES_PER_NODE * total
-        with self.graph.observed_by(self._worklist), np.errstate(all="ignore"):
+        with self.graph.observed_by(self._worklist), self.graph.observed_by(self.sensitive), np.errstate(all="ignore"):
             settled_at = -1
             while settled_at != self._rewrites:
                 visits = 0

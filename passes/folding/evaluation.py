@@ -1,15 +1,16 @@
 """Runs nodes on constants, with the runtime's own kernels and a limit on the work."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from graphopt.ir import Node, Tensor, Value
+from graphopt.ir import DType, Node, Tensor, Value
 from graphopt.ir.traits import QUANTIZING, RESHAPING, is_deterministic
 from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Skip, known, require
+from graphopt.rewrite.discrete import is_reproducible
 from graphopt.runtime.registry import find_kernel
 
 MAX_ELEMENTS = 1 << 24
@@ -29,16 +30,45 @@ def may_fold(node: Node) -> bool:
     )
 
 
-def evaluate(nodes: Sequence[Node], wanted: Sequence[Value]) -> list[Tensor]:
-    """Run nodes in order, and return some of their outputs. Raises Skip if they fail or take too much."""
+def may_round_differently(node: Node, sensitive: Container[Value]) -> bool:
+    """Whether another runtime may give other bits for a sensitive value that the node or its bodies compute."""
+    inner = [other for body in node.bodies for other in body.walk() if not other.bodies]
+    doubtful = (other for other in (inner if node.bodies else [node]) if not is_reproducible(other))
+    return any(value in sensitive for other in doubtful for value in other.outputs)
+
+
+def evaluate(nodes: Sequence[Node], wanted: Sequence[Value], sensitive: Container[Value]) -> list[Tensor]:
+    """Run nodes in order, and return some of their outputs.
+
+    Raises Skip if they fail, take too much, or give a sensitive value that not every runtime would.
+    """
     if len(nodes) == 1 and (view := _reshaped(nodes[0])):
         return [view]
     results: dict[Value, Any] = {}
     for node in nodes:
         inputs = [value and (results[value] if value in results else known(value.array)) for value in node.inputs]
-        results.update(zip(node.outputs, _run(node, inputs), strict=False))
+        outputs = _run(node, inputs)
+        if may_round_differently(node, sensitive):
+            require(_needed_no_rounding(node, inputs, outputs), "a discrete result depends on how a runtime rounds it")
+        results.update(zip(node.outputs, outputs, strict=False))
     require(all(isinstance(results.get(value), np.ndarray) for value in wanted), "a result is not a tensor")
     return [Tensor(results[value]) for value in wanted]
+
+
+def _needed_no_rounding(node: Node, inputs: list[Any], outputs: Sequence[Any]) -> bool:
+    """Whether double precision finds no further digits, as in `Pow(2, 10)` or a sum of sizes. Runtimes agree then."""
+    if node.bodies:
+        return False
+    precise = _run(node, [item.astype(np.float64) if _is_float(item) else item for item in inputs])
+    return all(
+        np.array_equal(wide, output.astype(np.float32)) and np.array_equal(wide, output)
+        for output, wide in zip(outputs, precise, strict=True)
+        if _is_float(output)
+    )
+
+
+def _is_float(item: Any) -> bool:
+    return isinstance(item, np.ndarray) and DType.of(item.dtype).is_float
 
 
 def _reshaped(node: Node) -> Tensor | None:

@@ -14,7 +14,7 @@ from graphopt.ir import DType, Node, Tensor, Value
 from graphopt.ir.packing import packed_size
 from graphopt.manager.budget import FREE_BYTES
 from graphopt.passes.common.constants import is_dense
-from graphopt.passes.folding.evaluation import evaluate, may_fold
+from graphopt.passes.folding.evaluation import evaluate, may_fold, may_round_differently
 from graphopt.passes.initializers.constants import replace_by_constant
 from graphopt.rewrite import Rewriter, Rule, Skip, require
 
@@ -48,7 +48,8 @@ class _Deferred(dict[Node, None]):
 class FoldConstants(Rule):
     """Replace what depends on constants alone by its result, unless that outgrows the size budget.
 
-    Random draws and quantize and dequantize nodes stay.
+    Random draws and quantize and dequantize nodes stay. So does what runtimes round differently, such as a Log, if a
+    discrete result depends on it.
     """
 
     exact = False  # runtimes differ in the last bit
@@ -64,12 +65,14 @@ class FoldConstants(Rule):
         cone = deferred.cone(node)
         if cone is None or not may_fold(node):
             return
-        deferred[node] = None
         wanted = [value for value in node.outputs if value.users]
+        if may_round_differently(node, rewriter.sensitive):  # it must not hold up the deferred nodes that it reads
+            evaluate(cone, wanted, rewriter.sensitive)
+        deferred[node] = None
         require(wanted, "it is dead")
         freed = _freed_bytes(cone, wanted)
         require(sum(_predicted_bytes(value) or 0 for value in wanted) - freed <= FREE_BYTES, "it would grow the file")
-        tensors = evaluate(cone, wanted)
+        tensors = evaluate(cone, wanted, rewriter.sensitive)
         require(sum(tensor.nbytes for tensor in tensors) - freed <= FREE_BYTES, "it would grow the file")
         _commit(rewriter, cone, wanted, tensors)
 
@@ -84,12 +87,12 @@ class FoldConstants(Rule):
                 require(wanted, "it is dead")
                 sizes = list(map(_predicted_bytes, wanted))
                 if None in sizes:  # it depends on the data, as NonZero's does
-                    sizes = [tensor.nbytes for tensor in evaluate(_in_order(group, deferred), wanted)]
+                    sizes = [tensor.nbytes for tensor in evaluate(_in_order(group, deferred), wanted, ())]
                 growths[group] = sum(size or 0 for size in sizes) - _freed_bytes(group, wanted)
         for group in rewriter.context.budget.affordable(growths):
             with contextlib.suppress(Skip):
                 wanted = _frontier(group)
-                _commit(rewriter, group, wanted, evaluate(_in_order(group, deferred), wanted))
+                _commit(rewriter, group, wanted, evaluate(_in_order(group, deferred), wanted, rewriter.sensitive))
                 rewriter.context.budget.spend(growths[group])
 
 
@@ -100,7 +103,7 @@ def _commit(rewriter: Rewriter, nodes: Sequence[Node], values: list[Value], tens
     for value, tensor in zip(values, tensors, strict=True):
         agrees = value.dtype in (DType.UNDEFINED, tensor.dtype) and value.static_shape in (None, tensor.shape)
         require(agrees, "the result contradicts its inferred type")
-    rewriter.begin(nodes[-1], nodes)
+    rewriter.begin(nodes[-1], nodes, exact=True)  # wherever that matters: `evaluate` has seen to it
     for value, tensor in zip(values, tensors, strict=True):
         replace_by_constant(value, tensor)
 

@@ -14,6 +14,7 @@ from graphopt.ir import Node, Value
 from graphopt.passes.common.views import VIEW, is_view
 from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip, require
+from graphopt.rewrite.discrete import is_reproducible
 
 MAX_REGION = 48
 
@@ -114,7 +115,8 @@ def _change(root: Node, region: list[Node], layout: Layout, rewriter: Rewriter) 
     replacements = {}
     for value in (value for node in region for value in node.outputs):
         replacements.update(_exits(op, value, changed[value], inside, layout))
-    rewriter.replace(root, replacements, op, matched=region, saves=1)
+    exact = all(is_reproducible(node) or not rewriter.sensitive.is_produced_by(node) for node in region)
+    rewriter.replace(root, replacements, op, matched=region, saves=1, exact=exact)
 
 
 def _exits(op: Ops, old: Value, new: Value, inside: set[Node], layout: Layout) -> dict[Value, Value]:

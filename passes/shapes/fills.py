@@ -34,7 +34,9 @@ class ComputeOnFill(Rule):
         widest = known(next((other for other in whole if other.op == "ConstantOfShape"), None), "the widest operand")
         op = rewriter.builder(node)
         result = op.like(node, *(known(fill_of(value), "a single number") for value in node.operands))
-        rewriter.replace(node, {node.output: op.Expand(result, widest.operands[0])}, op)
+        rewriter.replace(
+            node, {node.output: op.Expand(result, widest.operands[0])}, op, exact=True
+        )  # until it is folded
 
 
 compute_on_fill = ComputeOnFill()

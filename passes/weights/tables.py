@@ -9,6 +9,7 @@ from graphopt.passes.folding.evaluation import evaluate
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.passes.weights.late import late_rule
 from graphopt.rewrite import Rewriter, known, require
+from graphopt.rewrite.discrete import is_reproducible
 
 _MAX_STEPS = 16
 _LARGEST_TABLE = 4 << 20
@@ -31,10 +32,10 @@ def precompute_table(node: Node, rewriter: Rewriter) -> None:
     for step in steps:
         inputs = [tables.get(value) or as_row(value) for value in step.operands]
         tables[step.output] = Node(node.graph, step.op, inputs, step.attributes).output
-    (computed,) = evaluate([known(tables[step.output].producer) for step in steps], [tables[result]])
+    (computed,) = evaluate([known(tables[step.output].producer) for step in steps], [tables[result]], ())
     require(computed.nbytes <= known(table.constant).nbytes, "the table would grow")
     lookup = op.like(node, Value.of(computed, name=table.name), node.inputs[1])
-    rewriter.replace(steps[-1], {result: lookup}, op, matched=[node, *steps])
+    rewriter.replace(steps[-1], {result: lookup}, op, matched=[node, *steps], exact=all(map(is_reproducible, steps)))
 
 
 def _steps_after(lookup: Node) -> list[Node]:
