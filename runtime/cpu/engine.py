@@ -42,7 +42,7 @@ class Engine:
 
     def allocate_for(self, source: Buffer, nbytes: int) -> Array:
         """Bytes for something derived from known data, which live as long as that does."""
-        return self._slabs.take(nbytes) if source.lasting else aligned(nbytes)
+        return self._slabs.take(nbytes) if source.keeps_derived else aligned(nbytes)
 
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()

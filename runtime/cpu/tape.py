@@ -25,6 +25,8 @@ CYCLES_PER_TASK = 6000
 """Less work than this is not worth handing to another core."""
 
 _RECENT = 16
+_ENTRY_BYTES = 1024
+"""The least that an entry in a buffer's cache is charged."""
 
 
 class Tape(abc.ABC):
@@ -73,11 +75,19 @@ class Tape(abc.ABC):
         require(Program(self.engine, [Command(Call(call.address, words), tasks, self.node)], ()).run())
 
     def once(self, source: View, purpose: Hashable, compute: Callable[[], _T]) -> _T:
-        """Compute something from a known view, such as a packed form. For a constant, all recordings share it."""
-        derived, key = source.buffer.derived, (purpose, source.offset, source.shape, source.strides, source.dtype)
-        if key not in derived:
-            derived[key] = compute()
-        found: _T = derived[key]
+        """Compute something from a known view, such as a packed form. For a constant, all recordings share it.
+
+        A constant that is sliced by an input's size has a view for each size. Once its cache is full, a result
+        belongs to the recording, and is freed with that.
+        """
+        buffer, key = source.buffer, (purpose, source.offset, source.shape, source.strides, source.dtype)
+        if key not in buffer.derived:
+            result = compute()
+            if buffer.cache_is_full:
+                return result
+            buffer.derived[key] = result
+            buffer.cached_bytes += max(source.size * source.dtype.itemsize, _ENTRY_BYTES)
+        found: _T = buffer.derived[key]
         return found
 
     def beside(self, source: View, shape: Sequence[int], dtype: ElementType) -> View:

@@ -19,6 +19,7 @@ NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".spli
 
 _NOTHING = bytes(8)
 _MAX_BYTES = 1 << 40
+_CACHED_COPIES, _SMALLEST_CACHE = 4, 64 << 10
 
 
 class Decline(Exception):
@@ -38,7 +39,7 @@ def is_addressable(shape: Sequence[int], dtype: ElementType) -> bool:
 class Buffer:
     """A block of memory: a temporary, an input of the segment, or data that is known while recording."""
 
-    __slots__ = ("_address", "data", "derived", "lasting", "nbytes", "producer", "shared", "slot")
+    __slots__ = ("_address", "cached_bytes", "data", "derived", "lasting", "nbytes", "producer", "shared", "slot")
 
     def __init__(self, nbytes: int, data: Array | Weight | None = None, slot: int | None = None) -> None:
         self._address = 0
@@ -51,10 +52,21 @@ class Buffer:
         """For an input, where the executor's frame holds it."""
         self.derived: dict[Hashable, Any] = {}
         """What has been computed from known contents, such as packed weights."""
+        self.cached_bytes = 0
+        """The size of the views that those were computed from."""
         self.producer: Any = None
         """The product that fills it, which can still be given an epilogue."""
         self.shared = False
         """Whether more than one node reads it."""
+
+    @property
+    def cache_is_full(self) -> bool:
+        return self.cached_bytes >= max(_CACHED_COPIES * self.nbytes, _SMALLEST_CACHE)
+
+    @property
+    def keeps_derived(self) -> bool:
+        """Whether what is now computed from it will live as long as the session."""
+        return self.lasting and not self.cache_is_full
 
     def array(self) -> Array:
         assert self.data is not None
@@ -95,7 +107,7 @@ class View(Memory):
         """Known data, such as a table that a planner computed. It lives as long as the recording, or as `like` does."""
         array = np.asarray(array, order="C")
         buffer = Buffer(array.nbytes, array)
-        buffer.lasting = like is not None and like.buffer.lasting
+        buffer.lasting = like is not None and like.buffer.keeps_derived
         return View(buffer, array.dtype, array.shape, dense_strides(array.shape))
 
     @property

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
+import graphopt
+from graphopt.runtime.cpu.provider import TunedProvider
+from graphopt.runtime.executor import Executor
 from tests.runtime.cpu.support import Fixed, check_node, random_shape, sample
+from tests.support import build
 
 SIZES = (1, 2, 3, 5, 6, 7, 8, 13, 16, 24, 33, 50)
 
@@ -39,3 +43,17 @@ def test_gemm(seed):
     c = None if shape is None else either(rng, sample(rng, shape))
     alpha, beta = rng.choice([1.0, 1.0, 0.0, -0.5], 2)
     check_node("Gemm", a, either(rng, b), c, transA=flip_a, transB=flip_b, alpha=alpha, beta=beta)
+
+
+def test_a_constant_that_is_sliced_to_each_length_is_not_kept_packed_for_each():
+    table = np.random.default_rng(0).random((96, 256), np.float32)
+    text = """(float[b, n] x) => (float[b, 256] y) <int64[1] zero = {0}> {
+        n = Shape<start = 1>(x)  rows = Slice(table, zero, n, zero)  y = MatMul(x, rows) }"""
+    provider = TunedProvider(threads=1)
+    executor = Executor(graphopt.infer_shapes(build(text, table=table)), [provider])
+    for length in (*range(1, 97), 3, 90):
+        x = np.ones((8, length), np.float32)
+        np.testing.assert_allclose(executor.run({"x": x})[0], x @ table[:length], 1e-5)
+    weight = max((view.buffer for view in provider.engine._constants.values()), key=lambda buffer: buffer.nbytes)
+    kept = sum(panels.buffer.nbytes for panels in weight.derived.values())
+    assert table.nbytes < kept <= 5 * table.nbytes
