@@ -18,6 +18,7 @@ MAPPED_FILE_BYTES = 1 << 20
 """A smaller file is read whole, so that nothing that happens to it later can matter."""
 
 _MAX_MAPPINGS = 128  # each holds a file descriptor, of which a process may have as few as 256
+_HUB_MARKER = ".huggingface-shared-blobs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +35,10 @@ class _DataFile:
 class DataFolder:
     """The one folder from which a model may take external data."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model: Path | None = None) -> None:
+        """If `model` is a link, links in the folder may also lead to where that one does, as in onnxruntime."""
         self._folder = Path(os.path.realpath(folder))
+        self._link_targets = [self._folder, *([Path(os.path.realpath(model)).parent] if model else [])]
         self._by_location: dict[str, _DataFile] = {}
         self._by_path: dict[Path, _DataFile] = {}
         self._mappings = 0
@@ -92,7 +95,8 @@ class DataFolder:
         named = Path(os.path.normpath(self._folder / location))
         path = Path(os.path.realpath(self._folder / location))
         by_name = not os.path.isabs(location) and named.is_relative_to(self._folder)
-        if not by_name or not (path.is_relative_to(self._folder) or self._is_own_blob(path)):
+        allowed = (path.is_relative_to(home) or _is_hub_blob(path, home) for home in self._link_targets)
+        if not by_name or not any(allowed):
             how = "is a link that leads" if by_name else "lies"
             raise ModelError(
                 f"its external data {location!r} {how} outside the model's folder; "
@@ -100,9 +104,21 @@ class DataFolder:
             )
         return path
 
-    def _is_own_blob(self, path: Path) -> bool:
-        """A Hugging Face cache links REPOSITORY/snapshots/REVISION/... to files in REPOSITORY/blobs."""
-        return path.parent.name == "blobs" and path.parent.with_name("snapshots") in self._folder.parents
+
+def _is_hub_blob(path: Path, folder: Path) -> bool:
+    """Whether a Hugging Face cache keeps the file for a model in this folder.
+
+    CACHE/REPOSITORY/snapshots/... links to REPOSITORY/blobs/ETAG, which may in turn link to CACHE/blobs/XX/HASH.
+    """
+    if path.parent.name == "blobs":
+        repository = path.parent.parent
+        return repository / "snapshots" in folder.parents or _is_shared_store(folder.parent, repository)
+    return _is_shared_store(path.parent.parent, folder)
+
+
+def _is_shared_store(store: Path, folder: Path) -> bool:
+    """Whether it is the store of the cache that holds the folder."""
+    return store.name == "blobs" and store.parent in folder.parents and os.path.isfile(store / _HUB_MARKER)
 
 
 def _count(place: Mapping[str, str], key: str) -> int:

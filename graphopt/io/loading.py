@@ -55,7 +55,7 @@ def _load_file(path: Path, folder: DataFolder | None, strict: bool) -> Model:
             raise ModelError("the link leads nowhere" if path.is_symlink() else "no such file") from None
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror}") from None
-        folder = folder or DataFolder(path.parent)
+        folder = folder or DataFolder(path.parent, path)
         model = decode_model(proto, TensorReader(cuts, folder), strict=strict)
     except ModelError as error:
         raise ModelError(f"{printable(str(path))}: {error}") from None

@@ -101,6 +101,48 @@ def test_a_hugging_face_cache(folder, tmp_path):
     assert_plain(path)
 
 
+def shared_store(tmp_path, files):
+    """A snapshot in a Hugging Face cache, of whose files these are in the store that all repositories share."""
+    path = write_external(tmp_path / "hub/models--org--m/snapshots/main/onnx")
+    for index, file in enumerate(sorted(path.parent.iterdir())):
+        homes = [f"models--org--m/blobs/etag{index}", *[f"blobs/{index}{index}/hash"] * (file.name in files)]
+        for home in homes:
+            (target := tmp_path / "hub" / home).parent.mkdir(parents=True, exist_ok=True)
+            file.symlink_to(os.path.relpath(file.rename(target), file.parent))
+            file = target
+    (tmp_path / "hub/blobs/.huggingface-shared-blobs").touch()
+    return path
+
+
+def linked(path, folder):
+    folder.mkdir()
+    for file in path.parent.iterdir():
+        (folder / file.name).symlink_to(file)
+    return folder / path.name
+
+
+@pytest.mark.parametrize("files", [["model.data"], ["model.onnx"], ["model.onnx", "model.data"]])
+def test_a_hugging_face_cache_with_a_shared_store(files, tmp_path):
+    assert_plain(path := shared_store(tmp_path, files))
+    assert_plain(linked(path, tmp_path / "project"))
+
+
+def test_the_shared_store_is_only_for_models_in_its_cache(tmp_path):
+    data = shared_store(tmp_path, ["model.data"]).with_name("model.data")
+    path = write_external(tmp_path / "other/snapshots/main", keep=None)
+    path.with_name("model.data").symlink_to(data)
+    with pytest.raises(ModelError, match="is a link that leads outside"):
+        graphopt.load(path)
+
+
+def test_a_model_and_its_data_linked_from_another_folder(tmp_path):
+    assert_plain(path := linked(write_external(tmp_path / "real"), tmp_path / "links"))
+    data = tmp_path / "real/model.data"
+    data.symlink_to(data.rename(tmp_path / "elsewhere"))
+    with pytest.raises(ModelError, match="is a link that leads outside"):
+        graphopt.load(path)
+
+
 def test_links_to_the_folder_and_within_it(tmp_path):
     write_external(folder := tmp_path / "real")
     (folder / "model.data").symlink_to((folder / "model.data").rename(folder / "weights"))
