@@ -14,10 +14,15 @@ from graphopt.io.atomic import Draft, is_stream, reporting_failure
 from graphopt.io.encoding import encode_model, to_proto
 from graphopt.io.external import DataLayout
 from graphopt.io.loading import load
+from graphopt.io.tensors import inline
+from graphopt.ir.dtype import DType
 from graphopt.ir.model import Model
+from graphopt.ir.tensor import Tensor
 
 INLINE_LIMIT = wire.MAX_MESSAGE_BYTES - (1 << 20)
 """The largest model kept in one file. Parsers stop some bytes short of protobuf's limit."""
+
+_MAX_SIZES_BYTES = 1 << 20
 
 
 def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> int:
@@ -84,9 +89,14 @@ def _entry(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
+def _may_hold_sizes(tensor: Tensor) -> bool:
+    """Shape inference reads such tensors, like a Split's sizes, and in onnx and onnxruntime it cannot read a file."""
+    return tensor.dtype in (DType.INT32, DType.INT64) and len(tensor.shape) == 1 and tensor.nbytes <= _MAX_SIZES_BYTES
+
+
 def _encode_with_data(model: Model, data_path: Path) -> tuple[wire.Encoded, wire.Rope]:
     layout = DataLayout(data_path.name)
-    encoded = encode_model(model, layout)
+    encoded = encode_model(model, lambda tensor: inline(tensor) if _may_hold_sizes(tensor) else layout(tensor))
     if len(encoded) > INLINE_LIMIT:
         raise ModelError("the model is past 2 GB even without its dense weights, and protobuf cannot hold it")
     return encoded, layout.content()

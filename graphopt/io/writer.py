@@ -21,6 +21,8 @@ from graphopt.ir.tensor import SparseTensor, Tensor
 from graphopt.ir.types import TensorType, Type
 from graphopt.ir.value import NOBODY, Value
 
+_MAX_INLINE_ATTRIBUTE_BYTES = 256 << 20
+
 
 def encode_graph(graph: Graph, place: Placement, reserved: Collection[str], *, list_constants: bool) -> wire.Encoded:
     """`list_constants` makes every initializer an input too, as IR versions before 4 demand."""
@@ -39,7 +41,8 @@ class Writer:
     def __init__(self, names: dict[Value | None, str], place: Placement = inline) -> None:
         self._names = names
         self._place = place
-        self._attributes = AttributeEncoder(self.graph, place)
+        self._constants = AttributeEncoder(self.graph, place)
+        self._attributes = AttributeEncoder(self.graph, self._place_attribute)
         self._types: dict[int, tuple[Type, bytes]] = {}  # by id, since equal types may differ in their denotations
 
     def graph(self, graph: Graph, list_constants: bool = False) -> wire.Encoded:
@@ -101,15 +104,20 @@ class Writer:
             parts.append(encode_notes(node.notes, 6, 9))
         return wire.join(parts)
 
+    def _place_attribute(self, tensor: Tensor) -> wire.Encoded:
+        """onnxruntime reads no attribute from external data but a Constant's, so only a huge one goes there."""
+        return inline(tensor) if tensor.nbytes <= _MAX_INLINE_ATTRIBUTE_BYTES else self._place(tensor)
+
     def _node_attributes(self, node: Node) -> list[wire.Encoded]:
         expected = schema.attributes if (schema := node.schema) else NOBODY
         attributes = node.attributes
         if node.op == "Constant" and isinstance(sparse := attributes.get("sparse_value"), Tensor):
             attributes = _constant_attributes(sparse)
+        encoder = self._constants if node.op == "Constant" else self._attributes
         parts = []
         for name, content in attributes.items():
             try:
-                encoded = self._attributes.encode(name, content, expected.get(name))
+                encoded = encoder.encode(name, content, expected.get(name))
             except (OverflowError, ValueError) as error:
                 raise GraphError(f"attribute {name!r} of {node}: {error}") from None
             if (notes := node.attribute_notes.get(name)) is not None:
@@ -121,7 +129,7 @@ class Writer:
         """A function has no place for initializers."""
         assert value.initializer is not None
         ((name, tensor),) = _constant_attributes(value.initializer).items()
-        attribute = wire.message(5, self._attributes.encode(name, tensor))
+        attribute = wire.message(5, self._constants.encode(name, tensor))
         return wire.join((wire.string(2, self._names[value]), wire.string(4, "Constant"), attribute))
 
     def _value_infos(self, field: int, values: Iterable[Value]) -> list[bytes]:

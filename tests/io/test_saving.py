@@ -196,3 +196,21 @@ def test_weights_stream_through_without_being_held(tmp_path):
     assert int(subprocess.check_output([sys.executable, "-c", script, write(tmp_path / "m", model)])) < 64
     assert (tmp_path / "m22").stat().st_size > 1 << 28
     shutil.rmtree(tmp_path)
+
+
+def test_sizes_that_shape_inference_reads_stay_in_the_model(tmp_path):
+    pieces = ", ".join(f"p{index}" for index in range(130))
+    text = f"g (float[130] x) => (float[130] y) {{ {pieces} = Split(x, k)  y = Concat<axis=0>({pieces}) }}"
+    model = parse(text)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(130, np.int64), "k"))
+    graphopt.save(graphopt.load(model), path := tmp_path / "out.onnx", external_data=True)
+    onnx.checker.check_model(path, full_check=True)
+    assert run(path, x=np.arange(130, dtype=np.float32))[0][-1] == 129
+
+
+def test_the_tables_in_attributes_stay_in_the_model(tmp_path):
+    table = onnx.numpy_helper.from_array(np.arange(300, dtype=np.float32))
+    model = parse("g (float[1] x) => (float[1] y) { y = ai.onnx.ml.LabelEncoder(x) }")
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(f"{n}_tensor", table) for n in ("keys", "values"))
+    graphopt.save(graphopt.load(model), path := tmp_path / "out.onnx", external_data=True)
+    assert names(tmp_path) == ["out.onnx"] and run(path, x=np.float32([299]))[0] == 299
