@@ -19,7 +19,7 @@ from graphopt.ir.attributes import AttributeRef, EmptyList
 from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.protos import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto, ValueInfoProto
 from graphopt.ir.schema import AttributeKind as Kind
-from graphopt.ir.schema import find_schema, qualified
+from graphopt.ir.schema import find_schema, newest_opsets, qualified
 from graphopt.ir.tensor import decode_text
 from graphopt.ir.types import Type
 from graphopt.ir.value import NOBODY
@@ -66,6 +66,7 @@ class Reader:
         self._strict = strict
         self._depth = 0
         self._in_function = False
+        self._unimported: dict[str, list[NodeRecord]] = {}
 
     def graph(self, proto: GraphProto) -> GraphRecord:
         graph = GraphRecord(
@@ -85,6 +86,8 @@ class Reader:
         if self._ir_version < FREE_INITIALIZERS:
             graph.inputs = [given for given in graph.inputs if given.name not in graph.initializers]
         sort_nodes(graph, is_body=self._depth > 0)
+        if not self._depth:
+            self._settle_imports()
         return graph
 
     def function(self, proto: FunctionProto) -> GraphRecord:
@@ -98,6 +101,7 @@ class Reader:
             [self._node(node) for node in proto.node],
         )
         sort_nodes(graph, is_body=False)
+        self._settle_imports()
         return graph
 
     def _declarations(self, protos: Iterable[ValueInfoProto]) -> list[Declaration]:
@@ -121,9 +125,19 @@ class Reader:
             NOBODY,
             NOBODY,
         )
+        if node.domain and (node.domain in self._unimported or node.domain in newest_opsets().keys() - self.opsets):
+            self.opsets.setdefault(node.domain, newest_opsets()[node.domain])
+            self._unimported.setdefault(node.domain, []).append(node)
         if attributes := proto.attribute:
             self._read_attributes(node, attributes)
         return node
+
+    def _settle_imports(self) -> None:
+        """For a standard domain without an import, onnxruntime takes the newest opset. Old nodes get an older one."""
+        for domain, nodes in self._unimported.items():
+            newest = newest_opsets()[domain]
+            fitting = (opset for opset in range(newest, 0, -1) if all(_is_current(node, opset) for node in nodes))
+            self.opsets[domain] = next(fitting, newest)
 
     def _read_attributes(self, node: NodeRecord, protos: Iterable[AttributeProto]) -> None:
         schema = find_schema(qualified(node.domain, node.op_type), self.opsets.get(node.domain, 0))
@@ -193,6 +207,11 @@ class Reader:
         body = self.graph(proto)
         self._depth -= 1
         return body
+
+
+def _is_current(node: NodeRecord, opset: int) -> bool:
+    schema = find_schema(qualified(node.domain, node.op_type), opset)
+    return schema is not None and not schema.deprecated and node.attributes.keys() <= schema.attributes.keys()
 
 
 def kind_by_content(proto: AttributeProto) -> Kind:

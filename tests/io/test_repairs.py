@@ -215,3 +215,24 @@ def test_the_ir_version_rises_for_functions(header, attributes, version):
     text = f"""g (float[2] x) => (float[2] y) {{ y = Relu(x) }}
         <domain: "local", {header} opset_import: ["" : 21]> F {attributes} (p) => (q) {{ q = Neg(p) }}"""
     assert valid(graphopt.load(parse(text, ir=7))).ir_version == version
+
+
+@pytest.mark.parametrize(
+    ("node", "opset"),
+    [
+        ("Scaler<scale=[2.0], offset=[1.0]>", 5),
+        ("LabelEncoder<keys_floats=[-1.0, 2.0], values_floats=[-4.0, 2.0]>", 5),
+        (
+            """TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0], nodes_nodeids=[0], nodes_featureids=[0],
+            nodes_modes=["LEAF"], nodes_values=[0.0], nodes_truenodeids=[0], nodes_falsenodeids=[0], target_treeids=[0],
+            target_nodeids=[0], target_ids=[0], target_weights=[2.0]>""",
+            4,
+        ),
+    ],
+)
+def test_a_standard_domain_without_an_import_gets_the_newest_opset_that_fits(node, opset):
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+        g (float[2, 1] x) => (float[2, 1] y) {{ y = ai.onnx.ml.{node}(x) }}""")
+    loaded, x = graphopt.load(model), X.reshape(2, 1)
+    assert loaded.opsets["ai.onnx.ml"] == opset
+    assert graphopt.InferenceSession(model).run(None, {"x": x})[0][1] == run(valid(loaded), x=x)[0][1] == 2
