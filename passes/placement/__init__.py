@@ -8,15 +8,16 @@ from graphopt.ir import Model, Node
 from graphopt.manager import Context, Pass
 from graphopt.passes.lowering.cuda import fused_for
 from graphopt.passes.placement.memcpy import insert_copies
-from graphopt.passes.placement.place import place_nodes
+from graphopt.passes.placement.place import place_nodes, remove_copies
 from graphopt.passes.placement.report import PlacementReport
 from graphopt.runtime.devices.resolve import Request, resolve_providers
+from graphopt.runtime.provider import Provider
 
 __all__ = ["InsertMemcpy", "PlaceNodes", "PlacementReport", "explain_placement", "insert_copies", "place_nodes"]
 
 
 class PlaceNodes(Pass):
-    """Choose a provider for each node. Shapes must have been inferred."""
+    """Choose a provider for each node."""
 
     def __init__(self, providers: Sequence[Request]) -> None:
         self.providers = resolve_providers(providers, strict=True, must_run=False)
@@ -24,17 +25,28 @@ class PlaceNodes(Pass):
         """After a run: why each node that is not on the first provider is not."""
 
     def run(self, model: Model, context: Context) -> None:
-        self.reasons = place_nodes(model.graph, self.providers)
+        self.reasons = _infer_and_place(model, context, self.providers)
 
 
 class InsertMemcpy(Pass):
-    """Add a MemcpyFromHost or MemcpyToHost wherever a value of a placed model crosses between host and device."""
+    """Add a MemcpyFromHost or MemcpyToHost wherever a value crosses between host and device.
+
+    A model that has not been placed is placed first.
+    """
 
     def __init__(self, providers: Sequence[Request]) -> None:
         self.providers = resolve_providers(providers, strict=True, must_run=False)
 
     def run(self, model: Model, context: Context) -> None:
+        if not any(node.provider for node in model.graph.walk()):
+            _infer_and_place(model, context, self.providers)
         insert_copies(model.graph, self.providers)
+
+
+def _infer_and_place(model: Model, context: Context, providers: Sequence[Provider]) -> dict[Node, str]:
+    remove_copies(model.graph)  # inference does not see through them
+    context.infer_shapes()
+    return place_nodes(model.graph, providers)
 
 
 def explain_placement(model: Model, providers: Sequence[Request]) -> PlacementReport:

@@ -22,10 +22,14 @@ def place_nodes(graph: Graph, providers: Sequence[Provider]) -> dict[Node, str]:
 
     Shapes must have been inferred, and the CPU must be among the providers. Any earlier copies are removed.
     """
+    remove_copies(graph)
+    return _Placer(graph, providers).run()
+
+
+def remove_copies(graph: Graph) -> None:
     for node in graph.walk():
         if is_copy(node):
             _remove_copy(node)
-    return _Placer(graph, providers).run()
 
 
 def _remove_copy(node: Node) -> None:

@@ -205,3 +205,13 @@ def test_large_graphs(shape):
     providers = [StrictProvider(["Sin"])]
     graphopt.PassManager([PlaceNodes(providers), InsertMemcpy(providers)]).run(model)
     assert sum(map(is_copy, model.graph)) == (2 * (size // 7) if shape == "deep" else 0)
+
+
+@pytest.mark.parametrize("passes", [(PlaceNodes, InsertMemcpy), (InsertMemcpy,), (PlaceNodes, InsertMemcpy) * 2])
+def test_the_passes_need_no_preparation(passes):
+    model = build("""(float[N, 64] x, float[64, 64] w) => (float[?] y) {
+        a = MatMul(x, w)  b = Unique(a)  c = Softmax(b)  y = Mul(c, b) }""")
+    expected = infer_shapes(model.copy())
+    graphopt.PassManager([PlaceNodes(["cuda", "cpu"]), InsertMemcpy(["cuda", "cpu"])]).run(expected)
+    graphopt.PassManager([make(["cuda", "cpu"]) for make in passes]).run(model)
+    assert layout(model.graph) == layout(expected.graph) and "MatMul v [Unique]" in layout(model.graph)
