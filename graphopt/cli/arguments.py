@@ -7,16 +7,17 @@ import math
 import re
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+_SHAPE_THEN_NAME = re.compile(r"\s*([\[(].*?[\])]|[^\s,;]+(?:\s*,\s*[^\s,;]+)*|)[\s,;]+([^\s,;].*)")
 
 
 def add_shape_arguments(parser: argparse.ArgumentParser | argparse._ArgumentGroup, purpose: str) -> None:
     """`purpose` is a verb that says what the command does with the sizes, such as "count at"."""
     for flag, parse, metavar, what in (
-        ("--input-shape", input_shape, "NAME:1,3,8,8", "this shape of an input"),
-        ("--dim", named_size, "NAME=N", "this size of a named dimension"),
+        ("--input-shape", input_shapes, "NAME:1,3,8,8", "this shape of an input"),
+        ("--dim", named_sizes, "NAME=N", "this size of a named dimension"),
     ):
         effect = f"{purpose} {what} (repeatable)"
-        parser.add_argument(flag, type=parse, action="append", default=[], metavar=metavar, help=effect)
+        parser.add_argument(flag, type=parse, action="extend", default=[], metavar=metavar, help=effect)
 
 
 def comma_separated(text: str) -> list[str]:
@@ -42,6 +43,19 @@ def seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")
 
 
+def input_shapes(text: str) -> list[tuple[str, list[int | str | None]]]:
+    """One shape, or several with spaces, semicolons or commas between them, as in `a:1,3 b:1,4`."""
+    first, *rest = text.strip().rstrip(";").split(":")
+    items = [first]
+    for index, part in enumerate(rest, 1):
+        # Between two colons is either a piece of a name, or one input's shape and the start of the next one's name.
+        if index < len(rest) and (found := _SHAPE_THEN_NAME.fullmatch(part)):
+            items[-1:] = f"{items[-1]}:{found[1]}", found[2]
+        else:
+            items[-1] += f":{part}"
+    return [input_shape(item) for item in items]
+
+
 def input_shape(text: str) -> tuple[str, list[int | str | None]]:
     """`name:1,3,H,W`, where the name may hold colons and may be left out. `1x3x8x8` and `[1, 3]` are read too."""
     name, _, shape = text.rpartition(":")
@@ -60,14 +74,32 @@ def input_shape(text: str) -> tuple[str, list[int | str | None]]:
     return name, sizes
 
 
-def named_size(text: str) -> tuple[str, int]:
+def named_sizes(text: str) -> list[tuple[str, int]]:
+    """`batch=1`, or several, as in `batch=1,length=8`."""
+    return [_named_size(item) for item in _assignments(text)]
+
+
+def dynamic_axes(text: str) -> list[tuple[str, int, str]]:
+    """`x:0=batch`, or several. In `x:0=batch,1=length`, both axes are those of x."""
+    axes: list[tuple[str, int, str]] = []
+    for name, axis, label in map(_dynamic_axis, _assignments(text)):
+        axes.append((name or (axes[-1][0] if axes else ""), axis, label))
+    return axes
+
+
+def _assignments(text: str) -> list[str]:
+    """Split after each `=VALUE` that a separator and another assignment follow."""
+    return re.sub(r"(=\s*[^\s,;=]+)[\s,;]+(?=.*=)", "\\1\0", text.strip(" ,;")).split("\0")
+
+
+def _named_size(text: str) -> tuple[str, int]:
     found = re.fullmatch(r"(.+?)\s*=\s*([0-9]+)\s*", text)
     if not found:
         raise argparse.ArgumentTypeError(f"expected a name and a size, as in batch=1, not {text!r}")
     return found[1], int(found[2])
 
 
-def dynamic_axis(text: str) -> tuple[str, int, str]:
+def _dynamic_axis(text: str) -> tuple[str, int, str]:
     found = re.fullmatch(r"(?:(.*):)?(-?[0-9]+)=(.+)", text)
     if not found:
         raise argparse.ArgumentTypeError(f"expected an input, an axis and a name, as in x:0=batch, not {text!r}")

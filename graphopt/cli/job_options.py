@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from graphopt.cli.arguments import add_shape_arguments, comma_separated, dynamic_axis, input_shape
+from graphopt.cli.arguments import add_shape_arguments, comma_separated, dynamic_axes, input_shapes
 
 if TYPE_CHECKING:
     from graphopt.optimizer import Options
+
+
+class _ExtendByEach(argparse.Action):
+    """Like `extend`, for several words of which each gives a list."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None) -> None:
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *(item for items in values for item in items)])
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,16 +25,16 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         "--input-shapes",
         "--overwrite-input-shape",
         dest="input_shape",
-        type=input_shape,
+        type=input_shapes,
         nargs="+",
-        action="extend",
+        action=_ExtendByEach,
         metavar="NAME:SHAPE",
         help="several of --input-shape, as onnxslim and onnxsim spell it",
     )
     jobs.add_argument(
         "--dynamic-axis",
-        type=dynamic_axis,
-        action="append",
+        type=dynamic_axes,
+        action="extend",
         default=[],
         metavar="NAME:0=batch",
         help="make a fixed axis of an input dynamic again (repeatable)",
@@ -41,13 +48,13 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def job_options(arguments: argparse.Namespace) -> Options:
-    dynamic_axes: dict[str, dict[int, str]] = {}
+    axes: dict[str, dict[int, str]] = {}
     for name, axis, label in arguments.dynamic_axis:
-        dynamic_axes.setdefault(name, {})[axis] = label
+        axes.setdefault(name, {})[axis] = label
     return {
         "input_shapes": dict(arguments.input_shape),
         "dims": dict(arguments.dim),
-        "dynamic_axes": dynamic_axes,
+        "dynamic_axes": axes,
         "inputs": [name for names in arguments.inputs for name in names],
         "outputs": [name for names in arguments.outputs for name in names],
         "fp16": arguments.fp16,

@@ -147,7 +147,8 @@ def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, 
 
 
 def _operator_counts(model: Model) -> Counter[str]:
-    return Counter(node.op for root in model.roots() for node in root.walk())
+    """A Constant only holds a weight, so making it an initializer saves nothing."""
+    return Counter(node.op for root in model.roots() for node in root.walk() if node.op != "Constant")
 
 
 def _print_summary(before: Counter[str], after: Counter[str], size_before: int, size_after: int) -> None:

@@ -49,6 +49,11 @@ class Summary:
     parameter_bytes: int
     metadata: dict[str, str]
 
+    @property
+    def computing_nodes(self) -> int:
+        """The count for headlines. A Constant only holds a weight, so making it an initializer saves nothing."""
+        return self.nodes - self.operators.get("Constant", 0)
+
 
 def summarize(model: Model, file_bytes: int | None = None) -> Summary:
     """The size is that of the files that the model came from, unless another is given."""

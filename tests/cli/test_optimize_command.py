@@ -1,3 +1,5 @@
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -92,3 +94,12 @@ def test_help_waits_for_no_heavy_import():
 def test_optimizing_loads_neither_onnx_nor_the_optional_parts(source):
     loaded = modules_after(f"from graphopt.cli import main; main(['optimize', {str(source)!r}, {str(source)!r}])")
     assert not loaded & {"onnx", "ml_dtypes", "llvmlite", "cupy", "hypothesis", "onnx_graphsurgeon", "onnxruntime"}
+
+
+def test_headlines_leave_out_constant_nodes_and_json_counts_them(tmp_path, capsys):
+    text = "(float[N] x) => (float[N] y) { k = Constant<value_float=2.0>()  a = Identity(x)  y = Mul(a, k) }"
+    path, page, document = (tmp_path / name for name in ("m.onnx", "r.html", "r.json"))
+    onnx.save(parse(text), path)
+    assert main(["optimize", str(path), str(path), "--report", str(page), "--report", str(document)]) == 0
+    assert re.search(r"Nodes +2 +1 +-50", capsys.readouterr().out)
+    assert ">from 2<" in page.read_text() and json.loads(document.read_text())["before"]["nodes"] == 3

@@ -63,7 +63,7 @@ def _figures(run: Optimization) -> Markup:
 
     figures = []
     for title, old, new, show in (
-        ("Nodes", run.before.nodes, run.after.nodes, format_count),
+        ("Nodes", run.before.computing_nodes, run.after.computing_nodes, format_count),
         ("File size", run.before.bytes, run.after.bytes, format_bytes),
         ("Parameters", run.before.parameters, run.after.parameters, format_count),
     ):
