@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphopt.errors import UnsupportedError
 from graphopt.ir import DType, Graph, Model, Node, SparseTensor, Tensor, TensorType, Value
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.deploy.precision import half_nodes, half_slots
@@ -14,6 +15,8 @@ _SMALL_BYTES = 4096
 @graph_pass
 def to_float16(model: Model, context: Context) -> None:
     """Use float16, but keep float32 at the interface and where values would overflow or lose accuracy."""
+    if 0 < model.graph.opset < 6:
+        raise UnsupportedError(f"float16 needs Cast, which no runtime has at the model's opset {model.graph.opset}")
     context.infer_shapes()
     chosen = half_nodes(model.graph)
     _Converter(model.graph, chosen).run()

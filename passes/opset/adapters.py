@@ -9,13 +9,14 @@ import numpy as np
 
 from graphopt.ir import DType, Value, dims
 from graphopt.ir.traits import REDUCTIONS
+from graphopt.passes.opset.experimental import EXPERIMENTAL
 from graphopt.passes.opset.scan import unbatch_scan
 from graphopt.passes.opset.site import Adapter, Site
 
-ADAPTERS: dict[int, dict[str, Adapter]] = {9: {"Scan": unbatch_scan}}
+ADAPTERS: dict[int, dict[str, Adapter]] = {9: {"Scan": unbatch_scan}, 10: dict(EXPERIMENTAL)}
 """By the opset that brought the change, and the operator."""
 
-NEED_FACTS: set[Adapter] = set()
+NEED_FACTS: set[Adapter] = set(EXPERIMENTAL.values())
 """Those that read inferred types or shapes."""
 
 
@@ -55,7 +56,7 @@ def _top_k(site: Site) -> None:
 @_adapter(11, "Clip", facts=True)
 def _clip(site: Site) -> None:
     dtype = site.element_type()
-    if dtype is DType.DOUBLE:  # the old defaults were the limits of float, whatever the type
+    if dtype is not DType.FLOAT:  # the old defaults were the limits of float, whatever the type
         limit = float(np.finfo(np.float32).max)
         site.set(**{"min": -limit, "max": limit, **site.node.attributes})
     with np.errstate(over="ignore"):
@@ -102,6 +103,12 @@ def _roi_align(site: Site) -> None:
 @_adapter(20, "GridSample")
 def _grid_sample(site: Site) -> None:
     site.set(mode=site.attribute("mode", "bilinear").removeprefix("bi"))
+
+
+@_adapter(13, "MeanVarianceNormalization")
+def _mean_variance_normalization(site: Site) -> None:
+    """From here on, onnx's check fails unless the axes are spelled out."""
+    site.set(axes=site.node.get("axes"))
 
 
 @_adapter(29, "HammingWindow")
@@ -246,9 +253,9 @@ def _group_normalization(site: Site) -> None:
 
 @_adapter(24, "Attention", facts=True)
 def _attention(site: Site) -> None:
-    """A mask of one column was broadcast over the keys, and is now padded."""
+    """A mask of one column was broadcast over the keys, and is now padded. A dynamic size may turn out to be 1."""
     node, mask = site.node, site.node.input(3)
-    if mask is not None and mask.shape and mask.shape[-1] == 1:
+    if mask is not None and not (mask.shape and dims.lower_bound(mask.shape[-1]) > 1):
         keys = site.add("Shape", node.operands[1], start=-2, end=-1)
         if (past := node.input(4)) is not None:
             keys = site.add("Add", keys, site.add("Shape", past, start=-2, end=-1))

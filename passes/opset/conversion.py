@@ -61,10 +61,11 @@ def _check_convertible(root: Graph, model: Model, function: Function | None, tar
 
 
 def _convert(root: Graph, context: Context, function: Function | None, target: int) -> None:
+    callee = context.model.callee
     for opset in range(root.opsets.get("", target) + 1, target + 1):
         adapters = ADAPTERS.get(opset, {})
         # Innermost first, since an adapter may copy a body.
-        nodes = [node for node in root.walk() if node.op in adapters][::-1] if adapters else []
+        nodes = [node for node in root.walk() if node.op in adapters and not callee(node)][::-1] if adapters else []
         if function is None and any(adapters[node.op] in NEED_FACTS for node in nodes):
             context.infer_shapes()
         root.opsets[""] = opset

@@ -236,3 +236,18 @@ def test_a_softmax_over_several_axes_takes_empty_input_at_opset_13(axis):
     result = graphopt.optimize(model, opset=13)
     for shape in [(2, 3, 4), (0, 3, 4), (2, 0, 4), (2, 3, 0), (0, 0, 1)]:
         assert_same_results(model, result, {"x": np.random.default_rng(0).standard_normal(shape, np.float32)})
+
+
+@pytest.mark.parametrize("columns", [1, 3])
+def test_an_attention_mask_of_a_dynamic_width_is_still_broadcast(columns):
+    model = build("(float[1,2,3,4] q, float[3,K] m) => (float[1,2,3,4] y) { y = Attention(q, q, q, m) }", 23)
+    feeds = random_feeds(model, columns)
+    before, after = (
+        graphopt.InferenceSession(each).run(None, feeds)[0] for each in (model, graphopt.optimize(model, opset=24))
+    )
+    np.testing.assert_allclose(after, before, atol=1e-5)
+
+
+def test_a_clip_of_float16_with_one_bound_keeps_infinity():
+    model = converted(build("(float16[1] x) => (float16[1] y) { y = Clip<min=0.0>(x) }", 7), 11)
+    assert graphopt.InferenceSession(model).run(None, {"x": np.float16([np.inf])})[0] == np.inf
