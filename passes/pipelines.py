@@ -4,6 +4,7 @@ from graphopt.manager import Fixpoint, Pass, Pipeline
 from graphopt.passes.algebra import ALGEBRA
 from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpressions
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
+from graphopt.passes.cleanup.declarations import unset_negative_sizes
 from graphopt.passes.cleanup.inlining import inline_constant_if, inline_functions
 from graphopt.passes.cleanup.no_ops import remove_dropout, remove_identity
 from graphopt.passes.control_flow import CONTROL_FLOW
@@ -49,7 +50,14 @@ REWRITE = RuleSet(
 )
 
 PREPARE = Pipeline(
-    [inline_functions, constants_to_initializers, remove_dead_nodes, remove_dead_initializers, densify],
+    [
+        unset_negative_sizes,
+        inline_functions,
+        constants_to_initializers,
+        remove_dead_nodes,
+        remove_dead_initializers,
+        densify,
+    ],
     name="prepare",
     doc="Bring the model into the form that the rules expect.",
 )

@@ -14,7 +14,7 @@ from graphopt.ir.node import MARKER_DOMAIN, Node
 from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.value import Value
 
-_IDENTITY_OPSET = 16  # for a model without standard nodes: the first that passes every kind of value
+IDENTITY_OPSET = 16  # for a model without standard nodes: the first that passes every kind of value
 
 
 def build_graph(record: GraphRecord, opsets: dict[str, int], *, is_function: bool = False) -> Graph:
@@ -116,7 +116,7 @@ class _Scope:
             if value is None:
                 raise self._undefined(declaration.name, f"graph {graph.name!r} returns")
             if value.graph is not graph or (is_function and (value.is_input or value in returned)):
-                graph.opsets.setdefault("", _IDENTITY_OPSET)
+                graph.opsets.setdefault("", IDENTITY_OPSET)
                 value = graph.add_node("Identity", [value]).output
             _declare(value, declaration)
             outputs.append(value)

@@ -10,7 +10,7 @@ from graphopt.collector import fewer_collections
 from graphopt.errors import ModelError
 from graphopt.io import wire
 from graphopt.io.limits import MAX_NESTING
-from graphopt.io.names import name_values
+from graphopt.io.names import name_values, with_visible_captures
 from graphopt.io.notes import encode_notes
 from graphopt.io.scanner import new_token
 from graphopt.io.tensors import Placement, VarintTensor, inline, tensor_protos
@@ -29,6 +29,7 @@ from graphopt.ir.value import Value
 
 def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
     with fewer_collections():
+        model = with_visible_captures(model)
         ir_version = saved_ir_version(model)
         reserved = training_names(model.training)
         graph = encode_graph(model.graph, place, reserved, list_constants=ir_version < FREE_INITIALIZERS)

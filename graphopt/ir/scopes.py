@@ -21,6 +21,22 @@ def encloses(outer: Graph | None, inner: Graph | None) -> bool:
     return inner is not None
 
 
+def is_foreign_body(graph: Graph) -> bool:
+    """Whether it is a body of an operator other than the standard's control flow.
+
+    Such an operator may find the body's values by name, read their declared shapes, or run it as a model of its own.
+    So names and declarations stay, and the body shares nothing more with the graphs around it than it did.
+    """
+    return graph._owner is not None and graph._owner.op not in ("If", "Loop", "Scan", "SequenceMap")
+
+
+def sharing_scope(graph: Graph) -> Graph:
+    """The outermost graph that this one may share nodes and constants with."""
+    while graph._parent is not None and not is_foreign_body(graph):
+        graph = graph._parent
+    return graph
+
+
 def reads(node: Node) -> list[Value]:
     """A node's inputs, and the values that its bodies capture."""
     return [*node.operands, *(value for body in node._bodies for value in body.captures())]

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from graphopt.ir import Graph, Node, Tensor, Value
 from graphopt.ir.attributes import attribute_key
+from graphopt.ir.scopes import is_foreign_body
 from graphopt.ir.traits import COMMUTATIVE, is_random
 
 SMALL_BYTES = 1024
@@ -49,7 +50,7 @@ class Twins:
             twin = self._nodes.get((graph, key))
             if twin is not None and twin is not node and twin.alive and twin.graph is graph and self._key(twin) == key:
                 return twin
-            graph = graph.parent
+            graph = None if is_foreign_body(graph) else graph.parent
         return None
 
     def _key(self, node: Node) -> Hashable | None:

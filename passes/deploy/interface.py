@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from graphopt.errors import UsageError, abridged, unknown_name
 from graphopt.ir import Dim, Expr, Graph, Model, TensorType, Type, Value, dims
+from graphopt.ir.scopes import is_foreign_body
 from graphopt.manager import Context, graph_pass
 
 
@@ -71,8 +72,11 @@ def redeclare_outputs(model: Model, context: Context) -> None:
 def forget_declared_sizes(graph: Graph) -> None:
     """Keep only types and ranks where the sizes came from input shapes that no longer hold."""
     for inner in graph.graphs():
+        kept = (
+            {*inner.inputs, *inner.outputs} if is_foreign_body(inner) else set(graph.inputs if inner is graph else ())
+        )
         for value in inner.values():
             declared = value.declared
-            if isinstance(declared, TensorType) and declared.shape and not (inner is graph and value.is_input):
+            if isinstance(declared, TensorType) and declared.shape and value not in kept:
                 sizes = (dims.unknown() if isinstance(size, int) else size for size in declared.shape)
                 value.declared = replace(declared, shape=tuple(sizes))

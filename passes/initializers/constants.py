@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from graphopt.ir import Graph, Model, SparseTensor, Tensor, Value
 from graphopt.ir.attributes import TensorKey
-from graphopt.ir.scopes import encloses
+from graphopt.ir.scopes import encloses, sharing_scope
 from graphopt.manager import Context, graph_pass
 from graphopt.rewrite.twins import contents_key
 
@@ -38,13 +38,14 @@ def merge_equal_initializers(model: Model, context: Context) -> None:
     """Store constants with the same type, shape and bits once."""
     first: dict[Hashable, Value] = {}
     for graph in model.graph.graphs():
+        outermost = sharing_scope(graph)
         for value in graph.initializers:
             tensor = value.constant
             if tensor is None or value.is_output or value.quantization:
                 continue
             # A small constant stays in its own graph: capturing it would cost a body more than it saves.
             small = contents_key(tensor)
-            kept = first.setdefault(TensorKey(tensor) if small is None else (graph, small), value)
+            kept = first.setdefault((outermost, TensorKey(tensor)) if small is None else (graph, small), value)
             if kept is not value:
                 if not graph.sees(kept):
                     _common_scope(graph, kept).move_initializer(kept)
