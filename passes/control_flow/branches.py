@@ -85,17 +85,30 @@ def remove_idle_if_outputs(node: Node, rewriter: Rewriter) -> None:
     drop_outputs(node, [node.outputs[slot] for slot in idle])
 
 
-@node_rule("If")
+@node_rule("If", late=True)
 def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
     """Two Ifs on one condition are one, unless other work must come between them."""
-    graph, condition = node.graph, node.operands[0]
-    siblings = [
-        other
-        for other in islice(condition.users, _MAX_SIBLINGS)
-        if other.op == "If" and other.graph is graph and other.precedes(node)
-    ]
+    siblings = [other for other in _siblings(node) if other.precedes(node)]
     require(siblings, "no earlier If has its condition")
-    earlier = max(siblings, key=lambda other: other.position)
+    earlier = max(siblings, key=_position)
+    # Other rules look at the whole of an If after each edit, so a chain is merged late, and all of it at once.
+    later: Node | None = node
+    while later is not None:
+        _merge(earlier, later, rewriter)
+        later = min((other for other in _siblings(earlier) if earlier.precedes(other)), key=_position, default=None)
+
+
+def _position(node: Node) -> int:
+    return node.position
+
+
+def _siblings(node: Node) -> list[Node]:
+    users = islice(node.operands[0].users, _MAX_SIBLINGS)
+    return [other for other in users if other.op == "If" and other.graph is node.graph]
+
+
+def _merge(earlier: Node, node: Node, rewriter: Rewriter) -> None:
+    graph = node.graph
     require(len(earlier.outputs) + len(node.outputs) <= _MAX_OUTPUTS, "they have many outputs")
     pairs = list(zip(branches(earlier), branches(node), strict=True))
     needed = [value for value in scopes.reads(node) if value.producer is not earlier]
@@ -110,6 +123,10 @@ def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
         new.type = old.type
         graph.supersede(old, new)
     graph.remove(node)
+    if read := [slot for slot, value in enumerate(earlier.outputs) if value.users]:
+        for target, _ in pairs:
+            target.set_outputs([target.outputs[slot] for slot in read])
+        graph.remove_outputs(earlier, {value for value in earlier.outputs if not value.users})
 
 
 def _can_precede(values: list[Value], anchor: Node) -> bool:

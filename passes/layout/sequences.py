@@ -1,6 +1,9 @@
 """Sequences whose elements are known."""
 
-from graphopt.ir import Value
+from collections.abc import Iterator
+from itertools import islice
+
+from graphopt.ir import Node, Value
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.cuts import MAX_PIECES, split_into
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -34,14 +37,31 @@ def sequence_to_split(m: Match, op: Ops) -> dict[Value, Value]:
 
 
 constructed = P.SequenceConstruct()
+appended = P.SequenceInsert(P.var("sequence"), x)
 
 
-@rule(P.SequenceAt(constructed, position), shared=True)
+def _is_append(node: Node) -> bool:
+    return node.op == "SequenceInsert" and node.input(2) is None
+
+
+def _backwards(sequence: Value) -> Iterator[tuple[Node, Value]]:
+    """The elements of a sequence from its last, each with the node that adds it. Raises Skip past those known."""
+    node = known(sequence.producer, "the sequence's producer")
+    while _is_append(node):
+        yield node, node.operands[1]
+        node = known(node.operands[0].producer, "the sequence's producer")
+    require(node.op in ("SequenceConstruct", "SequenceEmpty"), "the first elements are not known")
+    yield from ((node, element) for element in reversed(node.operands))
+
+
+@rule(P.SequenceAt(constructed | appended, position), shared=True)
 def read_constructed_sequence(m: Match, op: Ops) -> Value:
-    """An element of a sequence that was just constructed is that operand."""
-    elements, place = m[constructed].node.inputs, int(m.number(position))
+    """An element of a sequence that was just constructed, or appended to, is that operand."""
+    place = int(m.number(position))
+    elements = list(islice(_backwards(m.root.operands[0]), min(-place, MAX_PIECES) if place < 0 else MAX_PIECES + 1))
+    require(len(elements) <= MAX_PIECES, "the sequence is long")
     require(-len(elements) <= place < len(elements), "the position is out of range")
-    return known(elements[place])
+    return elements[~place][1]
 
 
 joined = P.ConcatFromSequence(constructed, new_axis=0)
@@ -53,15 +73,19 @@ def concat_constructed_sequence(m: Match, op: Ops) -> Value:
     return op.Concat(*m[constructed].inputs, axis=m[joined].axis)
 
 
-empty = P.SequenceEmpty()
-
-
-@rule(P.SequenceInsert(constructed | empty, x), shared=True)
+@rule(appended, shared=True)
 def append_to_constructed_sequence(m: Match, op: Ops) -> Value:
     """Appending to a sequence that was just constructed constructs a longer one."""
-    elements = m[constructed].inputs if constructed in m else ()
-    require(len(elements) < MAX_PIECES, "the sequence is long")
-    return op.SequenceConstruct(*elements, m[x])
+    users = m.root.output.users
+    # A chain is constructed once, at its end: doing so at every link would take quadratic time.
+    require(not any(map(_is_append, users)) or any(user.op == "ConcatFromSequence" for user in users), "more follows")
+    elements: list[Value] = []
+    is_shared = any(map(_is_append, users))
+    for node, element in _backwards(m.root.output):
+        is_shared |= node is not m.root and len(node.output.users) > 1
+        require(not is_shared or len(elements) < MAX_PIECES, "the sequence is long")
+        elements.append(element)
+    return op.SequenceConstruct(*elements[::-1])
 
 
 RULES = [sequence_to_split, read_constructed_sequence, concat_constructed_sequence, append_to_constructed_sequence]
