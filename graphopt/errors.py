@@ -32,7 +32,7 @@ class GraphoptWarning(UserWarning):
 
 
 class RuleWarning(GraphoptWarning):
-    """A built-in rule raised and was skipped. The result is still correct, but this is a bug to report."""
+    """A built-in rewrite or shape rule raised and was skipped. The result is correct, but this is a bug to report."""
 
 
 class _ThisThread:

@@ -25,7 +25,7 @@ from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
 from graphopt.passes.layout.casts import remove_idle_cast
 from graphopt.passes.opset import convert_opset
-from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations
+from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations, settle_disputed_sizes
 from graphopt.passes.weights import WEIGHTS
 from graphopt.rewrite import RuleSet
 
@@ -63,7 +63,7 @@ PREPARE = Pipeline(
 )
 
 SIMPLIFY = Fixpoint(
-    [merge_equal_initializers, REWRITE, remove_dead_nodes, remove_dead_initializers],
+    [merge_equal_initializers, settle_disputed_sizes, REWRITE, remove_dead_nodes, remove_dead_initializers],
     name="simplify",
     doc="Rewrite until nothing changes, with shapes inferred afresh each round.",
 )

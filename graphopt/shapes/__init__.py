@@ -8,7 +8,7 @@ from graphopt.shapes.inference import Inference, infer_shapes
 from graphopt.shapes.integers import limits
 from graphopt.shapes.recording import without_shape
 from graphopt.shapes.refutation import always_fails, cannot_run
-from graphopt.shapes.rules.indexing import known_slice_bounds
+from graphopt.shapes.rules.indexing import known_slice_bounds, runs_back_to_the_end
 
 __all__ = [
     "CONTENTS_RULES",
@@ -18,5 +18,6 @@ __all__ = [
     "infer_shapes",
     "known_slice_bounds",
     "limits",
+    "runs_back_to_the_end",
     "without_shape",
 ]

@@ -35,6 +35,10 @@ class Constraints:
         self._met: dict[tuple[str, Dim, Dim, Permit], None] = {}
         self._tried: dict[tuple[str, Dim, Dim, Permit], int] = {}
 
+    def __len__(self) -> int:
+        """How many constraints have been met, solved or not."""
+        return len(self._met)
+
     def resolve(self, dim: Dim, depth: int = 0) -> Dim:
         """The canonical form of a dimension, given all that has been learned."""
         if not isinstance(dim, Expr) or not self.learned or depth > _MAX_DEPTH:

@@ -43,9 +43,19 @@ class Context:
         """Whether the facts that outputs already have are valid, and are to be built on."""
         self.troubles_onnx = False
         """Whether onnx's inference would object to some node, or give it another shape, if it knew as much."""
+        self.disputed: set[Node] = set()
+        """The nodes to which onnx's inference gives another shape than runtimes do."""
         self.symbols_asked = 0
         self._minted: dict[tuple[Value, object], Symbol] = {}
         self._homes: dict[int, Graph] = {}
+
+    def dispute(self, node: Node) -> None:
+        """onnx's inference and the runtimes disagree on a size of this node.
+
+        A result must satisfy both, so the rule should give that size as unknown: then no rewrite relies on it.
+        """
+        self.troubles_onnx = True
+        self.disputed.add(node)
 
     def same(self, a: Dim, b: Dim) -> Dim:
         """The node fails unless two numbers are equal. Returns the simpler."""

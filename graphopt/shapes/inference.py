@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Collection, Sequence
 
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, RuleWarning, one_line
 from graphopt.ir import Dim, DType, Expr, Graph, Model, Node, TensorType, Type, Value
 from graphopt.ir.axes import AxisError
 from graphopt.ir.dims import label_of
@@ -38,16 +39,7 @@ from graphopt.shapes.rules.elementwise import KEEP_TYPE
 
 _MAX_PASSES = 4
 
-_NO_RESULT = (
-    Unknown,
-    Contradiction,
-    GraphoptError,
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    TypeError,
-    ValueError,
-)
+_NO_RESULT = Unknown, Contradiction, GraphoptError, ArithmeticError, LookupError, ValueError
 """Rules are written for valid nodes. On any other, such as one in a branch that is never taken, they just fail."""
 
 
@@ -81,6 +73,11 @@ class Inference:
     def troubles_onnx(self) -> bool:
         """Whether onnx's inference would object to some node, or give it another shape, if it knew as much."""
         return self._context.troubles_onnx
+
+    @property
+    def disputed(self) -> Collection[Node]:
+        """The nodes to which onnx's inference gives another shape than runtimes do."""
+        return self._context.disputed
 
     def run(self) -> None:
         """Infer all facts from scratch."""
@@ -135,6 +132,21 @@ class Inference:
             context.permit, context.revising = None, True
         return self._sure_to_fail
 
+    def force_nothing(self, nodes: Sequence[Node]) -> bool:
+        """Infer some dead nodes as if they ran, and tell whether they are sure to teach nothing about any size."""
+        context = self._context
+        before = len(context.constraints), context.symbols_asked
+        context.permit, context.revising = _anything, False
+        self._repeats.clear()
+        try:
+            for node in nodes:
+                self._visit(node)
+                if node.bodies or not node.schema or any(value.shape is None for value in node.outputs):
+                    return False
+        finally:
+            context.permit, context.revising = None, True
+        return before == (len(context.constraints), context.symbols_asked)
+
     def _seed(self, graph: Graph) -> None:
         context, taken = self._context, set[str]()
         for value in graph.inputs:
@@ -166,6 +178,20 @@ class Inference:
         context.permit = permit
 
     def _visit(self, node: Node) -> None:
+        context = self._context
+        context.disputed.discard(node)
+        permit, revising = context.permit, context.revising
+        try:
+            self._apply_rules(node)
+        except (AttributeError, TypeError) as error:  # a bug in a rule, which should cost the user only some facts
+            message = f"shape inference failed at {node}: {type(error).__name__}: {one_line(error)}; it was skipped"
+            warnings.warn(message, RuleWarning, stacklevel=2)
+            context.permit, context.revising = permit, False
+            self._bodies.infer_blindly(node)
+            context.revising = revising
+            self._record(node, (), ())
+
+    def _apply_rules(self, node: Node) -> None:
         op, outputs, context = node.op, node.outputs, self._context
         if op in KEEP_TYPE and len(outputs) == 1 and node.schema and (source := node.input(0)):
             is_open = not context.revising or outputs[0].type in (None, source.type)

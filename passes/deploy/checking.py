@@ -2,11 +2,10 @@
 
 from weakref import WeakKeyDictionary
 
-from graphopt.errors import UnsupportedError, one_line
-from graphopt.ir import Model, Tensor, TensorType
+from graphopt.errors import UnsupportedError
+from graphopt.ir import Model, TensorType
 from graphopt.manager import Context, graph_pass
-
-_WEIGHT_BYTES = 4096
+from graphopt.passes.common.checker import checker_objection
 
 _originals: WeakKeyDictionary[Context, Model] = WeakKeyDictionary()
 
@@ -21,8 +20,8 @@ def remember_original(model: Model, context: Context) -> None:
 def check_result(model: Model, context: Context) -> None:
     """Refuse a result that fails onnx's full check, unless the original did too."""
     original = _originals.pop(context, None)
-    objection = _objection(model)
-    if objection and (original is None or not _objection(original)):
+    objection = checker_objection(model)
+    if objection and (original is None or not checker_objection(original)):
         objection = _missing_rank(model) or objection
         raise UnsupportedError(f"the result fails onnx's check (--skip check_result writes it anyway): {objection}")
 
@@ -35,28 +34,3 @@ def _missing_rank(model: Model) -> str | None:
                 "; give it with --input-shape" if value.is_input else ""
             )
     return None
-
-
-def _objection(model: Model) -> str | None:
-    import onnx
-
-    try:
-        onnx.checker.check_model(_without_weights(model).to_proto(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as problem:
-        return one_line(problem)
-    return None
-
-
-def _without_weights(model: Model) -> Model:
-    """A copy with inputs in place of large constants, whose data the checker has no use for."""
-    copy = model.copy()
-    graph = copy.graph
-    for value in [value for inner in graph.graphs() for value in inner.values()]:
-        tensor = value.constant
-        if type(tensor) is Tensor and tensor.nbytes > _WEIGHT_BYTES and not value.is_output:
-            graph.replace_uses(value, graph.add_input("", TensorType(tensor.dtype, tensor.shape)))
-            if value.producer is None:
-                graph.remove_initializer(value)
-            else:
-                graph.remove(value.producer)
-    return copy

@@ -13,6 +13,7 @@ from graphopt.ir import Dim, Expr, Graph, Model, Node, TensorType, Value, dims
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.deploy.interface import Declarer, find_input
 from graphopt.passes.deploy.thawing import thaw
+from graphopt.passes.shapes import settle_disputed_sizes
 from graphopt.shapes import Inference
 
 Size = int | str | None
@@ -50,6 +51,7 @@ def set_input_shapes(
     for value, shape in wanted.items():
         assert isinstance(value.declared, TensorType)
         graph.set_input_type(value, replace(value.declared, shape=tuple(shape)))
+    context.run(settle_disputed_sizes)
     context.infer_shapes()
     declarer = Declarer(graph)
     for value in graph.outputs:

@@ -2,10 +2,11 @@
 
 from graphopt.passes.shapes import branches, constants, declarations, fills, grids, groups, operands, tables
 from graphopt.passes.shapes.annotation import annotate_shapes, limit_annotations
+from graphopt.passes.shapes.disputes import settle_disputed_sizes
 from graphopt.passes.shapes.sharing import shorten_size_arithmetic
 from graphopt.rewrite import RuleSet
 
-__all__ = ["SHAPES", "annotate_shapes", "limit_annotations"]
+__all__ = ["SHAPES", "annotate_shapes", "limit_annotations", "settle_disputed_sizes"]
 
 SHAPES = RuleSet(
     [

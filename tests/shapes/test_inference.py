@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import graphopt
+from graphopt.errors import RuleWarning
 from graphopt.ir import DType, Graph, Model, Node, TensorType, Value, dims
 from graphopt.shapes import Inference
 from tests.shapes.judge import assert_facts_hold
@@ -235,7 +236,7 @@ def test_common_operators_do_not_import_onnx(tmp_path):
         ("y = DFT(x, length)", {"x": (1, 5, 4, 1), "length": np.array(6)}, 17),
         ("y = DFT<onesided=1>(x, length, one)", {"x": (1, 5, 4, 1), "length": np.array(6)}, 20),
         ('y = DFT<onesided=1>(x, "", axis)', {"x": (1, 5, 4, 1), "axis": np.array(1)}, 20),
-        ("y = PRelu(x, slope)", {"x": (1,), "slope": (2, 3)}, 18),
+        ("y = PRelu(x, slope)", {"x": (1, 1), "slope": (2, 3)}, 18),
         ("y = ReduceMax<axes=[-1]>(x)", {"x": ()}, 11),
         ("i = ArgMax(x) y = Cast<to=1>(i)", {"x": ()}, 13),
         ("s = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(s, one)", {"x": (3, 4)}, 18),
@@ -250,3 +251,14 @@ def test_facts_hold_where_onnx_infers_otherwise_than_onnxruntime_runs(body, inpu
     values = facts(f"({exact}) => (float[] y) {{ {body} }}", opset, one=np.int64(1))
     assert values["y"].rank == actual.ndim
     assert_facts_hold([*((values[name], data) for name, data in feeds.items()), (values["y"], actual)])
+
+
+@pytest.mark.parametrize("error", [AttributeError, TypeError])
+def test_a_bug_in_a_rule_is_reported_and_costs_only_facts(monkeypatch, error):
+    def broken(*arguments):
+        raise error("planted")
+
+    monkeypatch.setattr("graphopt.shapes.rules.layout.normalize_axis", broken)
+    with pytest.warns(RuleWarning, match="Concat.*planted"):
+        values = facts("(float[2] x) => (float[] y, float[] z) { y = Concat<axis=0>(x, x)  z = Neg(x) }")
+    assert values["y"].shape is None and values["z"].shape == (2,)

@@ -63,7 +63,7 @@ def split_to_sequence(node: Node, context: Context) -> list[Type]:
         return [SequenceType(_piece(node, 1 if node.get("keepdims") else None))]
     if not node.get("keepdims") and split.rank != 1:
         # The standard ignores `keepdims` here. onnxruntime drops the axis, and PyTorch's `unbind` relies on that.
-        context.troubles_onnx = True
+        context.dispute(node)
         return [SequenceType(_piece(node, None) if split.rank == 0 else TensorType(node.operands[0].dtype))]
     length: Dim = VARIES
     if split.contents and len(set(split.contents)) == 1:

@@ -41,15 +41,19 @@ def broadcasting(node: Node, context: Context) -> Shape:
 
 
 @shape_rule("PRelu")
-def prelu(node: Node, context: Context) -> Shape:
+def prelu(node: Node, context: Context) -> Sizes | None:
     """The standard lets only the slope stretch, and onnxruntime both operands."""
     source = shape(node)
     if node.opset < 7:
         return source
     result = context.broadcast(source, shape(node, 1))
-    stretched = len(result) > len(source) or any(a == 1 and b != 1 for a, b in zip(source, result, strict=True))
-    context.troubles_onnx |= stretched
-    return result
+    if len(result) > len(source):
+        context.dispute(node)
+        return None
+    sizes = [None if before == 1 and after != 1 else after for before, after in zip(source, result, strict=True)]
+    if None in sizes:
+        context.dispute(node)
+    return sizes
 
 
 @shapes_rule("DynamicQuantizeLinear")

@@ -8,6 +8,7 @@ from graphopt.shapes.operands import axes_in, contents, floats, known_shape, lis
 
 _FAR = 1 << 62
 _INT32_MAX = (1 << 31) - 1
+_INT64_MAX = (1 << 63) - 1
 
 
 @shape_rule("Gather")
@@ -57,13 +58,20 @@ def slice_(node: Node, context: Context) -> Sizes:
     for axis, start, end, step in cuts:
         if step == 0:
             raise Contradiction
+        if runs_back_to_the_end(end, step):
+            context.dispute(node)
         result[axis] = slice_length(source[axis], start, end, step) if isinstance(step, int) else None
     return result
 
 
+def runs_back_to_the_end(end: Dim, step: Dim) -> bool:
+    """Whether a Slice steps backward to the largest integer. The standard then takes nothing, and onnxruntime all."""
+    return isinstance(step, int) and step < 0 and end in (_INT32_MAX, _INT64_MAX)
+
+
 def slice_length(size: Dim, start: Dim, end: Dim, step: int) -> Dim | None:
     if step < 0 and isinstance(end, int) and end >= _INT32_MAX:
-        return None  # the standard takes nothing, and onnxruntime everything
+        return None
     first, last = _position(start, size), _position(end, size)
     if step > 0:
         span = minimum(last - first, last, size - first, size)
@@ -86,7 +94,9 @@ def _position(index: Dim, size: Dim) -> Dim:
 @shape_rule("NonZero")
 def non_zero(node: Node, context: Context) -> Sizes:
     source = known_shape(node, 0)
-    if not source:  # runtimes disagree on the first size for a scalar
+    if source == ():  # onnx gives a scalar no row, and onnxruntime one
+        context.dispute(node)
+    if not source:
         return None, None
     return len(source), context.size(node.output, 1, upper_bound(product(source)))
 

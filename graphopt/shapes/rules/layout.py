@@ -95,6 +95,8 @@ def squeeze(node: Node, context: Context) -> Sizes:
     source, given = shape(node), listed(node, 1, "axes")
     if not given:
         # Runtimes disagree on whether an empty list means "no axis" or "every axis of size 1".
+        if given is not None and 1 in source:
+            context.dispute(node)
         if any(may_equal(dim, 1) and (given is not None or dim != 1) for dim in source):
             raise Unknown
         return [dim for dim in source if dim != 1]

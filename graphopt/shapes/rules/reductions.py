@@ -77,6 +77,7 @@ def determinant(node: Node, context: Context) -> Sizes:
 def einsum(node: Node, context: Context) -> Sizes:
     left, arrow, right = node.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
     letters: dict[str, Dim] = {}
+    first: dict[str, Dim] = {}
     batch: Shape = ()
     for slot, term in enumerate(left.split(",")):
         dims = shape(node, slot)
@@ -87,7 +88,13 @@ def einsum(node: Node, context: Context) -> Sizes:
             batch = context.broadcast(batch, dims[start:end])
             dims = dims[:start] + dims[end:]
         for letter, dim in zip(term.replace(".", ""), dims, strict=True):
+            first.setdefault(letter, dim)
             (letters[letter],) = context.broadcast((letters.get(letter, 1),), (dim,))
     if not arrow:
         right = "." + "".join(sorted(letter for letter in letters if left.count(letter) == 1))
-    return [dim for letter in right for dim in (batch if letter == "." else (letters[letter],))]
+    # onnx takes a letter's size from its first use, even if that is a 1 which a later operand stretches.
+    sizes = {letter: None if first[letter] == 1 and dim != 1 else dim for letter, dim in letters.items()}
+    result = [dim for letter in right for dim in (batch if letter == "." else (sizes[letter],))]
+    if None in result:
+        context.dispute(node)
+    return result

@@ -53,6 +53,10 @@ def conv_transpose(node: Node, context: Context) -> Sizes:
         return None, channels, *[None] * rank
     context.same(source[1], weight[0])
     if given := node.attributes.get("output_shape"):
+        pairs = zip(given[-rank:], source[2:], strict=True)
+        if any(isinstance(size, int) and length < size for length, size in pairs):  # onnx then omits the spatial axes
+            context.dispute(node)
+            raise Unknown
         return source[0], channels, *given[-rank:]
     result: list[Dim | None] = [source[0], channels]
     try:
@@ -63,6 +67,8 @@ def conv_transpose(node: Node, context: Context) -> Sizes:
     for size, extra, (extent, stride, before, after) in zip(source[2:], extras, geometry, strict=True):
         if _pads_to_same(node):  # runtimes disagree once the padding would be negative
             result.append(size * stride if extent >= stride and not extra else None)
+            if isinstance(size, int) and extra and extent + extra > stride:  # onnx adds the output padding on top
+                context.dispute(node)
         else:
             result.append((size - 1) * stride + (extent + extra - before - after))
     return result
@@ -74,21 +80,44 @@ def pool(node: Node, context: Context) -> Sizes:
     if source is None:
         return [None] * (len(kernel) + 2)
     result: list[Dim | None] = list(source[:2])
-    for size, taps, (extent, stride, before, after) in zip(source[2:], kernel, _geometry(node, kernel), strict=True):
-        room = size + (before + after - extent)
-        if _pads_to_same(node):  # onnxruntime leaves the dilation out of the padding, and the standard does not
-            result.append((size + (stride - 1)) // stride if extent == taps else None)
-        elif not node.attributes.get("ceil_mode"):
-            steps = divide_truncating(room, stride)  # a window may overhang a small input
-            result.append(None if steps is None else steps + 1)
-        elif node.attributes.get("auto_pad") == "VALID":
-            result.append(None)
-        else:  # no window starts in the padding at the end, which onnx has known only since opset 22
-            rounded_up = (room + (stride - 1)) // stride
-            steps = minimum(rounded_up, (size + (before - 1)) // stride)
-            context.troubles_onnx |= node.opset < 22 and isinstance(size, int) and steps != rounded_up
-            result.append(steps + 1)
+    for axis, (size, window) in enumerate(zip(source[2:], _geometry(node, kernel), strict=True)):
+        count = _window_count(node, size, *window)
+        if _pads_to_same(node) and window[0] != kernel[axis]:
+            count = None  # onnxruntime leaves the dilation out of the padding, and the standard does not
+        elif isinstance(size, int) and count != _window_count_in_onnx(node, axis, size, *window[:2]):
+            context.dispute(node)
+            count = None
+        elif node.attributes.get("ceil_mode") and node.attributes.get("auto_pad") == "VALID":
+            count = count if count == (size - window[0]) // window[1] + 1 else None  # the standard never rounds up
+        result.append(count)
     return result
+
+
+def _window_count(node: Node, size: Dim, extent: int, stride: int, before: int, after: int) -> Dim | None:
+    """How many windows a runtime fits along one axis of a pool."""
+    if _pads_to_same(node):
+        return (size + (stride - 1)) // stride
+    room = size + (before + after - extent)
+    if node.attributes.get("ceil_mode"):  # no window starts in the padding at the end
+        return minimum((room + (stride - 1)) // stride, (size + (before - 1)) // stride) + 1
+    steps = divide_truncating(room, stride)  # a window may overhang a small input
+    return None if steps is None else steps + 1
+
+
+def _window_count_in_onnx(node: Node, axis: int, size: int, extent: int, stride: int) -> int:
+    """How many onnx's inference finds. It prefers `pads` to `auto_pad`, and applies `ceil_mode` to both."""
+    before = after = 0
+    if pads := node.attributes.get("pads"):
+        before, after = pads[axis], pads[axis + len(pads) // 2]
+    elif _pads_to_same(node):
+        padding = max(extent - (size % stride or stride), 0)
+        before = padding // 2 if node.attributes["auto_pad"] == "SAME_UPPER" else padding - padding // 2
+        after = padding - before
+    room = size + before + after - extent
+    if not node.attributes.get("ceil_mode"):
+        return math.trunc(Fraction(room, stride)) + 1
+    steps = math.trunc(Fraction(room + stride - 1, stride))
+    return steps if node.opset >= 22 and steps * stride >= size + before else steps + 1
 
 
 @shape_rule("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
@@ -109,9 +138,9 @@ def resize(node: Node, context: Context) -> Sizes:
             lengths = sizes(node, 3)
         else:
             scales = node.attributes.get("scales") or floats(node, 1 if node.opset < 11 else 2)
+            lengths = [_scaled(node, context, source[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
             if node.attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize":
                 raise Unknown
-            lengths = [_scaled(source[axis], scale) for axis, scale in zip(axes, scales, strict=True)]
     except Unknown:
         lengths = [None] * len(axes)
     for axis, length in zip(axes, lengths, strict=True):
@@ -119,11 +148,14 @@ def resize(node: Node, context: Context) -> Sizes:
     return result
 
 
-def _scaled(size: Dim, scale: float) -> Dim | None:
+def _scaled(node: Node, context: Context, size: Dim, scale: float) -> Dim | None:
     """`floor(size * scale)`, where the precision of that product does not matter."""
     if isinstance(size, int):
         exact = math.floor(size * scale)
-        return exact if exact == math.floor(np.float32(size) * np.float32(scale)) else None
+        if exact == math.floor(np.float32(size) * np.float32(scale)):
+            return exact
+        context.dispute(node)  # onnx multiplies in double precision, and runtimes in single
+        return None
     ratio = Fraction(scale)
     return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else None
 

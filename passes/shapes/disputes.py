@@ -1,0 +1,74 @@
+"""Nodes whose size onnx's inference and the runtimes disagree on.
+
+onnxruntime believes onnx's inference when it loads a model and when it folds a Shape, and its own kernel when it runs.
+So such a node does harm as soon as its input sizes are fixed, or folding has revealed them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphopt.ir import Model, Node
+from graphopt.manager import Context, graph_pass
+from graphopt.passes.common.checker import checker_objection
+from graphopt.passes.shapes.undisputed import CHEAP_EDITS, COSTLY_EDITS, Edit
+from graphopt.shapes import Inference, without_shape
+
+
+@graph_pass
+def settle_disputed_sizes(model: Model, context: Context) -> None:
+    """Restate a node to which onnx's inference gives another size than runtimes do, so that both agree.
+
+    Pools and ConvTranspose get other padding, and Resize gets sizes. Other nodes are restated only if onnx's check
+    fails, or if the wrong size could be measured.
+    """
+    disputed = context.infer_shapes().disputed
+    if not disputed:
+        return
+    is_measured = any(node.op in ("Shape", "Size") for node in _downstream(disputed))
+    trial = model.copy()
+    _forget_shapes(trial, _disputed(trial))
+    was_valid = checker_objection(trial) is None
+    edits = CHEAP_EDITS if was_valid and not is_measured else CHEAP_EDITS | COSTLY_EDITS
+    # An output that is declared with onnx's size would make the settled model fail the check.
+    if _settle(trial, edits) and not (was_valid and checker_objection(trial)):
+        context.count("settle_disputed_sizes", _settle(model, edits))
+
+
+def _settle(model: Model, edits: dict[str, Edit]) -> int:
+    """Returns how many nodes were restated. Each size that is settled may reveal a dispute further on."""
+    tried: set[Node] = set()
+    count = 0
+    while nodes := [node for node in _disputed(model) if node.op in edits and node not in tried]:
+        tried.update(nodes)
+        settled = [node for node in nodes if edits[node.op](node)]
+        _forget_shapes(model, settled)
+        count += len(settled)
+    return count
+
+
+def _disputed(model: Model) -> list[Node]:
+    inference = Inference(model)
+    inference.run()
+    return [node for node in model.graph.walk() if node in inference.disputed]
+
+
+def _forget_shapes(model: Model, nodes: Iterable[Node]) -> None:
+    """What the file declares past these nodes may have come from onnx's inference."""
+    interface = set(model.graph.outputs)
+    for node in _downstream(nodes):
+        for value in node.outputs if node.schema else ():
+            if value not in interface:
+                value.declared = without_shape(value.declared)
+
+
+def _downstream(nodes: Iterable[Node]) -> set[Node]:
+    found: set[Node] = set()
+    pending: list[Node | None] = list(nodes)
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in found:
+            found.add(node)
+            pending += (user.graph.owner if user.is_marker else user for value in node.outputs for user in value.users)
+            pending += (user for body in node.bodies for value in body.inputs for user in value.users)
+    return found
