@@ -5,6 +5,7 @@ from graphopt.io.decoding import function_from_proto
 from graphopt.io.encoding import declaration_sizes, node_to_proto, serialized_chunks, serialized_size, to_proto
 from graphopt.io.feeds import load_feeds
 from graphopt.io.loading import Source, load
+from graphopt.io.pickling import pack_models, unpack_models
 from graphopt.io.saving import save
 from graphopt.io.tensors import tensor_to_proto
 from graphopt.io.types import type_from_proto, type_to_proto
@@ -19,6 +20,7 @@ __all__ = [
     "load",
     "load_feeds",
     "node_to_proto",
+    "pack_models",
     "save",
     "serialized_chunks",
     "serialized_size",
@@ -26,4 +28,5 @@ __all__ = [
     "to_proto",
     "type_from_proto",
     "type_to_proto",
+    "unpack_models",
 ]

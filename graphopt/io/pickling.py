@@ -1,6 +1,7 @@
 """Pickles a model as a file would hold it. Pickling the linked objects would recurse along the graph."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from graphopt.collector import fewer_collections
 from graphopt.io import wire
@@ -10,11 +11,25 @@ from graphopt.io.tensors import TensorReader
 from graphopt.ir.model import Model
 from graphopt.ir.protos import ModelProto
 
+Packed: TypeAlias = tuple[list[bytes], dict[bytes, bytes]]
+
 
 def reduce_model(model: Model) -> tuple[Any, ...]:
+    (skeleton,), weights = pack_models([model])
+    return restore_model, (skeleton, weights)
+
+
+def pack_models(models: Sequence[Model]) -> Packed:
+    """Models in a form that pickles the weights which they share once."""
     tokens = Tokens()
-    skeleton = wire.flatten(encode_model(model, tokens))
-    return restore_model, (skeleton, {token: b"".join(tensor.chunks()) for token, tensor in tokens.items()})
+    skeletons = [wire.flatten(encode_model(model, tokens)) for model in models]
+    data = {tensor: b"".join(tensor.chunks()) for tensor in set(tokens.values())}
+    return skeletons, {token: data[tensor] for token, tensor in tokens.items()}
+
+
+def unpack_models(packed: Packed) -> list[Model]:
+    skeletons, weights = packed
+    return [restore_model(skeleton, weights) for skeleton in skeletons]
 
 
 def restore_model(skeleton: bytes, weights: dict[bytes, bytes]) -> Model:

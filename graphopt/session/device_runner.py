@@ -47,14 +47,14 @@ class DeviceRunner:
     """Its methods are called inside `devices.running()`."""
 
     def __init__(self, executor: Executor, devices: DeviceGroup) -> None:
-        self._executor = executor
+        self.executor = executor
         self._devices = devices
         self._plans: dict[tuple[Plan, tuple[str, ...]], CopyPlan] = {}
 
     @functools.cached_property
     def homes(self) -> dict[str, Device]:
         """Where each input that has a reader is wanted."""
-        return Locations(self._devices.providers).input_homes(self._executor.model.graph)
+        return Locations(self._devices.providers).input_homes(self.executor.model.graph)
 
     def copy_plan(self, plan: Plan, feed_names: tuple[str, ...]) -> CopyPlan:
         found = self._plans.get((plan, feed_names))
@@ -62,7 +62,7 @@ class DeviceRunner:
             gaps = dict.fromkeys(feed_names)
             feeds = tuple((slot, value.name) for slot, value in enumerate(plan.inputs) if value.name in gaps)
             targets = tuple(self.homes.get(name) for _, name in feeds)
-            defaults = tuple(self._executor.arguments(plan, gaps))
+            defaults = tuple(self.executor.arguments(plan, gaps))
             replayer = next(filter(None, (provider.replayer(plan) for provider in self._devices.providers)), None)
             found = CopyPlan(defaults, feeds, targets, _owned(plan.outputs), replayer)
             if len(self._plans) >= _MAX_PLANS:
@@ -82,9 +82,9 @@ class DeviceRunner:
             arguments[slot] = value
         results, owned = None, (False,) * len(plan.outputs)
         if copy_plan.replayer and not monitors:
-            results = copy_plan.replayer(functools.partial(self._executor.execute, plan), arguments)
+            results = copy_plan.replayer(functools.partial(self.executor.execute, plan), arguments)
         if results is None:
-            results, owned = self._executor.execute(plan, arguments, monitors), copy_plan.owned
+            results, owned = self.executor.execute(plan, arguments, monitors), copy_plan.owned
         results = self._deliver(plan, detach(results, set()), owned, destinations or [Destination()] * len(results))
         self._devices.transfers.synchronize()
         return results

@@ -12,6 +12,7 @@ from typing import Any
 
 from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError, one_line, unknown_name
+from graphopt.io import pack_models, unpack_models
 from graphopt.ir import Model, Node
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
@@ -25,9 +26,10 @@ from graphopt.session.io_binding import IOBinding
 from graphopt.session.options import RunOptions, SessionOptions
 from graphopt.session.ort_value import OrtValue
 from graphopt.session.planning import build_executor, forbids_fallback
-from graphopt.session.prepare import Source, portable_model
+from graphopt.session.prepare import Source, given_model, make_portable
 from graphopt.session.profiling import Profile
 from graphopt.session.results import detach
+from graphopt.session.subsets import Subsets
 from graphopt.shapes import infer_shapes
 
 _STRICT = "graphopt.strict_providers"
@@ -56,7 +58,9 @@ class InferenceSession:
         if strict:
             options.config[_STRICT] = "1"
         with fewer_collections():
-            self._start(portable_model(path_or_bytes, options), options, (providers, provider_options))
+            model = given_model(path_or_bytes, options)
+            self._given = model.copy() if len(model.graph.outputs) > 1 else None  # to run some outputs from
+            self._start(make_portable(model, options), options, (providers, provider_options))
 
     def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
         self._model = model
@@ -70,10 +74,15 @@ class InferenceSession:
         strict = options.config.get(_STRICT) == "1" or forbids_fallback(options)
         resolved = resolve_providers(providers, provider_options, threads=options.intra_op_num_threads, strict=strict)
         devices = DeviceGroup(resolved)
-        self._executor = build_executor(self._model, resolved, devices, options)
+
+        def build(model: Model) -> DeviceRunner:
+            return DeviceRunner(build_executor(model, resolved, devices, options), devices)
+
+        self._device_runner = build(self._model)
+        self._executor = self._device_runner.executor
+        self._subsets = self._given and Subsets(self._given, options, self._device_runner, build)
         adopt = devices.transfers.adopt if devices.devices else None
         self._devices, self._has_device = devices, bool(devices.devices)
-        self._device_runner = DeviceRunner(self._executor, devices)
         self._readers = {value.name: reader(value.name, value.declared, adopt) for value in self._model.graph.inputs}
         self._providers = resolved
         self._request = providers, provider_options
@@ -92,11 +101,11 @@ class InferenceSession:
         return self._watched(functools.partial(self._run, output_names, input_feed), run_options)
 
     def _run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], monitors: Monitors) -> list[Any]:
-        executor = self._executor
-        plan = executor.plan() if output_names is None else self._plan(output_names)
+        runner, plan = self._plan(output_names)
+        executor = runner.executor
         if self._has_device:
             with self._devices.running():
-                return self._device_runner.run(plan, self._read(input_feed), monitors)
+                return runner.run(plan, self._read(input_feed), monitors)
         return detach(executor.execute(plan, executor.arguments(plan, self._read(input_feed)), monitors), set())
 
     def _watched(self, run: Callable[[Monitors], list[Any]], run_options: RunOptions | None) -> list[Any]:
@@ -112,20 +121,25 @@ class InferenceSession:
         profile.add(start, stopwatch)
         return results
 
-    def _plan(self, output_names: Sequence[str] | None) -> Plan:
+    def _plan(self, output_names: Sequence[str] | None) -> tuple[DeviceRunner, Plan]:
+        runner = self._device_runner
+        if output_names is None:
+            return runner, runner.executor.plan()
         if isinstance(output_names, str):
             raise FeedError(f"output_names must be a list of names, such as [{output_names!r}], or None")
         try:
-            names = () if output_names is None else tuple(output_names)
-            all_known = self._output_names.issuperset(names)
+            names = tuple(output_names)
+            wanted = frozenset(names)
         except TypeError:
             raise FeedError(
                 f"output_names must be a list of names, or None, not {one_line(output_names, 80)}"
             ) from None
-        if not all_known:
+        if not wanted <= self._output_names:
             stray = next(name for name in names if name not in self._output_names)
             raise FeedError(str(unknown_name("output", str(stray), [output.name for output in self.get_outputs()])))
-        return self._executor.plan(names or None)
+        if self._subsets and 0 < len(wanted) < len(self._output_names):
+            runner = self._subsets.runner(wanted)
+        return runner, runner.executor.plan(names or None)
 
     def _read(self, input_feed: Mapping[str, Any]) -> dict[str, Any]:
         readers, feeds = self._readers, {}
@@ -199,9 +213,9 @@ class InferenceSession:
     def _run_to(
         self, outputs: Mapping[str, Destination], feeds: Mapping[str, Any], run_options: RunOptions | None
     ) -> list[OrtValue]:
-        plan, places = self._plan(list(outputs)), list(outputs.values())
+        (runner, plan), places = self._plan(list(outputs)), list(outputs.values())
         with self._devices.running():
-            run = functools.partial(self._device_runner.run, plan, feeds, destinations=places)
+            run = functools.partial(runner.run, plan, feeds, destinations=places)
             results = self._watched(run, run_options)
         return [OrtValue(result, place.device, self._devices) for result, place in zip(results, places, strict=True)]
 
@@ -269,11 +283,13 @@ class InferenceSession:
     # Pickling carries the optimized model with its weights. The other side only places and plans it.
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._model, self._options, self._request
+        return pack_models([self._model, *filter(None, [self._given])]), self._options, self._request
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        infer_shapes(state[0])
-        self._start(*state)
+        packed, options, request = state
+        model, *given = unpack_models(packed)
+        self._given = given[0] if given else None
+        self._start(infer_shapes(model), options, request)
 
 
 class _Termination(Monitor):

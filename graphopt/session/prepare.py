@@ -17,14 +17,19 @@ from graphopt.shapes import infer_shapes
 Source: TypeAlias = io.Source | Model
 
 
-def portable_model(source: Source, options: SessionOptions) -> Model:
-    """The session's own model: optimized and inferred, but still standard ONNX that any provider can take."""
+def given_model(source: Source, options: SessionOptions) -> Model:
+    """A copy of the model with the weights and sizes of the options, inferred and checked."""
     model = source.copy() if isinstance(source, Model) else io.load(source)
     _replace_initializers(model, options)
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:
             _fix_sizes(value, options)
     _check_types(infer_shapes(model))
+    return model
+
+
+def make_portable(model: Model, options: SessionOptions) -> Model:
+    """Make an inferred model the session's own: optimized, but still standard ONNX that any provider can take."""
     if optimizes(options):
         optimize_in_place(model)
         infer_shapes(model)
