@@ -27,6 +27,10 @@ class UnsupportedError(GraphoptError):
     """The model is valid, but needs something that graphopt lacks."""
 
 
+class UnsupportedAttribute(UnsupportedError, AttributeError):
+    """A stand-in for another tool lacks one of its names. `hasattr` answers False."""
+
+
 class GraphoptWarning(UserWarning):
     """Base of every warning that graphopt gives."""
 

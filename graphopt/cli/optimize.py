@@ -76,11 +76,12 @@ def options_from(arguments: argparse.Namespace) -> Options:
 def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
     from graphopt.cli.progress import ProgressBar
-    from graphopt.io import load, save
+    from graphopt.io import check_suffix, load, save
     from graphopt.optimizer.options import manager_for
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
+    check_suffix(arguments.target)
     require_writable(arguments.target, spare=arguments.feeds or ())
     reporter = _reporter(arguments)
     with ProgressBar() as progress:

@@ -23,7 +23,8 @@ __all__ = ["__version__", "slim"]
 __version__ = "0.1.98"
 """The release of onnxslim whose interface this follows."""
 
-_UNSUPPORTED = {"inspect": False, "dump_to_disk": False}
+_IGNORED = ("inspect", "dump_to_disk")
+"""In onnxslim too, they do nothing for one model."""
 _TYPE_SUFFIXES = (":fp16", ":fp32", ":int32", ":bool")
 _OPTIMIZATIONS: dict[str, Sequence[str]] = {
     "constant_folding": shared.FOLDING,
@@ -83,7 +84,7 @@ def slim(
 
     A `model_check` that fails, or reaches no verdict, raises an error, and nothing is written.
     """
-    shared.refuse_unsupported("slim", others, _UNSUPPORTED)
+    shared.refuse_unsupported("slim", others, {}, _IGNORED)
     if isinstance(model, list):
         raise UnsupportedError("graphopt's slim() takes one model; to compare two, run 'graphopt diff A B'")
     if dtype not in (None, "", "fp16", "fp32"):
@@ -124,6 +125,10 @@ def slim(
         return to_proto(result)
     save(result, output_model, external_data=save_as_external_data or None)
     return None
+
+
+def __getattr__(name: str) -> Any:
+    raise shared.missing("onnxslim", name, "slim")
 
 
 def _named_shape(text: str) -> tuple[str, list[int | str | None]]:

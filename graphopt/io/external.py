@@ -51,7 +51,7 @@ class DataFolder:
     def read(self, place: Mapping[str, str], needed: int) -> bytes | Region:
         """The bytes that a tensor's `external_data` entries point at."""
         location = place.get("location", "")
-        offset, length = _count(place, "offset"), _count(place, "length") or needed
+        offset, length = span_of(place, needed)
         if location not in self._by_location:
             self._by_location[location] = self._open(location)
         file = self._by_location[location]
@@ -119,6 +119,11 @@ def _is_hub_blob(path: Path, folder: Path) -> bool:
 def _is_shared_store(store: Path, folder: Path) -> bool:
     """Whether it is the store of the cache that holds the folder."""
     return store.name == "blobs" and store.parent in folder.parents and os.path.isfile(store / _HUB_MARKER)
+
+
+def span_of(place: Mapping[str, str], needed: int) -> tuple[int, int]:
+    """The offset and the length that a tensor's `external_data` entries give."""
+    return _count(place, "offset"), _count(place, "length") or needed
 
 
 def _count(place: Mapping[str, str], key: str) -> int:

@@ -17,6 +17,7 @@ from graphopt.io import diagnosis, text_forms, wire
 from graphopt.io.decoding import decode_model
 from graphopt.io.external import MAPPED_FILE_BYTES, DataFolder
 from graphopt.io.scanner import Malformed, Scanner
+from graphopt.io.supplied import SuppliedData
 from graphopt.io.tensors import TensorReader
 from graphopt.ir.model import Model, Origin
 from graphopt.ir.protos import ModelProto
@@ -35,19 +36,26 @@ def load(source: Source, *, strict: bool = False, data_folder: StrPath | None = 
     `save` never does. `strict` refuses initializers that share a name, instead of warning and taking the last.
     `data_folder` is where external data is, by default the folder of the model's file.
     """
+    return load_with(SuppliedData(), source, strict=strict, data_folder=data_folder)
+
+
+def load_with(
+    supplied: SuppliedData, source: Source, *, strict: bool = False, data_folder: StrPath | None = None
+) -> Model:
+    """Like `load`. The files of the external data that is `supplied` are not opened, and need not exist."""
     folder = None if data_folder is None else DataFolder(Path(data_folder))
     with fewer_collections():
         if isinstance(source, str | os.PathLike):
-            return _load_file(Path(source), folder, strict)
+            return _load_file(Path(source), folder, supplied, strict)
         cuts: _Cuts = {}
         if isinstance(source, bytes | bytearray | memoryview):
             source, cuts = _parse_bytes(bytes(source))
         elif not isinstance(source, ModelProto):
             raise UsageError(f"a model is loaded from a path, bytes or a ModelProto, not from {type(source).__name__}")
-        return decode_model(source, TensorReader(cuts, folder), strict=strict)
+        return decode_model(source, TensorReader(cuts, folder, supplied), strict=strict)
 
 
-def _load_file(path: Path, folder: DataFolder | None, strict: bool) -> Model:
+def _load_file(path: Path, folder: DataFolder | None, supplied: SuppliedData, strict: bool) -> Model:
     try:
         try:
             proto, cuts, size = _parse_file(path)
@@ -56,7 +64,7 @@ def _load_file(path: Path, folder: DataFolder | None, strict: bool) -> Model:
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror}") from None
         folder = folder or DataFolder(path.parent, path)
-        model = decode_model(proto, TensorReader(cuts, folder), strict=strict)
+        model = decode_model(proto, TensorReader(cuts, folder, supplied), strict=strict)
     except ModelError as error:
         raise ModelError(f"{printable(str(path))}: {error}") from None
     model.origin = Origin(path.absolute(), tuple(folder.sizes), size + sum(folder.sizes.values()))

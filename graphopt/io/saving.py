@@ -28,16 +28,15 @@ _MAX_SIZES_BYTES = 1 << 20
 def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | None = None) -> int:
     """Write a model, and return the bytes written. The path may be the one that the model was loaded from.
 
-    The extension chooses the form: .json, .textproto, .onnxtxt, or binary for any other. Weights go to PATH.data if
-    `external_data` is true, or if it is None and the model is past 2 GB.
+    The extension chooses the form: .json, .textproto, .onnxtxt, or binary for any other but .ort. Weights go to
+    PATH.data if `external_data` is true, or if it is None and the model is past 2 GB.
     """
     if not isinstance(model, Model):
         raise UsageError(f"save takes a graphopt.Model, not {type(model).__name__}; graphopt.load makes one")
     path = Path(path)
     form = text_forms.form_for(path)
     with reporting_failure(path):
-        if _source_needs(model, path, path):
-            raise ModelError(f"cannot write {printable(str(path))}: it holds the external data of the source model")
+        _check_destination(model, path)
         if form is not None and external_data:
             raise UsageError(f"a model in {form} form holds its own weights; save it as .onnx for external data")
         if not external_data:
@@ -47,6 +46,30 @@ def save(model: Model, path: str | os.PathLike[str], *, external_data: bool | No
             if external_data is False or form is not None:
                 raise ModelError(f"{len(encoded)} bytes do not fit one file; save as .onnx with external data")
         return _save_with_data(model, path)
+
+
+def save_with_data_named(model: Model, path: str | os.PathLike[str], data_name: str) -> int:
+    """Like `save` with external data, which goes to the file of this name beside the model."""
+    path = Path(path)
+    if Path(data_name).name != data_name or data_name in ("..", path.name):
+        raise UsageError(f"external data needs a name of its own beside the model, with no folder, not {data_name!r}")
+    with reporting_failure(path):
+        _check_destination(model, path)
+        if _source_needs(model, path.with_name(data_name), path) or _is_source(model, path.with_name(data_name)):
+            raise ModelError(f"cannot write {data_name!r}: it is part of the source model")
+        return _save_with_data(model, path, path.with_name(data_name))
+
+
+def check_suffix(path: str | os.PathLike[str]) -> None:
+    """onnxruntime tells its own format by the name, and would fail to read an ONNX file under it."""
+    if Path(path).suffix.lower() == ".ort":
+        raise UsageError(f"cannot write {printable(str(path))}: .ort is onnxruntime's own format; save it as .onnx")
+
+
+def _check_destination(model: Model, path: Path) -> None:
+    check_suffix(path)
+    if _source_needs(model, path, path):
+        raise ModelError(f"cannot write {printable(str(path))}: it holds the external data of the source model")
 
 
 def _write(model: Model, path: Path, encoded: wire.Encoded) -> int:
@@ -102,12 +125,13 @@ def _encode_with_data(model: Model, data_path: Path) -> tuple[wire.Encoded, wire
     return encoded, layout.content()
 
 
-def _save_with_data(model: Model, path: Path) -> int:
+def _save_with_data(model: Model, path: Path, data_path: Path | None = None) -> int:
     if is_stream(path):
         raise ModelError(f"cannot write external data beside {printable(str(path))}, which is not a regular file")
     suffixes = itertools.chain([".data"], (f".{number}.data" for number in itertools.count(1)))
     candidates = (path.with_name(path.name + suffix) for suffix in suffixes)
-    data_path = next(file for file in candidates if not _source_needs(model, file, path) and not file.is_dir())
+    free = (file for file in candidates if not _source_needs(model, file, path) and not file.is_dir())
+    data_path = data_path or next(free)
     encoded, data = _encode_with_data(model, data_path)
     if not len(data):
         return _write(model, path, encoded)

@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import Message
 
-from graphopt.errors import ModelError
+from graphopt.errors import ModelError, UsageError
 from graphopt.io import wire
 from graphopt.io.external import DataFolder
 from graphopt.io.limits import MAX_ELEMENTS, MAX_RANK
 from graphopt.io.notes import encode_notes, read_entries, read_notes, text
 from graphopt.io.scanner import TOKEN_BYTES
+from graphopt.io.supplied import SuppliedData
 from graphopt.io.types import element_type
 from graphopt.ir.dtype import DType
 from graphopt.ir.notes import Notes
@@ -52,7 +53,13 @@ class VarintTensor(Tensor):
 class TensorReader:
     """Reads tensors whose data is in their proto, was cut out of it by the scanner, or is external."""
 
-    def __init__(self, cuts: Mapping[bytes, bytes | Region] | None = None, folder: DataFolder | None = None) -> None:
+    def __init__(
+        self,
+        cuts: Mapping[bytes, bytes | Region] | None = None,
+        folder: DataFolder | None = None,
+        supplied: SuppliedData | None = None,
+    ) -> None:
+        self._supplied = supplied or SuppliedData()
         self._cuts = cuts or {}
         self._folder = folder
 
@@ -79,10 +86,12 @@ class TensorReader:
             return Tensor(strings.reshape(shape), dtype, notes=notes)
         needed = packed_size(dtype, math.prod(shape))
         raw: bytes | Region
+        if is_external and (given := self._supplied.tensors.get(text(proto.name))) is not None:
+            if (given.dtype, given.shape) != (dtype, shape):
+                raise UsageError(f"{text(proto.name)!r} is a {dtype}{list(shape)}, which a {given!r} cannot replace")
+            return given
         if is_external:
-            if self._folder is None:
-                raise ModelError("its data is in an external file; load the model by its path, or give data_folder")
-            raw = self._folder.read(dict(read_entries(proto.external_data)), needed)
+            raw = self._read_external(dict(read_entries(proto.external_data)), needed)
         elif proto.HasField("raw_data"):
             raw = proto.raw_data
             if len(raw) == TOKEN_BYTES:
@@ -91,6 +100,13 @@ class TensorReader:
             return _from_typed_field(proto, dtype, shape, notes)
         _require_count(len(raw) if isinstance(raw, bytes) else raw.length, needed, "bytes of data", dtype, shape)
         return Tensor.from_raw(raw, dtype, shape, notes)
+
+    def _read_external(self, place: Mapping[str, str], needed: int) -> bytes | Region:
+        if (raw := self._supplied.read(place, needed)) is not None:
+            return raw
+        if self._folder is None:
+            raise ModelError("its data is in an external file; load the model by its path, or give data_folder")
+        return self._folder.read(place, needed)
 
 
 def checked_shape(dims: Iterable[int]) -> tuple[int, ...]:

@@ -57,6 +57,8 @@ class InferenceSession:
         options = sess_options.copy() if sess_options else SessionOptions()
         if strict:
             options.config[_STRICT] = "1"
+        if options.providers and not providers:
+            providers, provider_options = options.providers, None
         with fewer_collections():
             model = given_model(path_or_bytes, options)
             self._given = model.copy() if len(model.graph.outputs) > 1 else None  # to run some outputs from
@@ -64,7 +66,7 @@ class InferenceSession:
 
     def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
         self._model = model
-        self._options = options
+        self._options = replace(options, data_files={})  # the model holds what it needs of them
         self._output_names = frozenset(value.name for value in model.graph.outputs)
         self._profile = Profile() if options.enable_profiling else None
         self._use_providers(*request)
@@ -84,7 +86,7 @@ class InferenceSession:
         adopt = devices.transfers.adopt if devices.devices else None
         self._devices, self._has_device = devices, bool(devices.devices)
         self._readers = {value.name: reader(value.name, value.declared, adopt) for value in self._model.graph.inputs}
-        self._providers = resolved
+        self._resolved = resolved
         self._request = providers, provider_options
 
     # Running
@@ -192,7 +194,7 @@ class InferenceSession:
     # Values that stay on a device
 
     def io_binding(self) -> IOBinding:
-        return IOBinding(self._devices, self._read, self._device_runner.homes)
+        return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
         """Run on the bound inputs. When it returns, the bound outputs are ready."""
@@ -244,10 +246,10 @@ class InferenceSession:
     # Providers
 
     def get_providers(self) -> list[str]:
-        return [provider.name for provider in self._providers]
+        return [provider.name for provider in self._resolved]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {provider.name: provider.options() for provider in self._providers}
+        return {provider.name: provider.options() for provider in self._resolved}
 
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None

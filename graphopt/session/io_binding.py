@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import UsageError
 from graphopt.runtime.devices.device import CPU, Device
-from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.transfer import DeviceError
 from graphopt.runtime.executor import FeedError
 from graphopt.session.device_runner import Destination
 from graphopt.session.ort_value import OrtValue, device_named, numpy_type
 
-ReadFeeds: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
+if TYPE_CHECKING:
+    from graphopt.session.inference_session import InferenceSession
 
 
 class IOBinding:
@@ -22,13 +22,13 @@ class IOBinding:
     Binding a name again replaces it in place. Outputs come back in the order in which they were first bound.
     """
 
-    def __init__(self, devices: DeviceGroup, read: ReadFeeds, targets: Mapping[str, Device | None]) -> None:
-        self.devices = devices
+    def __init__(self, session: InferenceSession) -> None:
+        self.devices = session._devices
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, Destination] = {}
         self.results: list[OrtValue] | None = None
-        self._read = read
-        self._targets = targets
+        self._read = session._read
+        self._targets = session._device_runner.homes
 
     def bind_ortvalue_input(self, name: str, ortvalue: Any) -> None:
         """Bind an OrtValue or an array of any library.
@@ -84,6 +84,9 @@ class IOBinding:
             raise FeedError("there are no outputs yet: call run_with_iobinding first")
         return list(self.results)
 
+    def get_outputs_as_ortvaluevector(self) -> list[OrtValue]:
+        return self.get_outputs()
+
     def copy_outputs_to_cpu(self) -> list[Any]:
         values = [result.value for result in self.get_outputs()]
         with self.devices.running():
@@ -98,10 +101,12 @@ class IOBinding:
         self.results = None
 
     def synchronize_inputs(self) -> None:
-        """Never needed: the copies of inputs come before a run in its stream."""
+        """Wait for all work on the session's devices, such as another library's stream that still fills an input."""
+        self.devices.wait_until_idle()
 
     def synchronize_outputs(self) -> None:
-        """Never needed: a run returns when its outputs are ready."""
+        """Wait for all work on the session's devices. A run's own outputs are ready when it returns."""
+        self.devices.wait_until_idle()
 
     def _device(self, device_type: str, device_id: int) -> Device:
         device = device_named(device_type, device_id)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphopt.errors import GraphoptWarning, UsageError
 from graphopt.ir import Tensor
+from graphopt.session.refusal import NO_ADAPTERS, NO_COMPILED_MODELS, NO_NATIVE_PROVIDERS, refused
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -49,6 +50,9 @@ class SessionOptions:
     sizes_by_name: dict[str, int] = field(default_factory=dict)
     sizes_by_denotation: dict[str, int] = field(default_factory=dict)
     initializers: dict[str, Tensor] = field(default_factory=dict)
+    data_files: dict[str, bytes] = field(default_factory=dict)
+    providers: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    """For a session that is given none."""
 
     # These have no effect.
     inter_op_num_threads: int = 0
@@ -84,6 +88,19 @@ class SessionOptions:
         for name, value in zip(names, values, strict=True):
             self.add_initializer(name, value)
 
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Use these contents in place of the external data files of these names."""
+        for name, buffer, length in zip(names, buffers, lengths, strict=True):
+            self.data_files[os.fspath(name)] = bytes(buffer)[:length]
+
+    def add_provider(self, name: str, options: Mapping[str, Any]) -> None:
+        self.providers.append((name, dict(options)))
+
+    def has_providers(self) -> bool:
+        return bool(self.providers)
+
     def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
         message = f"{os.fspath(path)!r} is not loaded: register custom operators with graphopt.kernel"
         warnings.warn(message, GraphoptWarning, stacklevel=2)
@@ -95,7 +112,16 @@ class SessionOptions:
             sizes_by_name=dict(self.sizes_by_name),
             sizes_by_denotation=dict(self.sizes_by_denotation),
             initializers=dict(self.initializers),
+            data_files=dict(self.data_files),
+            providers=list(self.providers),
         )
+
+    add_provider_for_devices = refused("add_provider_for_devices", NO_NATIVE_PROVIDERS)
+    set_provider_selection_policy = refused("set_provider_selection_policy", NO_NATIVE_PROVIDERS)
+    set_provider_selection_policy_delegate = refused("set_provider_selection_policy_delegate", NO_NATIVE_PROVIDERS)
+    set_ep_context_data_read_func = refused("set_ep_context_data_read_func", NO_COMPILED_MODELS)
+    clear_ep_context_data_read_func = refused("clear_ep_context_data_read_func", NO_COMPILED_MODELS)
+    set_load_cancellation_flag = refused("set_load_cancellation_flag", "a load cannot be stopped from another thread")
 
 
 @dataclass(kw_only=True, slots=True)
@@ -116,8 +142,14 @@ class RunOptions:
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self.config, key)
 
+    add_active_adapter = refused("add_active_adapter", NO_ADAPTERS)
+
+
+class _NoSuchEntry(UsageError, RuntimeError):
+    """Programs for onnxruntime catch RuntimeError to learn whether an entry is set."""
+
 
 def _entry(config: dict[str, str], key: str) -> str:
     if key not in config:
-        raise UsageError(f"there is no config entry {key!r}")
+        raise _NoSuchEntry(f"there is no config entry {key!r}")
     return config[key]

@@ -13,6 +13,7 @@ from graphopt.ir import Array, DType
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
+from graphopt.session.refusal import NO_SPARSE_VALUES, refused
 
 _DLPACK_CUDA = (2, 13)
 
@@ -27,7 +28,9 @@ class OrtValue:
         self._devices = devices or _devices_for(device)
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0) -> OrtValue:
+    def ortvalue_from_numpy(
+        cls, numpy_obj: Array, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
+    ) -> OrtValue:
         """On the host it shares the array's memory; on any other device it is a copy."""
         array = np.asarray(numpy_obj)
         device = device_named(device_type, device_id)
@@ -38,10 +41,27 @@ class OrtValue:
         return value
 
     @classmethod
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, onnx_element_type: int) -> OrtValue:
+        """The array's memory, read as another type of the same width: bfloat16 from uint16, for example."""
+        array, dtype = np.asarray(data), numpy_type(onnx_element_type)
+        if array.dtype.hasobject or dtype.hasobject or DType.of(dtype).bits != 8 * array.itemsize:
+            raise UsageError(f"an array of {array.dtype} cannot be read as {DType.of(dtype)}")
+        return cls(array.view(dtype))
+
+    @classmethod
     def ortvalue_from_shape_and_type(
-        cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
+        cls,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
+        memory_info: Any = None,
     ) -> OrtValue:
         """An uninitialized tensor. `element_type` is NumPy's, or ONNX's number for it."""
+        if memory_info is not None:
+            device_type = "cpu" if memory_info.name.endswith("Pinned") else memory_info.name
+            device_id = memory_info.device_id
         device = device_named(device_type, device_id)
         devices = _devices_for(device)
         with devices.running():
@@ -66,9 +86,9 @@ class OrtValue:
         with self._devices.running():
             return self._devices.move(self.value, CPU)
 
-    def update_inplace(self, np_arr: Array) -> None:
-        """Overwrite the tensor with an array of the same type and shape."""
-        array = np.asarray(np_arr)
+    def update_inplace(self, np_arr: Array | OrtValue | None = None, *, data: Array | OrtValue | None = None) -> None:
+        """Overwrite the tensor with one of the same type and shape. onnxruntime has used both names for it."""
+        array = np.asarray(np_arr if data is None else data)
         with self._devices.running():
             native = array.astype(array.dtype.newbyteorder("="), copy=False)
             self._devices.transfers.copy(native, CPU, self.device, self._tensor)
@@ -105,6 +125,9 @@ class OrtValue:
 
     def is_sparse_tensor(self) -> bool:
         return False
+
+    as_sparse_tensor = refused("as_sparse_tensor", NO_SPARSE_VALUES)
+    ort_value_from_sparse_tensor = staticmethod(refused("ort_value_from_sparse_tensor", NO_SPARSE_VALUES))
 
     @property
     def _tensor(self) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -12,14 +13,23 @@ from graphopt.ir.dims import label_of
 from graphopt.ir.type_check import type_problem
 from graphopt.optimizer import optimize_in_place
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
+from graphopt.session.seeding import seed_draws
 from graphopt.shapes import infer_shapes
 
 Source: TypeAlias = io.Source | Model
 
+SEED = "graphopt.seed"
+SHARED_INITIALIZERS = "graphopt.shared_initializers"
+"""If "1", the options may hold initializers that this model lacks, as when several models share them."""
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_SAVED_DATA_NAME = "session.optimized_model_external_initializers_file_name"
+
 
 def given_model(source: Source, options: SessionOptions) -> Model:
     """A copy of the model with the weights and sizes of the options, inferred and checked."""
-    model = source.copy() if isinstance(source, Model) else io.load(source)
+    if options.optimized_model_filepath:
+        _check_saved_format(options)
+    model = source.copy() if isinstance(source, Model) else _load(source, options)
     _replace_initializers(model, options)
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:
@@ -34,12 +44,34 @@ def make_portable(model: Model, options: SessionOptions) -> Model:
         optimize_in_place(model)
         infer_shapes(model)
     if options.optimized_model_filepath:
-        io.save(model, options.optimized_model_filepath)
+        _save(model, options)
+    if SEED in options.config:
+        seed_draws(model, options.config[SEED])
+        infer_shapes(model)
     return model
 
 
 def optimizes(options: SessionOptions) -> bool:
     return options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
+
+
+def _load(source: io.Source, options: SessionOptions) -> Model:
+    """As in onnxruntime, the folder in the options is for a model that has no folder of its own."""
+    folder = None if isinstance(source, str | os.PathLike) else options.config.get(_DATA_FOLDER) or None
+    return io.load_with(io.SuppliedData(options.initializers, options.data_files), source, data_folder=folder)
+
+
+def _check_saved_format(options: SessionOptions) -> None:
+    io.check_suffix(options.optimized_model_filepath)
+    if options.config.get("session.save_model_format") == "ORT":
+        raise UsageError("session.save_model_format cannot be 'ORT': graphopt saves standard ONNX only")
+
+
+def _save(model: Model, options: SessionOptions) -> None:
+    if data_name := options.config.get(_SAVED_DATA_NAME):
+        io.save_with_data_named(model, options.optimized_model_filepath, data_name)
+    else:
+        io.save(model, options.optimized_model_filepath)
 
 
 def _check_types(model: Model) -> None:
@@ -57,6 +89,8 @@ def _replace_initializers(model: Model, options: SessionOptions) -> None:
     stored = {value.name: (value, value.initializer) for value in model.graph.initializers if value.initializer}
     for name, tensor in options.initializers.items():
         if name not in stored:
+            if options.config.get(SHARED_INITIALIZERS) == "1":
+                continue
             raise unknown_name("initializer", name, stored)
         value, old = stored[name]
         if (old.dtype, old.shape) != (tensor.dtype, tensor.shape):

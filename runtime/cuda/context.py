@@ -8,6 +8,7 @@ import math
 import threading
 import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
@@ -22,6 +23,9 @@ from graphopt.runtime.devices.transfer import DeviceError, OutOfMemoryError
 
 _RECORDINGS_PER_MEMORY = 32
 """A run that needs a larger share of the memory keeps the GPU busy without being recorded."""
+
+_capture_lock = threading.RLock()
+"""CUDA fails a wait for the whole device while any stream is being recorded."""
 
 
 @functools.cache
@@ -53,6 +57,16 @@ def why_unavailable(device_id: int) -> str | None:
         return problem
     count = cupy.cuda.runtime.getDeviceCount()
     return None if device_id < count else f"there is no GPU {device_id}: {count} found"
+
+
+@dataclass(frozen=True)
+class _StreamAt:
+    """Someone else's stream, in the CUDA stream protocol."""
+
+    address: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.address
 
 
 class Recording:
@@ -87,7 +101,11 @@ class Context(Gpu):
         with cupy.cuda.Device(options.device_id):
             # A blocking stream: it keeps its order with the default stream, where callers make and use their arrays.
             self.stream = cupy.cuda.Stream()
-            self.pool.set_limit(min(options.gpu_mem_limit, 1 << 62))
+            self._users_stream = None
+            if options.user_compute_stream:
+                self._users_stream = cupy.cuda.Stream.from_external(_StreamAt(options.user_compute_stream))
+            if options.memory_limit:  # even a limit of 0 would replace the one from CUPY_GPU_MEMORY_LIMIT
+                self.pool.set_limit(options.memory_limit)
             fault = self.pinned((3,), np.dtype(np.int64))
         fault[:] = 0
         super().__init__(fault)
@@ -120,6 +138,11 @@ class Context(Gpu):
         if fault := self.take_fault():
             raise fault
 
+    def wait_for_device(self) -> None:
+        """Wait for every stream of the device, including other libraries'."""
+        with _capture_lock:
+            self.xp.cuda.Device(self.device_id).synchronize()
+
     def pinned(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         count = math.prod(shape)
         return np.frombuffer(self._pinned_pool.malloc(max(count * dtype.itemsize, 1)), dtype, count).reshape(shape)
@@ -138,7 +161,7 @@ class Context(Gpu):
         """What is queued inside is not run, but recorded. Raises MemoryError if it would keep too much memory."""
         cuda, recording = self.xp.cuda, Recording()
         recording.memory += self._uploads.values()  # a kernel's cache may drop a table that the graph still reads
-        limit = (self._options.gpu_mem_limit or cuda.Device().mem_info[1]) // _RECORDINGS_PER_MEMORY
+        limit = (self.pool.get_limit() or cuda.Device().mem_info[1]) // _RECORDINGS_PER_MEMORY
 
         def allocate(size: int) -> Any:
             recording.size += size
@@ -149,7 +172,11 @@ class Context(Gpu):
             return recording.memory[-1]
 
         # A stream apart from the default one, which other threads may go on using.
-        with cuda.Stream(non_blocking=True) as stream, cuda.using_allocator(cuda.MemoryPool(allocate).malloc):
+        with (
+            _capture_lock,
+            cuda.Stream(non_blocking=True) as stream,
+            cuda.using_allocator(cuda.MemoryPool(allocate).malloc),
+        ):
             stream.begin_capture()
             self._recording, self.is_recording = recording, True
             try:
@@ -175,6 +202,8 @@ class Context(Gpu):
         self._enter(cuda.Device(self.device_id))
         if (callers := cuda.get_current_stream()).ptr:
             self.stream.wait_event(callers.record())
+        if self._users_stream is not None:  # a run ends with a wait, so that stream's later work follows it too
+            self.stream.wait_event(self._users_stream.record())
         self._enter(self.stream)
         self._enter(cuda.using_allocator(self.pool.malloc))
 

@@ -78,6 +78,10 @@ class CUDATransfer(DataTransfer):
         for staged, into in arriving:
             np.copyto(into, staged)
 
+    def wait_until_idle(self) -> None:
+        self._context.wait_for_device()
+        self.synchronize()
+
     def _record(self, array: Any, into: Any, source: Device, target: Device) -> None:
         """What the host computes is the same in every replay, so it is uploaded once, now."""
         if target.is_host:

@@ -29,6 +29,11 @@ class DeviceGroup:
                 stack.enter_context(provider.running() or contextlib.nullcontext())
             return stack.pop_all()
 
+    def wait_until_idle(self) -> None:
+        """Wait for all work on the devices, whoever queued it."""
+        with self.running():
+            self.transfers.wait_until_idle()
+
     def move(self, value: Any, target: Device) -> Any:
         """A value on a device, ready to be read: the value itself if it is there already."""
         source = self.transfers.locate(value)

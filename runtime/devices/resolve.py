@@ -53,6 +53,21 @@ def resolve_providers(
     return list(providers.values())
 
 
+def without_unused_options(requests: Sequence[Request] | None, options: Sequence[Options] | None) -> list[Request]:
+    """The requests as one list, without the options of the providers that cannot run here, which may be anything."""
+    pairs = _paired(requests, options)
+    return [
+        (name, given) if isinstance(name, str) and given and not _is_absent(name) else name for name, given in pairs
+    ]
+
+
+def _is_absent(name: str) -> bool:
+    try:
+        return _make(name, {}, 0).why_unavailable() is not None
+    except GraphoptError:  # it may need its options
+        return False
+
+
 def available_providers() -> list[str]:
     """The names of the providers that can run on this machine, with the CPU's last."""
     names = []

@@ -41,6 +41,10 @@ class DataTransfer(abc.ABC):
     def synchronize(self) -> None:  # noqa: B027
         """Wait for all copies so far. A transfer that blocks has nothing to do here."""
 
+    def wait_until_idle(self) -> None:
+        """Wait for all work on its device, whoever queued it."""
+        self.synchronize()
+
     def locate(self, array: Any) -> Device | None:
         """The device of one of its own arrays; None for any other."""
         return None
@@ -187,6 +191,10 @@ class DataTransferManager:
         self.stats.synchronizations += 1
         for transfer in self._transfers:
             transfer.synchronize()
+
+    def wait_until_idle(self) -> None:
+        for transfer in self._transfers:
+            transfer.wait_until_idle()
 
     def _stage(self, copy: Copy, batch: list[tuple[Any, Any]]) -> Any:
         """Check a copy and add its arrays to the batch. Returns what will hold the result."""

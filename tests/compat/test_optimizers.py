@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxsim as original_onnxsim
 import pytest
 
 import graphopt
@@ -163,7 +164,9 @@ def test_a_check_that_cannot_run_is_no_pass():
     ("function", "options", "words"),
     [
         (onnxsim.simplify, {"custom_lib": "ops.so"}, "custom_lib"),
-        (onnxsim.simplify, {"check_rtol": 0}, "check_rtol"),
+        (onnxsim.simplify, {"check_hazards": True}, "check_hazards"),
+        (onnxsim.simplify, {"input_fill": "twos"}, "input_fill"),
+        (onnxsim.simplify, {"output_path": "m.ort"}, "own format"),
         (onnxsim.simplify, {"initializers_as_constants": False}, "initializers_as_constants"),
         (onnxsim.simplify, {"skip_bn": True}, "no option 'skip_bn'"),
         (onnxsim.simplify, {"skipped_optimizers": ["fuse_bn_into_con"]}, "did you mean 'fuse_bn_into_conv'"),
@@ -171,7 +174,6 @@ def test_a_check_that_cannot_run_is_no_pass():
         (onnxsim.simplify, {"unused_output": ["y"]}, "every output"),
         (onnxsim.simplify, {"tensor_size_threshold": "big"}, "such as"),
         (onnxslim.slim, {"dtype": "int8"}, "dtype"),
-        (onnxslim.slim, {"dump_to_disk": True}, "dump_to_disk"),
         (onnxslim.slim, {"outputs": ["n:fp16"]}, "infers the type"),
         (onnxslim.slim, {"input_shapes": ["x=1,2"]}, "as in"),
         (onnxslim.slim, {"skip_fusion_patterns": ["Nothing"]}, "unknown fusion pattern"),
@@ -186,14 +188,74 @@ def test_an_unsupported_option_may_be_given_its_default():
     assert ops(onnxsim.simplify(layers().to_proto(), providers=None, input_fill="random")[0]) == ["Conv", "Relu"]
 
 
-def test_bodies_cannot_be_left_alone(proto):
+def test_bodies_are_always_optimized_as_in_onnxsim():
     branching = parse("""(bool c, float[2] x) => (float[2] y) { y = If(c) <
         then_branch = a () => (float[2] p) { i = Identity(x) p = Neg(i) },
         else_branch = b () => (float[2] q) { q = Abs(x) }> }""")
-    with pytest.raises(GraphoptError, match="always optimizes bodies"):
-        onnxsim.simplify(branching, include_subgraph=False)
-    assert onnxsim.simplify(branching, include_subgraph=True) == onnxsim.simplify(branching)
-    assert onnxsim.simplify(proto, include_subgraph=False) == onnxsim.simplify(proto)
+    for simplify in (onnxsim.simplify, original_onnxsim.simplify):
+        assert b"Identity" not in simplify(branching, include_subgraph=False)[0].SerializeToString()
+
+
+def test_a_custom_rewriter_takes_turns_with_the_optimizer():
+    proto = parse("(float[2] x) => (float[2] y) { s = Sin(x) c = Cos(s) y = Abs(c) }")
+
+    def drop_one(model):
+        node = next((node for node in model.graph.node if node.op_type in ("Sin", "Cos")), None)
+        if node is None:
+            return False
+        node.op_type = "Identity"
+
+    assert ops(onnxsim.simplify(proto, custom_rewriter=drop_one)[0]) == ["Abs"]
+    assert ops(onnxsim.simplify(proto, custom_rewriter=lambda model: model)[0]) == ["Sin", "Cos", "Abs"]
+
+
+@pytest.mark.parametrize(
+    ("factor", "options", "passes"),
+    [
+        (1.01, {}, False),
+        (1.01, {"check_rtol": 0.1}, True),
+        (1.01, {"check_atol": 0.1, "input_fill": "ones"}, True),
+        (1.01, {"check_atol": 0.1, "input_fill": "arange"}, False),
+        (1.01, {"input_fill": "zeros"}, True),
+        (1.000001, {}, True),
+        (1.000001, {"check_rtol": 0, "check_atol": 0}, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:the check did not pass")
+def test_the_check_takes_tolerances_and_a_fill(factor, options, passes):
+    text = "(float[50] x) => (float[50] y) <float k = {%r}> { y = Mul(x, k) }"
+    _, ok = onnxsim.simplify(parse(text % 3.0), 1, custom_rewriter=lambda _: parse(text % (3 * factor)), **options)
+    assert ok is passes
+
+
+@pytest.mark.parametrize(("threshold", "files"), [("1KB", ["m.onnx", "m.onnx.data"]), ("1MB", ["m.onnx"])])
+def test_the_external_data_threshold(tmp_path, threshold, files):
+    proto = build("(float[64] x) => (float[64] y) { y = MatMul(x, w) }", w=(64, 64)).to_proto()
+    onnxsim.simplify(proto, output_path=tmp_path / "m.onnx", external_data_threshold=threshold)
+    assert sorted(file.name for file in tmp_path.iterdir()) == files
+
+
+def test_a_report_that_is_not_made_is_a_warning(proto):
+    with pytest.warns(GraphoptWarning, match="certify"):
+        assert ops(onnxsim.simplify(proto, certify=True, range_opt=True)[0]) == ["Conv", "Relu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "body"),
+    [
+        ("fuse_consecutive_log_softmax", "s = Softmax(x) y = Log(s)"),
+        ("fuse_consecutive_mul", "a = Mul(x, two) y = Mul(a, two)"),
+        ("eliminate_nop_with_unit", "a = Mul(x, one) y = Sin(a)"),
+        ("eliminate_nop_concat", "a = Concat<axis = 0>(x) y = Sin(a)"),
+        ("eliminate_nop_split", "a = Split<num_outputs = 1>(x) y = Sin(a)"),
+        ("eliminate_nop_expand", "a = Expand(x, same) y = Sin(a)"),
+        ("fuse_consecutive_reshapes", "a = Reshape(x, flat) y = Reshape(a, same)"),
+    ],
+)
+def test_a_skipped_optimizer_leaves_its_nodes(name, body):
+    constants = "float one = {1}, float two = {2}, int64[2] same = {2, 3}, int64[1] flat = {6}"
+    proto = parse(f"(float[2, 3] x) => (float[2, 3] y) <{constants}> {{ {body} }}")
+    assert ops(onnxsim.simplify(proto, skipped_optimizers=[name])[0]) == ops(proto)
 
 
 @pytest.mark.parametrize("options", [{"size_threshold": "1MB"}, {"model_check_inputs": ["x:absent.npy"]}])

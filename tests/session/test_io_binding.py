@@ -17,12 +17,12 @@ VIEWS = """(float[2,2] x) => (float[2,2] x, float[2,2] t, float[2,2] w, float[2,
 
 
 def kind_of(session):
-    return session._providers[0].device.kind
+    return session._resolved[0].device.kind
 
 
 def on_the_device(session, array):
     """An OrtValue there, made by running a model."""
-    identity = session_on(session._providers[0], build("(float[2,2] x) => (float[2,2] y) { y = Relu(x) }"))
+    identity = session_on(session._resolved[0], build("(float[2,2] x) => (float[2,2] y) { y = Relu(x) }"))
     binding = identity.io_binding()
     binding.bind_cpu_input("x", array)
     binding.bind_output("y", kind_of(session))

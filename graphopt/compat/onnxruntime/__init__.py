@@ -14,9 +14,20 @@ from types import ModuleType
 from typing import Any
 
 import graphopt
-from graphopt import session
 from graphopt.compat.onnxruntime import errors
-from graphopt.errors import GraphoptError, GraphoptWarning
+from graphopt.compat.onnxruntime.memory import (
+    OrtAllocatorType,
+    OrtArenaCfg,
+    OrtDevice,
+    OrtDeviceMemoryType,
+    OrtDeviceVendorId,
+    OrtMemoryInfo,
+    OrtMemoryInfoDeviceType,
+    OrtMemType,
+)
+from graphopt.compat.onnxruntime.sessions import InferenceSession, set_seed
+from graphopt.compat.onnxruntime.unsupported import PLACEHOLDERS
+from graphopt.errors import GraphoptWarning, UnsupportedAttribute, UsageError
 from graphopt.runtime.devices.resolve import available_providers
 from graphopt.session import (
     ExecutionMode,
@@ -29,10 +40,11 @@ from graphopt.session import (
     RunOptions,
     SessionOptions,
 )
-from graphopt.session.prepare import Source
 
-__version__ = "1.32.0"
+__version__ = version = "1.32.0"
 """The release of onnxruntime whose interface this follows, since programs compare against it."""
+
+package_name, cuda_version = "onnxruntime", ""
 
 __all__ = [
     "ExecutionMode",
@@ -42,39 +54,38 @@ __all__ = [
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtAllocatorType",
+    "OrtArenaCfg",
+    "OrtDevice",
+    "OrtDeviceMemoryType",
+    "OrtDeviceVendorId",
+    "OrtMemType",
+    "OrtMemoryInfo",
+    "OrtMemoryInfoDeviceType",
     "OrtValue",
     "RunOptions",
     "SessionOptions",
+    "copy_tensors",
+    "create_and_register_allocator",
+    "create_and_register_allocator_v2",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
     "get_build_info",
     "get_device",
+    "get_ep_devices",
     "get_version_string",
+    "has_collective_ops",
     "install",
     "preload_dlls",
+    "print_debug_info",
+    "set_default_logger_callback",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_global_thread_pool_sizes",
+    "set_seed",
 ]
-
-
-class InferenceSession(session.InferenceSession):
-    """`graphopt.InferenceSession`, raising the exception classes that onnxruntime would."""
-
-    def __init__(self, path_or_bytes: Source, *args: Any, **kwargs: Any) -> None:
-        try:
-            super().__init__(path_or_bytes, *args, **kwargs)
-        except GraphoptError as problem:
-            raise errors.from_load(problem, path_or_bytes) from problem
-
-    def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
-    ) -> list[Any]:
-        try:
-            return super().run(output_names, input_feed, run_options)
-        except GraphoptError as problem:
-            raise errors.from_run(problem) from problem
 
 
 def get_available_providers() -> list[str]:
@@ -89,6 +100,15 @@ def get_device() -> str:
     return "GPU" if "CUDAExecutionProvider" in get_available_providers() else "CPU"
 
 
+def get_ep_devices() -> list[Any]:
+    """There are none to choose from: graphopt's providers are chosen by name."""
+    return []
+
+
+def has_collective_ops() -> bool:
+    return False
+
+
 def get_version_string() -> str:
     return __version__
 
@@ -97,12 +117,31 @@ def get_build_info() -> str:
     return f"graphopt {graphopt.__version__}, standing in for onnxruntime {__version__}"
 
 
+def print_debug_info() -> None:
+    print(get_build_info(), f"providers: {', '.join(get_available_providers())}", sep="\n")
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    if len(src) != len(dst):
+        raise UsageError(f"copy_tensors was given {len(src)} sources for {len(dst)} destinations")
+    for source, destination in zip(src, dst, strict=True):
+        destination.update_inplace(source)
+
+
 def _ignore(*args: object, **kwargs: object) -> None:
-    """Does nothing: graphopt has no telemetry, no log and no libraries to preload."""
+    """Does nothing: graphopt has no telemetry, no log, no libraries to preload, and its own allocators and threads."""
 
 
 disable_telemetry_events = enable_telemetry_events = preload_dlls = _ignore
-set_default_logger_severity = set_default_logger_verbosity = _ignore
+set_default_logger_callback = set_default_logger_severity = set_default_logger_verbosity = _ignore
+create_and_register_allocator = create_and_register_allocator_v2 = set_global_thread_pool_sizes = _ignore
+
+
+globals().update(PLACEHOLDERS)
+
+
+def __getattr__(name: str) -> Any:
+    raise UnsupportedAttribute(f"graphopt's stand-in for onnxruntime has no {name!r}")
 
 
 def install() -> None:
@@ -117,20 +156,18 @@ def install() -> None:
     for name in [name for name in sys.modules if name.startswith("onnxruntime.")]:
         del sys.modules[name]
     sys.modules["onnxruntime"] = this
-
-    contents = {name: getattr(this, name) for name in __all__}
-    contents.update((name, item) for name, item in vars(errors).items() if _is_own_class(item))
-    capi = _add_module(this, "onnxruntime.capi", {})
-    for name in ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection"):
-        _add_module(capi, f"onnxruntime.capi.{name}", contents)
+    sys.modules.update((module.__name__, module) for module in (capi, *_native_modules.values()))
 
 
-def _is_own_class(item: object) -> bool:
-    return isinstance(item, type) and item.__module__ == errors.__name__
-
-
-def _add_module(parent: ModuleType, name: str, contents: Mapping[str, object]) -> ModuleType:
-    module = sys.modules[name] = ModuleType(name)
+def _module(name: str, contents: Mapping[str, object]) -> ModuleType:
+    module = ModuleType(name)
     vars(module).update(contents, __spec__=ModuleSpec(name, None))
-    setattr(parent, name.rpartition(".")[2], module)
     return module
+
+
+_everything = {name: globals()[name] for name in __all__} | errors.CLASSES | PLACEHOLDERS
+_native_modules = {
+    name: _module(f"onnxruntime.capi.{name}", _everything)
+    for name in ("onnxruntime_pybind11_state", "_pybind_state", "onnxruntime_inference_collection")
+}
+capi = _module("onnxruntime.capi", _native_modules)

@@ -54,6 +54,38 @@ class ModelLoaded(GraphoptError):
     pass
 
 
+class DeviceReset(GraphoptError):
+    pass
+
+
+class ModelLoadCanceled(GraphoptError):
+    pass
+
+
+class ModelRequiresCompilation(GraphoptError):
+    pass
+
+
+class NotFound(GraphoptError):
+    pass
+
+
+CLASSES = {name: item for name, item in dict(globals()).items() if getattr(item, "__module__", "") == __name__}
+
+
+class _BoundRunFailed(Fail, RuntimeError):
+    pass
+
+
+class _InvalidBinding(InvalidArgument, RuntimeError):
+    pass
+
+
+def from_bound_run(problem: GraphoptError) -> GraphoptError:
+    """onnxruntime raises a RuntimeError for whatever goes wrong in a run with a binding."""
+    return (_InvalidBinding if isinstance(problem, UsageError) else _BoundRunFailed)(str(problem))
+
+
 def from_run(problem: GraphoptError) -> GraphoptError:
     return (InvalidArgument if isinstance(problem, UsageError) else Fail)(str(problem))
 

@@ -89,6 +89,6 @@ def test_any_split_between_host_and_device(data, lacks):
     copies = [node for node in graph.walk() if is_copy(node)]
     assert max(Counter((node.op, node.operands[0]) for node in copies).values(), default=1) == 1
     assert not any(node.operands[0].producer in copies or node.operands[0].constant for node in copies)
-    assert not insert_copies(graph, session._providers)
+    assert not insert_copies(graph, session._resolved)
     if not any(node.bodies for node in graph):  # then nothing crosses but through a copy node, a feed or a fetch
         assert session.get_copy_stats().copies <= len(copies) + len(graph.inputs) + len(graph.outputs)

@@ -24,7 +24,7 @@ def test_running_out_of_memory_leaves_the_session_usable():
         with pytest.raises(OutOfMemoryError, match=f"cuda:0 is out of memory: {where}") as caught:
             session.run(None, {"x": np.ones((rows, 1), np.float32)})
         assert "\n" not in str(caught.value)
-        assert session._providers[0].gpu.pool.used_bytes() == 0
+        assert session._resolved[0].gpu.pool.used_bytes() == 0
         assert session.run(None, {"x": np.full((3500, 1), 3, np.float32)})[0] == 9
 
 
@@ -37,7 +37,7 @@ def test_weights_that_do_not_fit_are_the_same_error():
 def test_repeated_runs_reuse_the_pool():
     model, feeds = models.resnet()
     session = assert_matches_cpu("cuda", model, feeds)
-    pool = session._providers[0].gpu.pool
+    pool = session._resolved[0].gpu.pool
     before = pool.used_bytes(), pool.total_bytes()
     for _ in range(20):
         session.run(None, feeds)
