@@ -17,7 +17,10 @@ def unset_negative_sizes(model: Model, context: Context) -> None:
         kept = {*graph.inputs, *graph.outputs} if is_foreign_body(graph) else ()
         for value in graph.values():
             if value.declared is not None and value not in kept and (repaired := _repaired(value.declared)) is not None:
-                value.declared = repaired
+                if value.is_input:
+                    graph.set_input_type(value, repaired)
+                else:
+                    value.declared = repaired
                 context.count("unset_negative_sizes")
 
 
