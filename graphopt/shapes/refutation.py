@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from graphopt.ir import Graph, Model, Node, Value
+from graphopt.ir.dims import lower_bound
 from graphopt.shapes.inference import Inference
 
 _MAX_NODES = 256
@@ -25,8 +26,16 @@ def cannot_run(model: Model, body: Graph) -> bool:
     nodes = [node for node in body if any(value.users for value in node.outputs)]
     if any(node.op == "If" and all(cannot_run(model, branch) for branch in node.bodies) for node in nodes):
         return True
+    if any(node.op == "Scan" and scans_something(node) and cannot_run(model, node.bodies[0]) for node in nodes):
+        return True
     with _facts_restored(nodes):
         return Inference(model).fails(nodes)
+
+
+def scans_something(node: Node) -> bool:
+    """Whether a Scan makes at least one trip."""
+    shape, axis = node.operands[-1].shape or (), (node.get("scan_input_axes") or (0,))[-1]
+    return node.opset >= 9 and -len(shape) <= axis < len(shape) and lower_bound(shape[axis]) > 0
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from graphopt.ir import Graph, Node, Value, dims
 from graphopt.passes.control_flow.bodies import drop_outputs, drop_results
 from graphopt.rewrite import require
+from graphopt.shapes.refutation import scans_something
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,7 @@ class Loop:
     def surely_runs(self) -> bool:
         """Whether there is at least one trip."""
         if self.node.op == "Scan":
-            shape, axis = self.node.operands[-1].shape, (self.node.get("scan_input_axes") or (0,))[-1]
-            return shape is not None and -len(shape) <= axis < len(shape) and dims.lower_bound(shape[axis]) > 0
+            return scans_something(self.node)
         limit, condition = self.node.input(0), self.node.input(1)
         enough = limit is None or (bool(limit.contents) and min(map(dims.lower_bound, limit.contents or ())) > 0)
         return enough and (condition is None or condition.ints == (1,))

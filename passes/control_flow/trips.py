@@ -32,12 +32,28 @@ def remove_loop_without_trips(node: Node, rewriter: Rewriter) -> None:
     rewriter.replace(node, results)
 
 
-def _empty_stack(step: Value) -> Value:
+def _empty_stack(step: Value, axis: int = 0) -> Value:
     """What onnxruntime gives after no trip: the sizes that are numbers, and 0 for the others."""
     shape = declared_shape(step) if step.shape is None else step.shape
     sizes = [max(size, 0) if isinstance(size, int) else 0 for size in shape or ()]
     dtype = known(step.dtype or None, "the type of what is stacked")
-    return Value.of(np.empty([0, *sizes], dtype.numpy), dtype)
+    require(-len(sizes) - 1 <= axis <= len(sizes), "the rank of what is stacked is not known")
+    return Value.of(np.moveaxis(np.empty([0, *sizes], dtype.numpy), 0, axis), dtype)
+
+
+@node_rule("Scan")
+def remove_ill_formed_scan(node: Node, rewriter: Rewriter) -> None:
+    """A Scan whose body cannot run has no trips, or the model fails. Runtimes refuse the model once they see why."""
+    require(rewriter.inference.troubles_onnx, "all shapes fit")
+    loop = Loop(node)
+    require(not loop.surely_runs, "the graph around it cannot run either")
+    require(cannot_run(rewriter.context.model, loop.body), "the body may run")
+    results = {item.final: item.initial for item in loop.carried if item.final.users}
+    axes = node.get("scan_output_axes") or (0,) * len(loop.stacked)
+    for (step, output), axis in zip(loop.stacked, axes, strict=False):
+        if output.users:
+            results[output] = _empty_stack(step, axis)
+    rewriter.replace(node, results)
 
 
 @node_rule("Loop")
@@ -154,4 +170,10 @@ def _tests_first_trip(condition: Value, bound: Value) -> bool:
     return same(high, bound) and zero.array is not None and zero.array.size == 1 and not zero.array.any()
 
 
-RULES = [remove_loop_without_trips, inline_single_trip, condition_is_true_inside, while_to_trip_count]
+RULES = [
+    remove_loop_without_trips,
+    remove_ill_formed_scan,
+    inline_single_trip,
+    condition_is_true_inside,
+    while_to_trip_count,
+]

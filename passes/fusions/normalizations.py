@@ -132,6 +132,8 @@ def fuse_rms_normalization(m: Match, op: Ops) -> dict[Value, Value]:
 
 def _instance_norm(op: Ops, norm: Normalization) -> dict[Value, Value]:
     rows = norm.rows
+    length = dims.product(rows.shape[axis] for axis in rows.axes)
+    require(dims.lower_bound(length) > 0, "the rows may be empty, which crashes onnxruntime")
 
     def normalize(source: Value, factor: Value | None = None, term: Value | None = None) -> Value:
         channels = known(source.shape, "the shape")[1:2]

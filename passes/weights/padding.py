@@ -43,6 +43,10 @@ def _fill(node: Node) -> float:
     return float(array.flat[0])
 
 
+def _own_pads(window: Node) -> tuple[int, ...]:
+    return tuple(window.get("pads", ())) if window.get("auto_pad") == "NOTSET" else ()
+
+
 def _total_pads(padding: Node, window: Node) -> list[int]:
     """The padding of a convolution or a pool with that of a Pad added."""
     require(window.get("auto_pad") in ("NOTSET", "VALID"), "its own padding depends on the size")
@@ -56,7 +60,7 @@ def _total_pads(padding: Node, window: Node) -> list[int]:
     require(min(amounts, default=0) >= 0, "it crops")
     require(not any(before[:2] + after[:2]), "it pads the batch or the channels")
     added = before[2:] + after[2:]
-    own = window.get("pads") if window.get("auto_pad") == "NOTSET" else None
+    own = _own_pads(window)
     require(added and len(own or added) == len(added), "it is ill-formed")
     return [first + second for first, second in zip(added, own or [0] * len(added), strict=True)]
 
@@ -67,10 +71,11 @@ def _pool_pads(padding: Node, pool: Node) -> list[int]:
     pads, kernel = _total_pads(padding, pool), pool.get("kernel_shape")
     require(len(pads) == 2 * len(kernel), "it is ill-formed")
     require(all(amount < size for amount, size in zip(pads, kernel * 2, strict=True)), "it is as wide as the window")
-    shape = padding.operands[0].shape
-    for axis, size in enumerate(kernel):
-        if pads[axis] + pads[axis + len(kernel)] >= size:  # a window fits in the padding of an empty axis
-            require(shape and dims.lower_bound(shape[axis - len(kernel)]) > 0, "onnxruntime pools no empty image")
+    shape, own = padding.operands[0].shape, _own_pads(pool) or [0] * len(pads)
+    for slot, amount in enumerate(pads):
+        if amount > own[slot]:  # the Pad may be all that keeps this axis from being empty
+            axis = slot % len(kernel) - len(kernel)
+            require(shape and dims.lower_bound(shape[axis]) > 0, "onnxruntime pools no empty image")
     return pads
 
 

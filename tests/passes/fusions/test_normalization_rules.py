@@ -64,9 +64,11 @@ test_layer_normalization = table_test([
 ])
 
 test_instance_normalization = table_test([
-    ("fuse_instance_normalization", "float[N,2,L] x", f"{standard()}; {CHANNEL_AFFINE}",
+    ("fuse_instance_normalization", "float[N,2,L] x", f"{standard()}; {CHANNEL_AFFINE}", None),  # L may be 0
+    ("layer_norm_as_instance_norm", "float[N,2,L] x", old(f"{standard()}; y = Neg(n)"), None, 16),
+    ("fuse_instance_normalization", "float[N,2,5] x", f"{standard()}; {CHANNEL_AFFINE}",
      "y = InstanceNormalization<epsilon=0.01>(x, float[2]{1, 2}, float[2]{3, 4})"),
-    ("fuse_instance_normalization", "float[N,2,L] x, float[N,2,1] s", f"{standard()}; y = Mul(n, s)",
+    ("fuse_instance_normalization", "float[N,2,5] x, float[N,2,1] s", f"{standard()}; y = Mul(n, s)",
      f"n = InstanceNormalization<epsilon=0.01>(x, {UNITS}); y = Mul(n, s)"),
     ("fuse_instance_normalization", X, FLAX,
      f"n = InstanceNormalization<epsilon=0.01>(x, {UNITS}); {AFFINE}"),

@@ -70,6 +70,27 @@ def test_an_ill_formed_loop_goes_though_its_stack_is_read(stacked):
     assert_rewrites(DEFAULT, text, [], feeds={"x": np.ones((2, 3), np.float32), "n": np.array(0), "go": np.array(True)})
 
 
+@pytest.mark.parametrize("length", ["2", "n"])
+@pytest.mark.parametrize("stacked", ["float[3]", "float[]"])
+@pytest.mark.parametrize("read", ["last", "all"])
+def test_an_ill_formed_scan_goes(length, stacked, read):
+    model = build(f"""(float[{length}, 3] x, float[3] start, bool c) => (float y) <int64[1] k = {{7}}> {{
+        seven = Abs(k)
+        y = If(c) <else_branch = b() => (float q) {{ q = ReduceSum<keepdims = 0>(x) }},
+                   then_branch = a() => (float r) {{
+            last, all = Scan(start, x) <num_scan_inputs = 1, scan_output_axes = [-1],
+                body = s(float[3] state, float[3] row) => ({stacked} next, {stacked} w) {{
+                    w = ReduceSum(row, seven) next = Add(state, w)
+            }}>
+            r = ReduceMax<keepdims = 0>({read})
+        }}>
+    }}""")
+    result = graphopt.optimize(model.copy())
+    assert "Scan" not in ops(result)
+    feeds = {"x": np.ones((2, 3), np.float32), "start": np.ones(3, np.float32), "c": np.array(False)}
+    assert_same_results(model, result, feeds)
+
+
 def test_a_branch_that_can_run_stays():
     text = GUARDED.replace("STEP", "r = Div(x, seven)").replace("int64[] y", "int64[2, 3] y")
     assert_unchanged(avoid_ill_formed_body, text)

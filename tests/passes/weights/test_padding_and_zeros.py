@@ -64,6 +64,14 @@ def test_pad_stays(body, pads):
     assert_unchanged(WEIGHTS, image(body), pads=np.array(pads), **CONSTANTS)
 
 
+@pytest.mark.parametrize("pool", ["AveragePool", "MaxPool"])
+def test_pad_stays_before_a_pool_if_its_axis_may_be_empty(pool):
+    text = f"({{}} x) => (float[?,?,?,?] y) {{{{ p = Pad (x, pads, fill) y = {pool} <{POOL}> (p) }}}}"
+    constants = {"pads": np.array([0, 0, 1, 0, 0, 0, 1, 0]), "fill": np.float32(-np.inf if pool == "MaxPool" else 0)}
+    assert_unchanged(WEIGHTS, text.format("float[1,2,H,5]"), **constants)
+    assert_rewrites(WEIGHTS, text.format("float[1,2,5,W]"), [pool], **constants)
+
+
 def test_a_zero_bias_goes():
     zeros = np.zeros(3, np.float32)
     assert_rewrites(WEIGHTS, image("y = Conv (x, w, b)"), image("y = Conv (x, w)"), w=(3, 2, 3, 3), b=zeros)
