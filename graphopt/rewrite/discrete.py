@@ -6,7 +6,7 @@ something discrete. A value is *sensitive* if it reaches a sink through plain ar
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from graphopt.ir import Graph, Model, Node, Value
 from graphopt.ir.traits import REDUCTIONS, RESHAPING, op_names
@@ -28,15 +28,19 @@ MOVES = RESHAPING | op_names(
 """Each element of the result is an element of an operand."""
 
 _CORRECTLY_ROUNDED = op_names(
-    "Abs Add Cast CastLike Clip Constant ConstantOfShape Div EyeLike GlobalMaxPool LeakyRelu Max MaxPool Min Mul Neg "
-    "PRelu Reciprocal ReduceMax ReduceMin Relu Sqrt Sub"
+    "Abs Add Cast CastLike Clip Constant ConstantOfShape Div EyeLike GlobalMaxPool LeakyRelu Max MaxPool "
+    "Min Mul Neg PRelu Reciprocal ReduceMax ReduceMin Relu Sqrt Sub"
 )
 
 APPROXIMATED = op_names("Exp Expm1 Log Log1p Pow")
 """Plain arithmetic whose last bit depends on the math library."""
 
+PERIODIC = op_names("Cos Sin Tan")
+
 _SCATTERS = op_names("Scatter ScatterElements ScatterND")
-_PLAIN = MOVES | _CORRECTLY_ROUNDED | APPROXIMATED | REDUCTIONS | _SCATTERS | op_names("CumProd CumSum Mean Sum")
+_PLAIN = (
+    MOVES | _CORRECTLY_ROUNDED | APPROXIMATED | REDUCTIONS | _SCATTERS | op_names("CumProd CumSum HardSigmoid Mean Sum")
+)
 
 
 def is_reproducible(node: Node) -> bool:
@@ -65,16 +69,18 @@ class Sensitivity:
     """The sensitive values of a model, through bodies and function calls, found in linear time on first use.
 
     As an observer of the graph it follows edits. Values are never unmarked, so it errs on the safe side.
+    `deciding` stands for other sinks: it gives the operands of a node to start from.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, deciding: Callable[[Node], Sequence[Value]] | None = None) -> None:
         self._model = model
+        self._deciding = deciding or _deciding
         self._marked: set[Value] = set()
         self._passed_from: dict[Value, set[Value]] = {}
         """What a value is another name for, across the boundary of a body or a function."""
         self._unvisited: dict[Node, None] | None = None
 
-    def __contains__(self, value: Value) -> bool:
+    def __contains__(self, value: object) -> bool:
         self._update()
         return value in self._marked
 
@@ -110,7 +116,7 @@ class Sensitivity:
                 self._passed_from.setdefault(target, set()).add(source)
                 if target in self._marked:
                     self._mark([source])
-        if deciding := _deciding(node):
+        if deciding := self._deciding(node):
             self._mark(deciding)
         if self._marked and not self._marked.isdisjoint(node.outputs):
             self._mark(_carried(node))
@@ -131,6 +137,11 @@ class Sensitivity:
         for body in node.bodies if function is None else [function.body]:
             for targets, sources in _interface(node, body):
                 yield from ((target, source) for target, source in zip(targets, sources, strict=False) if source)
+
+
+def angles_of(model: Model) -> Sensitivity:
+    """What reaches a periodic function as a sensitive value reaches a sink. In float16, 4,000 is off by radians."""
+    return Sensitivity(model, lambda node: node.operands if node.op in PERIODIC else ())
 
 
 def _interface(node: Node, body: Graph) -> Iterator[tuple[Sequence[Value], Sequence[Value | None]]]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from graphopt.errors import UnsupportedError
 from graphopt.ir import Model
 from graphopt.manager import PassManager
+from graphopt.passes.lowering.rounding import correctly_rounded
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.executor import Executor
 from graphopt.runtime.provider import CPUProvider, Provider
@@ -18,6 +19,7 @@ from graphopt.session.prepare import optimizes
 def build_executor(
     portable: Model, providers: Sequence[Provider], devices: DeviceGroup, options: SessionOptions
 ) -> Executor:
+    portable = correctly_rounded(portable)
     if len(providers) > 1:
         move = devices.move if devices.devices else None
         return Executor(_placed(portable, providers, options), providers, move=move)

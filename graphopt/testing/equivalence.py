@@ -42,8 +42,9 @@ def verify(
 ) -> Verification:
     """Compare two models' interfaces, and their results on one or more sets of feeds.
 
-    Without `feeds`, inputs are made up at several sizes. Floats may differ by rounding: not at all if `exact`, and by
-    that of float16 if `fp16`. An output that rounding alone moves as far as the models are apart gets no verdict.
+    Without `feeds`, inputs are made up at several sizes, one of them large. Floats may differ by rounding: not at all
+    if `exact`, and by that of float16 if `fp16`. An output that rounding alone moves as far as the models are apart
+    gets no verdict.
     """
     precision = Precision.EXACT if exact else Precision.HALF if fp16 else Precision.ROUNDING
     return Baseline(as_model(first), feeds, precision, judge).compare(as_model(second))
@@ -143,9 +144,12 @@ def _made_up_feeds(judge: Judge) -> tuple[list[Feeds], list[list[Any]]]:
         results.append(judge.run(feeds))
 
     try:
-        feed_sets = FeedSampler(judge.model).several(run, count)
+        sampler = FeedSampler(judge.model)
+        feed_sets = sampler.several(run, count)
     except UsageError as problem:
         raise _CannotJudge(str(problem)) from None
+    if large := sampler.large(lambda feeds: results.append(judge.run(feeds)), seed=count):
+        feed_sets.append(large)  # an error in a frequency or a rate grows with the position
     if overrides := _other_defaults(graph.inputs):  # a default that was taken for a constant shows only so
         try:
             results.append(judge.run(feed_sets[0] | overrides))

@@ -14,7 +14,7 @@ from graphopt.ir.traits import is_random
 from graphopt.manager import PassManager
 from graphopt.manager.budget import weight_bytes
 from graphopt.runtime.executor import Executor, Monitor, RunError
-from graphopt.testing.reference import Noise, ReferenceProvider
+from graphopt.testing.reference import Noise, ReferenceProvider, noise_limits
 from graphopt.testing.undefined import ShortAndDefined
 
 Feeds: TypeAlias = dict[str, Any]
@@ -39,6 +39,8 @@ class Judge:
 
     def run_with_noise(self, feeds: Mapping[str, Any], noise: Noise, *monitors: Monitor) -> list[Any]:
         """A run with other, equally good, rounding."""
+        if self._provider.noise_limits is None:
+            self._provider.noise_limits = noise_limits(self.model)
         self._provider.noise = noise
         try:
             return self.run(feeds, *monitors)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Node
+from graphopt.ir import Array, DType, Model, Node
 from graphopt.ir.traits import REDUCTIONS, UNARY_ELEMENTWISE, is_random, op_names
+from graphopt.rewrite.discrete import PERIODIC, Sensitivity, angles_of, is_reproducible
 from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import Step, find_kernel
+from graphopt.shapes import infer_shapes
 from graphopt.testing.closeness import Precision
 from graphopt.testing.undefined import require_defined
 
@@ -48,6 +52,14 @@ class Noise:
         self._rng = np.random.default_rng(seed)
         self._precision = precision
 
+    def at_most(self, precision: Precision | None) -> Noise:
+        """The noise of a step that may not round more coarsely than this. It draws from the same generator."""
+        if precision is None or self._precision is Precision.EXACT:
+            return self
+        limited = copy.copy(self)
+        limited._precision = precision
+        return limited
+
     def operands(self, op: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         data = len(inputs) if op in _MIXING else int(op in _ROUNDING)
         return *map(self.rounded, inputs[:data]), *inputs[data:]
@@ -72,6 +84,19 @@ class Noise:
         return moved if finite.all() else np.where(finite, moved, value)  # a mask of the lowest float stays finite
 
 
+def noise_limits(model: Model) -> dict[Node, Precision]:
+    """The steps that are promised more: none rounds on the way to a discrete result, and angles keep their type."""
+    inferred = infer_shapes(model.copy())
+    sensitive, angles = Sensitivity(inferred), angles_of(inferred)
+    limits = {}
+    for node, typed in zip(model.graph.walk(), inferred.graph.walk(), strict=True):
+        if sensitive.is_produced_by(typed) and is_reproducible(typed) and typed.output.dtype.bits >= 32:
+            limits[node] = Precision.EXACT
+        elif node.op in PERIODIC or angles.is_produced_by(typed):
+            limits[node] = Precision.ROUNDING
+    return limits
+
+
 class ReferenceProvider(CPUProvider):
     """Results depend on values alone: not on strides, which steer NumPy's order of summation, nor on earlier runs.
 
@@ -82,6 +107,7 @@ class ReferenceProvider(CPUProvider):
         super().__init__()
         self.strict = strict
         self.noise: Noise | None = None
+        self.noise_limits: Mapping[Node, Precision] | None = None
 
     def bind(self, node: Node) -> Step:
         kernel = find_kernel(node)
@@ -94,6 +120,7 @@ class ReferenceProvider(CPUProvider):
             if self.strict:
                 require_defined(node, inputs)
             noise = None if self.noise is None or _is_exact_step(op, inputs) else self.noise
+            noise = noise and noise.at_most((self.noise_limits or {}).get(node))
             result = (kernel.bind(node) if draws else bound)(*(noise.operands(op, inputs) if noise else inputs))
             if type(result) is not tuple:
                 return _contiguous(noise.result(op, inputs, result) if noise else result)

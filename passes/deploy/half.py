@@ -7,9 +7,7 @@ import numpy as np
 from graphopt.errors import UnsupportedError
 from graphopt.ir import DType, Graph, Model, Node, SparseTensor, Tensor, TensorType, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.deploy.precision import half_nodes, half_slots
-
-_SMALL_BYTES = 4096
+from graphopt.passes.deploy.precision import SMALL_BYTES, half_nodes, half_slots
 
 
 @graph_pass
@@ -18,7 +16,7 @@ def to_float16(model: Model, context: Context) -> None:
     if 0 < model.graph.opset < 6:
         raise UnsupportedError(f"float16 needs Cast, which no runtime has at the model's opset {model.graph.opset}")
     context.infer_shapes()
-    chosen = half_nodes(model.graph)
+    chosen = half_nodes(model)
     _Converter(model.graph, chosen).run()
     context.count("to_float16", len(chosen))
 
@@ -65,7 +63,7 @@ class _Converter:
         graph, tensor, producer = value.graph, value.constant, value.producer
         assert graph is not None
         # A large weight that is read in both precisions is stored once.
-        if tensor is not None and (value not in self.read_wide or tensor.nbytes <= _SMALL_BYTES):
+        if tensor is not None and (value not in self.read_wide or tensor.nbytes <= SMALL_BYTES):
             half = graph.add_initializer(_halved(tensor))
             if value not in self.read_wide:
                 graph.pass_name(value, half)

@@ -3,17 +3,22 @@
 No data is run. A value is *delicate* if it may leave float16's range, or need its digits, although the model's
 activations are of ordinary size: a square, a sum, a position, a mask of -1e38. Nodes that read one stay float32 until
 an operator brings it back to ordinary size.
+
+The arithmetic that leads to a discrete result stays float32. So does the layer before it, and all that leads to an
+angle, unless an earlier layer has rounded their operands anyway.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Graph, Node, SparseTensor, Tensor, Value
+from graphopt.ir import Array, DType, Model, Node, SparseTensor, Tensor, Value
 from graphopt.ir.traits import QUANTIZING, RANDOM, op_names
+from graphopt.rewrite.discrete import MOVES, Sensitivity, angles_of, is_plain, is_sink
 
 LARGEST = 65504.0
 SMALLEST_NORMAL = 2.0**-14
+SMALL_BYTES = 4096
 _FEW = 16
 _LAST_EXACT_WHOLE_NUMBER = 2048
 
@@ -40,6 +45,7 @@ _ALWAYS_WIDE = (
         "NegativeLogLikelihoodLoss NonMaxSuppression ReduceL2 ReduceLogSum ReduceLogSumExp SoftmaxCrossEntropyLoss"
     )
 )
+_SIZE_READERS = ("Shape", "Size")
 _EXACT_IN_HALF = (DType.BOOL, DType.INT8, DType.UINT8, DType.FLOAT16)
 
 
@@ -61,23 +67,58 @@ def half_slots(node: Node) -> tuple[set[int], set[int]]:
     return set(inputs), outputs
 
 
-def half_nodes(graph: Graph) -> set[Node]:
-    chosen: set[Node] = set()
+def half_nodes(model: Model) -> set[Node]:
+    sensitive, angles = Sensitivity(model), angles_of(model)
+    chosen: dict[Node, None] = {}
     half: set[Value] = set()
+    activations: set[Value] = set()  # those of `half` that come from a layer, and not from constants alone
     delicate: set[Value] = set()
-    for node in graph.walk():
+    for node in model.graph.walk():
         inputs, outputs = half_slots(node)
-        data = [node.inputs[slot] for slot in sorted(inputs)]
-        computed = [value for value in data if value and value.constant is None]
+        data = [value for slot, value in enumerate(node.inputs) if value and slot in inputs]
         risky = _widens(node) or any(value in delicate for value in node.operands)
-        if not risky and inputs:
-            risky = any(value and (tensor := value.constant) and not _fits(tensor, node) for value in data)
-        if risky:
+        if risky or any((tensor := value.constant) and not _fits(tensor, node) for value in data):
             if not _narrows(node, delicate):
                 delicate.update(value for value in node.outputs if value.dtype is DType.FLOAT)
-        elif inputs and (node.op in _WEIGHTED or not computed or not half.isdisjoint(computed)):
-            chosen.add(node)
-            half.update(node.outputs[slot] for slot in outputs)
+            continue
+        decides = sensitive.is_produced_by(node)
+        if (decides and is_plain(node)) or (is_sink(node) and any(value in sensitive for value in data)):
+            continue
+        is_rounded_already = not activations.isdisjoint(data)
+        if not inputs or (not is_rounded_already and (decides or angles.is_produced_by(node))):
+            continue
+        if node.op in _WEIGHTED or not half.isdisjoint(data) or all(value.constant is not None for value in data):
+            chosen[node] = None
+            results = [node.outputs[slot] for slot in outputs]
+            half.update(results)
+            if is_rounded_already or node.op in _WEIGHTED:
+                activations.update(results)
+    on_constants = [node for node in chosen if node.op not in _WEIGHTED and activations.isdisjoint(node.operands)]
+    return _without_needless_rounding(set(chosen), on_constants)
+
+
+def _without_needless_rounding(chosen: set[Node], on_constants: list[Node]) -> set[Node]:
+    """Drop the nodes that would round a constant, only for it to be read as float32.
+
+    A small constant saves nothing, so one such reader is enough. A large table stays float32 if it has no other.
+    """
+    large: set[Node | None] = set()
+    for node in on_constants:
+        if any(v.producer in large or (v.constant and v.constant.nbytes > SMALL_BYTES) for v in node.operands):
+            large.add(node)
+    for node in reversed(on_constants):
+        readers = [user for value in node.outputs for user in value.users if user.op not in _SIZE_READERS]
+        if node not in large:
+            pays = chosen.issuperset(readers)
+        else:
+            is_returned = node.graph.owner is None and any(value.is_output for value in node.outputs)
+            pays = node.op not in MOVES or is_returned or not chosen.isdisjoint(readers)
+        if not pays:
+            chosen.discard(node)
+    for node in on_constants:  # those that only followed a dropped one
+        computed = [value for value in node.operands if value.dtype is DType.FLOAT and value.constant is None]
+        if computed and not any(value.producer in chosen for value in computed):
+            chosen.discard(node)
     return chosen
 
 

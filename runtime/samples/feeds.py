@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import re
@@ -13,13 +14,16 @@ import numpy as np
 from graphopt.errors import UsageError, one_line, unknown_name
 from graphopt.ir import DType, MapType, Model, OptionalType, SequenceType, TensorType, Type, Value
 from graphopt.ir.dims import label_of
-from graphopt.runtime.samples.values import Usage, sample_array
+from graphopt.runtime.samples.values import Usage, far_positions, sample_array
+from graphopt.runtime.samples.work import is_affordable
 from graphopt.shapes import infer_shapes
 
 Feeds: TypeAlias = dict[str, Any]
 
 LENGTHS = (32, 64, 128, 224, 256, 512, 576, 1024, 16_000, 8, 3, 1)
 """Tried in turn when a model refuses a size: multiples of the usual strides, then the usual windows of audio."""
+
+_LARGE_LENGTHS = (16_384, 4096, 1024, 512, 256)
 
 MAX_ELEMENTS = 1 << 27
 _MAX_GUESSED_ELEMENTS = 1 << 21
@@ -45,6 +49,7 @@ class FeedSampler:
     ) -> None:
         model = model.copy()
         infer_shapes(model)
+        self._graph = model.graph
         self._inputs = [value for value in model.graph.inputs if value.initializer is None]
         self._usages = {value: Usage.of(value) for value in self._inputs}
         self._sizes, self._shapes = dict(sizes or {}), dict(shapes or {})
@@ -65,7 +70,7 @@ class FeedSampler:
         """Feeds on which `run` raises nothing: at the given sizes if possible, else at others. UsageError if none."""
         tried: set[object] = set()
         first = None
-        for sizing in self._sizings(batch, length):
+        for sizing in self._sizings(batch, [length, *LENGTHS]):
             shapes = tuple(self._shape(value, sizing) for value in self._inputs)
             if shapes in tried or (tried and max(map(math.prod, shapes), default=0) > _MAX_GUESSED_ELEMENTS):
                 continue
@@ -85,12 +90,37 @@ class FeedSampler:
         wishes = itertools.cycle([(1, 32), (2, 64), (3, 7), (1, 1), (2, 96)])
         return [self.search(run, *next(wishes), seed=seed + index) for index in range(count)]
 
-    def _sizings(self, batch: int, length: int) -> Iterator[_Sizing]:
+    def large(self, run: Callable[[Feeds], object], seed: int = 0) -> Feeds | None:
+        """Feeds that `run` accepts, as long as is cheap to run and with large positions. None if neither can be had."""
+        for feeds in self._large_feeds(seed):
+            with contextlib.suppress(Exception):  # `run` may be another runtime's, with errors of its own
+                run(feeds)
+                return feeds
+        return None
+
+    def _large_feeds(self, seed: int) -> Iterator[Feeds]:
+        positions = [value for value in self._inputs if self._usages[value].is_position]
+        tried = set()
+        for sizing in self._sizings(1, [*_LARGE_LENGTHS, LENGTHS[0]]):
+            shapes = {value: self._shape(value, sizing) for value in self._inputs}
+            is_long = any(shape != self._shape(v, sizing._replace(length=LENGTHS[0])) for v, shape in shapes.items())
+            if (key := tuple(shapes.values())) in tried or not (is_long or positions):
+                continue
+            tried.add(key)
+            if is_long and not is_affordable(self._graph, shapes, sizing.length):
+                continue
+            feeds = self._feeds(sizing, seed)
+            if positions:
+                yield feeds | {value.name: far_positions(value.dtype, shapes[value]) for value in positions}
+            if is_long:
+                yield feeds
+
+    def _sizings(self, batch: int, lengths: Sequence[int]) -> Iterator[_Sizing]:
         free = [label for label in self._labels if label not in self._batches and label not in self._sizes]
         masks = {_labels(value.declared)[-1] for value in self._inputs if self._usages[value].is_mask and value.rank}
         totals = sorted(free, key=lambda label: label not in masks)[:4] if len(free) > 2 else []
         likely = [label for label in totals if label in masks]
-        for rows, size in itertools.product(dict.fromkeys([batch, 1]), dict.fromkeys([length, *LENGTHS])):
+        for rows, size in itertools.product(dict.fromkeys([batch, 1]), dict.fromkeys(lengths)):
             for total, middle_is_batch in itertools.product(dict.fromkeys([*likely, "", *totals]), (False, True)):
                 yield _Sizing(rows, size, middle_is_batch, total)
 

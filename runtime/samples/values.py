@@ -18,6 +18,8 @@ _LENGTH_SLOTS = {("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1), ("
 _POSITIVE_SLOTS = {("Div", 1), ("Log", 0), ("Pow", 0), ("Reciprocal", 0), ("Sqrt", 0), ("Mod", 1), ("Resize", 2)}
 _WORDS = ("the", "quick", "brown", "fox", "", "Jumps")
 _MAX_TRACED = 2000
+_POSITION_WORDS = frozenset({"pos", "position", "positions"})
+_FAR_POSITION = 8192
 
 
 @dataclass
@@ -31,6 +33,8 @@ class Usage:
     is_mask: bool = False
     is_length: bool = False
     is_positive: bool = False
+    is_position: bool = False
+    """Whether it numbers positions without indexing a table, so that it may be large."""
 
     @staticmethod
     def of(value: Value) -> Usage:
@@ -47,6 +51,8 @@ class Usage:
                     if node.op in _PASSING and (slot == 0 or node.op == "Concat"):
                         pending += [output for output in node.outputs if output not in seen]
                         seen.update(node.outputs)
+        is_free = not (usage.bounds or usage.is_mask) and value.dtype.bits >= 16
+        usage.is_position = is_free and bool(words & _POSITION_WORDS or (value.dtype.is_integer and _is_angle(value)))
         return usage
 
     def _note(self, node: Node, slot: int) -> None:
@@ -65,6 +71,27 @@ class Usage:
             self.bounds.append(other.constant.size if other.constant else 1)
         elif node.op == "Equal" and other.ints:
             self.choices += other.ints
+
+
+def _is_angle(value: Value) -> bool:
+    """Whether its numbers reach a sine or a cosine, as positions do in a rotary or a sinusoidal embedding."""
+    pending, seen = [value], {value}
+    while pending and len(seen) < _MAX_TRACED:
+        source = pending.pop()
+        for node in source.users:
+            if node.op in ("Cos", "Sin"):
+                return True
+            if node.op not in ("Shape", "Size") and (node.op not in _PASSING - {"Concat"} or node.input(0) is source):
+                pending += [output for output in node.outputs if output not in seen and output.dtype is not DType.BOOL]
+                seen.update(node.outputs)
+    return False
+
+
+def far_positions(dtype: DType, shape: tuple[int, ...]) -> Array:
+    """Consecutive positions along the last axis, as they are late in a long text."""
+    count = shape[-1] if shape else 1
+    positions = np.arange(count) + max(_FAR_POSITION - count, 0)
+    return np.broadcast_to(positions if shape else positions[0], shape).astype(dtype.numpy)
 
 
 def _counts_up(value: Value) -> bool:

@@ -52,3 +52,23 @@ def test_sampling_repeats_and_gives_up_clearly():
         several(parse("g (float[n] x) => (float[7, 143] y) <int64[2] to = {7, 143}> { y = Reshape(x, to) }"))
     with pytest.raises(UsageError, match="more than"):
         several(parse("g (float[100000, 100000] x) => (float[?, ?] y) { y = Neg(x) }"))
+
+
+def large(text):
+    session = graphopt.InferenceSession(parse(text))
+    return FeedSampler(graphopt.load(parse(text))).large(lambda feeds: session.run(None, feeds))
+
+
+def test_large_feeds_are_as_long_as_is_cheap():
+    assert large("g (float[n, t] x) => (float[n, t] y) { y = Neg(x) }")["x"].shape == (1, 16_384)
+    square = "g (float[n, t] x) => (float[t, t] y) { u = Transpose(x) y = MatMul(u, x) }"
+    assert large(square)["x"].shape == (1, 1024)
+    assert large("g (float[2, 3] x) => (float[2, 3] y) { y = Neg(x) }") is None
+
+
+def test_large_feeds_have_large_positions_at_any_size():
+    feeds = large(
+        "g (int64[1, 2] n, int64[1] k) => (float[1, 2] y, int64[1] z) { c = Cast<to = 1>(n) y = Sin(c) z = Neg(k) }"
+    )
+    assert feeds["n"].tolist() == [[8190, 8191]]
+    assert feeds["k"].max() <= 2

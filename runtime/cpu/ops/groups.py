@@ -29,6 +29,7 @@ class Link:
 
 @kernel("Map", domain=DOMAIN, since=0)
 @kernel("Attend", domain=DOMAIN, since=0)
+@kernel("WithNumpy", domain=DOMAIN, since=0)  # it has no planner
 def run_links(*inputs: Array, links: Sequence[Link]) -> Array:
     values = list(inputs)
     for link in links:

@@ -252,7 +252,7 @@ def _is_inf(k: Builder, x: Val, *, detect_negative: int = 1, detect_positive: in
 
 @operation("HardSigmoid")
 def _hard_sigmoid(k: Builder, x: Val, *, alpha: float = 0.2, beta: float = 0.5) -> Val:
-    return k.min(k.max(k.fma(x, alpha, beta), 0), 1)
+    return k.min(k.max(x * alpha + beta, 0), 1)
 
 
 @operation("HardSwish")
