@@ -108,6 +108,8 @@ def _open_session(model: Model) -> Any:
         import onnxruntime
     except ImportError:
         raise GraphoptError("onnxruntime is asked for as the judge, but is not installed") from None
+    if onnxruntime.__name__ != "onnxruntime":
+        raise GraphoptError("onnxruntime cannot judge in this process, where graphopt's stand-in has taken its place")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

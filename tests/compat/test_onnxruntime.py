@@ -13,9 +13,10 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from graphopt import GraphoptError
+from graphopt import GraphoptError, load
 from graphopt.compat import onnxruntime as ort
 from graphopt.compat.onnxruntime import errors
+from graphopt.testing.judges import open_judge
 from tests.session.models import floats, parse
 
 INSTALL = "import graphopt; graphopt.compat.onnxruntime.install()\n"
@@ -117,3 +118,9 @@ def test_errors_are_of_onnxruntimes_classes():
         with pytest.raises(expected) as caught:
             action()
         assert isinstance(caught.value, GraphoptError)
+
+
+def test_the_stand_in_is_not_taken_for_the_judge(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", ort)
+    with pytest.raises(GraphoptError, match="stand-in"):
+        open_judge(load(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")), "onnxruntime")
