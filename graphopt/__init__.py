@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
     from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, graph_pass
     from graphopt.optimizer import optimize
-    from graphopt.runtime.registry import kernel
+    from graphopt.runtime.registry import kernel, run_operator
     from graphopt.session import GraphOptimizationLevel, InferenceSession, OrtValue, RunOptions, SessionOptions
     from graphopt.shapes import infer_shapes
 
@@ -47,6 +47,7 @@ __all__ = [
     "kernel",
     "load",
     "optimize",
+    "run_operator",
     "save",
     "to_graphsurgeon",
 ]
@@ -57,11 +58,11 @@ _EXPORTS = {
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
     "manager": ("Context", "Fixpoint", "Instrument", "Pass", "PassManager", "Pipeline", "Report", "graph_pass"),
     "optimizer": ("optimize",),
-    "runtime.registry": ("kernel",),
+    "runtime.registry": ("kernel", "run_operator"),
     "session": ("GraphOptimizationLevel", "InferenceSession", "OrtValue", "RunOptions", "SessionOptions"),
     "shapes": ("infer_shapes",),
 }
-_SUBMODULES = ("backend", "compat", "io", "ir", "manager", "passes", "rewrite", "runtime", "session", "testing")
+_SUBMODULES = ("backend", "compat", "io", "ir", "manager", "ops", "passes", "rewrite", "runtime", "session", "testing")
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
 

@@ -31,6 +31,11 @@ class UnsupportedAttribute(UnsupportedError, AttributeError):
     """A stand-in for another tool lacks one of its names. `hasattr` answers False."""
 
 
+class DefinitionError(GraphoptError):
+    """An operator's definition has a fault."""
+
+
+
 class GraphoptWarning(UserWarning):
     """Base of every warning that graphopt gives."""
 

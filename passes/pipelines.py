@@ -24,6 +24,7 @@ from graphopt.passes.initializers.constants import (
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
 from graphopt.passes.layout.casts import remove_idle_cast
+from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations, settle_disputed_sizes
 from graphopt.passes.weights import WEIGHTS
@@ -93,6 +94,7 @@ CATALOG: list[Pass] = [
     check_result,
     sparsify,
     convert_opset,
+    expand_operators,
     assume_regular_attention,
     fuse_group_normalization,
 ]

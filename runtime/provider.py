@@ -103,10 +103,10 @@ class CPUProvider(Provider):
         """How many threads one operator may use; 0 leaves that open."""
 
     def refusal(self, node: Node) -> str | None:
-        return None if find_kernel(node) else f"no kernel at opset {node.opset}"
+        return None if find_kernel(node, self.name) else f"no kernel at opset {node.opset}"
 
     def bind(self, node: Node) -> Step:
-        kernel = find_kernel(node)
+        kernel = find_kernel(node, self.name)
         if kernel is None:
             raise UnsupportedError(f"cannot run {node}: {self.refusal(node)}")
         return kernel.bind(node)

@@ -1,84 +1,28 @@
-"""The kernels that define what each operator means, by domain, operator and opset."""
+"""Which kernel runs a node: the user's, its definition's, or a built-in one."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import importlib
-import inspect
-import pkgutil
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 import numpy as np
 
-from graphopt.errors import ModelError, UnsupportedError
-from graphopt.ir import Node, Tensor
-from graphopt.ir.schema import qualified
+from graphopt.errors import UnsupportedError, unknown_name
+from graphopt.ir import Graph, Node
+from graphopt.ir.kernel import Kernel, Kernels, Namespace, Step
+from graphopt.ir.registry import default_registry
+from graphopt.ir.schema import newest_opsets
+from graphopt.runtime.kernels import FAMILIES
 
-Step: TypeAlias = Callable[..., Any]
-"""A node, ready to run: it takes the inputs by slot, and returns one value or a tuple of them."""
-
-Namespace: TypeAlias = Any
-"""The array library that a shared kernel runs on: `numpy`, or one that mirrors it, such as `cupy`."""
+__all__ = ["Kernel", "Kernels", "Namespace", "Step", "builtin_kernels", "find_kernel", "kernel", "run_operator"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-
-@dataclass(frozen=True)
-class Kernel:
-    op: str
-    since: int
-    function: Callable[..., Any]
-    host_inputs: frozenset[int]
-    host_outputs: frozenset[int]
-
-    @functools.cached_property
-    def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.function).parameters
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether it runs on any array library, and not on NumPy alone."""
-        return next(iter(self.parameters), None) == "xp"
-
-    @property
-    def is_builtin(self) -> bool:
-        """False for a user's kernel, for which no faster one may stand in."""
-        return getattr(self.function, "__module__", "").startswith("graphopt.runtime.")
-
-    def bind(self, node: Node, xp: Namespace = np, **extra: Any) -> Step:
-        """Resolve the node's attributes, once. `extra` overrides them."""
-        schema = node.schema
-        given = {**(schema.defaults if schema else {}), **node.attributes, **extra}
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
-        keywords = {
-            name: content.numpy() if isinstance(content, Tensor) else content
-            for name, content in given.items()
-            if takes_all or self._takes(name)
-        }
-        if self._takes("opset"):
-            keywords["opset"] = node.opset
-        if self._takes("wanted"):
-            keywords["wanted"] = tuple(value.is_wanted for value in node.outputs)
-        for name, parameter in self.parameters.items():
-            if self._takes(name) and parameter.default is parameter.empty and name not in keywords:
-                raise UnsupportedError(f"{node} lacks the attribute {name!r}")
-        arguments = (xp,) if self.is_shared else ()
-        if isinstance(self.function, type):
-            try:
-                step: Step = self.function(*arguments, **keywords)
-            except (ValueError, IndexError) as error:
-                raise ModelError(f"{node} has invalid attributes: {error}") from error
-            return step
-        return functools.partial(self.function, *arguments, **keywords) if arguments or keywords else self.function
-
-    def _takes(self, keyword: str) -> bool:
-        parameter = self.parameters.get(keyword)
-        return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
-
-
-_kernels: dict[str, dict[int, Kernel]] = {}
+_LOWERED = {"graphopt.cpu": ("graphopt.runtime.cpu.ops.groups", "graphopt.runtime.cpu.ops.rotary")}
+"""The modules with the kernels of each domain that only lowering makes nodes of."""
 
 
 def kernel(
@@ -103,31 +47,56 @@ def kernel(
     A kernel with tables to prepare or state to keep is a class. Its constructor takes `xp` and the attributes, and runs
     once for each node; the instance is called with the inputs, possibly from several threads at a time.
     """
-
-    def register(function: _F) -> _F:
-        if not getattr(function, "__module__", "").startswith("graphopt.runtime.kernels"):
-            _load_builtin_kernels()  # first, so that a user's kernel replaces ours
-        op = qualified(domain, op_type)
-        entry = Kernel(op, since, function, frozenset(host_inputs), frozenset(host_outputs))
-        _kernels.setdefault(op, {})[since] = entry
-        return function
-
-    return register
+    kernels = default_registry().kernels
+    return kernels.add(op_type, domain=domain, since=since, host_inputs=host_inputs, host_outputs=host_outputs)
 
 
-def find_kernel(node: Node) -> Kernel | None:
-    _load_builtin_kernels()
-    versions = _kernels.get(node.op, {})
-    return versions.get(max((since for since in versions if since <= node.opset), default=-1))
+def find_kernel(node: Node, provider: str = "") -> Kernel | None:
+    """`provider` is the name of the one that asks."""
+    op, opset = node.op, node.opset
+    found = (_merged(_LOWERED[node.domain]) if node.domain in _LOWERED else builtin_kernels()).find(op, opset)
+    given = node.graph.registry.kernels.find(op, opset)
+    if given is not None and (found is None or given.since >= found.since):
+        return given
+    if found is None and (definition := node.definition) is not None:
+        return definition.kernels.get(provider) or definition.kernels.get("")
+    return found
 
 
-def registered_kernels() -> list[Kernel]:
-    _load_builtin_kernels()
-    return [versions[since] for _, versions in sorted(_kernels.items()) for since in sorted(versions)]
+def run_operator(op: str, /, *inputs: Any, xp: Namespace = np, outputs: int = 1, **attributes: Any) -> Any:
+    """Run the built-in kernel of a standard operator on arrays, as a kernel of your own may want to.
+
+    Inputs and attributes are those of the newest opset. The result is one array, or a tuple if there are more outputs.
+    """
+    domain, _, op_type = op.rpartition("::")
+    node = Node(_newest_graph(), op_type, (), attributes, outputs=outputs, domain=domain)
+    found, schema = builtin_kernels().find(op, node.opset), node.schema
+    if found is None or schema is None:
+        raise unknown_name("operator with a kernel", op, builtin_kernels())
+    for name in sorted(attributes.keys() - schema.attributes.keys()):
+        raise unknown_name(f"attribute of {op}", name, schema.attributes)
+    if xp is not np and not found.is_shared:
+        raise UnsupportedError(f"the kernel of {op} runs on NumPy alone")
+    result = found.bind(node, xp)(*inputs)
+    return (result[0] if outputs == 1 else result[:outputs]) if isinstance(result, tuple) else result
 
 
 @functools.cache
-def _load_builtin_kernels() -> None:
-    package = importlib.import_module("graphopt.runtime.kernels")
-    for family in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-        importlib.import_module(family.name)
+def builtin_kernels() -> Kernels:
+    """Those of the standard operators."""
+    return _merged(tuple(f"graphopt.runtime.kernels.{family}" for family in FAMILIES))
+
+
+@functools.cache
+def _merged(modules: tuple[str, ...]) -> Kernels:
+    merged = Kernels()
+    for module in modules:
+        for op, versions in importlib.import_module(module).KERNELS.items():
+            for since, found in versions.items():
+                merged.setdefault(op, {})[since] = dataclasses.replace(found, is_builtin=True)
+    return merged
+
+
+@functools.cache
+def _newest_graph() -> Graph:
+    return Graph(opsets=dict(newest_opsets()))

@@ -9,7 +9,7 @@ from graphopt.ir import Graph
 from graphopt.ir.schema import newest_opsets, operators, versions
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW
 from graphopt.runtime.executor.functions import has_definition
-from graphopt.runtime.registry import Kernel, registered_kernels
+from graphopt.runtime.registry import Kernel, builtin_kernels
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 MARK = "<!-- Everything below is written by scripts/generate_operator_table.py. -->\n"
@@ -34,12 +34,11 @@ def row(op: str, kernels: list[Kernel]) -> str:
 
 
 def tables() -> str:
-    kernels = defaultdict(list)
-    for kernel in registered_kernels():
-        kernels[kernel.op].append(kernel)
     rows = defaultdict(list)
     for op in sorted(operators()):
-        rows[versions(op)[0].domain].append(row(op, kernels[op]))
+        rows[versions(op)[0].domain].append(
+            row(op, [kernel for _, kernel in sorted(builtin_kernels().get(op, {}).items())])
+        )
     lines = []
     for domain in sorted(rows):
         title = f"### `{domain or 'ai.onnx'}`, up to opset {newest_opsets()[domain]}"

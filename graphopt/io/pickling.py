@@ -10,28 +10,31 @@ from graphopt.io.encoding import Tokens, encode_model
 from graphopt.io.tensors import TensorReader
 from graphopt.ir.model import Model
 from graphopt.ir.protos import ModelProto
+from graphopt.ir.registry import Registry
 
-Packed: TypeAlias = tuple[list[bytes], dict[bytes, bytes]]
+Packed: TypeAlias = tuple[list[tuple[bytes, Registry]], dict[bytes, bytes]]
 
 
 def reduce_model(model: Model) -> tuple[Any, ...]:
-    (skeleton,), weights = pack_models([model])
-    return restore_model, (skeleton, weights)
+    ((skeleton, registry),), weights = pack_models([model])
+    return restore_model, (skeleton, weights, registry)
 
 
 def pack_models(models: Sequence[Model]) -> Packed:
     """Models in a form that pickles the weights which they share once."""
     tokens = Tokens()
-    skeletons = [wire.flatten(encode_model(model, tokens)) for model in models]
+    skeletons = [(wire.flatten(encode_model(model, tokens)), model.registry) for model in models]
     data = {tensor: b"".join(tensor.chunks()) for tensor in set(tokens.values())}
     return skeletons, {token: data[tensor] for token, tensor in tokens.items()}
 
 
 def unpack_models(packed: Packed) -> list[Model]:
     skeletons, weights = packed
-    return [restore_model(skeleton, weights) for skeleton in skeletons]
+    return [restore_model(skeleton, weights, registry) for skeleton, registry in skeletons]
 
 
-def restore_model(skeleton: bytes, weights: dict[bytes, bytes]) -> Model:
+def restore_model(skeleton: bytes, weights: dict[bytes, bytes], registry: Registry | None = None) -> Model:
     with fewer_collections():
-        return decode_model(ModelProto.FromString(skeleton), TensorReader(weights), strict=False)
+        model = decode_model(ModelProto.FromString(skeleton), TensorReader(weights), strict=False)
+    model.registry = registry or model.registry
+    return model

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 
 from graphopt.errors import ModelError
-from graphopt.ir.check import signature_problem
+from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dtype import DType
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
+from graphopt.ir.schema import find_schema
 
 
 def check_node(node: Node) -> None:
-    schema = node.schema
+    schema = find_schema(node.op, node.opset)
     if schema is None:
         return
-    problem = signature_problem(node)
+    problem = signature_problem(node, schema)
     if problem is None and schema.inputs and schema.inputs[-1].variadic:
         problem = _variadic_problem(node, len(schema.inputs) - 1)
     if problem is None and node.op in _CHECKS:

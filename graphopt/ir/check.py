@@ -1,11 +1,9 @@
 """The structural check: the store, the links between objects, scopes, order and operator signatures all agree."""
 
-import functools
-
 from graphopt.errors import GraphError
+from graphopt.ir.conformance import signature_problem
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
-from graphopt.ir.schema import Parameter, Schema
 from graphopt.ir.value import Value
 
 
@@ -33,41 +31,6 @@ def check_graph(root: Graph) -> None:
     for item in store if root.parent is None else ():
         if item not in known:
             raise GraphError(f"{item!r} is in the store but in no graph")
-
-
-def signature_problem(node: Node) -> str | None:
-    """How a standard operator's inputs, outputs or attributes miss its schema, as the end of a sentence."""
-    schema = node.schema
-    if schema is None:
-        return None
-    inputs, outputs = _usual_counts(schema)
-    complete = None not in node._inputs and schema.required <= node._attributes.keys()
-    if complete and len(node._inputs) in inputs and len(node._outputs) in outputs:
-        return None
-    for slot, parameter in enumerate(schema.inputs):
-        if not parameter.optional and not parameter.variadic and node.input(slot) is None:
-            return f"lacks its input {parameter.name!r}"
-    if node.inputs and schema.input(len(node.inputs) - 1) is None:
-        return f"has {len(node.inputs)} inputs, but takes at most {len(schema.inputs)} at opset {node.opset}"
-    if node.outputs and schema.output(len(node.outputs) - 1) is None:
-        return f"has {len(node.outputs)} outputs, but gives at most {len(schema.outputs)} at opset {node.opset}"
-    if len(node.outputs) < sum(not parameter.optional for parameter in schema.outputs):
-        return "lacks an output"
-    for name in sorted(schema.required):
-        if name not in node.attributes:
-            return f"lacks its attribute {name!r}"
-    return None
-
-
-@functools.cache
-def _usual_counts(schema: Schema) -> tuple[range, range]:
-    """Numbers of inputs and of outputs that are surely right, so that most nodes need no closer look."""
-
-    def counts(parameters: tuple[Parameter, ...]) -> range:
-        least = max((slot + 1 for slot, parameter in enumerate(parameters) if not parameter.optional), default=0)
-        return range(least, 1 << 31 if parameters and parameters[-1].variadic else len(parameters) + 1)
-
-    return counts(schema.inputs), counts(schema.outputs)
 
 
 def _check_links(node: Node, graph: Graph) -> None:

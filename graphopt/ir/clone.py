@@ -22,7 +22,7 @@ def clone_graph(
     for itself. `resolve` gives the attributes for each node's copy.
     """
     copies = {} if copies is None else copies
-    target = Graph(source.name, parent=parent, opsets=dict(source.opsets))
+    target = source.sibling({}, source.name) if parent is None else Graph(source.name, parent=parent)
     target.notes = source.notes
     for value in source.inputs:
         copies[value] = _copy_labels(value, target.add_input(value.name, value.declared, value.initializer))

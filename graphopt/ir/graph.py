@@ -10,6 +10,7 @@ from graphopt.errors import GraphError
 from graphopt.ir import order, scopes, wiring
 from graphopt.ir.node import MARKER_DOMAIN, Node
 from graphopt.ir.notes import NO_NOTES
+from graphopt.ir.registry import Registry
 from graphopt.ir.store import DiGraph, Observer, Store
 from graphopt.ir.tensor import SparseTensor, Tensor
 from graphopt.ir.types import TensorType, Type
@@ -60,6 +61,21 @@ class Graph:
     def opset(self) -> int:
         """The version of the default domain."""
         return self._store.opsets.get("", 0)
+
+    @property
+    def registry(self) -> Registry:
+        """Where its nodes' operators are defined, shared with all nested graphs."""
+        return self._store.registry
+
+    @registry.setter
+    def registry(self, registry: Registry) -> None:
+        self._store.registry = registry
+
+    def sibling(self, opsets: Mapping[str, int], name: str = "") -> Graph:
+        """A new, separate graph with the same operators, but for the domains whose versions are given."""
+        graph = Graph(name, opsets={**self.opsets, **opsets})
+        graph.registry = self.registry
+        return graph
 
     @property
     def edits(self) -> int:
@@ -270,13 +286,18 @@ class Graph:
         return graph.insert(Node(graph, op_type, inputs, attributes, outputs=outputs, domain=domain, name=name), before)
 
     def insert(self, node: Node, before: Node | None = None) -> Node:
-        """Insert a new node, by default at the end. Producers of its inputs that come later move up ahead of it."""
+        """Insert a new node, by default at the end. Producers of its inputs that come later move up ahead of it.
+
+        Its domain is imported, if the graph lacks it.
+        """
         graph = node._graph
         before = graph._end if before is None else before
         if node._next is not None or before._next is None or before._graph is not graph:
             raise GraphError(f"cannot insert {node} before {before}")
         scopes.require_free_bodies(node, node._bodies)
         scopes.make_available(scopes.reads(node) if node._bodies else node._inputs, before)
+        if node.domain and node.domain not in self._store.opsets:
+            self._store.opsets[node.domain] = self.registry.newest_version(node.domain)
         inputs, node._inputs = node.inputs, ()
         order.link(node, before, graph._end)
         graph._count += 1

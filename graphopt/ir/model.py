@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from graphopt.errors import UsageError
 from graphopt.ir.clone import clone_graph
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 from graphopt.ir.notes import NO_NOTES, Notes
+from graphopt.ir.registry import Registry
 
 if TYPE_CHECKING:
     from graphopt.ir.protos import ModelProto
@@ -61,6 +63,18 @@ class Model:
     @property
     def opsets(self) -> dict[str, int]:
         return self.graph.opsets
+
+    @property
+    def registry(self) -> Registry:
+        """Where the operators of its nodes are defined."""
+        return self.graph.registry
+
+    @registry.setter
+    def registry(self, registry: Registry) -> None:
+        if not isinstance(registry, Registry):
+            raise UsageError(f"a registry is a graphopt.ops.Registry, as in Registry([domain]), not {registry!r}")
+        for root in self.roots():
+            root.registry = registry
 
     def roots(self) -> list[Graph]:
         """The main graph, then the body of each function."""

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import printable
 from graphopt.ir.attributes import normalized
 from graphopt.ir.notes import NO_NOTES, Notes
+from graphopt.ir.registry import standard_operators
 from graphopt.ir.schema import Schema, find_schema, qualified
 from graphopt.ir.value import NOBODY, Value
 
 if TYPE_CHECKING:
     from graphopt.ir.graph import Graph
+    from graphopt.ir.operator import Operator
+    from graphopt.ir.traits import Trait
 
 MARKER_DOMAIN = "graphopt.marker"
 """The domain of nodes that only hold uses, such as a graph's outputs. Iteration and saving leave them out."""
@@ -82,7 +85,10 @@ class Node:
         self._attributes: Mapping[str, Any] = NOBODY
         self._bodies: tuple[Graph, ...] = ()
         if attributes:
-            kinds = schema.attributes if (schema := self.schema) else NOBODY
+            schema = find_schema(self.op, self.opset)
+            if schema is None and (definition := self._graph._store.registry.find(self.op, self.opset)):
+                schema = definition.schema
+            kinds = schema.attributes if schema else NOBODY
             self._attributes = {k: normalized(v, kinds.get(k)) for k, v in attributes.items() if v is not None}
             graph_class = type(self._graph)
             for value in self._attributes.values():
@@ -167,8 +173,31 @@ class Node:
 
     @property
     def schema(self) -> Schema | None:
-        """None for an operator from outside the standard."""
-        return find_schema(self.op, self._graph._store.opsets.get(self.domain, 0))
+        """Its operator's signature. None for an unknown operator."""
+        store = self._graph._store
+        schema = find_schema(self.op, store.opsets.get(self.domain, 0))
+        if schema is None and (definition := store.registry.definition_for(self)):
+            return definition.schema
+        return schema
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether its operator is one of ONNX's own, at the model's opset."""
+        return find_schema(self.op, self._graph._store.opsets.get(self.domain, 0)) is not None
+
+    @property
+    def definition(self) -> Operator[..., Any] | None:
+        """All that is known of its operator. None for an unknown one."""
+        store = self._graph._store
+        if find_schema(self.op, store.opsets.get(self.domain, 0)) is not None:
+            return standard_operators()[self.op]
+        return store.registry.definition_for(self)
+
+    @property
+    def traits(self) -> Collection[Trait]:
+        """Those of its operator, as in `Trait.RANDOM in node.traits`."""
+        definition = standard_operators().get(self.op) or self._graph._store.registry.definition_for(self)
+        return definition.traits if definition else ()
 
     @property
     def position(self) -> int:

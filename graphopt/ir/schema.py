@@ -62,6 +62,7 @@ class Schema:
     defaults: Mapping[str, Any]
     required: frozenset[str]
     deprecated: bool
+    takes_any_attribute: bool = False
 
     def input(self, slot: int) -> Parameter | None:
         return _parameter_at(self.inputs, slot)
@@ -105,7 +106,7 @@ def versions(op: str) -> tuple[Schema, ...]:
     if not op or op not in _table():
         return ()
     domain, _, op_type = op.rpartition("::")
-    return tuple(_parse(domain, op_type, entry) for entry in json.loads(_table()[op])[1:])
+    return tuple(parse_schema(domain, op_type, entry) for entry in json.loads(_table()[op])[1:])
 
 
 @functools.lru_cache(maxsize=4096)
@@ -119,7 +120,8 @@ def _dtypes(mask: int) -> frozenset[DType]:
     return frozenset(dtype for dtype in DType if mask >> dtype & 1)
 
 
-def _parse(domain: str, op_type: str, entry: list[Any]) -> Schema:
+def parse_schema(domain: str, op_type: str, entry: list[Any]) -> Schema:
+    """One version of an operator, as the table holds it."""
     since, inputs, outputs, attributes, required, deprecated = entry
 
     def parameters(rows: list[Any]) -> tuple[Parameter, ...]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import networkx as nx
 
 from graphopt.ir.node import Node
+from graphopt.ir.registry import default_registry
 from graphopt.ir.value import NOBODY, Value
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Store(DiGraph):
     def __init__(self, opsets: dict[str, int] | None = None) -> None:
         super().__init__()
         self.opsets = {} if opsets is None else opsets
+        self.registry = default_registry()
         self.edits = 0
         self.observers: list[Observer] = []
 

@@ -1,6 +1,29 @@
 """What holds for an operator in every model: one table for all passes."""
 
-from graphopt.ir.node import Node
+from __future__ import annotations
+
+import enum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphopt.ir.node import Node
+
+
+class Trait(enum.StrEnum):
+    """A fact about an operator that passes may rely on."""
+
+    RANDOM = enum.auto()
+    """It draws random numbers, so its nodes are neither merged nor folded."""
+    STATEFUL = enum.auto()
+    """Equal inputs may give other outputs for some other reason, with the same effect."""
+    QUANTIZING = enum.auto()
+    """Runtimes read it as an instruction on how to quantize, so it is never folded."""
+    WEIGHTED = enum.auto()
+    """It sums products of its inputs, as a matrix product or a convolution does. Here half precision pays."""
+    NORMALIZATION = enum.auto()
+    """It scales its first input by statistics of that input, so the result is of ordinary size."""
+    NEEDS_FLOAT32 = enum.auto()
+    """It stays in float32 when the model is converted to float16."""
 
 
 def op_names(names: str) -> frozenset[str]:
@@ -40,13 +63,17 @@ def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         training = node.input(2)
         return (training is not None and training.ints != (0,)) or (node.opset < 7 and not node.get("is_test"))
-    return node.op in RANDOM
+    return node.op in RANDOM or Trait.RANDOM in node.traits
+
+
+def is_pure(node: Node) -> bool:
+    """Whether equal inputs always give equal outputs, its bodies aside. Nothing is assumed of an unknown operator."""
+    return node.schema is not None and not is_random(node) and Trait.STATEFUL not in node.traits
 
 
 def is_deterministic(node: Node) -> bool:
-    """Whether equal inputs always give equal outputs. Nothing is assumed of an operator from outside the standard."""
-    inner = (other for body in node.bodies for other in body.walk())
-    return all(other.schema is not None and not is_random(other) for other in (node, *inner))
+    """Whether a node and all in its bodies are pure."""
+    return is_pure(node) and all(is_pure(inner) for body in node.bodies for inner in body.walk())
 
 
 def divides_by_zero(node: Node) -> bool:

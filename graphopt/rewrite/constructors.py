@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from graphopt.builder.settings import setting_names
 from graphopt.errors import unknown_name
+from graphopt.ir.operator import Operator
+from graphopt.ir.registry import OperatorLike, name_of
 from graphopt.ir.schema import operators, versions
 from graphopt.rewrite.pattern import Among, Const, Literal, Maybe, Operand, OpPattern, Pattern, Var, as_pattern
-from graphopt.rewrite.settings import setting_names
 from graphopt.rewrite.view import NodeView
 
 if TYPE_CHECKING:
-    from graphopt.rewrite.signatures import OperatorPatterns
+    from graphopt.builder.signatures import OperatorPatterns
 else:
     OperatorPatterns = object
 
@@ -48,18 +50,19 @@ class Patterns(OperatorPatterns):
         """Given as a node's only operand: any one of its inputs, as in `P.Concat(P.among(P.const()))`."""
         return Among(inner)
 
-    def op(self, ops: str | Iterable[str], /, *operands: Operand | None, **settings: Any) -> OpPattern[NodeView]:
-        """A node of any of several operators, or of one from another domain, written `domain::Name`."""
-        names = frozenset([ops] if isinstance(ops, str) else ops)
-        for name in names:
-            if "::" in name:
-                continue
-            if not versions(name):
-                raise unknown_name("operator", name, operators())
-            for keyword in settings.keys() - setting_names(name):
-                raise unknown_name(f"attribute of {name}", keyword, setting_names(name))
+    def op(
+        self, ops: OperatorLike | Iterable[OperatorLike], /, *operands: Operand | None, **settings: Any
+    ) -> OpPattern[NodeView]:
+        """A node of any of several operators, or of one from another domain: a definition, or `domain::Name`."""
+        given = [ops] if isinstance(ops, str | Operator) else list(ops)
+        for item in given:
+            allowed = _attribute_names(item)
+            for keyword in () if allowed is None else sorted(settings.keys() - allowed):
+                raise unknown_name(f"attribute of {name_of(item)}", keyword, allowed or ())
         wanted = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
-        return OpPattern(names, tuple(None if item is None else as_pattern(item) for item in operands), wanted)
+        parts = tuple(None if item is None else as_pattern(item) for item in operands)
+        domains = tuple(item.domain for item in given if isinstance(item, Operator) and item.domain)
+        return OpPattern(frozenset(map(name_of, given)), parts, wanted, domains=domains)
 
     if not TYPE_CHECKING:
 
@@ -67,6 +70,13 @@ class Patterns(OperatorPatterns):
             if not versions(op):
                 raise AttributeError(str(unknown_name("operator", op, operators())))
             return lambda *operands, **settings: self.op(op, *operands, **settings)
+
+
+def _attribute_names(item: OperatorLike) -> frozenset[str] | None:
+    """None if the operator may have any."""
+    if isinstance(item, Operator) and (schema := item.schema):
+        return None if schema.takes_any_attribute else frozenset(schema.attributes)
+    return setting_names(name) if versions(name := name_of(item)) else None
 
 
 P = Patterns()

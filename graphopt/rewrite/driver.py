@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from graphopt.builder.cse import Twins
+from graphopt.builder.ops import Ops
+from graphopt.builder.skip import Skip, known, require
 from graphopt.errors import GraphoptWarning, RuleWarning
 from graphopt.ir import Node, Value
 from graphopt.manager import Context, PassError, Rewrite
-from graphopt.rewrite.builder import Ops
 from graphopt.rewrite.discrete import Sensitivity
 from graphopt.rewrite.matcher import sources_of
 from graphopt.rewrite.patch import Patch
-from graphopt.rewrite.skip import Skip, known, require
-from graphopt.rewrite.twins import Twins
 from graphopt.rewrite.worklist import Worklist
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Rewriter:
 
     def builder(self, root: Node) -> Ops:
         """A builder whose nodes will go into the graph of `root`."""
-        return Ops(root.graph, self.inference, self.twins)
+        return Ops(root.graph, self.inference.infer, self.twins)
 
     def state(self, factory: Callable[[], _T]) -> _T:
         """An object that lasts for this run, such as a cache. `factory` makes it on first use."""

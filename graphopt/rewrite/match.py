@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, overload
 
+from graphopt.builder.skip import known
 from graphopt.ir import Array, Node, Value
 from graphopt.rewrite.pattern import OpPattern, Pattern, View
-from graphopt.rewrite.skip import known
 from graphopt.rewrite.view import NodeView
 
 

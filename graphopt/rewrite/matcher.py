@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from graphopt.builder.settings import setting_slots
+from graphopt.builder.skip import Skip
 from graphopt.errors import UsageError
 from graphopt.ir import Node, SparseTensor, Value
 from graphopt.ir.attributes import normalized
@@ -26,8 +28,6 @@ from graphopt.rewrite.pattern import (
     Var,
     Wrapper,
 )
-from graphopt.rewrite.settings import setting_slots
-from graphopt.rewrite.skip import Skip
 from graphopt.rewrite.view import setting
 
 Trace: TypeAlias = Callable[[int, str], None]

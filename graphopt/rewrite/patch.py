@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from graphopt.builder.ops import needed_nodes
+from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphError
 from graphopt.ir import Node, Value, scopes
 from graphopt.ir.traits import BROADCASTING, divides_by_zero
 from graphopt.rewrite.portability import can_copy, is_portable, type_signature
-from graphopt.rewrite.skip import Skip, require
 from graphopt.shapes import Inference
 
 _LATE_TO_BROADCAST = ("Max", "Mean", "Min", "Sum")
@@ -25,12 +26,7 @@ class Patch:
         self.replacements = {old: new for old, new in replacements.items() if old is not new}
         require(self.replacements, "the replacement is what is there already")
         needed = set(self.replacements.values())
-        self.added: list[Node] = []
-        for node in reversed(staged):
-            if not needed.isdisjoint(node.outputs):
-                self.added.append(node)
-                needed.update(scopes.reads(node))
-        self.added.reverse()
+        self.added = needed_nodes(staged, needed)
         self._reads = needed
         self._freed_nodes, self._freed_constants = self._freed()
 

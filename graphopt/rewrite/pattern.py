@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from graphopt.ir.domain import Domain
 from graphopt.rewrite.view import NodeView
 
 View = TypeVar("View", bound=NodeView, covariant=True)
@@ -114,6 +115,8 @@ class OpPattern(Pattern, Generic[View]):
     attributes: Mapping[str, Any] = field(default_factory=dict)
     infix: bool = False
     """Written with a Python operator. Inexact rules match sums and products so written in any grouping."""
+    domains: tuple[Domain, ...] = ()
+    """Those of the operators that were given as definitions."""
 
     @property
     def children(self) -> tuple[Pattern, ...]:

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from graphopt.builder.ops import Ops
+from graphopt.builder.skip import Skip, require
 from graphopt.errors import UsageError
 from graphopt.ir import Node, Value
-from graphopt.rewrite.builder import Ops
 from graphopt.rewrite.driver import Rewriter
 from graphopt.rewrite.match import Match
 from graphopt.rewrite.matcher import Matcher, Trace
 from graphopt.rewrite.patch import Patch
 from graphopt.rewrite.pattern import Pattern
 from graphopt.rewrite.rules import FunctionRule
-from graphopt.rewrite.skip import Skip, require
 
 Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value]
 """For the root's first output; for each of its outputs; or for any outputs of nodes in the root's graph."""

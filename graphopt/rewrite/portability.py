@@ -6,11 +6,10 @@
 
 import functools
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 from graphopt.ir import DType, Node, OptionalType, SequenceType, TensorType, Value
-from graphopt.ir.schema import Parameter
+from graphopt.ir.conformance import typed_parameters
 
 LAST_LOADABLE = {
     **dict.fromkeys(["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"], 21),
@@ -44,23 +43,13 @@ def can_copy(value: Value) -> bool:
     return isinstance(found, TensorType | None)
 
 
-def typed_parameters(node: Node) -> Iterator[tuple[Parameter, Value]]:
-    """The inputs and outputs of a standard node whose element type is known."""
-    schema = node.schema
-    if schema is not None:
-        for values, parameter_at in ((node.inputs, schema.input), (node.outputs, schema.output)):
-            for slot, value in enumerate(values):
-                if value is not None and value.dtype and (parameter := parameter_at(slot)):
-                    yield parameter, value
-
-
 def type_signature(node: Node) -> dict[str, DType]:
     return {parameter.type_name: value.dtype for parameter, value in typed_parameters(node)}
 
 
 def is_portable(node: Node) -> bool:
     schema = node.schema
-    if schema is None:
+    if schema is None or not node.is_standard:
         return True
     loads = node.opset <= LAST_LOADABLE.get(node.op, node.opset)
     return loads and _has_kernel(node.op, schema.since, tuple(type_signature(node).items()))

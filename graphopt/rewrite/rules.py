@@ -6,9 +6,10 @@ import abc
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from graphopt.errors import UsageError, unknown_name
+from graphopt.errors import UsageError
 from graphopt.ir import Model, Node
-from graphopt.ir.schema import operators, versions
+from graphopt.ir.operator import Operator
+from graphopt.ir.registry import OperatorLike, name_of
 from graphopt.manager import Context, Pass
 from graphopt.manager.base import Group, listed
 from graphopt.rewrite.driver import Rewriter
@@ -77,20 +78,19 @@ class NodeRule(FunctionRule):
         self.function(node, rewriter)
 
 
-def node_rule(*ops: str, exact: bool = True, late: bool = False) -> Callable[[NodeFunction], Rule]:
+def node_rule(*ops: OperatorLike, exact: bool = True, late: bool = False) -> Callable[[NodeFunction], Rule]:
     """A rule for what no pattern can say, such as editing a body. It is tried on these operators, or on all.
 
     The function ends in `rewriter.replace(...)`, or calls `rewriter.begin(node)` and then edits the graph itself.
     `exact` and `late` are as for `rule`.
     """
     for op in ops:
-        if not isinstance(op, str):
+        if not isinstance(op, str | Operator):
             raise UsageError('node_rule takes the names of operators, as in @node_rule("If", "Loop")')
-        if "::" not in op and not versions(op):
-            raise unknown_name("operator", op, operators())
+    names = frozenset(map(name_of, ops))
 
     def decorate(function: NodeFunction) -> Rule:
-        made = NodeRule(function, frozenset(ops), exact)
+        made = NodeRule(function, names, exact)
         made.late = late
         return made
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from graphopt.builder.settings import setting_names, setting_slots
+from graphopt.builder.skip import Skip, known
 from graphopt.ir import Node, Value
-from graphopt.rewrite.settings import setting_names, setting_slots
-from graphopt.rewrite.skip import Skip, known
 
 
 class NodeView:
@@ -39,7 +39,12 @@ class NodeView:
     if not TYPE_CHECKING:  # the generated views declare each operator's settings
 
         def __getattr__(self, name: str) -> Any:
-            if name not in setting_names(self.node.op) and name not in self.node.attributes:
+            schema = self.node.schema
+            if name not in {
+                *setting_names(self.node.op),
+                *self.node.attributes,
+                *(schema.attributes if schema else ()),
+            }:
                 raise AttributeError(f"{self.node.op} has no attribute {name!r}")
             return setting(self.node, name)
 

@@ -5,21 +5,25 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from graphopt.builder.expansion import has_expansion
 from graphopt.errors import UnsupportedError
-from graphopt.ir import Model
+from graphopt.ir import Model, Node
 from graphopt.manager import PassManager
+from graphopt.optimizer import optimize_in_place
+from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.lowering.rounding import correctly_rounded
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.executor import Executor
 from graphopt.runtime.provider import CPUProvider, Provider
 from graphopt.session.options import SessionOptions
 from graphopt.session.prepare import optimizes
+from graphopt.shapes import infer_shapes
 
 
 def build_executor(
     portable: Model, providers: Sequence[Provider], devices: DeviceGroup, options: SessionOptions
 ) -> Executor:
-    portable = correctly_rounded(portable)
+    portable = correctly_rounded(_expanded(portable, providers, options))
     if len(providers) > 1:
         move = devices.move if devices.devices else None
         return Executor(_placed(portable, providers, options), providers, move=move)
@@ -34,6 +38,24 @@ def build_executor(
 
 def forbids_fallback(options: SessionOptions) -> bool:
     return options.config.get("session.disable_cpu_ep_fallback") == "1"
+
+
+def _expanded(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:
+    """The model, or a copy in which the operators that lack a kernel are written with standard ones."""
+    devices = [provider for provider in providers if provider.name != CPUProvider.name] or providers
+
+    def lacks_kernel(node: Node) -> bool:
+        return not node.is_standard and all(provider.refusal(node) for provider in devices)
+
+    if not any(lacks_kernel(node) and has_expansion(node) for node in portable.graph.walk()):
+        return portable
+    try:
+        PassManager([expand_operators.configured(where=lacks_kernel)]).run(model := portable.copy())
+    except UnsupportedError:  # the opset cannot be raised, so what needs a newer one runs as a call
+        PassManager([expand_operators.configured(where=lacks_kernel, raise_opset=False)]).run(model := portable.copy())
+    if optimizes(options):
+        optimize_in_place(model)
+    return infer_shapes(model)
 
 
 def _tuned_provider(options: SessionOptions) -> Provider | None:

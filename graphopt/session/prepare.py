@@ -9,8 +9,8 @@ from typing import TypeAlias
 from graphopt import io
 from graphopt.errors import ModelError, UsageError, unknown_name
 from graphopt.ir import Dim, DType, Model, TensorType, Value
+from graphopt.ir.conformance import type_problem
 from graphopt.ir.dims import label_of
-from graphopt.ir.type_check import type_problem
 from graphopt.optimizer import optimize_in_place
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.session.seeding import seed_draws

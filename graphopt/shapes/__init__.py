@@ -4,7 +4,7 @@ Other packages use only the names here.
 """
 
 from graphopt.shapes.context import CONTENTS_RULES
-from graphopt.shapes.inference import Inference, infer_shapes
+from graphopt.shapes.inference import Inference, expand, infer_shapes
 from graphopt.shapes.integers import limits
 from graphopt.shapes.recording import without_shape
 from graphopt.shapes.refutation import always_fails, cannot_run
@@ -15,6 +15,7 @@ __all__ = [
     "Inference",
     "always_fails",
     "cannot_run",
+    "expand",
     "infer_shapes",
     "known_slice_bounds",
     "limits",

@@ -1,10 +1,13 @@
-"""Inference through calls of local functions. Facts differ from call to call, so the function itself keeps none."""
+"""Inference through calls of local functions, and through expansions. Facts differ from one call to the next."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from graphopt.builder.expansion import build_expansion
+from graphopt.builder.skip import Skip
 from graphopt.errors import GraphError
 from graphopt.ir import AttributeRef, Dim, Function, Graph, Node, TensorType
 from graphopt.ir.attributes import attribute_key
@@ -22,9 +25,9 @@ _MAX_NODES = 200_000
 
 
 class Calls:
-    def __init__(self, context: Context, walk: Callable[[Graph], None]) -> None:
+    def __init__(self, context: Context, visit: Callable[[Node], None]) -> None:
         self._context = context
-        self._walk = walk
+        self._visit = visit
         self._results: dict[Hashable, list[Fact]] = {}
         self._depth = 0
         self._budget = _MAX_NODES
@@ -33,8 +36,7 @@ class Calls:
         if node.bodies:
             return []
         attributes = {**function.attributes, **node.attributes}
-        arguments = tuple(value and (value.type, value.contents, _small_constant(value)) for value in node.inputs)
-        key = function.key, tuple((name, attribute_key(value)) for name, value in attributes.items()), arguments
+        key = function.key, *_arguments(node, attributes)
         if key not in self._results:
             if self._depth >= _MAX_DEPTH or self._budget < len(function.body):
                 return []
@@ -45,12 +47,25 @@ class Calls:
                 self._results[key] = []
         return self._results[key]
 
+    def infer_expansion(self, node: Node) -> list[Fact]:
+        key = node.op, *_arguments(node, node.attributes), tuple(value.is_wanted for value in node.outputs)
+        if key not in self._results:
+            if self._depth >= _MAX_DEPTH:
+                return []
+            try:
+                with self._inside_call():
+                    expansion = build_expansion(node, self._visit)
+                self._results[key] = self._exported(expansion.graph, expansion.outputs)
+            except Skip:
+                self._results[key] = []
+        return self._results[key]
+
     def _infer_copy(self, node: Node, body: Graph, attributes: dict[str, Any]) -> list[Fact]:
         def resolve(inner: Node) -> dict[str, Any]:
             items = inner.attributes.items()
             return {name: attributes.get(item.name) if isinstance(item, AttributeRef) else item for name, item in items}
 
-        copy = Graph(opsets={**node.graph.opsets, **body.opsets})
+        copy = node.graph.sibling(body.opsets)
         copies: dict[Value, Any] = {}
         for slot, parameter in enumerate(body.inputs):
             argument = node.input(slot)
@@ -62,15 +77,26 @@ class Calls:
                 copies[parameter] = stand_in = copy.add_input("", None)
                 stand_in.type, stand_in.contents = argument.type, argument.contents
         splice(body, copy, None, copies, resolve)
+        with self._inside_call():
+            for inner in copy.nodes:
+                self._visit(inner)
+        return self._exported(copy, [copies[output] for output in body.outputs])
+
+    @contextlib.contextmanager
+    def _inside_call(self) -> Iterator[None]:
         context = self._context
         saved = context.permit, context.revising
         context.permit, context.revising = None, False
         self._depth += 1
         try:
-            self._walk(copy)
+            yield
         finally:
             self._depth -= 1
             context.permit, context.revising = saved
+
+    def _exported(self, copy: Graph, outputs: Sequence[Value | None]) -> list[Fact]:
+        """The facts of the outputs, without the symbols that mean something only inside."""
+        context = self._context
         given = set(symbols_of(dim for value in copy.inputs for dim in (*_dims(value.type), *(value.contents or ()))))
         given.update(symbols_of(context.constraints.resolve(symbol) for symbol in list(given)))
 
@@ -83,7 +109,12 @@ class Calls:
             items = value.contents and [item if is_given(item) else None for item in value.contents]
             return keep_sizes(value.type, is_given), items
 
-        return [exported(copies[output]) for output in body.outputs]
+        return list(map(exported, outputs))
+
+
+def _arguments(node: Node, attributes: Mapping[str, Any]) -> tuple[Hashable, Hashable]:
+    inputs = tuple(value and (value.type, value.contents, _small_constant(value)) for value in node.inputs)
+    return tuple((name, attribute_key(value)) for name, value in attributes.items()), inputs
 
 
 def _small_constant(value: Value) -> Hashable:

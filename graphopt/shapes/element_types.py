@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 from graphopt.ir import DType, Node, Tensor
+from graphopt.ir.operator import Operator
 from graphopt.ir.schema import Schema
 
 
-def element_type(node: Node, schema: Schema, slot: int) -> DType:
+def element_type(node: Node, definition: Operator[..., Any], slot: int) -> DType:
     """UNDEFINED if it is not known."""
+    if definition.dtypes and slot < len(chosen := definition.dtypes(node)) and chosen[slot]:
+        return chosen[slot]
     if slot == 0 and (choose := _CHOSEN.get(node.op)):
         return choose(node)
-    fixed, sources = _signature(schema, slot)
+    fixed, sources = _signature(node.schema, slot)
     for source in sources:
         if dtype := _of_input(node, source):
             return dtype

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Collection, Sequence
+from typing import Any
 
+from graphopt.builder.expansion import Expansion, build_expansion
+from graphopt.builder.skip import Skip
 from graphopt.errors import GraphoptError, RuleWarning, one_line
 from graphopt.ir import Dim, DType, Expr, Graph, Model, Node, TensorType, Type, Value
 from graphopt.ir.axes import AxisError
 from graphopt.ir.dims import label_of
-from graphopt.ir.schema import Schema
+from graphopt.ir.operator import Operator
 from graphopt.shapes import rules  # noqa: F401  (importing registers them)
-from graphopt.shapes.bodies import Bodies
+from graphopt.shapes.bodies import Bodies, Fact
 from graphopt.shapes.calls import Calls
 from graphopt.shapes.context import (
     CONTENTS_RULES,
@@ -39,7 +43,7 @@ from graphopt.shapes.rules.elementwise import KEEP_TYPE
 
 _MAX_PASSES = 4
 
-_NO_RESULT = Unknown, Contradiction, GraphoptError, ArithmeticError, LookupError, ValueError
+_NO_RESULT = Unknown, Skip, Contradiction, GraphoptError, ArithmeticError, LookupError, ValueError
 """Rules are written for valid nodes. On any other, such as one in a branch that is never taken, they just fail."""
 
 
@@ -53,6 +57,11 @@ def infer_shapes(model: Model) -> Model:
     return model
 
 
+def expand(node: Node, types: Sequence[Type | None] | None = None) -> Expansion:
+    """A node's expansion, for the facts of its inputs or else for these types. Raises Skip if it declines."""
+    return build_expansion(node, Inference(Model(Graph())).infer, types)
+
+
 class Inference:
     """Finds the facts of a model's values, and keeps them up to date."""
 
@@ -64,7 +73,7 @@ class Inference:
     def _reset(self) -> None:
         self._context = Context()
         self._bodies = Bodies(self._context, self._walk)
-        self._calls = Calls(self._context, self._walk)
+        self._calls = Calls(self._context, self._visit)
         self._repeats = Repeats(self._context)
         self._dead: set[Node] = set()
         self._sure_to_fail = False
@@ -201,12 +210,12 @@ class Inference:
         key = self._repeats.key(node)
         if key is not None and self._repeats.recall(key, node):
             return
-        schema = node.schema
-        if schema is None:
+        definition = node.definition
+        if definition is None or definition.schema is not None:
             self._visit_foreign(node)
         elif op in SHAPE_RULES or op in SHAPES_RULES:
             asked = context.symbols_asked
-            self._visit_tensors(node, schema)
+            self._visit_tensors(node, definition)
             if key is not None and context.symbols_asked == asked:
                 self._repeats.remember(key, node)
         elif node.bodies:
@@ -218,12 +227,12 @@ class Inference:
                 types = ()
             self._record(node, types, ())
 
-    def _visit_tensors(self, node: Node, schema: Schema) -> None:
+    def _visit_tensors(self, node: Node, definition: Operator[..., Any]) -> None:
         context, outputs = self._context, node.outputs
         shapes: Sequence[Sizes | None]
         try:
-            rule = SHAPE_RULES.get(node.op)
-            shapes = [rule(node, context)] * len(outputs) if rule else SHAPES_RULES[node.op](node, context)
+            each = definition.shapes or SHAPES_RULES.get(node.op)
+            shapes = each(node, context) if each else [SHAPE_RULES[node.op](node, context)] * len(outputs)
         except _NO_RESULT as error:
             shapes = ()
             if isinstance(error, Contradiction | AxisError):
@@ -231,7 +240,7 @@ class Inference:
                 self._sure_to_fail |= context.permit is _nothing
         for slot, value in enumerate(outputs):
             try:
-                dtype = element_type(node, schema, slot) or _declared_element_type(value)
+                dtype = element_type(node, definition, slot) or _declared_element_type(value)
             except _NO_RESULT:
                 dtype = DType.UNDEFINED
             record_tensor(context, value, dtype, shapes[slot] if slot < len(shapes) else None)
@@ -250,14 +259,24 @@ class Inference:
         self._record(node, [found for found, _ in facts], [items for _, items in facts])
 
     def _visit_foreign(self, node: Node) -> None:
-        function = self._model.callee(node)
+        """An operator from outside the standard. A function of the model comes before a definition of its name."""
+        function, definition = self._model.callee(node), node.definition
         if node.bodies and not self._context.revising:
             self._bodies.infer_blindly(node)
-        if function is None:
-            self._record(node, [forget_sizes(value.declared, keep_numbers=False) for value in node.outputs], ())
-        else:
+        facts: Sequence[Fact] = ()
+        if function is not None:
             facts = self._calls.infer(node, function)
-            self._record(node, [found for found, _ in facts], [items for _, items in facts])
+        elif definition is not None and definition.shapes is not None:
+            self._visit_tensors(node, definition)
+            return
+        elif definition is not None and definition.expansion is not None:
+            facts = self._calls.infer_expansion(node)
+        elif definition is not None and definition.domain is None:  # it was registered with onnx
+            with contextlib.suppress(*_NO_RESULT):
+                facts = [(found, None) for found in _ask_onnx(node, self._context)]
+        if function is None and not any(found for found, _ in facts):
+            facts = [(_stated_type(node, slot), None) for slot in range(len(node.outputs))]
+        self._record(node, [found for found, _ in facts], [items for _, items in facts])
 
     def _record(self, node: Node, types: Sequence[Type | None], contents: Sequence[Sizes | None]) -> None:
         for slot, value in enumerate(node.outputs):
@@ -302,6 +321,14 @@ def _ask_onnx(node: Node, context: Context) -> Sequence[Type | None]:
     from graphopt.shapes.fallback import ask_onnx
 
     return ask_onnx(node)
+
+
+def _stated_type(node: Node, slot: int) -> Type | None:
+    """What the file and the signature say of an output that cannot be inferred."""
+    declared, definition = forget_sizes(node.outputs[slot].declared, keep_numbers=False), node.definition
+    if declared is None and definition is not None and (dtype := element_type(node, definition, slot)):
+        return TensorType(dtype)
+    return declared
 
 
 def _declared_element_type(value: Value) -> DType:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Array, DType, Node, TensorType
+from graphopt.ir.conformance import type_problem
 from graphopt.ir.traits import REDUCTIONS, op_names
-from graphopt.ir.type_check import type_problem
 from graphopt.runtime.executor import RunStopped, WorkLimit
 
 MAX_SIZE = 256

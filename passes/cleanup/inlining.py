@@ -1,6 +1,6 @@
 """Function calls, and branches that are always taken."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphopt.ir import AttributeRef, Function, Graph, Model, Node, Value
@@ -37,7 +37,7 @@ def inline_constant_if(node: Node, rewriter: Rewriter) -> None:
     rewriter.begin(node)
     copies: dict[Value, Value] = {}
     splice(branch, node.graph, node, copies)
-    _hand_over(node, [copies[value] for value in branch.outputs])
+    replace_node(node, [copies[value] for value in branch.outputs])
 
 
 def _means_the_same_in(function: Function, model: Model) -> bool:
@@ -66,13 +66,14 @@ def _inline_call(call: Node, function: Function) -> None:
     for value, copy in copies.items():
         if value not in arguments and copy.producer is not None and not copy.is_output:
             copy.type = copy.declared = copy.contents = None  # they described some call, not this one
-    _hand_over(call, [copies[value] for value in body.outputs])
+    replace_node(call, [copies[value] for value in body.outputs])
 
 
-def _hand_over(node: Node, results: list[Value]) -> None:
+def replace_node(node: Node, results: Sequence[Value | None]) -> None:
+    """Give the uses and the names of a node's outputs to other values, and remove it."""
     graph, renamed = node.graph, set()
     for old, new in zip(node.outputs, results, strict=False):
-        if old.users:
+        if old.users and new is not None:
             keeps_name = not old.is_output and not new.is_output and new not in renamed
             graph.replace_uses(old, new)
             if keeps_name:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import DType, Node, Tensor, Value
-from graphopt.ir.traits import QUANTIZING, RESHAPING, is_deterministic
+from graphopt.ir.traits import QUANTIZING, RESHAPING, Trait, is_deterministic
 from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Skip, known, require
 from graphopt.rewrite.discrete import is_reproducible
@@ -22,7 +22,7 @@ MAX_BODY_STEPS = 10_000
 
 def may_fold(node: Node) -> bool:
     """Whether a node may be replaced by its results, given that its inputs are constant."""
-    if node.op in QUANTIZING or node.op == "Constant" or not is_deterministic(node):
+    if node.op in QUANTIZING or Trait.QUANTIZING in node.traits or node.op == "Constant" or not is_deterministic(node):
         return False
     return all(
         all(inner.op not in QUANTIZING for inner in body.walk()) and all(map(is_dense, body.captures()))

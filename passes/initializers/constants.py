@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable
 
+from graphopt.builder.cse import contents_key
 from graphopt.ir import Graph, Model, SparseTensor, Tensor, Value
 from graphopt.ir.attributes import TensorKey
 from graphopt.ir.scopes import encloses, sharing_scope
 from graphopt.manager import Context, graph_pass
-from graphopt.rewrite.twins import contents_key
 
 
 @graph_pass

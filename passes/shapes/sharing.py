@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 import networkx as nx
 import numpy as np
 
+from graphopt.builder.cse import Twins
 from graphopt.ir import Graph, Node, Value
 from graphopt.passes.shapes.synthesis import NODE_COST, Planner, Step, holding
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip
-from graphopt.rewrite.twins import Twins
 from graphopt.shapes import CONTENTS_RULES
 
 _MEASURING = ("Shape", "Size")
@@ -191,7 +191,7 @@ class _Plan:
         if step not in self._built:
             if step.op:
                 operands = [self._build(operand, before, rewriter) for operand in step.inputs]
-                builder = Ops(self._graph, rewriter.inference, Twins())
+                builder = Ops(self._graph, rewriter.inference.infer, Twins())
                 node = builder.node(step.op, *operands, **dict(step.settings))
                 self._built[step] = self._graph.insert(node, before).output
             else:

@@ -34,8 +34,8 @@ class ArrayProvider(Provider):
     def refusal(self, node: Node) -> str | None:
         if node.op in _CONTROL_FLOW and node.opset >= _CONTROL_FLOW[node.op]:
             return None
-        kernel = find_kernel(node)
-        if kernel is None or not kernel.is_shared:
+        kernel = find_kernel(node, self.name)
+        if kernel is None or not self._runs(node, kernel):
             return f"no kernel for {printable(node.op)} at opset {node.opset}"
         for values, on_host in zip((node.inputs, node.outputs), self.host_slots(node), strict=True):
             for slot, value in enumerate(values):
@@ -49,13 +49,13 @@ class ArrayProvider(Provider):
     def host_slots(self, node: Node) -> tuple[Collection[int], Collection[int]]:
         if node.op in _CONTROL_FLOW:
             return self._control_flow_slots(node)
-        if (kernel := find_kernel(node)) is None:
+        if (kernel := find_kernel(node, self.name)) is None:
             return (), ()
         return ((1,), ()) if _picks_one_slice(node, kernel) else (kernel.host_inputs, kernel.host_outputs)
 
     def bind(self, node: Node) -> Step:
-        kernel = find_kernel(node)
-        if kernel is None or not kernel.is_shared:
+        kernel = find_kernel(node, self.name)
+        if kernel is None or not self._runs(node, kernel):
             raise UnsupportedError(f"cannot run {node} on {self.device}: {self.refusal(node)}")
         if _picks_one_slice(node, kernel):
             return _scalar_gather(node.get("axis"))
@@ -64,6 +64,10 @@ class ArrayProvider(Provider):
     def stacker(self, node: Node) -> Callable[[list[Any], int], Any]:
         stack: Callable[[list[Any], int], Any] = self.namespace(node).stack
         return stack
+
+    def _runs(self, node: Node, kernel: Kernel) -> bool:
+        """A kernel that was written for this very provider need not take an array library."""
+        return kernel.is_shared or (node.definition is not None and node.definition.kernels.get(self.name) is kernel)
 
     def _holds(self, known: Type | None) -> bool:
         if isinstance(known, SequenceType):

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphopt import io
+from graphopt.builder.skip import NotKnown, Skip
 from graphopt.errors import ModelError, UnsupportedError
 from graphopt.ir import AttributeRef, DType, Function, Graph, Node, SequenceType, TensorType, Type, Value
 from graphopt.ir.clone import splice
 from graphopt.ir.protos import FunctionProto
+from graphopt.shapes import expand
 
 
 def captured_by(node: Node) -> list[Value]:
@@ -29,11 +31,23 @@ def instantiate(function: Function, call: Node) -> Graph:
             for name, content in node.attributes.items()
         }
 
-    graph = Graph(function.name, opsets={**call.graph.opsets, **body.opsets})
+    graph = call.graph.sibling(body.opsets, function.name)
     copies = {value: graph.add_input(value.name, None) for value in (*body.inputs, *captured_by(call))}
     splice(body, graph, None, copies, resolve)
     graph.set_outputs(copies[value] for value in body.outputs)
     return graph
+
+
+def why_not_expandable(node: Node) -> str | None:
+    """What an expansion refuses about a node, as far as that can be told before the run."""
+    if all(value.dtype and value.shape is not None for value in node.operands):
+        try:
+            expand(node)
+        except NotKnown:
+            pass
+        except Skip as reason:
+            return str(reason)
+    return None
 
 
 def has_definition(node: Node) -> bool:

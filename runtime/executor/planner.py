@@ -7,6 +7,8 @@ import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from graphopt.builder.expansion import has_expansion
+from graphopt.builder.skip import Skip
 from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, one_line, printable
 from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
@@ -22,6 +24,7 @@ from graphopt.runtime.executor.plan import Plan
 from graphopt.runtime.executor.slots import BoundNode, lay_out
 from graphopt.runtime.provider import Absorbing, CPUProvider, Provider
 from graphopt.runtime.registry import Step
+from graphopt.shapes import expand
 
 MAX_CALL_DEPTH = 64
 
@@ -92,9 +95,14 @@ class Planner:
         refusal = provider.refusal(node)
         if refusal is None:
             return self._kernel(node, provider)
+        if has_expansion(node):
+            if reason := functions.why_not_expandable(node):
+                self._lacking[printable(f"{node.op} ({reason})")] = None
+            return self._nested(node, provider, self._expansion(node), ())
         if not functions.has_definition(node):
-            self._lacking[printable(f"{node.op} ({refusal})")] = None
-        return self._nested(node, provider, self._expansion(node), functions.captured_by(node))
+            misfit = node.graph.registry.why_undefined(node)
+            self._lacking[printable(f"{node.op} ({f'it {misfit}' if misfit else refusal})")] = None
+        return self._nested(node, provider, self._onnx_function(node), functions.captured_by(node))
 
     def _kernel(self, node: Node, provider: Provider) -> BoundNode:
         try:
@@ -155,6 +163,29 @@ class Planner:
         return lambda monitors, *inputs: tuple(run(monitors, *inputs[:given], *omitted, *inputs[given:]))
 
     def _expansion(self, node: Node) -> Step:
+        """An expansion may depend on its inputs' types and shapes, so it is planned when they are seen."""
+
+        @functools.lru_cache(maxsize=8)
+        def plan_for(*types: Type | None) -> tuple[Plan, list[int]]:
+            try:
+                expansion = expand(node, types)
+            except Skip as reason:
+                raise UnsupportedError(f"cannot run {node}: {reason}") from None
+            graph, slots = (
+                expansion.graph,
+                [slot for slot, value in enumerate(expansion.inputs) if value and value.is_input],
+            )
+            # A planner of its own lets the plan's constants go when the cache drops it.
+            return Planner(self._functions, [self._cpu]).plan(graph.nodes, graph.outputs, graph.inputs), slots
+
+        def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
+            plan, slots = plan_for(*map(functions.type_of, inputs))
+            results = iter(plan.run(monitors, *[inputs[slot] for slot in slots]))
+            return tuple(next(results) if value.is_wanted else None for value in node.outputs)
+
+        return step
+
+    def _onnx_function(self, node: Node) -> Step:
         """onnx's definition of an operator may depend on its inputs' types, so it is planned when they are seen."""
         steps: dict[bytes, Step] = {}
         wanted = [value.is_wanted for value in node.outputs]

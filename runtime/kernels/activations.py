@@ -9,17 +9,19 @@ import numpy as np
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.erf import erf
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _BFLOAT16_MAX = 2.0**127 * (2 - 2.0**-7)
 
 
-@kernel("Relu")
+@KERNELS.add("Relu")
 def relu(xp: Namespace, x: Array) -> Array:
     return _clamp(xp, x, 0, None if x.dtype.kind in "iu" else np.inf)
 
 
-@kernel("LeakyRelu")
+@KERNELS.add("LeakyRelu")
 def leaky_relu(xp: Namespace, x: Array, *, alpha: float = 0.01) -> Array:
     wide = widen(x)
     if 0 < alpha <= 1:  # several times faster than choosing by a mask
@@ -27,50 +29,50 @@ def leaky_relu(xp: Namespace, x: Array, *, alpha: float = 0.01) -> Array:
     return xp.asarray(xp.where(wide < 0, wide * alpha, wide), x.dtype)
 
 
-@kernel("PRelu", since=7)
+@KERNELS.add("PRelu", since=7)
 def prelu(xp: Namespace, x: Array, slope: Array) -> Array:
     wide = widen(x)
     return xp.asarray(xp.where(wide < 0, wide * widen(slope), wide), x.dtype)
 
 
-@kernel("PRelu")
+@KERNELS.add("PRelu")
 def prelu_by_channel(xp: Namespace, x: Array, slope: Array) -> Array:
     if slope.ndim == 1 and x.ndim > 2 and slope.shape[0] == x.shape[1]:
         slope = slope.reshape(slope.shape + (1,) * (x.ndim - 2))
     return prelu(xp, x, slope)
 
 
-@kernel("ThresholdedRelu")
+@KERNELS.add("ThresholdedRelu")
 def thresholded_relu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
     wide = widen(x)
     return xp.asarray(xp.where(wide > alpha, wide, 0), x.dtype)
 
 
-@kernel("Shrink", since=9)
+@KERNELS.add("Shrink", since=9)
 def shrink(xp: Namespace, x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     wide = widen(x)
     return xp.asarray(xp.where(wide < -lambd, wide + bias, xp.where(wide > lambd, wide - bias, 0)), x.dtype)
 
 
-@kernel("Elu")
+@KERNELS.add("Elu")
 def elu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
     wide = widen(x)
     return xp.asarray(xp.where(wide < 0, alpha * xp.expm1(wide), wide), x.dtype)
 
 
-@kernel("Selu")
+@KERNELS.add("Selu")
 def selu(xp: Namespace, x: Array, *, alpha: float, gamma: float) -> Array:
     """Unlike Elu, it takes the exponential branch at zero, which gives +0 for -0. So does adding 0."""
     return xp.asarray(gamma * elu(xp, widen(x) + 0.0, alpha=alpha), x.dtype)
 
 
-@kernel("Celu", since=12)
+@KERNELS.add("Celu", since=12)
 def celu(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
     wide = widen(x) + 0.0  # the definition gives +0 for -0
     return xp.asarray(xp.maximum(0, wide) + xp.minimum(0, alpha * xp.expm1(wide / alpha)), x.dtype)
 
 
-@kernel("Sigmoid")
+@KERNELS.add("Sigmoid")
 def sigmoid(xp: Namespace, x: Array) -> Array:
     y = xp.asarray(xp.negative(widen(x)))
     xp.exp(y, out=y)
@@ -78,14 +80,14 @@ def sigmoid(xp: Namespace, x: Array) -> Array:
     return xp.asarray(xp.reciprocal(y, out=y), x.dtype)
 
 
-@kernel("HardSigmoid")
+@KERNELS.add("HardSigmoid")
 def hard_sigmoid(xp: Namespace, x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     y = xp.asarray(widen(x) * alpha)
     y += beta
     return xp.asarray(y.clip(0, 1, out=y), x.dtype)
 
 
-@kernel("HardSwish", since=14)
+@KERNELS.add("HardSwish", since=14)
 def hard_swish(xp: Namespace, x: Array) -> Array:
     wide = widen(x)
     y = hard_sigmoid(xp, wide, alpha=1 / 6)
@@ -93,25 +95,25 @@ def hard_swish(xp: Namespace, x: Array) -> Array:
     return xp.asarray(y, x.dtype)
 
 
-@kernel("Softplus")
+@KERNELS.add("Softplus")
 def softplus(xp: Namespace, x: Array) -> Array:
     wide = widen(x)
     return xp.asarray(xp.maximum(wide, 0) + xp.log1p(xp.exp(-xp.abs(wide))), x.dtype)
 
 
-@kernel("Softsign")
+@KERNELS.add("Softsign")
 def softsign(xp: Namespace, x: Array) -> Array:
     wide = widen(x)
     return xp.asarray(wide / (1 + xp.abs(wide)), x.dtype)
 
 
-@kernel("Mish", since=18)
+@KERNELS.add("Mish", since=18)
 def mish(xp: Namespace, x: Array) -> Array:
     wide = widen(x)
     return xp.asarray(wide * xp.tanh(softplus(xp, wide)), x.dtype)
 
 
-@kernel("Swish", since=24)
+@KERNELS.add("Swish", since=24)
 def swish(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
     wide = widen(x)
     y = sigmoid(xp, wide if alpha == 1 else wide * alpha)
@@ -119,7 +121,7 @@ def swish(xp: Namespace, x: Array, *, alpha: float = 1.0) -> Array:
     return xp.asarray(y, x.dtype)
 
 
-@kernel("Gelu", since=20)
+@KERNELS.add("Gelu", since=20)
 def gelu(xp: Namespace, x: Array, *, approximate: str = "none") -> Array:
     wide = widen(x)
     if approximate == "none":
@@ -139,12 +141,12 @@ def gelu(xp: Namespace, x: Array, *, approximate: str = "none") -> Array:
     return xp.asarray(y, x.dtype)
 
 
-@kernel("SwiGLU", since=28)
+@KERNELS.add("SwiGLU", since=28)
 def swiglu(xp: Namespace, gate: Array, value: Array, *, alpha: float = 1.0) -> Array:
     return _gated(xp, swish(xp, widen(gate), alpha=alpha), value)
 
 
-@kernel("GeGLU", since=29)
+@KERNELS.add("GeGLU", since=29)
 def geglu(xp: Namespace, gate: Array, value: Array, *, approximate: str = "none") -> Array:
     return _gated(xp, gelu(xp, widen(gate), approximate=approximate), value)
 
@@ -156,14 +158,14 @@ def _gated(xp: Namespace, activated: Array, value: Array) -> Array:
     return xp.asarray(activated, value.dtype)
 
 
-@kernel("Clip", since=11)
+@KERNELS.add("Clip", since=11)
 def clip(xp: Namespace, x: Array, low: Array | None = None, high: Array | None = None) -> Array:
     """An omitted bound is the type's finite limit, so it does clip an infinity. A bound of NaN clips nothing."""
     smallest, largest = _finite_range(x.dtype)
     return _clamp(xp, x, _bound(xp, low, smallest, -np.inf), _bound(xp, high, largest, np.inf))
 
 
-@kernel("Clip")
+@KERNELS.add("Clip")
 def clip_by_attributes(xp: Namespace, x: Array, *, min: float = -np.inf, max: float = np.inf) -> Array:
     return _clamp(xp, x, min, max)
 

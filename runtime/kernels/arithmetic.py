@@ -7,16 +7,18 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.kernels.support.broadcasting import binary, mixed_types, ufunc_kernel
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
 
-add = binary("Add")(ufunc_kernel("add"))
-subtract = binary("Sub")(ufunc_kernel("subtract"))
-multiply = binary("Mul")(ufunc_kernel("multiply"))
+KERNELS = Kernels()
+
+add = binary(KERNELS, "Add")(ufunc_kernel("add"))
+subtract = binary(KERNELS, "Sub")(ufunc_kernel("subtract"))
+multiply = binary(KERNELS, "Mul")(ufunc_kernel("multiply"))
 _maximum = ufunc_kernel("maximum")
 _minimum = ufunc_kernel("minimum")
 
 
-@binary("Div")
+@binary(KERNELS, "Div")
 def divide(xp: Namespace, a: Array, b: Array) -> Array:
     if a.dtype != b.dtype:
         raise mixed_types(a, b)
@@ -26,7 +28,7 @@ def divide(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.asarray(xp.floor_divide(a - xp.fmod(a, b), b))  # exact, so it truncates toward zero
 
 
-@kernel("Mod", since=10)
+@KERNELS.add("Mod", since=10)
 def modulo(xp: Namespace, a: Array, b: Array, *, fmod: int = 0) -> Array:
     if a.dtype != b.dtype:
         raise mixed_types(a, b)
@@ -40,7 +42,7 @@ def _check_divisor(xp: Namespace, a: Array, b: Array) -> None:
         raise ValueError("integer division by zero")
 
 
-@binary("Pow")
+@binary(KERNELS, "Pow")
 def power(xp: Namespace, x: Array, y: Array) -> Array:
     """The result has the type of the base, whatever that of the exponent."""
     if x.dtype.kind in "iu" and y.dtype.kind in "iu":
@@ -70,22 +72,22 @@ def _host_power(x: Array, y: Array) -> Array:
     return result
 
 
-@kernel("Max")
+@KERNELS.add("Max")
 def maximum(xp: Namespace, *operands: Array) -> Array:
     return functools.reduce(functools.partial(_maximum, xp), reversed(operands))  # so that of 0 and -0, the first wins
 
 
-@kernel("Min")
+@KERNELS.add("Min")
 def minimum(xp: Namespace, *operands: Array) -> Array:
     return functools.reduce(functools.partial(_minimum, xp), reversed(operands))
 
 
-@kernel("Sum")
+@KERNELS.add("Sum")
 def total(xp: Namespace, *operands: Array) -> Array:
     return xp.asarray(_wide_total(xp, operands), operands[0].dtype)
 
 
-@kernel("Mean")
+@KERNELS.add("Mean")
 def mean(xp: Namespace, *operands: Array) -> Array:
     return xp.asarray(_wide_total(xp, operands) / len(operands), operands[0].dtype)
 

@@ -9,7 +9,9 @@ import numpy as np
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.softmax import softmax
 from graphopt.runtime.kernels.support import check_indices, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
 def split_heads(x: Array, heads: int | None) -> Array:
@@ -24,7 +26,7 @@ def merge_heads(x: Array) -> Array:
     return x.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
-@kernel("Attention", since=23)
+@KERNELS.add("Attention", since=23)
 def attention(
     xp: Namespace,
     q: Array,
@@ -121,7 +123,7 @@ def _softmax_or_zeros(xp: Namespace, scores: Array, bias: Array | None) -> Array
     return chances
 
 
-@kernel("RotaryEmbedding", since=23)
+@KERNELS.add("RotaryEmbedding", since=23)
 def rotary_embedding(
     xp: Namespace,
     x: Array,

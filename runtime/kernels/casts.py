@@ -7,13 +7,15 @@ import numpy as np
 
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import convert, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _PLAIN_NUMBERS = {int(t): t.numpy for t in DType if DType.UNDEFINED < t < DType.BFLOAT16 and t is not DType.STRING}
 _LEADING_INTEGER = re.compile(r"\s*[+-]?\d+")
 
 
-@kernel("Cast", since=6)
+@KERNELS.add("Cast", since=6)
 def cast(xp: Namespace, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
     if to in _PLAIN_NUMBERS and x.dtype.kind in "fiub":  # most casts, and often of a few elements
         return x.astype(_PLAIN_NUMBERS[to], copy=False)
@@ -27,17 +29,17 @@ def cast(xp: Namespace, x: Array, *, to: int, saturate: int = 1, round_mode: str
     return convert(xp, x, target, saturate=bool(saturate), round_mode=round_mode)
 
 
-@kernel("Cast")
+@KERNELS.add("Cast")
 def cast_by_name(xp: Namespace, x: Array, *, to: str) -> Array:
     return cast(xp, x, to=DType[to])
 
 
-@kernel("CastLike", since=15)
+@KERNELS.add("CastLike", since=15)
 def cast_like(xp: Namespace, x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
     return cast(xp, x, to=DType.of(like.dtype), saturate=saturate, round_mode=round_mode)
 
 
-@kernel("BitCast", since=26)
+@KERNELS.add("BitCast", since=26)
 def bit_cast(xp: Namespace, x: Array, *, to: int) -> Array:
     source, target = DType.of(x.dtype), DType(to)
     if source.bits != target.bits or not source.bits:

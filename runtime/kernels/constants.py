@@ -7,7 +7,9 @@ import numpy as np
 
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import compute_type, integers, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _CONSTANT_TYPES = {
     "value": None,
@@ -21,7 +23,7 @@ _CONSTANT_TYPES = {
 }
 
 
-@kernel("Constant")
+@KERNELS.add("Constant")
 def constant(**attributes: Any) -> Array:
     given = [name for name in _CONSTANT_TYPES if name in attributes]
     if len(given) != 1:
@@ -29,14 +31,14 @@ def constant(**attributes: Any) -> Array:
     return np.asarray(attributes[given[0]], _CONSTANT_TYPES[given[0]])
 
 
-@kernel("ConstantOfShape", since=9, host_inputs=[0])
+@KERNELS.add("ConstantOfShape", since=9, host_inputs=[0])
 def constant_of_shape(xp: Namespace, shape: Array, *, value: Array | None = None) -> Array:
     if value is None:
         return xp.zeros(tuple(integers(shape)), np.float32)
     return xp.full(tuple(integers(shape)), value.reshape(())[()], value.dtype)
 
 
-@kernel("Range", since=11, host_inputs=[0, 1, 2])
+@KERNELS.add("Range", since=11, host_inputs=[0, 1, 2])
 def arange(xp: Namespace, start: Array, limit: Array, delta: Array, *, stash_type: int = DType.FLOAT) -> Array:
     first, stop, step = widen(start).item(), widen(limit).item(), widen(delta).item()
     if step == 0:
@@ -52,7 +54,7 @@ def arange(xp: Namespace, start: Array, limit: Array, delta: Array, *, stash_typ
     return xp.asarray(steps if (first, step) == (0, 1) else steps * step + first, start.dtype)
 
 
-@kernel("EyeLike", since=9)
+@KERNELS.add("EyeLike", since=9)
 def eye_like(xp: Namespace, x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     if x.ndim != 2:
         raise ValueError("the input is not a matrix")
@@ -61,12 +63,12 @@ def eye_like(xp: Namespace, x: Array, *, dtype: int | None = None, k: int = 0) -
     return xp.asarray(diagonal, DType(dtype).numpy if dtype else x.dtype)
 
 
-@kernel("Identity")
+@KERNELS.add("Identity")
 def identity(xp: Namespace, x: Any) -> Any:
     return x
 
 
-@kernel("Dropout", since=12, host_inputs=[1, 2])
+@KERNELS.add("Dropout", since=12, host_inputs=[1, 2])
 def dropout(
     xp: Namespace,
     x: Array,
@@ -86,7 +88,7 @@ def dropout(
     return xp.asarray(widen(x) * kept * (1 / (1 - rate)), x.dtype), kept
 
 
-@kernel("Dropout")
+@KERNELS.add("Dropout")
 def inference_dropout(xp: Namespace, x: Array, *, opset: int, wanted: tuple[bool, ...]) -> tuple[Array, Array | None]:
     """Before opset 12, a model cannot ask for training, and the mask is unspecified. Ours is onnxruntime's."""
     return x, xp.zeros(x.shape, np.bool_ if opset >= 10 else x.dtype) if any(wanted[1:]) else None

@@ -5,10 +5,12 @@ import math
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.convolution import check_weights, scratch_elements
 from graphopt.runtime.kernels.support import Ints, Windows, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("ConvTranspose")
+@KERNELS.add("ConvTranspose")
 def conv_transpose(
     xp: Namespace,
     x: Array,

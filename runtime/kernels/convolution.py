@@ -9,7 +9,9 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import Ints, Windows, sliding_windows, widen
 from graphopt.runtime.kernels.support.broadcasting import mixed_types
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 HOST_SCRATCH_BYTES = 8 << 20
 DEVICE_SCRATCH_BYTES = 256 << 20
@@ -21,7 +23,7 @@ _WIDE_ENOUGH = 128
 """From this many positions, one image alone makes an efficient product."""
 
 
-@kernel("Conv")
+@KERNELS.add("Conv")
 def conv(
     xp: Namespace,
     x: Array,

@@ -7,15 +7,17 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import along, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("CumSum", since=11, host_inputs=[1])
+@KERNELS.add("CumSum", since=11, host_inputs=[1])
 def cumulative_sum(xp: Namespace, x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
     return _scan(xp, xp.cumsum, 0, x, axis.item(), exclusive, reverse)
 
 
-@kernel("CumProd", since=26, host_inputs=[1])
+@KERNELS.add("CumProd", since=26, host_inputs=[1])
 def cumulative_product(xp: Namespace, x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
     return _scan(xp, xp.cumprod, 1, x, axis.item(), exclusive, reverse)
 
@@ -32,7 +34,7 @@ def _scan(
     return xp.asarray(totals[order], x.dtype)
 
 
-@kernel("LogCumSumExp", since=29)
+@KERNELS.add("LogCumSumExp", since=29)
 def log_cumulative_sum_exp(x: Array, *, axis: int = 0) -> Array:
     # In float32, a long run of equal terms would stop growing.
     totals = np.logaddexp.accumulate(x.astype(np.float64), axis=normalize_axis(axis, x.ndim))

@@ -10,7 +10,9 @@ import numpy as np
 
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 
 def _check_regions(x: Array, rois: Array, columns: int, images: Array) -> None:
@@ -34,7 +36,7 @@ def _bilinear_taps(start: Any, extent: Any, bins: int, samples: int, size: int) 
     return [(below, (1 - fraction) * inside), (np.minimum(below + 1, size - 1), fraction * inside)]
 
 
-@kernel("RoiAlign", since=10)
+@KERNELS.add("RoiAlign", since=10)
 def roi_align(
     x: Array,
     rois: Array,
@@ -82,7 +84,7 @@ def _bins(first: int, last: int, count: int, size: int) -> list[slice]:
     return [slice(int(start), int(stop)) for start, stop in zip(starts, stops, strict=True)]
 
 
-@kernel("MaxRoiPool")
+@KERNELS.add("MaxRoiPool")
 def max_roi_pool(x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float) -> Array:
     images = rois[:, 0].astype(np.int64)
     _check_regions(x, rois, 5, images)
@@ -104,7 +106,7 @@ def _scalar(tensor: Array | None, default: Any) -> Any:
     return default if tensor is None or not tensor.size else tensor.item()
 
 
-@kernel("NonMaxSuppression", since=10)
+@KERNELS.add("NonMaxSuppression", since=10)
 def non_max_suppression(
     boxes: Array,
     scores: Array,

@@ -10,7 +10,9 @@ import numpy as np
 
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import compute_type, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
 class _Draw:
@@ -48,8 +50,8 @@ def _drawn_as(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return compute_type(dtype)
 
 
-@kernel("RandomNormal")
-@kernel("RandomNormalLike")
+@KERNELS.add("RandomNormal")
+@KERNELS.add("RandomNormalLike")
 class RandomNormal(_Draw):
     def __call__(self, like: Array | None = None) -> Array:
         shape, dtype = self._layout(like)
@@ -58,8 +60,8 @@ class RandomNormal(_Draw):
         return result
 
 
-@kernel("RandomUniform")
-@kernel("RandomUniformLike")
+@KERNELS.add("RandomUniform")
+@KERNELS.add("RandomUniformLike")
 class RandomUniform(_Draw):
     def __call__(self, like: Array | None = None) -> Array:
         shape, dtype = self._layout(like)
@@ -68,7 +70,7 @@ class RandomUniform(_Draw):
         return result
 
 
-@kernel("Bernoulli", since=15)
+@KERNELS.add("Bernoulli", since=15)
 class Bernoulli(_Draw):
     def __call__(self, chances: Array) -> Array:
         shape, dtype = self._layout(chances)
@@ -76,7 +78,7 @@ class Bernoulli(_Draw):
         return result
 
 
-@kernel("Multinomial", since=7)
+@KERNELS.add("Multinomial", since=7)
 class Multinomial(_Draw):
     def __call__(self, logits: Array) -> Array:
         xp = self._xp

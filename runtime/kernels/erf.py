@@ -7,7 +7,9 @@ import numpy as np
 
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 # A minimax fit of P in erf(x) = tanh(x * P(x * x)) on [0, 4], highest power first; its relative error is under 1e-7.
 # Past 4 the argument keeps growing, so the result stays at 1 without clipping.
@@ -27,7 +29,7 @@ _SATURATED = 6
 _TAYLOR_TERMS = 9
 
 
-@kernel("Erf", since=9)
+@KERNELS.add("Erf", since=9)
 def erf(xp: Namespace, x: Array) -> Array:
     """The result is a new array."""
     wide = widen(x) if x.dtype.kind not in "iu" else x.astype(np.float64)

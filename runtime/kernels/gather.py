@@ -5,10 +5,12 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import along, check_indices
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("Gather")
+@KERNELS.add("Gather")
 def gather(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = normalize_axis(axis, x.ndim)
     _check(xp, x, indices, axis)
@@ -22,7 +24,7 @@ def _check(xp: Namespace, x: Array, indices: Array, axis: int) -> None:
         check_indices(xp, indices, x.shape[axis])
 
 
-@kernel("GatherElements", since=11)
+@KERNELS.add("GatherElements", since=11)
 def gather_elements(xp: Namespace, x: Array, indices: Array, *, axis: int = 0) -> Array:
     subscript = element_subscript(xp, x.shape, indices, axis)
     _check(xp, x, indices, axis)
@@ -41,7 +43,7 @@ def element_subscript(xp: Namespace, shape: tuple[int, ...], indices: Array, axi
     )
 
 
-@kernel("GatherND", since=11)
+@KERNELS.add("GatherND", since=11)
 def gather_nd(xp: Namespace, x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     if not 0 <= batch_dims < min(x.ndim, indices.ndim) or indices.shape[-1] > x.ndim - batch_dims:
         raise ValueError(f"the indices do not fit the data, with {batch_dims} batch axes")

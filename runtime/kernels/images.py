@@ -10,13 +10,15 @@ import numpy as np
 from graphopt.errors import UnsupportedError
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import integers, sliding_windows, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 # Only those that ONNX names: some of Pillow's other readers start outside programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")
 
 
-@kernel("ImageDecoder", since=20)
+@KERNELS.add("ImageDecoder", since=20)
 class ImageDecoder:
     def __init__(self, *, pixel_format: str) -> None:
         if pixel_format not in ("RGB", "BGR", "Grayscale"):
@@ -38,7 +40,7 @@ class ImageDecoder:
         return pixels[..., ::-1] if self._pixel_format == "BGR" else pixels
 
 
-@kernel("Col2Im", since=18, host_inputs=(1, 2))
+@KERNELS.add("Col2Im", since=18, host_inputs=(1, 2))
 def col2im(
     xp: Namespace,
     x: Array,

@@ -7,10 +7,12 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.kernels.support.broadcasting import mixed_types
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("MatMul")
+@KERNELS.add("MatMul")
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
     if a.dtype != b.dtype:
         raise mixed_types(a, b)
@@ -24,7 +26,7 @@ def _product(xp: Namespace, a: Array, b: Array) -> Array:
     return xp.matmul(a, b)
 
 
-@kernel("Gemm")
+@KERNELS.add("Gemm")
 def gemm(
     xp: Namespace,
     a: Array,
@@ -57,12 +59,12 @@ def gemm(
     return xp.asarray(y, a.dtype)
 
 
-@kernel("Einsum", since=12)
+@KERNELS.add("Einsum", since=12)
 def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
     y = xp.einsum(equation.replace(" ", ""), *map(widen, operands), optimize=len(operands) > 1)
     return xp.asarray(y, operands[0].dtype)
 
 
-@kernel("Det", since=11)
+@KERNELS.add("Det", since=11)
 def determinant(x: Array) -> Array:
     return np.asarray(np.linalg.det(widen(x)), x.dtype)

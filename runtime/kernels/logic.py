@@ -5,34 +5,36 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.kernels.support.broadcasting import binary, mixed_types, ufunc_kernel
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
 
-binary("Equal")(ufunc_kernel("equal"))
-binary("Greater")(ufunc_kernel("greater"))
-binary("Less")(ufunc_kernel("less"))
-kernel("GreaterOrEqual", since=12)(ufunc_kernel("greater_equal"))
-kernel("LessOrEqual", since=12)(ufunc_kernel("less_equal"))
+KERNELS = Kernels()
 
-binary("And")(ufunc_kernel("logical_and"))
-binary("Or")(ufunc_kernel("logical_or"))
-binary("Xor")(ufunc_kernel("logical_xor"))
+binary(KERNELS, "Equal")(ufunc_kernel("equal"))
+binary(KERNELS, "Greater")(ufunc_kernel("greater"))
+binary(KERNELS, "Less")(ufunc_kernel("less"))
+KERNELS.add("GreaterOrEqual", since=12)(ufunc_kernel("greater_equal"))
+KERNELS.add("LessOrEqual", since=12)(ufunc_kernel("less_equal"))
 
-kernel("BitwiseAnd", since=18)(ufunc_kernel("bitwise_and"))
-kernel("BitwiseOr", since=18)(ufunc_kernel("bitwise_or"))
-kernel("BitwiseXor", since=18)(ufunc_kernel("bitwise_xor"))
+binary(KERNELS, "And")(ufunc_kernel("logical_and"))
+binary(KERNELS, "Or")(ufunc_kernel("logical_or"))
+binary(KERNELS, "Xor")(ufunc_kernel("logical_xor"))
+
+KERNELS.add("BitwiseAnd", since=18)(ufunc_kernel("bitwise_and"))
+KERNELS.add("BitwiseOr", since=18)(ufunc_kernel("bitwise_or"))
+KERNELS.add("BitwiseXor", since=18)(ufunc_kernel("bitwise_xor"))
 
 
-@kernel("Not")
+@KERNELS.add("Not")
 def logical_not(xp: Namespace, x: Array) -> Array:
     return xp.asarray(xp.logical_not(x))
 
 
-@kernel("BitwiseNot", since=18)
+@KERNELS.add("BitwiseNot", since=18)
 def bitwise_not(xp: Namespace, x: Array) -> Array:
     return xp.asarray(xp.invert(x))
 
 
-@kernel("BitShift", since=11)
+@KERNELS.add("BitShift", since=11)
 def bit_shift(xp: Namespace, x: Array, y: Array, *, direction: str) -> Array:
     """A count that is negative or past the width shifts every bit out."""
     if direction not in ("LEFT", "RIGHT"):
@@ -44,12 +46,12 @@ def bit_shift(xp: Namespace, x: Array, y: Array, *, direction: str) -> Array:
     return xp.where((y < 0) | (y >= 8 * x.dtype.itemsize), emptied, shifted)
 
 
-@kernel("IsNaN", since=9)
+@KERNELS.add("IsNaN", since=9)
 def is_nan(xp: Namespace, x: Array) -> Array:
     return xp.asarray(xp.isnan(widen(x)))
 
 
-@kernel("IsInf", since=10)
+@KERNELS.add("IsInf", since=10)
 def is_inf(xp: Namespace, x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
     if detect_negative and detect_positive:
         return xp.asarray(xp.isinf(widen(x)))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.softmax import log_softmax
 from graphopt.runtime.kernels.support import check_indices, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("NegativeLogLikelihoodLoss", since=12)
+@KERNELS.add("NegativeLogLikelihoodLoss", since=12)
 def negative_log_likelihood_loss(
     xp: Namespace,
     log_chances: Array,
@@ -36,7 +38,7 @@ def negative_log_likelihood_loss(
     return result
 
 
-@kernel("SoftmaxCrossEntropyLoss", since=12)
+@KERNELS.add("SoftmaxCrossEntropyLoss", since=12)
 def softmax_cross_entropy_loss(
     xp: Namespace,
     scores: Array,

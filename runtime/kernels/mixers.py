@@ -10,7 +10,9 @@ from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.activations import swish
 from graphopt.runtime.kernels.attention import merge_heads, split_heads
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _TAKES_DECAY_AND_BETA = {
     "linear": (False, False),
@@ -20,7 +22,7 @@ _TAKES_DECAY_AND_BETA = {
 }
 
 
-@kernel("LinearAttention", since=27)
+@KERNELS.add("LinearAttention", since=27)
 def linear_attention(
     xp: Namespace,
     query: Array,
@@ -74,7 +76,7 @@ def linear_attention(
     return merge_heads(y).astype(query.dtype, copy=False), state.astype(state_type, copy=False), trajectory
 
 
-@kernel("CausalConvWithState", since=27)
+@KERNELS.add("CausalConvWithState", since=27)
 def causal_conv_with_state(
     xp: Namespace,
     x: Array,
@@ -105,7 +107,7 @@ def causal_conv_with_state(
     return y.astype(x.dtype, copy=False), samples[..., length:]
 
 
-@kernel("GroupedMatMul", since=29)
+@KERNELS.add("GroupedMatMul", since=29)
 def grouped_matmul(x: Array, weights: Array, choices: Array, bias: Array | None = None, *, transB: int) -> Array:
     """One product for each group that is chosen, over all the rows that chose it."""
     if (x.ndim, weights.ndim, choices.ndim) != (2, 3, 2) or len(choices) != len(x):

@@ -7,7 +7,9 @@ import numpy as np
 from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import Ints, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
 def _mean(x: Array, axes: Ints) -> Array:
@@ -39,7 +41,7 @@ def _stashed(x: Array, stash_type: int) -> Array:
     return x.astype(np.float64, copy=False) if stash_type == DType.DOUBLE else widen(x)
 
 
-@kernel("BatchNormalization")
+@KERNELS.add("BatchNormalization")
 def batch_normalization(
     xp: Namespace,
     x: Array,
@@ -72,7 +74,7 @@ def batch_normalization(
     return xp.asarray(y, x.dtype), *(xp.asarray(each.reshape(mean.shape), mean.dtype) for each in statistics)
 
 
-@kernel("InstanceNormalization")
+@KERNELS.add("InstanceNormalization")
 def instance_normalization(xp: Namespace, x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
     if x.ndim < 2:
         raise ValueError("the input has no channel axis")
@@ -82,7 +84,7 @@ def instance_normalization(xp: Namespace, x: Array, scale: Array, bias: Array, *
     return xp.asarray(y.reshape(x.shape), x.dtype)
 
 
-@kernel("GroupNormalization", since=18)
+@KERNELS.add("GroupNormalization", since=18)
 def group_normalization(
     xp: Namespace,
     x: Array,
@@ -107,7 +109,7 @@ def group_normalization(
     return xp.asarray(y.reshape(x.shape), x.dtype)
 
 
-@kernel("LayerNormalization")
+@KERNELS.add("LayerNormalization")
 def layer_normalization(
     xp: Namespace,
     x: Array,
@@ -131,7 +133,7 @@ def layer_normalization(
     return xp.asarray(y, scale.dtype), xp.asarray(mean, stash), xp.asarray(inverse_deviation, stash)
 
 
-@kernel("RMSNormalization", since=23)
+@KERNELS.add("RMSNormalization", since=23)
 def rms_normalization(
     xp: Namespace, x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = DType.FLOAT
 ) -> Array:
@@ -141,13 +143,13 @@ def rms_normalization(
     return xp.asarray(y, scale.dtype)
 
 
-@kernel("MeanVarianceNormalization", since=9)
+@KERNELS.add("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(xp: Namespace, x: Array, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Array:
     centred, _, variance = _moments(xp, widen(x), normalize_axes(axes or range(x.ndim), x.ndim))
     return xp.asarray(centred / (xp.sqrt(variance) + epsilon), x.dtype)
 
 
-@kernel("LpNormalization")
+@KERNELS.add("LpNormalization")
 def lp_normalization(xp: Namespace, x: Array, *, axis: int = -1, p: int = 2) -> Array:
     if p not in (1, 2):
         raise ValueError(f"p is {p}, but must be 1 or 2")
@@ -157,7 +159,7 @@ def lp_normalization(xp: Namespace, x: Array, *, axis: int = -1, p: int = 2) -> 
     return xp.asarray(xp.where(norm == 0, 0, wide / norm), x.dtype)
 
 
-@kernel("LRN")
+@KERNELS.add("LRN")
 def local_response_normalization(
     xp: Namespace, x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:

@@ -5,10 +5,12 @@ from typing import Any
 from graphopt.ir.axes import normalize_axes
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import integers
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("Pad", since=11, host_inputs=[1, 2, 3])
+@KERNELS.add("Pad", since=11, host_inputs=[1, 2, 3])
 def pad(
     xp: Namespace,
     x: Array,
@@ -23,14 +25,14 @@ def pad(
     return _padded(xp, x, integers(pads), chosen, mode, fill)
 
 
-@kernel("Pad", since=2)
+@KERNELS.add("Pad", since=2)
 def pad_by_attributes(
     xp: Namespace, x: Array, *, pads: tuple[int, ...], mode: str = "constant", value: float = 0.0
 ) -> Array:
     return _padded(xp, x, list(pads), tuple(range(x.ndim)), mode, value)
 
 
-@kernel("CenterCropPad", since=18, host_inputs=[1])
+@KERNELS.add("CenterCropPad", since=18, host_inputs=[1])
 def center_crop_pad(xp: Namespace, x: Array, shape: Array, *, axes: tuple[int, ...] = ()) -> Array:
     """Of an odd number of elements to add or to remove, the larger half is at the end."""
     axes, sizes = normalize_axes(axes or range(x.ndim), x.ndim), integers(shape)
@@ -89,7 +91,7 @@ def _filled(xp: Namespace, shape: tuple[int, ...], like: Array, fill: Any = None
     return xp.full(shape, "" if fill is None else fill, like.dtype)
 
 
-@kernel("Trilu", since=14, host_inputs=[1])
+@KERNELS.add("Trilu", since=14, host_inputs=[1])
 def triangle(xp: Namespace, x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     if x.ndim < 2:
         raise ValueError("the input has fewer than two axes")

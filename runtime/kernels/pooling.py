@@ -18,7 +18,9 @@ from graphopt.runtime.kernels.support import (
     sliding_windows,
     widen,
 )
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
 def _windows(x: Array, attributes: dict[str, Any]) -> Windows:
@@ -46,7 +48,7 @@ def _pool(combine: Callable[..., Array], padded: Array, windows: Windows) -> Arr
     return padded
 
 
-@kernel("MaxPool")
+@KERNELS.add("MaxPool")
 def max_pool(
     xp: Namespace, x: Array, *, storage_order: int = 0, wanted: tuple[bool, ...], **geometry: Any
 ) -> tuple[Array, Array | None]:
@@ -71,7 +73,7 @@ def _winners(xp: Namespace, padded: Array, maxima: Array, windows: Windows, colu
     return found + area * planes.reshape(maxima.shape[:2] + (1,) * len(windows.input))
 
 
-@kernel("AveragePool")
+@KERNELS.add("AveragePool")
 def average_pool(xp: Namespace, x: Array, *, count_include_pad: int = 0, **geometry: Any) -> Array:
     windows = _windows(x, geometry)
     totals = _pool(xp.add, windows.pad(xp, widen(x)), windows)
@@ -85,7 +87,7 @@ def average_pool(xp: Namespace, x: Array, *, count_include_pad: int = 0, **geome
     return xp.asarray(totals / xp.maximum(_pool(xp.add, counted, windows), 1), x.dtype)
 
 
-@kernel("LpPool")
+@KERNELS.add("LpPool")
 def lp_pool(xp: Namespace, x: Array, *, p: float = 2, **geometry: Any) -> Array:
     windows = _windows(x, geometry)
     return xp.asarray(_pool(xp.add, windows.pad(xp, xp.abs(widen(x)) ** p), windows) ** _inverse(p), x.dtype)
@@ -101,22 +103,22 @@ def _spatial_axes(x: Array) -> Ints:
     return tuple(range(2, x.ndim))
 
 
-@kernel("GlobalAveragePool")
+@KERNELS.add("GlobalAveragePool")
 def global_average_pool(xp: Namespace, x: Array) -> Array:
     return xp.asarray(reduce_mean(xp, widen(x), _spatial_axes(x)), x.dtype)
 
 
-@kernel("GlobalMaxPool")
+@KERNELS.add("GlobalMaxPool")
 def global_max_pool(xp: Namespace, x: Array) -> Array:
     return xp.asarray(reduce_max(xp, widen(x), _spatial_axes(x)), x.dtype)
 
 
-@kernel("GlobalLpPool")
+@KERNELS.add("GlobalLpPool")
 def global_lp_pool(xp: Namespace, x: Array, *, p: float = 2) -> Array:
     return xp.asarray(reduce_sum(xp, xp.abs(widen(x)) ** p, _spatial_axes(x)) ** _inverse(p), x.dtype)
 
 
-@kernel("MaxUnpool", since=9, host_inputs=[2])
+@KERNELS.add("MaxUnpool", since=9, host_inputs=[2])
 def max_unpool(
     xp: Namespace,
     x: Array,

@@ -7,7 +7,9 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import convert, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _HALF_TYPES = (DType.FLOAT16, DType.BFLOAT16)
 
@@ -40,7 +42,7 @@ def quantized(xp: Namespace, steps: Array, zero_point: Array | None, to: DType, 
     return convert(xp, xp.asarray(steps), to, saturate=saturate)
 
 
-@kernel("QuantizeLinear", since=10)
+@KERNELS.add("QuantizeLinear", since=10)
 def quantize_linear(
     xp: Namespace,
     x: Array,
@@ -66,7 +68,7 @@ def quantize_linear(
     return quantized(xp, steps, zero_point, to, saturate=bool(saturate))
 
 
-@kernel("DequantizeLinear", since=10)
+@KERNELS.add("DequantizeLinear", since=10)
 def dequantize_linear(
     xp: Namespace,
     x: Array,
@@ -85,7 +87,7 @@ def dequantize_linear(
     return result
 
 
-@kernel("DynamicQuantizeLinear", since=11)
+@KERNELS.add("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
     sample = x if x.size else xp.zeros(1, x.dtype)
     low, high = xp.minimum(sample.min(), 0), xp.maximum(sample.max(), 0)

@@ -11,7 +11,9 @@ from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.convolution import conv
 from graphopt.runtime.kernels.quantization import quantized
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _EXACT_IN_FLOAT32 = 1 << 24
 _WIDEST_STEP = 255  # between an 8-bit value and its zero point
@@ -33,7 +35,7 @@ def _centered(x: Array, zero_point: Array | None, dtype: type[np.floating[Any]] 
     return result
 
 
-@kernel("MatMulInteger", since=10)
+@KERNELS.add("MatMulInteger", since=10)
 def matmul_integer(
     xp: Namespace, a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
 ) -> Array:
@@ -57,7 +59,7 @@ def matmul_integer(
     return total.squeeze((-2,) * (a.ndim == 1) + (-1,) * (b.ndim == 1))
 
 
-@kernel("QLinearMatMul", since=10)
+@KERNELS.add("QLinearMatMul", since=10)
 def qlinear_matmul(
     xp: Namespace,
     a: Array,
@@ -77,7 +79,7 @@ def qlinear_matmul(
     return quantized(xp, total * factor, _by_row(y_zero_point), DType.of(y_zero_point.dtype))
 
 
-@kernel("ConvInteger", since=10)
+@KERNELS.add("ConvInteger", since=10)
 def conv_integer(
     xp: Namespace,
     x: Array,
@@ -92,7 +94,7 @@ def conv_integer(
     return conv(xp, x, w, **geometry).astype(np.int64).astype(np.int32)  # in two steps, so that an overflow wraps
 
 
-@kernel("QLinearConv", since=10)
+@KERNELS.add("QLinearConv", since=10)
 def qlinear_conv(
     xp: Namespace,
     x: Array,

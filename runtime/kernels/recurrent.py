@@ -20,7 +20,9 @@ from graphopt.runtime.kernels.activations import (
     thresholded_relu,
 )
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 Activation: TypeAlias = Callable[[Array], Array]
 States: TypeAlias = tuple[Array, ...]
@@ -176,7 +178,7 @@ class _Recurrence:
         raise NotImplementedError
 
 
-@kernel("RNN", since=7)
+@KERNELS.add("RNN", since=7)
 class RNN(_Recurrence):
     GATES = 1
     DEFAULT_ACTIVATIONS = ("Tanh",)
@@ -188,7 +190,7 @@ class RNN(_Recurrence):
         return lambda x, states: (activate(x + states[0] @ r),), w_bias + r_bias
 
 
-@kernel("GRU", since=7)
+@KERNELS.add("GRU", since=7)
 class GRU(_Recurrence):
     GATES = 3  # update, reset, hidden
     DEFAULT_ACTIVATIONS = ("Sigmoid", "Tanh")
@@ -213,7 +215,7 @@ class GRU(_Recurrence):
         return cell, self._xp.concatenate([w_bias[: 2 * n] + r_bias[: 2 * n], w_bias[2 * n :]])
 
 
-@kernel("LSTM", since=7)
+@KERNELS.add("LSTM", since=7)
 class LSTM(_Recurrence):
     GATES = 4  # input, output, forget, cell
     STATES = 2

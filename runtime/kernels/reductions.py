@@ -9,7 +9,9 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import Ints, integers, lowest, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 Reduction = Callable[[Namespace, Array, Ints], Array]
 """It gets a widened array, and keeps the reduced axes. Its result is converted to the input's type."""
@@ -17,7 +19,7 @@ Reduction = Callable[[Namespace, Array, Ints], Array]
 
 def _reduction(op_type: str, *, saturates: bool = False) -> Callable[[Reduction], Reduction]:
     def register(function: Reduction) -> Reduction:
-        @kernel(op_type, host_inputs=[1])
+        @KERNELS.add(op_type, host_inputs=[1])
         def reduce(
             xp: Namespace,
             x: Array,
@@ -122,12 +124,12 @@ def _real(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
-@kernel("ArgMax")
+@KERNELS.add("ArgMax")
 def arg_max(xp: Namespace, x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
     return _position(xp, xp.argmax, x, axis, keepdims, select_last_index)
 
 
-@kernel("ArgMin")
+@KERNELS.add("ArgMin")
 def arg_min(xp: Namespace, x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
     return _position(xp, xp.argmin, x, axis, keepdims, select_last_index)
 

@@ -12,7 +12,9 @@ import numpy as np
 from graphopt.ir.axes import normalize_axes
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import compute_type, integers
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _CACHED_AXES = 16
 
@@ -85,7 +87,7 @@ def _nearest(positions: Array, rounding: str) -> Array:
     return np.where(goes_up, below + 1, below)
 
 
-@kernel("Resize", since=11, host_inputs=(1, 2, 3))
+@KERNELS.add("Resize", since=11, host_inputs=(1, 2, 3))
 class Resize:
     def __init__(
         self,
@@ -217,8 +219,8 @@ class Resize:
         return indices, weights / np.where(total == 0, 1, total)
 
 
-@kernel("Upsample", since=7, host_inputs=(1,))
-@kernel("Resize", since=10, host_inputs=(1,))
+@KERNELS.add("Upsample", since=7, host_inputs=(1,))
+@KERNELS.add("Resize", since=10, host_inputs=(1,))
 class Upsample:
     """The first Resize. It has no `nearest_mode`, and rounds down when it grows an axis and up when it shrinks one."""
 

@@ -12,7 +12,9 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.resize import cubic_weights
 from graphopt.runtime.kernels.support import integers, sliding_windows, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 Tap: TypeAlias = tuple[Array, Array | None]
 """Along one axis: the pixel that each point reads, and its weight unless that is the only pixel."""
@@ -70,7 +72,7 @@ def _sample(
     return sum(corners, next(corners))
 
 
-@kernel("GridSample", since=16)
+@KERNELS.add("GridSample", since=16)
 def grid_sample(xp: Namespace, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: int) -> Array:
     if mode not in _MODES or padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(f"unknown mode {mode!r} or padding_mode {padding_mode!r}")
@@ -86,7 +88,7 @@ def grid_sample(xp: Namespace, x: Array, grid: Array, *, mode: str, padding_mode
     return y.swapaxes(1, 2).reshape(batch, channels, *grid.shape[1:-1]).astype(x.dtype, copy=False)
 
 
-@kernel("AffineGrid", since=20, host_inputs=(1,))
+@KERNELS.add("AffineGrid", since=20, host_inputs=(1,))
 def affine_grid(xp: Namespace, theta: Array, size: Array, *, align_corners: int) -> Array:
     sizes = integers(size)[2:]
     rank = len(sizes)
@@ -101,7 +103,7 @@ def affine_grid(xp: Namespace, theta: Array, size: Array, *, align_corners: int)
     return grid.astype(theta.dtype, copy=False)
 
 
-@kernel("DeformConv", since=19)
+@KERNELS.add("DeformConv", since=19)
 def deform_conv(
     xp: Namespace,
     x: Array,

@@ -9,13 +9,15 @@ from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.gather import element_subscript
 from graphopt.runtime.kernels.support import check_indices, widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _COMBINERS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum", "mean": "add"}
 
 
-@kernel("Scatter", since=9)
-@kernel("ScatterElements", since=11)
+@KERNELS.add("Scatter", since=9)
+@KERNELS.add("ScatterElements", since=11)
 def scatter_elements(
     xp: Namespace, x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
@@ -25,7 +27,7 @@ def scatter_elements(
     return _scattered(xp, x.reshape(-1), rows, updates.reshape(-1), reduction).reshape(x.shape)
 
 
-@kernel("ScatterND", since=11)
+@KERNELS.add("ScatterND", since=11)
 def scatter_nd(xp: Namespace, x: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     if not indices.ndim or indices.shape[-1] > x.ndim:
         raise ValueError("the indices do not fit the data")
@@ -96,7 +98,7 @@ def _combined(xp: Namespace, name: str, table: Array, rows: Array, updates: Arra
     return result
 
 
-@kernel("TensorScatter", since=24)
+@KERNELS.add("TensorScatter", since=24)
 def tensor_scatter(
     xp: Namespace, cache: Array, update: Array, starts: Array | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Array:

@@ -6,17 +6,19 @@ from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
 from graphopt.runtime.kernels.support.broadcasting import mixed_types
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("Where", since=9)
+@KERNELS.add("Where", since=9)
 def where(xp: Namespace, condition: Array, a: Array, b: Array) -> Array:
     if a.dtype != b.dtype:
         raise mixed_types(a, b)
     return xp.where(condition, a, b)
 
 
-@kernel("OneHot", since=9, host_inputs=[1])
+@KERNELS.add("OneHot", since=9, host_inputs=[1])
 def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis: int = -1) -> Array:
     axis, count = normalize_axis(axis, indices.ndim + 1), int(depth.item())
     if count < 1 or values.shape != (2,):
@@ -26,12 +28,12 @@ def one_hot(xp: Namespace, indices: Array, depth: Array, values: Array, *, axis:
     return xp.where(xp.where(hot < 0, hot + count, hot) == classes, values[1:], values[:1])
 
 
-@kernel("NonZero", since=9)
+@KERNELS.add("NonZero", since=9)
 def nonzero(x: Array) -> Array:
     return np.array(np.nonzero(np.atleast_1d(widen(x))), np.int64)
 
 
-@kernel("Compress", since=9)
+@KERNELS.add("Compress", since=9)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     if axis is None:
         x, axis = x.reshape(-1), 0

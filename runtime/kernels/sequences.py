@@ -10,7 +10,9 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import along, integers
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
 def _place(position: Array, length: int, *, may_be_end: bool = False) -> int:
@@ -20,27 +22,27 @@ def _place(position: Array, length: int, *, may_be_end: bool = False) -> int:
     return index + length if index < 0 else index
 
 
-@kernel("SequenceEmpty", since=11)
+@KERNELS.add("SequenceEmpty", since=11)
 def sequence_empty(xp: Namespace) -> list[Array]:
     return []
 
 
-@kernel("SequenceConstruct", since=11)
+@KERNELS.add("SequenceConstruct", since=11)
 def sequence_construct(xp: Namespace, *tensors: Array) -> list[Array]:
     return list(tensors)
 
 
-@kernel("SequenceLength", since=11, host_outputs=(0,))
+@KERNELS.add("SequenceLength", since=11, host_outputs=(0,))
 def sequence_length(xp: Namespace, sequence: list[Array]) -> Array:
     return np.array(len(sequence), np.int64)
 
 
-@kernel("SequenceAt", since=11, host_inputs=(1,))
+@KERNELS.add("SequenceAt", since=11, host_inputs=(1,))
 def sequence_at(xp: Namespace, sequence: list[Array], position: Array) -> Array:
     return sequence[_place(position, len(sequence))]
 
 
-@kernel("SequenceInsert", since=11, host_inputs=(2,))
+@KERNELS.add("SequenceInsert", since=11, host_inputs=(2,))
 def sequence_insert(xp: Namespace, sequence: list[Array], tensor: Array, position: Array | None = None) -> list[Array]:
     if sequence and sequence[0].dtype != tensor.dtype:
         raise ValueError(f"a tensor of {tensor.dtype} cannot join a sequence of {sequence[0].dtype}")
@@ -49,13 +51,13 @@ def sequence_insert(xp: Namespace, sequence: list[Array], tensor: Array, positio
     return result
 
 
-@kernel("SequenceErase", since=11, host_inputs=(1,))
+@KERNELS.add("SequenceErase", since=11, host_inputs=(1,))
 def sequence_erase(xp: Namespace, sequence: list[Array], position: Array | None = None) -> list[Array]:
     index = _place(np.array(-1) if position is None else position, len(sequence))
     return sequence[:index] + sequence[index + 1 :]
 
 
-@kernel("SplitToSequence", since=11, host_inputs=(1,))
+@KERNELS.add("SplitToSequence", since=11, host_inputs=(1,))
 def split_to_sequence(xp: Namespace, x: Array, split: Array | None = None, *, axis: int, keepdims: int) -> list[Array]:
     """The standard ignores `keepdims` beside any `split`. PyTorch's `unbind` needs it heeded beside a scalar one."""
     axis = normalize_axis(axis, x.ndim)
@@ -75,7 +77,7 @@ def split_to_sequence(xp: Namespace, x: Array, split: Array | None = None, *, ax
     return pieces if keepdims or split.ndim else [piece.squeeze(axis) for piece in pieces]
 
 
-@kernel("ConcatFromSequence", since=11)
+@KERNELS.add("ConcatFromSequence", since=11)
 def concat_from_sequence(xp: Namespace, sequence: list[Array], *, axis: int, new_axis: int) -> Array:
     if not sequence:
         raise ValueError("the sequence is empty")
@@ -84,17 +86,17 @@ def concat_from_sequence(xp: Namespace, sequence: list[Array], *, axis: int, new
     return joined
 
 
-@kernel("Optional", since=15)
+@KERNELS.add("Optional", since=15)
 def optional(element: Any = None) -> Any:
     return element
 
 
-@kernel("OptionalHasElement", since=15)
+@KERNELS.add("OptionalHasElement", since=15)
 def optional_has_element(element: Any = None) -> Array:
     return np.array(element is not None)
 
 
-@kernel("OptionalGetElement", since=15)
+@KERNELS.add("OptionalGetElement", since=15)
 def optional_get_element(element: Any) -> Any:
     if element is None:
         raise ValueError("the optional is empty")

@@ -8,20 +8,22 @@ import numpy as np
 from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import integers
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("Shape", host_outputs=[0])
+@KERNELS.add("Shape", host_outputs=[0])
 def shape_of(xp: Namespace, x: Array, *, start: int = 0, end: int | None = None) -> Array:
     return np.array(x.shape[start:end], np.int64)
 
 
-@kernel("Size", host_outputs=[0])
+@KERNELS.add("Size", host_outputs=[0])
 def size_of(xp: Namespace, x: Array) -> Array:
     return np.array(x.size, np.int64)
 
 
-@kernel("Reshape", host_inputs=[1])
+@KERNELS.add("Reshape", host_inputs=[1])
 def reshape(
     xp: Namespace, x: Array, shape_input: Array | None = None, *, shape: tuple[int, ...] = (), allowzero: int = 0
 ) -> Array:
@@ -35,14 +37,14 @@ def reshape(
     return x.reshape(sizes)
 
 
-@kernel("Flatten")
+@KERNELS.add("Flatten")
 def flatten(xp: Namespace, x: Array, *, axis: int = 1) -> Array:
     if axis != x.ndim:
         axis = normalize_axis(axis, x.ndim)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@kernel("Squeeze", host_inputs=[1])
+@KERNELS.add("Squeeze", host_inputs=[1])
 def squeeze(xp: Namespace, x: Array, axes_input: Array | None = None, *, axes: tuple[int, ...] = ()) -> Array:
     listed = integers(axes if axes_input is None else axes_input)
     if not listed:
@@ -50,7 +52,7 @@ def squeeze(xp: Namespace, x: Array, axes_input: Array | None = None, *, axes: t
     return x.squeeze(tuple({normalize_axis(axis, x.ndim) for axis in listed}))
 
 
-@kernel("Unsqueeze", host_inputs=[1])
+@KERNELS.add("Unsqueeze", host_inputs=[1])
 def unsqueeze(xp: Namespace, x: Array, axes_input: Array | None = None, *, axes: tuple[int, ...] = ()) -> Array:
     listed = integers(axes if axes_input is None else axes_input)
     sizes = list(x.shape)
@@ -59,18 +61,18 @@ def unsqueeze(xp: Namespace, x: Array, axes_input: Array | None = None, *, axes:
     return x.reshape(sizes)
 
 
-@kernel("Transpose")
+@KERNELS.add("Transpose")
 def transpose(xp: Namespace, x: Array, *, perm: tuple[int, ...] | None = None) -> Array:
     return x.transpose(perm) if perm else x.T
 
 
-@kernel("Expand", since=8, host_inputs=[1])
+@KERNELS.add("Expand", since=8, host_inputs=[1])
 def expand(xp: Namespace, x: Array, shape: Array) -> Array:
     sizes = tuple(integers(shape))
     return x if sizes == x.shape else xp.broadcast_to(x, np.broadcast_shapes(x.shape, sizes))
 
 
-@kernel("Tile", since=6, host_inputs=[1])
+@KERNELS.add("Tile", since=6, host_inputs=[1])
 def tile(xp: Namespace, x: Array, repeats: Array) -> Array:
     counts = integers(repeats)
     if len(counts) != x.ndim or min(counts, default=0) < 0:
@@ -80,7 +82,7 @@ def tile(xp: Namespace, x: Array, repeats: Array) -> Array:
     return xp.tile(x, tuple(counts)) if counts else x
 
 
-@kernel("DepthToSpace")
+@KERNELS.add("DepthToSpace")
 def depth_to_space(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     batch, depth, height, width = _image_shape(x)
     if blocksize < 1 or depth % blocksize**2:
@@ -93,7 +95,7 @@ def depth_to_space(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR"
     return blocks.reshape(batch, channels, height * blocksize, width * blocksize)
 
 
-@kernel("SpaceToDepth")
+@KERNELS.add("SpaceToDepth")
 def space_to_depth(xp: Namespace, x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
     batch, channels, height, width = _image_shape(x)
     if blocksize < 1 or height % blocksize or width % blocksize:

@@ -8,13 +8,15 @@ from graphopt.ir.axes import normalize_axes, normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import along, integers
 from graphopt.runtime.kernels.support.broadcasting import mixed_types
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 """onnxruntime reads these ends as "all the way", whichever the direction."""
 
 
-@kernel("Concat")
+@KERNELS.add("Concat")
 def concat(xp: Namespace, *parts: Array, axis: int = 1) -> Array:
     first = parts[0]
     for part in parts:
@@ -23,7 +25,7 @@ def concat(xp: Namespace, *parts: Array, axis: int = 1) -> Array:
     return xp.concatenate(parts, axis)
 
 
-@kernel("Split", host_inputs=[1])
+@KERNELS.add("Split", host_inputs=[1])
 def split(
     xp: Namespace,
     x: Array,
@@ -48,14 +50,14 @@ def split(
     return tuple([x[along(axis, slice(start, stop))] for start, stop in bounds])
 
 
-@kernel("Slice", since=10, host_inputs=[1, 2, 3, 4])
+@KERNELS.add("Slice", since=10, host_inputs=[1, 2, 3, 4])
 def strided_slice(
     xp: Namespace, x: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
     return _sliced(x, integers(starts), integers(ends), integers(axes), integers(steps))
 
 
-@kernel("Slice")
+@KERNELS.add("Slice")
 def slice_by_attributes(
     xp: Namespace, x: Array, *, starts: tuple[int, ...], ends: tuple[int, ...], axes: tuple[int, ...] = ()
 ) -> Array:
@@ -76,7 +78,7 @@ def _sliced(x: Array, starts: list[int], ends: list[int], axes: list[int], steps
     return x[tuple(subscript)] if subscript else x
 
 
-@kernel("ReverseSequence", since=10)
+@KERNELS.add("ReverseSequence", since=10)
 def reverse_sequence(xp: Namespace, x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
     if {batch_axis, time_axis} != {0, 1}:
         raise ValueError("the batch and time axes must be 0 and 1")

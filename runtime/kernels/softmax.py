@@ -6,10 +6,12 @@ from collections.abc import Callable
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
-@kernel("Softmax", since=13)
+@KERNELS.add("Softmax", since=13)
 def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
@@ -20,7 +22,7 @@ def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     return xp.asarray(y, x.dtype)
 
 
-@kernel("LogSoftmax", since=13)
+@KERNELS.add("LogSoftmax", since=13)
 def log_softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
@@ -39,7 +41,7 @@ def _below_peak(x: Array, axis: int) -> Array:
     return wide - wide.max(axis=axis, keepdims=True)
 
 
-@kernel("Hardmax", since=13)
+@KERNELS.add("Hardmax", since=13)
 def hardmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
@@ -56,6 +58,6 @@ def _on_flattened(function: Callable[..., Array]) -> Callable[..., Array]:
     return flattened
 
 
-kernel("Softmax")(_on_flattened(softmax))
-kernel("LogSoftmax")(_on_flattened(log_softmax))
-kernel("Hardmax")(_on_flattened(hardmax))
+KERNELS.add("Softmax")(_on_flattened(softmax))
+KERNELS.add("LogSoftmax")(_on_flattened(log_softmax))
+KERNELS.add("Hardmax")(_on_flattened(hardmax))

@@ -5,13 +5,15 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 _PARTITION_FROM = 512
 """The length from which selecting a few elements beats sorting them all."""
 
 
-@kernel("TopK", host_inputs=[1])
+@KERNELS.add("TopK", host_inputs=[1])
 def top_k(
     xp: Namespace, x: Array, k_input: Array | None = None, *, k: int = 0, axis: int = -1, largest: int = 1
 ) -> tuple[Array, Array]:
@@ -44,7 +46,7 @@ def _smallest(keys: Array, count: int) -> Array:
     return np.take_along_axis(chosen, np.argsort(np.take_along_axis(keys, chosen, -1), kind="stable"), -1)
 
 
-@kernel("Unique", since=11)
+@KERNELS.add("Unique", since=11)
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1) -> tuple[Array, Array, Array, Array]:
     if axis is None:
         x, axis = x.reshape(-1), 0

@@ -9,7 +9,9 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 
 def _signal(xp: Namespace, x: Array) -> Array:
@@ -33,7 +35,7 @@ def _forward(xp: Namespace, signal: Array, length: int, axis: int, onesided: int
     return _parts(xp, (xp.fft.rfft if onesided else xp.fft.fft)(signal, n=length, axis=axis))
 
 
-@kernel("DFT", since=17, host_inputs=(1, 2))
+@KERNELS.add("DFT", since=17, host_inputs=(1, 2))
 def dft(
     xp: Namespace,
     x: Array,
@@ -60,7 +62,7 @@ def dft(
     return y.astype(x.dtype, copy=False)
 
 
-@kernel("STFT", since=17, host_inputs=(1, 3))
+@KERNELS.add("STFT", since=17, host_inputs=(1, 3))
 def stft(
     xp: Namespace,
     x: Array,
@@ -94,24 +96,24 @@ def _cosine_window(size: Array, periodic: int, output_datatype: int, coefficient
     return window.astype(DType(output_datatype).numpy)
 
 
-@kernel("HannWindow", since=17)
+@KERNELS.add("HannWindow", since=17)
 def hann_window(size: Array, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(size, periodic, output_datatype, (0.5, -0.5))
 
 
-@kernel("HammingWindow", since=17)
+@KERNELS.add("HammingWindow", since=17)
 def hamming_window(
     size: Array, *, periodic: int, output_datatype: int, alpha: float = 25 / 46, beta: float = 21 / 46
 ) -> Array:
     return _cosine_window(size, periodic, output_datatype, (alpha, -beta))
 
 
-@kernel("BlackmanWindow", since=17)
+@KERNELS.add("BlackmanWindow", since=17)
 def blackman_window(size: Array, *, periodic: int, output_datatype: int) -> Array:
     return _cosine_window(size, periodic, output_datatype, (0.42, -0.5, 0.08))
 
 
-@kernel("MelWeightMatrix", since=17)
+@KERNELS.add("MelWeightMatrix", since=17)
 def mel_weight_matrix(
     bands: Array, dft_length: Array, sample_rate: Array, lower_hertz: Array, upper_hertz: Array, *, output_datatype: int
 ) -> Array:

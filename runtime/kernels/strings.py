@@ -10,15 +10,17 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.lookup import ABSENT, Lookup
 from graphopt.runtime.kernels.re2 import compile_re2
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 
-@kernel("StringConcat", since=20)
+@KERNELS.add("StringConcat", since=20)
 def string_concat(x: Array, y: Array) -> Array:
     return np.asarray(x + y, object)
 
 
-@kernel("StringSplit", since=20)
+@KERNELS.add("StringSplit", since=20)
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
     def split(text: str) -> list[str]:
         if delimiter:
@@ -32,7 +34,7 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
     return result.reshape(*x.shape, width), counts.reshape(x.shape)
 
 
-@kernel("RegexFullMatch", since=20)
+@KERNELS.add("RegexFullMatch", since=20)
 class RegexFullMatch:
     def __init__(self, *, pattern: str) -> None:
         try:
@@ -58,7 +60,7 @@ def _by_character(change: Callable[[str], str]) -> Callable[[str], str]:
 _CASE_CHANGES = {"NONE": _by_character(str), "LOWER": _by_character(str.lower), "UPPER": _by_character(str.upper)}
 
 
-@kernel("StringNormalizer", since=10)
+@KERNELS.add("StringNormalizer", since=10)
 class StringNormalizer:
     def __init__(self, *, stopwords: Sequence[str] = (), case_change_action: str, is_case_sensitive: int) -> None:
         if case_change_action not in _CASE_CHANGES:
@@ -98,7 +100,7 @@ class _Grams:
         np.add.at(counts, (rows, self._columns[found[rows, places]]), 1)
 
 
-@kernel("TfIdfVectorizer", since=9)
+@KERNELS.add("TfIdfVectorizer", since=9)
 class TfIdfVectorizer:
     def __init__(
         self,

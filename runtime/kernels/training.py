@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphopt.ir.dtype import Array
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 DOMAIN = "ai.onnx.preview.training"
 
@@ -24,7 +26,7 @@ def _for_each_parameter(
     return tuple(new for kind in zip(*results, strict=True) for new in kind)
 
 
-@kernel("Adagrad", domain=DOMAIN)
+@KERNELS.add("Adagrad", domain=DOMAIN)
 def adagrad(
     rate: Array, step: Array, *tensors: Array, decay_factor: float, epsilon: float, norm_coefficient: float
 ) -> tuple[Array, ...]:
@@ -38,7 +40,7 @@ def adagrad(
     return _for_each_parameter(update, tensors, 3)
 
 
-@kernel("Momentum", domain=DOMAIN)
+@KERNELS.add("Momentum", domain=DOMAIN)
 def momentum(
     rate: Array, step: Array, *tensors: Array, alpha: float, beta: float, mode: str, norm_coefficient: float
 ) -> tuple[Array, ...]:
@@ -53,7 +55,7 @@ def momentum(
     return _for_each_parameter(update, tensors, 3)
 
 
-@kernel("Adam", domain=DOMAIN)
+@KERNELS.add("Adam", domain=DOMAIN)
 def adam(
     rate: Array,
     step: Array,

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.support import widen
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
+
+KERNELS = Kernels()
 
 # Each operator's name in the array library, and its first opset.
 _FUNCTIONS = {
@@ -43,4 +45,4 @@ def _unary(name: str) -> Callable[[Namespace, Array], Array]:
 
 
 for _op_type, (_name, _since) in _FUNCTIONS.items():
-    kernel(_op_type, since=_since)(_unary(_name))
+    KERNELS.add(_op_type, since=_since)(_unary(_name))

@@ -58,8 +58,7 @@ def test_few_cases_are_excused():
 def test_an_operator_without_a_kernel_runs_by_its_definition(name, monkeypatch):
     case = cases()[name]
     node = case.model.graph.node[0]
-    registry.registered_kernels()
-    monkeypatch.setitem(registry._kernels, f"{node.domain}::{node.op_type}".removeprefix("::"), {})
+    monkeypatch.setitem(registry.builtin_kernels(), f"{node.domain}::{node.op_type}".removeprefix("::"), {})
     check(case, backend.prepare(case.model, optimize=False))
 
 

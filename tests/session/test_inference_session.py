@@ -14,7 +14,7 @@ import pytest
 import graphopt
 from graphopt import GraphOptimizationLevel, InferenceSession, RunOptions, SessionOptions
 from graphopt.errors import ModelError, UsageError
-from graphopt.runtime import registry
+from graphopt.ops import default_registry
 from graphopt.session import FeedError, RunError, RunStopped
 from tests.session.models import floats, parse
 
@@ -236,8 +236,7 @@ def test_an_unknown_provider_warns_and_falls_back():
 
 
 def test_a_custom_kernel(monkeypatch):
-    registry.registered_kernels()
-    monkeypatch.setitem(registry._kernels, "custom::Shift", {})
+    monkeypatch.setitem(default_registry().kernels, "custom::Shift", {})
 
     @graphopt.kernel("Shift", domain="custom")
     def shift(x, *, by=1.0):

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graphopt.builder.settings import setting_slots
 from graphopt.errors import GraphoptError
 from graphopt.ir import Array, DType, Graph, Model, Node, TensorType, Value
-from graphopt.ir.check import signature_problem
+from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dims import named, unknown
 from graphopt.ir.schema import find_schema
 from graphopt.rewrite.portability import is_portable
-from graphopt.rewrite.settings import setting_slots
 from graphopt.runtime.executor import Recorder
 from graphopt.runtime.executor.planner import Planner
 from graphopt.testing.case import Case, open_type

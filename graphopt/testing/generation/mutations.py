@@ -11,8 +11,8 @@ import numpy as np
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import Array, DType, Graph, Node, Tensor, TensorType, Value
-from graphopt.ir.check import signature_problem
 from graphopt.ir.clone import clone_node
+from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dims import named
 from graphopt.ir.schema import AttributeKind, find_schema
 from graphopt.ir.traits import REDUCTIONS

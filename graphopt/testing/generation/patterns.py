@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.builder.settings import setting_slots
 from graphopt.ir import DType, Value
 from graphopt.ir.schema import find_schema
 from graphopt.ir.traits import BROADCASTING, COMMUTATIVE
 from graphopt.rewrite import PatternRule
 from graphopt.rewrite.pattern import Among, Const, Either, Literal, Maybe, OpPattern, Output, Pattern, Var, Wrapper
-from graphopt.rewrite.settings import setting_slots
 from graphopt.testing.case import Case
 from graphopt.testing.generation.arrays import filled, notable_array
 from graphopt.testing.generation.builder import Builder, Operand, Reject, Size

@@ -8,7 +8,9 @@ from typing import Any
 
 from graphopt.ir import Array, Node
 from graphopt.runtime.executor.errors import blame
-from graphopt.runtime.registry import Step, kernel
+from graphopt.runtime.registry import Kernels, Step
+
+KERNELS = Kernels()
 
 DOMAIN = "graphopt.cpu"
 
@@ -27,9 +29,9 @@ class Link:
         return [None if read is None else values[read] for read in self.reads]
 
 
-@kernel("Map", domain=DOMAIN, since=0)
-@kernel("Attend", domain=DOMAIN, since=0)
-@kernel("WithNumpy", domain=DOMAIN, since=0)  # it has no planner
+@KERNELS.add("Map", domain=DOMAIN, since=0)
+@KERNELS.add("Attend", domain=DOMAIN, since=0)
+@KERNELS.add("WithNumpy", domain=DOMAIN, since=0)  # it has no planner
 def run_links(*inputs: Array, links: Sequence[Link]) -> Array:
     values = list(inputs)
     for link in links:

@@ -15,7 +15,9 @@ from graphopt.runtime.cpu.ops.groups import DOMAIN
 from graphopt.runtime.cpu.planners import planner
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, broadcast_shapes, require
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 _SIGNS = View.of(np.array([[-1], [1]], F32))
 
@@ -28,7 +30,7 @@ def _turned(tape: Tape, x: View, cos: View, sin: View) -> View:
     return compute(tape, turned)
 
 
-@kernel("Rotate", domain=DOMAIN, since=0)
+@KERNELS.add("Rotate", domain=DOMAIN, since=0)
 def rotate_with_numpy(x: Array, cos: Array, sin: Array) -> Array:
     first, second = np.split(x, 2, axis=-1)
     result: Array = x * cos + np.concatenate([-second, first], axis=-1) * sin

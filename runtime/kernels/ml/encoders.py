@@ -11,7 +11,9 @@ from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.lookup import ABSENT, Lookup
 from graphopt.runtime.kernels.ml import DOMAIN
 from graphopt.runtime.kernels.ml.scores import as_rows, class_labels
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 _LIST_TYPES: dict[str, Any] = {"string": object, "int64": np.int64, "float": np.float32}
 
@@ -27,7 +29,7 @@ class _Translation:
         return self._values[self._keys.positions(x).ravel()].reshape(x.shape)
 
 
-@kernel("CategoryMapper", domain=DOMAIN)
+@KERNELS.add("CategoryMapper", domain=DOMAIN)
 class CategoryMapper:
     def __init__(
         self, *, cats_strings: Sequence[str], cats_int64s: Sequence[int], default_int64: int, default_string: str
@@ -40,7 +42,7 @@ class CategoryMapper:
         return self._to_integers(x) if x.dtype == object else self._to_strings(x)
 
 
-@kernel("LabelEncoder", domain=DOMAIN)
+@KERNELS.add("LabelEncoder", domain=DOMAIN)
 class LabelEncoder1(CategoryMapper):
     def __init__(self, *, classes_strings: Sequence[str], default_int64: int, default_string: str) -> None:
         super().__init__(
@@ -51,7 +53,7 @@ class LabelEncoder1(CategoryMapper):
         )
 
 
-@kernel("LabelEncoder", domain=DOMAIN, since=2)
+@KERNELS.add("LabelEncoder", domain=DOMAIN, since=2)
 class LabelEncoder(_Translation):
     def __init__(self, **attributes: Any) -> None:
         keys, values = _listed(attributes, "keys"), _listed(attributes, "values")
@@ -68,7 +70,7 @@ def _listed(attributes: Mapping[str, Any], prefix: str) -> Array:
     raise ValueError(f"none of the {prefix}_* attributes is set")
 
 
-@kernel("OneHotEncoder", domain=DOMAIN)
+@KERNELS.add("OneHotEncoder", domain=DOMAIN)
 class OneHotEncoder:
     def __init__(self, *, cats_int64s: Sequence[int] = (), cats_strings: Sequence[str] = (), zeros: int) -> None:
         categories = class_labels(cats_int64s, cats_strings)
@@ -84,7 +86,7 @@ class OneHotEncoder:
         return hot.astype(np.float32)
 
 
-@kernel("DictVectorizer", domain=DOMAIN)
+@KERNELS.add("DictVectorizer", domain=DOMAIN)
 def dict_vectorizer(
     x: Mapping[Any, Any], *, int64_vocabulary: Sequence[int] = (), string_vocabulary: Sequence[str] = ()
 ) -> Array:
@@ -93,7 +95,7 @@ def dict_vectorizer(
     return np.array([[x.get(key, blank) for key in string_vocabulary or int64_vocabulary]], values.dtype)
 
 
-@kernel("CastMap", domain=DOMAIN)
+@KERNELS.add("CastMap", domain=DOMAIN)
 def cast_map(x: Mapping[int, Any], *, cast_to: str, map_form: str, max_map: int) -> Array:
     if cast_to not in ("TO_FLOAT", "TO_INT64", "TO_STRING") or map_form not in ("DENSE", "SPARSE"):
         raise ValueError(f"unknown cast_to {cast_to!r} or map_form {map_form!r}")
@@ -118,7 +120,7 @@ def _values_of(x: Mapping[Any, Any]) -> Array:
     return np.array(list(x.values()), dtype)
 
 
-@kernel("ZipMap", domain=DOMAIN)
+@KERNELS.add("ZipMap", domain=DOMAIN)
 def zip_map(
     x: Array, *, classlabels_int64s: Sequence[int] = (), classlabels_strings: Sequence[str] = ()
 ) -> list[dict[Any, float]]:

@@ -9,10 +9,12 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.ml import DOMAIN
 from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, transformed
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 
-@kernel("LinearRegressor", domain=DOMAIN)
+@KERNELS.add("LinearRegressor", domain=DOMAIN)
 class LinearRegressor:
     def __init__(
         self, *, coefficients: Sequence[float], intercepts: Sequence[float] = (), targets: int, post_transform: str
@@ -26,7 +28,7 @@ class LinearRegressor:
         return transformed(rows @ self._weights + self._intercepts, self._post_transform)
 
 
-@kernel("LinearClassifier", domain=DOMAIN)
+@KERNELS.add("LinearClassifier", domain=DOMAIN)
 class LinearClassifier:
     def __init__(
         self,

@@ -10,10 +10,12 @@ import numpy as np
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.ml import DOMAIN
 from graphopt.runtime.kernels.ml.scores import as_rows
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 
-@kernel("ArrayFeatureExtractor", domain=DOMAIN)
+@KERNELS.add("ArrayFeatureExtractor", domain=DOMAIN)
 def array_feature_extractor(x: Array, indices: Array) -> Array:
     if x.ndim == 0:
         raise ValueError("the input must have at least one axis")
@@ -22,12 +24,12 @@ def array_feature_extractor(x: Array, indices: Array) -> Array:
     return np.atleast_2d(x).take(indices.ravel(), axis=-1)
 
 
-@kernel("Binarizer", domain=DOMAIN)
+@KERNELS.add("Binarizer", domain=DOMAIN)
 def binarizer(x: Array, *, threshold: float) -> Array:
     return np.asarray(x > threshold).astype(x.dtype)
 
 
-@kernel("FeatureVectorizer", domain=DOMAIN)
+@KERNELS.add("FeatureVectorizer", domain=DOMAIN)
 def feature_vectorizer(*inputs: Array, inputdimensions: Sequence[int]) -> Array:
     """Each input is cut or padded with zeros to its stated width."""
     if len(inputs) != len(inputdimensions):
@@ -40,7 +42,7 @@ def feature_vectorizer(*inputs: Array, inputdimensions: Sequence[int]) -> Array:
     return np.hstack(columns)
 
 
-@kernel("Imputer", domain=DOMAIN)
+@KERNELS.add("Imputer", domain=DOMAIN)
 def imputer(
     x: Array,
     *,
@@ -54,7 +56,7 @@ def imputer(
     return np.where(np.isnan(x) if math.isnan(replaced) else x == replaced, imputed, x)
 
 
-@kernel("Normalizer", domain=DOMAIN)
+@KERNELS.add("Normalizer", domain=DOMAIN)
 def normalizer(x: Array, *, norm: str) -> Array:
     rows = as_rows(x).astype(np.float32, copy=False)
     if norm == "MAX":
@@ -69,7 +71,7 @@ def normalizer(x: Array, *, norm: str) -> Array:
     return result.reshape(x.shape)
 
 
-@kernel("Scaler", domain=DOMAIN)
+@KERNELS.add("Scaler", domain=DOMAIN)
 def scaler(x: Array, *, offset: Sequence[float] = (0.0,), scale: Sequence[float] = (1.0,)) -> Array:
     work = np.float64 if x.dtype == np.float64 else np.float32
     shifted = x.astype(work, copy=False) - _per_feature(offset, x, "offsets").astype(work)

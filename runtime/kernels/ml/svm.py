@@ -10,7 +10,9 @@ from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.activations import sigmoid
 from graphopt.runtime.kernels.ml import DOMAIN
 from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, transformed
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 _MAX_COUPLING_SWEEPS = 100
 _LEAST_PROBABILITY = 1e-7
@@ -41,7 +43,7 @@ class _Similarity:
         return result
 
 
-@kernel("SVMRegressor", domain=DOMAIN)
+@KERNELS.add("SVMRegressor", domain=DOMAIN)
 class SVMRegressor:
     def __init__(
         self,
@@ -71,7 +73,7 @@ class SVMRegressor:
         return scores.astype(np.float32)
 
 
-@kernel("SVMClassifier", domain=DOMAIN)
+@KERNELS.add("SVMClassifier", domain=DOMAIN)
 class SVMClassifier:
     """One classifier for each pair of classes, which vote. Without support vectors, one linear score for each class."""
 

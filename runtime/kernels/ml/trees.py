@@ -12,7 +12,9 @@ from graphopt.runtime.kernels.activations import sigmoid
 from graphopt.runtime.kernels.ml import DOMAIN
 from graphopt.runtime.kernels.ml.forest import MODES, Branches, Forest
 from graphopt.runtime.kernels.ml.scores import as_rows, both_classes, class_labels, transformed
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
@@ -72,7 +74,7 @@ def _forest_by_ids(attributes: Mapping[str, Any], prefix: str, target_count: int
     return Forest(branches, int((~is_branch).sum()), voters[at_leaf], targets, weights, target_count, aggregate)
 
 
-@kernel("TreeEnsembleRegressor", domain=DOMAIN)
+@KERNELS.add("TreeEnsembleRegressor", domain=DOMAIN)
 class TreeEnsembleRegressor:
     def __init__(self, *, n_targets: int, aggregate_function: str, post_transform: str, **attributes: Any) -> None:
         self._forest = _forest_by_ids(attributes, "target", n_targets, aggregate_function)
@@ -86,7 +88,7 @@ class TreeEnsembleRegressor:
         return transformed(scores, self._post_transform).astype(np.float32)
 
 
-@kernel("TreeEnsembleClassifier", domain=DOMAIN)
+@KERNELS.add("TreeEnsembleClassifier", domain=DOMAIN)
 class TreeEnsembleClassifier:
     def __init__(
         self,
@@ -121,7 +123,7 @@ class TreeEnsembleClassifier:
         return self._labels[winners], result.astype(np.float32)
 
 
-@kernel("TreeEnsemble", domain=DOMAIN, since=5)
+@KERNELS.add("TreeEnsemble", domain=DOMAIN, since=5)
 class TreeEnsemble:
     def __init__(
         self,

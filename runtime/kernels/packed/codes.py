@@ -6,7 +6,9 @@ import numpy as np
 
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dtype import Array, DType
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 
 class _Grouping:
@@ -48,7 +50,7 @@ def _from_bits(bits: Array, count: int, dtype: np.dtype[np.generic]) -> Array:
     return data.view(dtype.newbyteorder("<")).astype(dtype, copy=False)
 
 
-@kernel("Pack", since=29)
+@KERNELS.add("Pack", since=29)
 def pack(
     x: Array,
     *,
@@ -70,7 +72,7 @@ def pack(
     return np.moveaxis(_from_bits(stream, grouping.words(count, word), word), -1, axis)
 
 
-@kernel("Unpack", since=29)
+@KERNELS.add("Unpack", since=29)
 def unpack(
     x: Array,
     code_count: Array,

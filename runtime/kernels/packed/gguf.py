@@ -11,7 +11,9 @@ import numpy as np
 from graphopt.ir.dtype import Array, DType
 from graphopt.runtime.kernels.packed import lattices
 from graphopt.runtime.kernels.packed.fields import fields, half, numbers, scaled
-from graphopt.runtime.registry import kernel
+from graphopt.runtime.registry import Kernels
+
+KERNELS = Kernels()
 
 _NONLINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113], np.float32)
 _TWICE_FLOAT4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12], np.float32)
@@ -125,7 +127,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[Array], Any]]] = {
 }
 
 
-@kernel("DequantizePacked", since=29)
+@KERNELS.add("DequantizePacked", since=29)
 def dequantize_packed(x: Array, *, format: str, shape: Sequence[int], output_dtype: int) -> Array:
     if format not in _FORMATS:
         raise ValueError(f"unknown format {format!r}")

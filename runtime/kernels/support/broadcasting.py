@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from graphopt.ir.dtype import Array
-from graphopt.runtime.registry import Namespace, kernel
+from graphopt.runtime.registry import Kernels, Namespace
 
 Binary = Callable[[Namespace, Array, Array], Array]
 
@@ -13,7 +13,7 @@ def mixed_types(a: Array, b: Array) -> ValueError:
     return ValueError(f"the element types {a.dtype} and {b.dtype} differ")
 
 
-def binary(op_type: str) -> Callable[[Binary], Binary]:
+def binary(kernels: Kernels, op_type: str) -> Callable[[Binary], Binary]:
     """Register a kernel that broadcasts as NumPy does. Before opset 7, `axis` says where the second operand starts."""
 
     def register(function: Binary) -> Binary:
@@ -22,8 +22,8 @@ def binary(op_type: str) -> Callable[[Binary], Binary]:
                 b = b.reshape(b.shape + (1,) * (a.ndim - b.ndim - axis % a.ndim))
             return function(xp, a, b)
 
-        kernel(op_type)(aligned)
-        return kernel(op_type, since=7)(function)
+        kernels.add(op_type)(aligned)
+        return kernels.add(op_type, since=7)(function)
 
     return register
 

@@ -7,6 +7,7 @@ import pytest
 import graphopt
 from graphopt.errors import GraphoptError
 from graphopt.ir import Tensor
+from graphopt.ops import default_registry
 from graphopt.runtime import registry
 from graphopt.runtime.cpu import runner
 from graphopt.runtime.cpu.codegen import compiler
@@ -147,8 +148,7 @@ def test_random_draws_are_not_recorded():
 
 
 def test_a_users_kernel_wins_over_a_native_one(monkeypatch):
-    registry.registered_kernels()
-    monkeypatch.setitem(registry._kernels, "MatMul", {})
+    monkeypatch.setitem(default_registry().kernels, "MatMul", {})
     registry.kernel("MatMul")(lambda a, b: a + 1)
     check(product(), {"x0": np.ones((3, 200), np.float32)}, native=False)
 

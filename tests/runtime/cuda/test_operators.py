@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from graphopt.ir import DType
+from graphopt.ops import default_registry
 from graphopt.runtime import registry
 from graphopt.session import KernelError
 from tests.runtime.cuda import models
@@ -202,8 +203,7 @@ def test_a_bad_index_is_an_error_and_the_next_run_is_right(provider, op, bad, in
 
 @pytest.mark.parametrize("op", ["Relu", "Softmax"])
 def test_a_users_kernel_wins_over_a_tuned_one(provider, op, monkeypatch):
-    registry.registered_kernels()
-    monkeypatch.setitem(registry._kernels, op, {})
+    monkeypatch.setitem(default_registry().kernels, op, {})
     registry.kernel(op)(lambda xp, x: x + x)
     session = session_on(provider(), build(f"(float[N] x) => (float[N] y) {{ n = Neg(x) y = {op}(n) }}"))
     assert session.run(None, {"x": np.ones(100, np.float32)})[0].tolist() == [-2] * 100

@@ -1,11 +1,11 @@
-"""Finds a node that already computes something."""
+"""The table for common subexpression elimination (CSE): it finds a node that already computes something."""
 
 from collections.abc import Hashable
 
 from graphopt.ir import Graph, Node, Tensor, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.scopes import is_foreign_body
-from graphopt.ir.traits import COMMUTATIVE, is_random
+from graphopt.ir.traits import COMMUTATIVE, is_pure
 
 SMALL_BYTES = 1024
 """Constants up to this size are told apart by their contents, and not only by their identity."""
@@ -55,14 +55,14 @@ class Twins:
 
     def _key(self, node: Node) -> Hashable | None:
         schema = node.schema
-        if schema is None or node.bodies or is_random(node):
+        if schema is None or node.bodies or not is_pure(node):
             return None
         inputs = [value and self._operand(value) for value in node.inputs]
         while inputs and inputs[-1] is None:
             inputs.pop()
         operands = frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs)
         attributes: Hashable = ()
-        if schema.attributes:
+        if schema.attributes or node.attributes:
             settings = {**schema.defaults, **node.attributes}
             attributes = frozenset([(name, attribute_key(content)) for name, content in settings.items()])
         return node.op, operands, attributes, len(node.outputs), node.provider

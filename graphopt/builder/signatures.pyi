@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphopt.ir import Graph, Tensor, Value
-from graphopt.rewrite.builder import Input
+from graphopt.builder.ops import Input
 from graphopt.rewrite.pattern import Operand, OpPattern
 from graphopt.rewrite.view import NodeView
 

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from graphopt.builder.cse import Twins
+from graphopt.builder.settings import setting_names, setting_slots
+from graphopt.builder.skip import OpsetTooOld, Skip, known
 from graphopt.errors import unknown_name
-from graphopt.ir import Array, DType, Graph, Node, Tensor, Value
-from graphopt.ir.check import signature_problem
+from graphopt.ir import Array, DType, Graph, Node, Tensor, Value, scopes
+from graphopt.ir.conformance import attribute_problem, signature_problem, typed_parameters
+from graphopt.ir.operator import Operator
 from graphopt.ir.schema import Schema, find_schema, operators, versions
-from graphopt.rewrite.portability import typed_parameters
-from graphopt.rewrite.settings import setting_names, setting_slots
-from graphopt.rewrite.skip import Skip, known, require
-from graphopt.rewrite.twins import Twins
-from graphopt.shapes import Inference
 
 if TYPE_CHECKING:
-    from graphopt.rewrite.signatures import OperatorBuilders
+    from graphopt.builder.signatures import OperatorBuilders
 else:
     OperatorBuilders = object
 
 Input: TypeAlias = Value | Tensor | Array | np.generic | float | Sequence[float] | None
 """An array keeps its type. Plain numbers take the type that the operator's other inputs imply, or else int64."""
+
+Infer: TypeAlias = Callable[[Node], object]
+"""Sets the facts of a new node's outputs."""
 
 
 class Ops(OperatorBuilders):
@@ -34,10 +36,10 @@ class Ops(OperatorBuilders):
     or a type that the opset lacks declines the match. If the graph already computes the same, that value is returned.
     """
 
-    def __init__(self, graph: Graph, inference: Inference, twins: Twins) -> None:
+    def __init__(self, graph: Graph, infer: Infer, twins: Twins) -> None:
         self.graph = graph
         self.staged: list[Node] = []
-        self._inference = inference
+        self._infer = infer
         self._twins = twins
 
     @property
@@ -47,43 +49,63 @@ class Ops(OperatorBuilders):
     def constant(self, data: Tensor | npt.ArrayLike, dtype: DType | None = None) -> Value:
         return Value.of(data, dtype)
 
-    def node(self, op: str, /, *inputs: Input, outputs: int = 1, **settings: Any) -> Node:
-        """Stage a node with any number of outputs, or one from another domain, written `domain::Name`."""
+    def node(self, op: str | Operator[..., Any], /, *inputs: Input, outputs: int = 1, **settings: Any) -> Node:
+        """Stage a node with any number of outputs, or one from another domain: a definition, or `domain::Name`."""
+        if isinstance(op, Operator):
+            op = self._imported(op)
         domain, _, op_type = op.rpartition("::")
         slots = list(inputs)
-        schema = None
-        if versions(op) or not domain:
+        definition = None if versions(op) else self.graph.registry.find(op, self.graph.opsets.get(domain, 0))
+        schema = definition.schema if definition else None
+        if schema is not None:
+            for name in () if schema.takes_any_attribute else sorted(settings.keys() - schema.attributes.keys()):
+                raise unknown_name(f"attribute of {op}", name, schema.attributes)
+        elif versions(op) or not domain:
             schema = self._schema(op, domain)
             settings = _place_settings(op, schema, slots, settings)
         while slots and slots[-1] is None:
             slots.pop()
-        return self._stage(Node(self.graph, op_type, _values(slots, schema), settings, outputs=outputs, domain=domain))
+        node = Node(self.graph, op_type, _values(slots, schema), settings, outputs=outputs, domain=domain)
+        if schema and (problem := signature_problem(node, schema) or (definition and attribute_problem(node, schema))):
+            raise (Skip if definition else OpsetTooOld)(f"the new {node.op} {problem}")
+        return self._stage(node)
 
     def like(self, node: Node, /, *inputs: Input, **changes: Any) -> Value:
         """A node with the operator and attributes of another, but these inputs and changed settings (None removes)."""
         return self.node(node.op, *inputs, outputs=len(node.outputs), **{**node.attributes, **changes}).output
+
+    def needed_for(self, results: Iterable[Value]) -> list[Node]:
+        """The staged nodes that some results depend on, in order."""
+        return needed_nodes(self.staged, set(results))
+
+    def _imported(self, definition: Operator[..., Any]) -> str:
+        """Make the graph know an operator, and return its name."""
+        if (
+            definition.domain is not None
+            and self.graph.registry.find(definition.op, definition.since) is not definition
+        ):
+            self.graph.registry = self.graph.registry.with_domains([definition.domain])
+        return definition.op
 
     def _schema(self, op: str, domain: str) -> Schema:
         if not versions(op):
             raise unknown_name("operator", op, operators())
         schema = find_schema(op, self.graph.opsets.get(domain, 0))
         if schema is None or schema.deprecated:
-            raise Skip(f"{op} does not exist at the model's opset")
+            raise OpsetTooOld(f"{op} does not exist at the model's opset")
         return schema
 
     def _stage(self, node: Node) -> Node:
-        if problem := signature_problem(node):
-            raise Skip(f"the new {node.op} {problem}")
         twin = self._twins.find(node)
         if twin is not None and not any(value.omitted for value in twin.outputs):
             return twin
         for other in self.staged:
             if other.op == node.op and other.inputs == node.inputs and self._twins.agree(other, node):
                 return other
-        self._inference.infer(node)
+        self._infer(node)
         for parameter, value in typed_parameters(node):
             if value.dtype not in parameter.dtypes:
-                raise Skip(f"{node.op} does not take {value.dtype} at the model's opset")
+                raise OpsetTooOld(f"{node.op} does not take {value.dtype} at the model's opset")
         self.staged.append(node)
         return node
 
@@ -93,6 +115,16 @@ class Ops(OperatorBuilders):
             if not versions(op):
                 raise AttributeError(str(unknown_name("operator", op, operators())))
             return lambda *inputs, **settings: self.node(op, *inputs, **settings).output
+
+
+def needed_nodes(staged: Sequence[Node], needed: set[Value]) -> list[Node]:
+    """Those of some nodes that the needed values depend on, in order. All that they read is added to `needed`."""
+    nodes = []
+    for node in reversed(staged):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(scopes.reads(node))
+    return nodes[::-1]
 
 
 def _place_settings(op: str, schema: Schema, inputs: list[Input], settings: dict[str, Any]) -> dict[str, Any]:
@@ -108,8 +140,8 @@ def _place_settings(op: str, schema: Schema, inputs: list[Input], settings: dict
             inputs[slots[name]] = content
         elif name in schema.attributes:
             attributes[name] = known(content.array, name).tolist() if isinstance(content, Value) else content
-        else:
-            require(_is_default(op, name, content), f"{op} has no {name} at the model's opset")
+        elif not _is_default(op, name, content):
+            raise OpsetTooOld(f"{op} has no {name} at the model's opset")
     return attributes
 
 

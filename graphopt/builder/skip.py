@@ -1,4 +1,4 @@
-"""How a rule declines a match."""
+"""How a rule declines a match, and an expansion a node."""
 
 from typing import TypeVar
 
@@ -7,6 +7,14 @@ _T = TypeVar("_T")
 
 class Skip(Exception):
     """Raised by a rule to decline. Nothing has changed, and `explain` shows the reason."""
+
+
+class NotKnown(Skip):
+    """A fact is missing. It may be known later, such as at run time."""
+
+
+class OpsetTooOld(Skip):
+    """The builder was asked for an operator, a setting or a type that the graph's opset lacks."""
 
 
 def require(condition: object, reason: str) -> None:
@@ -18,5 +26,5 @@ def require(condition: object, reason: str) -> None:
 def known(fact: _T | None, what: str = "a fact that the rule needs") -> _T:
     """The fact, as in `known(x.shape)` or `known(w.array)`; declines if it is None."""
     if fact is None:
-        raise Skip(f"{what} is not known")
+        raise NotKnown(f"{what} is not known")
     return fact

@@ -1,0 +1,1 @@
+"""The builder that makes nodes for rules and for operators' expansions."""

@@ -1,0 +1,45 @@
+"""onnx's own schemas in the form of our table. Importing onnx is slow, so this loads late."""
+
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from graphopt.ir.schema import Schema, parse_schema
+
+_ARITY = {OpSchema.FormalParameterOption.Optional: "?", OpSchema.FormalParameterOption.Variadic: "*"}
+_DTYPES = {f"tensor({name.lower()})": number for name, number in onnx.TensorProto.DataType.items()}
+
+
+def registered_schema(domain: str, op_type: str, since: int) -> Schema:
+    return parse_schema(domain, op_type, table_entry(onnx.defs.get_schema(op_type, since, domain)))
+
+
+def _parameter(formal: OpSchema.FormalParameter) -> list[Any]:
+    mask = sum(1 << _DTYPES[name] for name in formal.types if name in _DTYPES)
+    return [formal.name, formal.type_str, _ARITY.get(formal.option, ""), mask]
+
+
+def _default(attribute: OpSchema.Attribute) -> Any:
+    if not attribute.default_value.type:
+        return None
+    value = onnx.helper.get_attribute_value(attribute.default_value)
+    if isinstance(value, list):
+        return [item.decode() if isinstance(item, bytes) else item for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _kind(attribute: Any) -> int:
+    return int(attribute.type.value)
+
+
+def table_entry(schema: OpSchema) -> list[Any]:
+    attributes = sorted(schema.attributes.items())
+    return [
+        schema.since_version,
+        [_parameter(formal) for formal in schema.inputs],
+        [_parameter(formal) for formal in schema.outputs],
+        {name: [_kind(attribute), _default(attribute)] for name, attribute in attributes},
+        [name for name, attribute in attributes if attribute.required],
+        int(schema.deprecated),
+    ]

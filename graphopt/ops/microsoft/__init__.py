@@ -1,0 +1,5 @@
+"""onnxruntime's `com.microsoft` operators. They are defined with the public API alone, as a plugin's would be."""
+
+from graphopt.ops.microsoft.domain import MICROSOFT
+
+__all__ = ["MICROSOFT"]
