@@ -35,7 +35,6 @@ class DefinitionError(GraphoptError):
     """An operator's definition has a fault."""
 
 
-
 class GraphoptWarning(UserWarning):
     """Base of every warning that graphopt gives."""
 

@@ -77,7 +77,9 @@ def test_the_public_surface_changes_only_on_purpose():
     assert list(surface()) == PINNED.read_text().splitlines(), "if it only grew: python -m tests.test_public_surface"
 
 
-@pytest.mark.parametrize("module", ["graphopt", "graphopt.manager", "graphopt.rewrite", "graphopt.testing"])
+@pytest.mark.parametrize(
+    "module", ["graphopt", "graphopt.manager", "graphopt.ops", "graphopt.rewrite", "graphopt.testing"]
+)
 def test_what_a_package_for_users_exports_is_listed(module):
     listed = {name.removesuffix("(...)") for home, name, _ in listed_names() if home in (module, "graphopt")}
     assert set(importlib.import_module(module).__all__) <= listed

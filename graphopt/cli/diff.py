@@ -9,6 +9,7 @@ import argparse
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from graphopt.cli.plugin_options import add_operator_plugins, plugin_registry
 from graphopt.cli.terminal import print_lines, print_table
 from graphopt.reporting.wording import format_bytes, format_change, shortened
 
@@ -25,6 +26,7 @@ _SIGNS = {"changed": "~", "added": "+", "removed": "-"}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="A", help="the model before")
     parser.add_argument("second", metavar="B", help="the model after")
+    add_operator_plugins(parser)
     parser.add_argument("--all", action="store_true", help="list every change, and not a screenful")
     parser.add_argument("--json", action="store_true", help="print every change as JSON")
 
@@ -34,7 +36,8 @@ def run(arguments: argparse.Namespace) -> int:
     from graphopt.reporting.difference import compare
     from graphopt.reporting.documents import to_json
 
-    difference = compare(load(arguments.first), load(arguments.second))
+    registry = plugin_registry(arguments)
+    difference = compare(load(arguments.first, registry=registry), load(arguments.second, registry=registry))
     if arguments.json:
         print(to_json("diff", difference))
     elif difference.identical:

@@ -9,6 +9,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from graphopt.cli.arguments import add_shape_arguments, comma_separated
+from graphopt.cli.plugin_options import add_operator_plugins, plugin_registry
 from graphopt.cli.terminal import print_lines, print_table
 from graphopt.errors import abridged, counted
 from graphopt.reporting.wording import format_bytes, format_count, format_opsets
@@ -33,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="such as cuda,cpu: also show where the optimized model's nodes would run, which takes no GPU",
     )
+    add_operator_plugins(parser)
     parser.add_argument("--all", action="store_true", help="shorten no list")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -44,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
     from graphopt.reporting.summary import summarize
     from graphopt.reporting.weights import parameters_by_type
 
-    model = load(arguments.model)
+    model = load(arguments.model, registry=plugin_registry(arguments))
     input_shapes, dims = dict(arguments.input_shape), dict(arguments.dim)
     cost = measure(model, input_shapes, dims)
     summary, parameters, placement = summarize(model), parameters_by_type(model), None

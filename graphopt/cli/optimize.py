@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")
     for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
         passes.add_argument(flag, type=comma_separated, action="extend", metavar="A,B", help=effect)
+    kept = "leave the calls of these local functions as they are"
+    passes.add_argument("--keep-functions", type=comma_separated, action="extend", metavar="A,B", help=kept)
 
     add_plugin_arguments(passes)
 
@@ -63,6 +65,7 @@ def options_from(arguments: argparse.Namespace) -> Options:
     return {
         "passes": arguments.passes,
         "skip": arguments.skip or (),
+        "keep_functions": arguments.keep_functions or (),
         "opset": arguments.opset,
         "force_opset": arguments.force_opset,
         "densify": arguments.densify,
@@ -140,6 +143,7 @@ def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, 
     from graphopt.testing.equivalence import Baseline
 
     asked_for = source.copy()
+    asked_for.registry = result.registry
     interface_jobs(options_from(arguments)).run(asked_for)
     precision = Precision.HALF if arguments.fp16 else Precision.ROUNDING
     feeds = given_feeds(arguments, asked_for)

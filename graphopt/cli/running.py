@@ -7,6 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from graphopt.cli.arguments import add_shape_arguments, comma_separated, positive
+from graphopt.cli.plugin_options import add_operator_plugins, plugin_registry
 from graphopt.errors import UsageError, abridged, printable
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     add("--providers", type=comma_separated, action="extend", metavar="A,B", help="where to run, such as cuda,cpu")
     add("--threads", type=positive, default=0, metavar="N", help="for one operator (default: all cores)")
     add("--no-optimize", action="store_true", help="run the model as it is in the file")
+    add_operator_plugins(parser)
 
 
 def open_session(arguments: argparse.Namespace) -> tuple[Model, InferenceSession]:
@@ -36,7 +38,7 @@ def open_session(arguments: argparse.Namespace) -> tuple[Model, InferenceSession
     options = SessionOptions(intra_op_num_threads=arguments.threads)
     if arguments.no_optimize:
         options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
-    model = load(arguments.model)
+    model = load(arguments.model, registry=plugin_registry(arguments))
     session = InferenceSession(model, options, arguments.providers)
     if arguments.outputs:
         session.as_function(arguments.outputs)  # refuses an unknown name before any feeds are sought

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING, Any
 
+from graphopt.cli.plugin_options import add_operator_plugins, plugin_registry
 from graphopt.cli.terminal import print_table
 from graphopt.errors import counted, printable
 
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="A", help="the original")
     parser.add_argument("second", metavar="B", help="the model to hold against it")
     add_judge_arguments(parser)
+    add_operator_plugins(parser)
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument("--exact", action="store_true", help="allow no rounding")
     precision.add_argument("--fp16", action="store_true", help="allow the rounding of float16, which B uses inside")
@@ -39,7 +41,8 @@ def run(arguments: argparse.Namespace) -> int:
     from graphopt.io import load
     from graphopt.testing import verify
 
-    first, second = load(arguments.first), load(arguments.second)
+    registry = plugin_registry(arguments)
+    first, second = load(arguments.first, registry=registry), load(arguments.second, registry=registry)
     feeds = given_feeds(arguments, first)
     result = verify(first, second, feeds, exact=arguments.exact, fp16=arguments.fp16, judge=arguments.judge)
     if not arguments.quiet:

@@ -21,6 +21,7 @@ from graphopt.io.supplied import SuppliedData
 from graphopt.io.tensors import TensorReader
 from graphopt.ir.model import Model, Origin
 from graphopt.ir.protos import ModelProto
+from graphopt.ir.registry import Registry
 from graphopt.ir.storage import Region
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -29,14 +30,20 @@ Source: TypeAlias = StrPath | bytes | bytearray | memoryview | ModelProto
 _Cuts: TypeAlias = dict[bytes, bytes | Region]
 
 
-def load(source: Source, *, strict: bool = False, data_folder: StrPath | None = None) -> Model:
+def load(
+    source: Source, *, strict: bool = False, data_folder: StrPath | None = None, registry: Registry | None = None
+) -> Model:
     """Read a model from a path, from bytes or from a ModelProto. Raises ModelError for one that is not valid.
 
     Large weights stay in their file until they are read, so do not overwrite it in place while the model is in use;
     `save` never does. `strict` refuses initializers that share a name, instead of warning and taking the last.
-    `data_folder` is where external data is, by default the folder of the model's file.
+    `data_folder` is where external data is, by default the folder of the model's file. `registry` defines the
+    operators from outside the standard.
     """
-    return load_with(SuppliedData(), source, strict=strict, data_folder=data_folder)
+    model = load_with(SuppliedData(), source, strict=strict, data_folder=data_folder)
+    if registry is not None:
+        model.registry = registry
+    return model
 
 
 def load_with(

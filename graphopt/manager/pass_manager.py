@@ -6,6 +6,7 @@ from numbers import Real
 from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError
 from graphopt.ir import Model
+from graphopt.ir.registry import Registry
 from graphopt.manager.base import Pass, listed
 from graphopt.manager.catalog import find_pass
 from graphopt.manager.context import Context
@@ -18,7 +19,7 @@ class PassManager:
     """Runs passes in order, in place.
 
     `skip` names passes and rules to leave out, at any depth. `size_budget` is how many bytes the model may grow by:
-    by default 1% of its weights, and at least 4 KiB.
+    by default 1% of its weights, and at least 4 KiB. `registry` becomes the model's.
     """
 
     def __init__(
@@ -28,6 +29,7 @@ class PassManager:
         instruments: Iterable[Instrument] = (),
         skip: Iterable[str | Pass] = (),
         size_budget: int | None = None,
+        registry: Registry | None = None,
     ) -> None:
         if size_budget is not None and not (isinstance(size_budget, Real) and size_budget >= 0):
             raise UsageError(f"size_budget is a number of bytes, not {size_budget!r}")
@@ -37,6 +39,7 @@ class PassManager:
             if not isinstance(instrument, Instrument):
                 raise UsageError(f"an instrument is an instance of graphopt.Instrument, not {instrument!r}")
         self.size_budget = size_budget
+        self.registry = registry
         present = {part.name for part in self.pipeline.walk()}
         names = [item.name if isinstance(item, Pass) else item for item in listed(skip)]
         self.skip = frozenset(name if name in present else find_pass(name).name for name in names)
@@ -44,6 +47,8 @@ class PassManager:
     def run(self, model: Model) -> Report:
         if not isinstance(model, Model):
             raise UsageError(f"passes run on a graphopt.Model, not a {type(model).__name__}: see graphopt.load")
+        if self.registry is not None:
+            model.registry = self.registry
         with fewer_collections():
             context = Context(model, self.instruments, self.skip, self.size_budget)
             for part in self.pipeline.parts:

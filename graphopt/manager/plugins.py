@@ -1,4 +1,4 @@
-"""Passes from other packages and from files. Nothing here runs until a plugin is asked for."""
+"""Passes and operators from other packages and from files. Nothing here runs until a plugin is asked for."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import sys
 import traceback
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
 from graphopt.errors import GraphoptWarning, UsageError, one_line, printable, unknown_name
-from graphopt.manager.base import Pass, as_pass
+from graphopt.ir.domain import Domain
+from graphopt.ir.operator import Operator
+from graphopt.ir.registry import default_registry
+from graphopt.manager.base import Pass, as_pass, listed
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -33,6 +36,7 @@ class Plugin:
     source: str
     """The distribution or the file that it comes from."""
     passes: tuple[Pass, ...]
+    domains: tuple[Domain, ...] = ()
 
     def walk(self) -> Iterator[Pass]:
         return (part for item in self.passes for part in item.walk())
@@ -100,19 +104,34 @@ def _plugin(name: str, source: str, exported: object) -> Plugin:
     from graphopt.manager.catalog import builtin_passes
 
     builtin = builtin_passes()
+    items = list(exported) if isinstance(exported, list | tuple) else [exported]
+    domains = _domains_among(vars(exported).values() if isinstance(exported, ModuleType) else items)
     if isinstance(exported, ModuleType):
-        exported = getattr(exported, "PASSES", None) or _defined_in(exported, list(builtin.values()))
+        items = listed(getattr(exported, "PASSES", None)) or _defined_in(exported, list(builtin.values()))
     try:
-        passes = tuple(map(as_pass, exported if isinstance(exported, list | tuple) else [exported]))  # type: ignore[arg-type]
+        passes = tuple(as_pass(item) for item in items if not isinstance(item, Domain))
     except Exception as problem:
         raise PluginError(f"the plugin {name!r} exports something that is no pass: {problem}") from problem
-    if not passes:
-        raise PluginError(f"the plugin {name!r} defines no pass or rule")
-    plugin = Plugin(name, source, passes)
+    if not (passes or domains or _has_kernels(exported)):
+        raise PluginError(f"the plugin {name!r} defines no pass or rule, and no operator or kernel")
+    plugin = Plugin(name, source, passes, domains)
     for part in plugin.walk():
         if builtin.get(part.name, part) is not part:
             raise PluginError(f"the plugin {name!r} has a pass called {part.name!r}, as a built-in one is")
     return plugin
+
+
+def _domains_among(items: Iterable[object]) -> tuple[Domain, ...]:
+    found = (item.domain if isinstance(item, Operator) else item for item in items)
+    return tuple(dict.fromkeys(item for item in found if isinstance(item, Domain)))
+
+
+def _has_kernels(exported: object) -> bool:
+    """Whether it is a module that has used `graphopt.kernel`."""
+    given = [kernel.function for versions in default_registry().kernels.values() for kernel in versions.values()]
+    return isinstance(exported, ModuleType) and any(
+        item is other for item in vars(exported).values() for other in given
+    )
 
 
 def _defined_in(module: ModuleType, builtin: list[Pass]) -> list[Pass]:

@@ -7,29 +7,45 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from graphopt.errors import UsageError, unknown_name
-from graphopt.manager import Pass, Pipeline
+from graphopt.ir import Model
+from graphopt.ir.domain import Domain
+from graphopt.manager import Pass, Pipeline, graph_pass
 from graphopt.manager.base import Group, as_pass
 from graphopt.manager.catalog import find_pass
 from graphopt.manager.pipeline import PassLike
 from graphopt.rewrite import Rule, RuleSet
 
-PluginLike: TypeAlias = PassLike | os.PathLike[str]
-"""A pass or rule, a `.py` file, or the name of an installed plugin or of one of its passes."""
+PluginLike: TypeAlias = PassLike | Domain | os.PathLike[str]
+"""A pass, a rule or a domain, a `.py` file, or the name of an installed plugin or of one of its passes."""
 
 _Replace: TypeAlias = Callable[[Pass], list[Pass] | None]
 _G = TypeVar("_G", bound=Group)
 
 
-def passes_of(plugins: Iterable[PluginLike]) -> list[Pass]:
-    found: list[Pass] = []
+def load_plugins(plugins: Iterable[PluginLike]) -> tuple[list[Pass], list[Domain]]:
+    """Their passes and their domains."""
+    passes: list[Pass] = []
+    domains: list[Domain] = []
     for item in plugins:
         from graphopt.manager.plugins import is_installed, load_plugin  # a run without plugins does not pay for it
 
-        if isinstance(item, str) and not item.endswith(".py") and not is_installed(item):
-            found.append(find_pass(item, "plugin or pass"))
+        if isinstance(item, Domain):
+            domains.append(item)
+        elif isinstance(item, str) and not item.endswith(".py") and not is_installed(item):
+            passes.append(find_pass(item, "plugin or pass"))
+        elif isinstance(item, str | os.PathLike):
+            plugin = load_plugin(item)
+            passes += plugin.passes
+            domains += plugin.domains
         else:
-            found += load_plugin(item).passes if isinstance(item, str | os.PathLike) else [as_pass(item)]
-    return found
+            passes.append(as_pass(item))
+    return passes, domains
+
+
+@graph_pass
+def define_operators(model: Model, *, domains: Sequence[Domain] = ()) -> None:
+    """Add the domains of plugins to the model's registry."""
+    model.registry = model.registry.with_domains(domains)
 
 
 def named_among(item: PassLike, plugged: Sequence[Pass]) -> PassLike:

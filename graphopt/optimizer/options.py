@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, cast
 
 from graphopt.errors import UsageError, unknown_name
+from graphopt.ir.domain import Domain
+from graphopt.ir.registry import Registry
 from graphopt.manager import Instrument, PassManager, Pipeline
 from graphopt.manager.base import listed
 from graphopt.manager.pipeline import PassLike
-from graphopt.optimizer.extension import PluginLike, extended, named_among, passes_of, with_options
+from graphopt.optimizer.extension import PluginLike, define_operators, extended, load_plugins, named_among, with_options
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.deploy.cut import cut
@@ -28,7 +30,11 @@ class Options(TypedDict, total=False):
     skip: Iterable[str]
     """Names of passes and rules to leave out."""
     plugins: Iterable[PluginLike]
-    """Also run these: passes and rules, `.py` files, or installed plugins by name. With `passes`, only load them."""
+    """Passes and rules to run too, domains, `.py` files, or installed plugins by name. With `passes`, none runs."""
+    registry: Registry | None
+    """Where operators from outside the standard are defined, in place of the model's own registry."""
+    keep_functions: Iterable[str]
+    """Names of local functions whose calls stay calls."""
     before: Mapping[str, str]
     """Run a plugin's pass just before a named one, as in `{"my_pass": "simplify"}`."""
     after: Mapping[str, str]
@@ -72,14 +78,19 @@ def manager_for(options: Options) -> PassManager:
         raise UsageError("densify and sparsify undo each other: choose one")
     if options.get("force_opset") and options.get("opset") is None:
         raise UsageError("there is no opset to force: give --opset too")
-    plugged = passes_of(listed(options.get("plugins")))
+    plugins = options.get("plugins")
+    plugged, domains = load_plugins([plugins] if isinstance(plugins, Domain) else listed(plugins))
     passes = [*_before(options), *(named_among(item, plugged) for item in _middle(options)), *_after(options)]
     if _changes_shapes(options) or any(options.get(job) for job in _CHECKED_JOBS):
         passes = [remember_original, *passes, check_result]
     if options.get("sparsify"):
         passes.append(sparsify)  # after the check, which accepts no sparse operand
+    if domains:
+        passes.insert(0, define_operators.configured(domains=domains))
     before, after = options.get("before") or {}, options.get("after") or {}
     pipeline = extended(Pipeline(passes), plugged, before, after, run_all=options.get("passes") is None)
+    if (kept := listed(options.get("keep_functions"))) and any(part is inline_functions for part in pipeline.walk()):
+        pipeline = with_options(pipeline, {"inline_functions": {"keep": kept}})
     if pass_options := options.get("pass_options"):
         pipeline = with_options(pipeline, pass_options)
     return PassManager(
@@ -87,6 +98,7 @@ def manager_for(options: Options) -> PassManager:
         instruments=options.get("instruments", ()),
         skip=options.get("skip", ()),
         size_budget=options.get("size_budget"),
+        registry=options.get("registry"),
     )
 
 

@@ -3,19 +3,30 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from graphopt.errors import unknown_name
 from graphopt.ir import AttributeRef, Function, Graph, Model, Node, Value
 from graphopt.ir.clone import splice
-from graphopt.ir.schema import find_schema
+from graphopt.ir.schema import find_schema, qualified
 from graphopt.manager import Context, graph_pass
 from graphopt.rewrite import Rewriter, known, node_rule, require
 
 
 @graph_pass
-def inline_functions(model: Model, context: Context) -> None:
-    """Replace calls of model-local functions by their bodies, and drop the functions that are no longer called."""
+def inline_functions(model: Model, context: Context, *, keep: Sequence[str] = ()) -> None:
+    """Replace calls of model-local functions by their bodies, and drop the functions that are no longer called.
+
+    Those that `keep` names, as `Name` or `domain::Name`, stay calls.
+    """
+    names = {key: (key[1], qualified(*key[:2])) for key in model.functions}
+    for name in sorted(set(keep).difference(*names.values())):
+        raise unknown_name("function", name, (full for _, full in names.values()))
     if not model.functions:
         return
-    inlinable = {key for key, function in model.functions.items() if _means_the_same_in(function, model)}
+    inlinable = {
+        key
+        for key, function in model.functions.items()
+        if set(keep).isdisjoint(names[key]) and _means_the_same_in(function, model)
+    }
     while calls := [(node, f) for node in model.graph.walk() if (f := model.callee(node)) and f.key in inlinable]:
         for node, function in calls:
             if not _means_the_same_in(function, model):  # another function has since brought in a domain
