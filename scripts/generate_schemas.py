@@ -25,12 +25,18 @@ def add_early_versions(rows: dict[str, list[Any]]) -> None:
         formal[1] = "V"
 
 
+def is_standard(domain: str) -> bool:
+    return not domain or domain.startswith("ai.onnx")
+
+
 def render() -> str:
     rows = defaultdict(list)
     for schema in sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: (s.domain, s.name, s.since_version)):
         rows[f"{schema.domain}::{schema.name}" if schema.domain else schema.name].append(table_entry(schema))
     add_early_versions(rows)
-    newest = {domain: high for domain, (_, high) in sorted(onnx.defs.C.schema_version_map().items())}
+    newest = {
+        domain: high for domain, (_, high) in sorted(onnx.defs.C.schema_version_map().items()) if is_standard(domain)
+    }
     lines = [["", newest], *([name, *entries] for name, entries in rows.items())]
     return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
 

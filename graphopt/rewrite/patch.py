@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from graphopt.builder.ops import needed_nodes
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphError
-from graphopt.ir import Node, Value, scopes
+from graphopt.ir import Node, TensorType, Value, scopes
 from graphopt.ir.traits import BROADCASTING, divides_by_zero
 from graphopt.rewrite.portability import can_copy, is_portable, type_signature
 from graphopt.shapes import Inference
@@ -106,6 +106,9 @@ class Patch:
                 graph.supersede(old, new)
             elif old.users:
                 graph.replace_uses(old, new)
+        for value in (value for node in self.added if not node.is_standard for value in node.outputs):
+            if value.declared is None and value.dtype and value.is_wanted:  # other tools cannot infer it
+                value.declared = TensorType(value.dtype)
 
     def _first(self) -> Node:
         first = self.matched[0]

@@ -14,6 +14,7 @@ from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError, one_line, unknown_name
 from graphopt.io import pack_models, unpack_models
 from graphopt.ir import Model, Node
+from graphopt.ir.registry import Registry
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
 from graphopt.runtime.devices.transfer import CopyStats
@@ -39,7 +40,8 @@ class InferenceSession:
     """A model, optimized and planned once, that any number of threads can run.
 
     `path_or_bytes` may also be a ModelProto or a `graphopt.Model`, which is left as it is. With `strict`, a provider
-    that cannot run here is an error and not a warning. Other keywords that onnxruntime takes are accepted and ignored.
+    that cannot run here is an error and not a warning. `registry` defines the operators from outside the standard.
+    Other keywords that onnxruntime takes are accepted and ignored.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         strict: bool = False,
+        registry: Registry | None = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(sess_options, SessionOptions | None):
@@ -60,7 +63,7 @@ class InferenceSession:
         if options.providers and not providers:
             providers, provider_options = options.providers, None
         with fewer_collections():
-            model = given_model(path_or_bytes, options)
+            model = given_model(path_or_bytes, options, registry)
             self._given = model.copy() if len(model.graph.outputs) > 1 else None  # to run some outputs from
             self._start(make_portable(model, options), options, (providers, provider_options))
 

@@ -11,6 +11,7 @@ from graphopt.errors import ModelError, UsageError, unknown_name
 from graphopt.ir import Dim, DType, Model, TensorType, Value
 from graphopt.ir.conformance import type_problem
 from graphopt.ir.dims import label_of
+from graphopt.ir.registry import Registry
 from graphopt.optimizer import optimize_in_place
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.session.seeding import seed_draws
@@ -25,11 +26,12 @@ _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SAVED_DATA_NAME = "session.optimized_model_external_initializers_file_name"
 
 
-def given_model(source: Source, options: SessionOptions) -> Model:
+def given_model(source: Source, options: SessionOptions, registry: Registry | None = None) -> Model:
     """A copy of the model with the weights and sizes of the options, inferred and checked."""
     if options.optimized_model_filepath:
         _check_saved_format(options)
     model = source.copy() if isinstance(source, Model) else _load(source, options)
+    model.registry = registry or model.registry
     _replace_initializers(model, options)
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:

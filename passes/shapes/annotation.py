@@ -35,8 +35,8 @@ def annotate_shapes(model: Model, context: Context) -> None:
     values = []
     for node in model.graph.walk():
         for value in node.outputs:
-            if node.schema is None and not model.callee(node):
-                continue  # there, the declaration is all that anyone knows
+            if not node.is_standard and not model.callee(node):
+                continue  # there, the declaration is all that other tools know
             if not value.is_output:
                 ranked = value.shape is not None and value.dtype and not value.omitted
                 value.declared = None if ranked else without_shape(value.declared)
