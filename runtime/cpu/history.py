@@ -50,6 +50,11 @@ class History:
     inputs: dict[Value, View] = field(default_factory=dict)
     constants: dict[Value, View] = field(default_factory=dict)
 
+    def __del__(self) -> None:
+        for outcome in self.outcomes.values():
+            for buffer in outcome.buffers:
+                buffer.producer = None  # a cycle, through which the weights would wait for the collector
+
 
 def unchanged(earlier: View | None, view: View | None) -> View | None:
     """The earlier view if the new one is as good as the same, so that its users can tell by identity."""

@@ -20,7 +20,8 @@ def planner(*ops: str, since: int = 1) -> Callable[[_F], _F]:
     """Register a function that plans these operators (`Relu`, or `domain::Name`) from opset `since` on.
 
     It is written like a NumPy kernel, attributes included, but takes the Tape first, and takes and returns Views. It
-    checks all that native code relies on, and declines the rest; a ValueError or an IndexError declines too.
+    checks all that native code relies on, and declines the rest. Any other exception says that the node is invalid,
+    and is reported as a fault of the planner unless the NumPy kernel refuses the node too.
     """
 
     def register(function: _F) -> _F:

@@ -46,6 +46,8 @@ class Pool:
         self._state[scheduler.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
         give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         self._state[scheduler.YIELD] = _address(give_way)
+        clock = ctypes.CDLL("ucrtbase")._timespec64_get if sys.platform == "win32" else ctypes.CDLL(None).timespec_get
+        self._state[scheduler.CLOCK] = _address(clock)
 
     def grow(self, threads: int) -> None:
         """Start workers. If the system refuses one, the others take its tasks."""

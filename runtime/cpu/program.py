@@ -13,6 +13,7 @@ from graphopt.ir import Array, Node
 from graphopt.runtime.cpu.codegen import Call
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.memory import ArenaPlan, aligned
+from graphopt.runtime.cpu.scheduler import CURSOR, DONE, HEADER_WORDS, SUSPENDED
 from graphopt.runtime.cpu.view import Buffer, MovingBuffer, View
 from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.executor import Monitors
@@ -75,7 +76,7 @@ class Program:
     def __init__(self, engine: Engine, commands: Sequence[Command], external: Sequence[Buffer]) -> None:
         self._engine = engine
         self._threads = min(engine.threads, max((command.tasks for command in commands), default=1))
-        words = [engine.pool.address, self._threads, len(commands)]
+        words = [engine.pool.address, self._threads, *[0] * (HEADER_WORDS - 2)]
         # By buffer: the index of the array that holds it, and its offset there.
         places = {buffer: (index, 0) for index, buffer in enumerate(external, 1)}
         last_use = {buffer: command for command in commands for buffer in command.buffers}
@@ -111,7 +112,8 @@ class Program:
                     arena.free(places[buffer][1], buffer.nbytes)
         self._kept = list({buffer: None for command in commands for buffer in command.kept})
         self._words = np.array(words, np.int64)
-        self._address: int = self._words.ctypes.data
+        self._count = len(commands)
+        self._idle: list[tuple[Array, int]] = []
         self.arena_bytes = arena.size
         self.nbytes = 8 * len(words) + 100 * len(commands) + sum(kept.nbytes for kept in self._kept if not kept.lasting)
         """About how much memory it keeps alive."""
@@ -129,29 +131,33 @@ class Program:
         if len(arena) < self.arena_bytes:
             del arena
             arena = aligned(self.arena_bytes + self.arena_bytes // 4)
-        memory = (arena, *external)
-        failed = self._replay_by_node(memory, monitors) if monitors else pool.replay(self._address, memory)
-        arenas.append(arena)
-        return not failed
-
-    def _replay_by_node(self, memory: tuple[Array, ...], monitors: Monitors) -> int:
-        for node, _, address in self._pieces:
+        try:
+            words, address = self._idle.pop()
+        except IndexError:
+            words = self._words.copy()
+            address = words.ctypes.data
+        memory, status = (arena, *external), DONE
+        for node, words[CURSOR], words[CURSOR + 1] in self._pieces if monitors else [(None, HEADER_WORDS, self._count)]:
             for monitor in monitors if node else ():
                 monitor.before(node)
-            failed = self._engine.pool.replay(address, memory)
+            while (status := pool.replay(address, memory)) == SUSPENDED:
+                for monitor in monitors:
+                    monitor.enter()
             for monitor in reversed(monitors) if node else ():
                 monitor.after(node, (), ())
-            if failed:
-                return failed
-        return 0
+            if status != DONE:
+                break
+        else:
+            self._idle.append((words, address))
+        arenas.append(arena)
+        return status == DONE
 
     @functools.cached_property
-    def _pieces(self) -> list[tuple[Any, Array, int]]:
-        """The same commands as one program for each node: the node, the words and their address."""
-        pieces, end, stop = [], len(self._words), self._words[2] + 1
+    def _pieces(self) -> list[tuple[Any, int, int]]:
+        """For each node: where its commands start, and how many they are."""
+        pieces, stop = [], self._count + 1
         for node, group in itertools.groupby(reversed(self._starts), lambda entry: entry[0]):
             *_, (_, start, number) = group
-            words = np.concatenate([self._words[:2], [stop - number], self._words[start:end]])
-            pieces.append((node, words, words.ctypes.data))
-            end, stop = start, number
+            pieces.append((node, start, stop - number))
+            stop = number
         return pieces[::-1]

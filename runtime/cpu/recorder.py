@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphopt.errors import one_line
 from graphopt.ir import Array, DType, Graph, Node, Tensor, Value
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.history import History, Outcome, unchanged
@@ -39,6 +40,19 @@ class Ways(NamedTuple):
 
 class NotComputedYet(Decline):
     """A planner needs the contents of something that this very segment computes."""
+
+
+class Invalid(Decline):
+    """Planning raised an error. That is right only if the node is invalid, so the NumPy kernel has to fail as well."""
+
+    def checked(self, step: Step) -> Step:
+        cause = str(self)
+
+        def run(*inputs: Any) -> Any:
+            step(*inputs)
+            raise RuntimeError(f"graphopt's native planner has a fault, which GRAPHOPT_JIT=0 avoids ({cause})")
+
+        return run
 
 
 def is_viewable(tensor: Tensor) -> bool:
@@ -74,13 +88,14 @@ class Recorder(Tape):
         try:
             self._plan(node)
         except Exception as problem:
-            # Whatever went wrong, the NumPy kernel either gives the right result or the right error.
             _log.debug("%s runs with NumPy", self.node if node.bodies else node, exc_info=True)
             del self.commands[commands:], self.cancelled[cancelled:]
             self._draft, self.loop_depth = Outcome([], []), 0
             if isinstance(problem, Decline):
                 raise
-            raise Decline from problem
+            if isinstance(problem, MemoryError):
+                raise Decline from problem
+            raise Invalid(f"{type(problem).__name__}: {one_line(problem)}") from problem
 
     def read(self, view: View) -> Array:
         if view.is_known:

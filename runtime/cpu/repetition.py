@@ -11,7 +11,7 @@ from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import MovingBuffer, View, require
 
 MAX_TRIPS = 1 << 20
-"""Nothing can interrupt a replay, so a longer loop is driven from Python."""
+"""A longer loop is driven from Python, for its trip numbers are a table."""
 
 
 class Repetition:

@@ -10,7 +10,7 @@ from graphopt.collector import fewer_collections
 from graphopt.ir import Node
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.history import History
-from graphopt.runtime.cpu.recorder import MAX_READ, NotComputedYet, Recorder, Ways
+from graphopt.runtime.cpu.recorder import MAX_READ, Invalid, NotComputedYet, Recorder, Ways
 from graphopt.runtime.cpu.segment import Segment
 from graphopt.runtime.cpu.steering import steering_values
 from graphopt.runtime.cpu.view import Decline, View
@@ -123,6 +123,8 @@ class Runner:
                 if isinstance(reason, NotComputedYet) and position > start:
                     break
                 declined = instructions[position : position + 1]
+                if isinstance(reason, Invalid):
+                    declined = [declined[0]._replace(step=reason.checked(declined[0].step))]
                 break
             for slot, value in zip(writes, node.outputs, strict=True):
                 live[slot] = recorder.views[value]

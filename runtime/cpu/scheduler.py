@@ -16,7 +16,7 @@ MAX_LOOP_DEPTH = 8
 
 # The shared state, in words. What different threads write lies a cache line apart.
 LINE = 16
-ACQUIRE, RELEASE, YIELD = 0, 1, 2  # addresses of C functions
+ACQUIRE, RELEASE, YIELD, CLOCK = 0, 1, 2, 3  # addresses of C functions
 BUSY = LINE
 FUNCTION, ARGUMENTS, TASKS = 2 * LINE, 2 * LINE + 1, 2 * LINE + 2
 UNFINISHED, FAILED = 3 * LINE, 3 * LINE + 1
@@ -25,6 +25,11 @@ STATE_WORDS = SEATS + MAX_THREADS * LINE
 # Each thread's seat. Its range is one word, `threads << 48 | end << 24 | next`, so that a task is claimed in one step.
 RANGE, ASLEEP, LOCK, NUMBER = 0, 1, 2, 3
 
+DONE, FAILURE, SUSPENDED = 0, 1, 2
+# The header: the state's address, the threads, the next command's word, the commands left, and each loop's trip.
+THREADS, CURSOR, REMAINING, TRIPS = 1, 2, 3, 4
+HEADER_WORDS = TRIPS + MAX_LOOP_DEPTH
+
 # A pause takes 10 to 50 ns. Sleeping and waking take tens of microseconds, which is more than many commands do.
 _PAUSES_BETWEEN_RUNS = 1 << 12
 _PAUSES_WITHIN_RUN = 1 << 15
@@ -32,26 +37,26 @@ _PAUSES_WITHIN_RUN = 1 << 15
 
 @native
 def replay(k: Builder, *, first_item: int, data_field: int) -> None:
-    """Called as `replay(header, arrays)`; returns whether a command failed.
+    """Called as `replay(header, arrays)`; returns DONE, FAILURE or SUSPENDED.
 
-    The header holds the state's address, the number of threads and that of commands. Each command follows as: function,
-    tasks, the numbers of words and of relocations, the words, then the relocations. One of those is a word's position,
-    an index and a step. It adds the address of that array, or for a negative index, the step times the trip number of
-    the loop at that depth. `arrays` is a Python tuple of ndarrays, read in place.
+    Loops are suspended some 15 times a second, so that Python can see a signal or stop the run. The next call goes on.
+
+    Each command follows the header as: function, tasks, the numbers of words and of relocations, the words, then the
+    relocations. One of those is a word's position, an index and a step. It adds the address of that array, or for a
+    negative index, the step times the trip number of the loop at that depth. `arrays` is a Python tuple of ndarrays,
+    read in place.
 
     A command without a function ends a loop. Its words are the depth, the trips, and the words and commands to go back.
     """
     header, arrays = k.arguments, k.context + first_item
     state = k.pointer(header[0], I64)
-    threads = k.var(header[1])
+    threads = k.var(header[THREADS])
     with k.when(threads.value > 1):  # noqa: SIM117
         # While another run has the workers, this one makes do with its own thread.
         with k.when(_exchange(state + BUSY, 1).ne(0)):
             threads.value = k.index(1)
-    words, cursor, failed = k.stack(I64, MAX_WORDS), k.var(header + 3), k.var(k.index(0))
-    remaining, trips = k.var(header[2]), k.stack(I64, MAX_LOOP_DEPTH) + MAX_LOOP_DEPTH
-    for depth in range(-MAX_LOOP_DEPTH, 0):
-        trips[depth] = 0
+    words, cursor, failed = k.stack(I64, MAX_WORDS), k.var(header + header[CURSOR]), k.var(k.index(0))
+    remaining, trips, started = k.var(header[REMAINING]), header + HEADER_WORDS, _tick(k, state)
     for _ in k.repeat(lambda: (remaining.value > 0) & failed.value.eq(0)):
         command = cursor.value
         function, tasks, word_count, relocation_count = (command[field] for field in range(4))
@@ -76,8 +81,10 @@ def replay(k: Builder, *, first_item: int, data_field: int) -> None:
             with k.when(done < words[1]):
                 cursor.value += -words[2]
                 remaining.value += words[3]
+                failed.value = k.select(_tick(k, state).eq(started), k.index(DONE), SUSPENDED)
     with k.when(threads.value > 1):
         _store(state + BUSY, 0)
+    header[CURSOR], header[REMAINING] = (cursor.value.address - header.address) >> 3, remaining.value
     k.exit(failed.value)
 
 
@@ -154,6 +161,13 @@ def _pause(k: Builder, state: Pointer, pauses: Val) -> None:
         k.perform("llvm.aarch64.isb", k.constant(15, I32))
     with k.when((pauses & 8191).eq(0)):  # the thread that we wait for may be waiting for this core
         k.call_address(state[YIELD])
+
+
+def _tick(k: Builder, state: Pointer) -> Val:
+    """The time, in units of 67 ms."""
+    now = k.stack(I64, 2)
+    k.call_address(state[CLOCK], now, k.constant(1, I32))
+    return now[0] << 4 | (now + 1).as_type(I32)[0].to(I64) >> 26
 
 
 def _has_tasks(ticket: Val) -> Val:

@@ -80,7 +80,11 @@ def compile_module(text: str, target: Target, *, assembly: bool = False) -> byte
         tuning = llvm.create_pipeline_tuning_options(speed_level=1)
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
         with llvm.create_pass_builder(machine, tuning) as passes:
-            passes.getModulePassManager().run(module, passes)
+            pipeline = passes.getModulePassManager()
+            pipeline.run(module, passes)
+            # Closing it does nothing, since llvmlite's class inherits an empty `_dispose` first. That leaks 45 KB.
+            llvm.NewPassManager._dispose(pipeline)
+            pipeline.detach()
         release_llvm_pages()  # the optimizer and the code generator share few of them
         code: bytes = machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
         return code

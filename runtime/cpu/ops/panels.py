@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import I32, Builder, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import View
+from graphopt.runtime.cpu.view import Buffer, View
 from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.strides import coalesce
 
@@ -56,7 +56,9 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
         target = pack(tape.beside(matrices, shape, matrices.dtype))
         weight = matrices.buffer.data
         if isinstance(weight, Weight) and _is_permutation(matrices):
-            weight.supersede(lambda array: _unpack(target.numpy(), matrices.over(array)))
+            # With no reference back to the weight, which would keep it until the collector runs.
+            layout = View(Buffer(0), matrices.dtype, matrices.shape, matrices.strides, matrices.offset)
+            weight.supersede(lambda array: _unpack(target.numpy(), layout.over(array)))
         return target
 
     if matrices.is_known:

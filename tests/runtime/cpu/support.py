@@ -83,7 +83,7 @@ def lower(model):
 def commands(executor):
     ((_, table),) = executor.plan().runner._recordings[0]._lookups
     (segment,) = table.values()
-    return segment._program._words[2]
+    return segment._program._count
 
 
 def check(model, feeds, *, native=True, tolerance=1e-5, threads=2, prepare=None):

@@ -195,3 +195,19 @@ def test_other_vector_widths_give_the_same_results(lanes):
     """The geometry of NEON and of AVX-512."""
     tests = ["-k", "many_blocks or deep or saturate", os.path.dirname(__file__)]
     subprocess.run([sys.executable, "-m", "tests.runtime.cpu.widths", str(lanes), *tests], check=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_compiling_keeps_no_memory():
+    script = """
+        from graphopt.runtime.cpu.codegen import Builder, llvm
+
+        def kibibytes_after(count):
+            for _ in range(count):
+                llvm.compile_module(Builder(llvm.host()).module("kernel"), llvm.host())
+            return int(open("/proc/self/status").read().split("RssAnon:")[1].split()[0])
+
+        before = kibibytes_after(20)
+        assert kibibytes_after(100) - before < 100 * 15
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True)

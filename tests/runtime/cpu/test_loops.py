@@ -1,9 +1,12 @@
+import _thread
+import threading
+
 import numpy as np
 import pytest
 
 import graphopt
-from graphopt.runtime.executor import Executor, Stopwatch
-from tests.runtime.cpu.support import assert_close, check, lower, sample
+from graphopt.runtime.executor import Executor, RunStopped, Stopwatch
+from tests.runtime.cpu.support import assert_close, check, lower, sample, tuned
 
 rng = np.random.default_rng(0)
 
@@ -85,3 +88,28 @@ def test_a_projection_leaves_its_loop(product):
     for runner in executor, Executor(model):
         with pytest.raises(graphopt.GraphoptError, match="Gather"):
             runner.run(feeds | {"n": np.array(6)})
+
+
+ENDLESS = """g (float[256, 256] x, int64 n) => (float[256, 256] y) {
+    y = Loop(n, , x) <body = b (int64 i, bool c, float[256, 256] a) => (bool d, float[256, 256] r) {
+        d = Identity(c)  p = MatMul(a, x)  r = Tanh(p) }> }"""
+
+
+@pytest.mark.parametrize("by_signal", [False, True])
+def test_a_native_loop_can_be_stopped(by_signal):
+    session, options = graphopt.InferenceSession(parse(ENDLESS)), graphopt.RunOptions()
+    feeds = {"x": np.eye(256, dtype=np.float32), "n": np.array(2)}
+    (expected,) = session.run(None, feeds)
+    stop = _thread.interrupt_main if by_signal else lambda: setattr(options, "terminate", True)
+    threading.Timer(0.2, stop).start()
+    with pytest.raises(KeyboardInterrupt if by_signal else RunStopped):
+        session.run(None, feeds | {"n": np.array(1_000_000)}, None if by_signal else options)
+    assert_close(session.run(None, feeds)[0], expected, 0)
+
+
+def test_a_loop_goes_on_where_it_was_suspended():
+    model = parse("""g (float[64, 4096] x, int64 n) => (float[64, 4096] y) <float one = {1}> {
+        y = Loop(n, , x) <body = b (int64 i, bool c, float[64, 4096] a) => (bool d, float[64, 4096] r) {
+            d = Identity(c)  r = Add(a, one) }> }""")
+    (y,) = tuned(model).run({"x": np.zeros((64, 4096), np.float32), "n": np.array(2000)})
+    assert (y == 2000).all()

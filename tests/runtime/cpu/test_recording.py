@@ -12,6 +12,7 @@ from graphopt.runtime import registry
 from graphopt.runtime.cpu import runner
 from graphopt.runtime.cpu.codegen import compiler
 from graphopt.runtime.cpu.memory import ArenaPlan
+from graphopt.runtime.cpu.ops import products
 from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.executor import Executor, Recorder
 from tests.runtime.cpu.support import Fixed, Net, assert_close, check, numpy_steps, sample, tuned
@@ -205,3 +206,29 @@ def test_what_only_looks_like_an_array_never_reaches_native_code():
     executor = tuned(parse("g (float x) => (float y) { y = Neg(x) }"))
     for x in np.array(2, np.float32), np.float32(2):
         assert executor.run({"x": x})[0] == -2
+
+
+@pytest.mark.parametrize("error", [ValueError, IndexError, AttributeError, TypeError])
+def test_a_fault_in_a_planner_is_not_hidden(monkeypatch, error):
+    def broken(*arguments):
+        raise error("oops")
+
+    monkeypatch.setattr(products, "matrix_product", broken)
+    with pytest.raises(GraphoptError, match=f"planner has a fault.*{error.__name__}: oops"):
+        tuned(product()).run({"x0": np.ones((3, 200), np.float32)})
+
+
+@pytest.mark.parametrize("op", ["MatMul", "Conv", "ConvTranspose"])
+def test_a_dropped_executor_frees_its_weights_without_the_collector(op):
+    net = Net()
+    w = WEIGHTS if op == "MatMul" else WEIGHTS.reshape(100, 100, 1, 3)
+    model = net.model(net.Relu(getattr(net, op)(sample(rng, (1, 100, 4, 200)), Fixed(w))))
+    tuned(model).run(net.feeds)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        tuned(model).run(net.feeds)
+        assert tracemalloc.get_traced_memory()[0] < WEIGHTS.nbytes / 2
+    finally:
+        tracemalloc.stop()
+        gc.enable()
