@@ -18,10 +18,11 @@ _MAX_LENGTH = 200
 
 
 @planner("Einsum", since=12)
-def einsum(tape: Tape, a: View, b: View, *, equation: str) -> View:
+def einsum(tape: Tape, *operands: View, equation: str) -> View:
     """It takes no diagonal, broadcasts nothing, and sums only over axes that both operands have."""
     if len(equation) > _MAX_LENGTH or (parts := _EQUATION.fullmatch(equation.replace(" ", ""))) is None:
         raise Decline
+    a, b = operands
     left, right = _labels(parts[1], a.rank), _labels(parts[2], b.rank)
     output = _labels(parts[3], len(parts[3].replace(".", "")) + len({*left, *right} - set(equation)))
     sizes = dict(zip(left, a.shape, strict=True))

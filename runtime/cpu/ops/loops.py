@@ -84,6 +84,7 @@ def _count_trips(tape: Tape, body: Graph, initial: Sequence[View], limit: int | 
             require(tape.view_of(value).size == 1)
             values[value] = tape.read(tape.view_of(value))
     nodes = [node for node in body.nodes if node.op != "Constant" and not needed.isdisjoint(node.outputs)]
+    require(all(len(node.outputs) == 1 for node in nodes))
     steps = [tape.pure_step(node) for node in nodes]
     trip, going = body.inputs[:2]
     is_fixed = needed.isdisjoint(carried) and not any(trip in node.inputs for node in nodes)
