@@ -1,4 +1,4 @@
-"""Operators that runtimes accept in the default domain, although the standard lacks them."""
+"""The domain that the other modules of this package fill."""
 
 from graphopt.ir.schema import newest_opsets
 from graphopt.ops import Domain

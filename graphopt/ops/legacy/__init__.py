@@ -1,0 +1,5 @@
+"""Operators that runtimes accept in the default domain, although the standard lacks them."""
+
+from graphopt.ops.legacy.domain import LEGACY
+
+__all__ = ["LEGACY"]
