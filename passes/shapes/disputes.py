@@ -36,15 +36,15 @@ def settle_disputed_sizes(model: Model, context: Context) -> None:
 
 
 def _settle(model: Model, edits: dict[str, Edit]) -> int:
-    """Returns how many nodes were restated. Each size that is settled may reveal a dispute further on."""
+    """Returns how many disputes were ended. Each size that is settled may reveal a dispute further on."""
     tried: set[Node] = set()
-    count = 0
-    while nodes := [node for node in _disputed(model) if node.op in edits and node not in tried]:
+    while True:
+        disputed = _disputed(model)
+        nodes = [node for node in disputed if node.op in edits and node not in tried]
+        if not nodes:
+            return len(tried.difference(disputed))
         tried.update(nodes)
-        settled = [node for node in nodes if edits[node.op](node)]
-        _forget_shapes(model, settled)
-        count += len(settled)
-    return count
+        _forget_shapes(model, [node for node in nodes if edits[node.op](node)])
 
 
 def _disputed(model: Model) -> list[Node]:

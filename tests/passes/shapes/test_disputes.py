@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 import graphopt
+from graphopt.optimizer import optimize_in_place
 from tests.support import build, ops, run_onnxruntime
 
 # The opset, the input's shape, constants, nodes from `x` to `p`, and the shape that a run gives.
@@ -170,3 +171,10 @@ def test_a_resize_keeps_its_dynamic_batch():
 def test_no_node_is_added_where_the_wrong_size_does_no_harm():
     model = build("(float[2, 1] x) => (float[?, ?] y) { y = PRelu(x, w) }", w=(4,))
     assert ops(graphopt.optimize(model)) == ["PRelu"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dispute_that_no_edit_ends_is_left_alone():
+    model = build("""(float[1, 1, 0] x) => (float[?, ?, ?] y)
+        { y = MaxPool<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x) }""")
+    assert not optimize_in_place(model).changed
