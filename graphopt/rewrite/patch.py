@@ -57,7 +57,9 @@ class Patch:
                 raise Skip(f"the replacement is {new.dtype}, the original {old.dtype}")
             a, b = old.shape, new.shape
             if a is None or b is None:
-                require(not needs_proof, "the shape is not known, and broadcasting may have changed it")
+                # An operand of unknown rank may stretch even a scalar.
+                stretched = b is not None and not trust_shape and any(node.op in BROADCASTING for node in self.matched)
+                require(not (needs_proof or stretched), "the shape is not known, and broadcasting may have changed it")
             elif a != b:
                 differs = len(a) != len(b) or any(
                     type(x) is type(y) is int and x != y for x, y in zip(a, b, strict=True)
