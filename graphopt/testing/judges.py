@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import zlib
 from collections.abc import Collection, Mapping
@@ -9,11 +10,13 @@ from typing import Any, Literal, TypeAlias
 
 from graphopt.errors import GraphoptError, UnsupportedError, one_line, unknown_name
 from graphopt.io import MAX_MESSAGE_BYTES, save
-from graphopt.ir import Model
+from graphopt.ir import Model, Node
 from graphopt.ir.traits import is_random
 from graphopt.manager import PassManager
 from graphopt.manager.budget import weight_bytes
+from graphopt.rewrite.discrete import Sensitivity, is_reproducible
 from graphopt.runtime.executor import Executor, Monitor, RunError
+from graphopt.shapes import infer_shapes
 from graphopt.testing.reference import Noise, ReferenceProvider, noise_limits
 from graphopt.testing.undefined import ShortAndDefined
 
@@ -41,11 +44,19 @@ class Judge:
         """A run with other, equally good, rounding."""
         if self._provider.noise_limits is None:
             self._provider.noise_limits = noise_limits(self.model)
-        self._provider.noise = noise
+        self._provider.noise, self._provider.undisturbed = noise, self._exact_nodes
         try:
             return self.run(feeds, *monitors)
         finally:
             self._provider.noise = None
+
+    @functools.cached_property
+    def _exact_nodes(self) -> set[Node]:
+        """Those before a discrete result that every runtime rounds alike. No other rounding will do there."""
+        inferred = infer_shapes(self.model.copy())
+        sensitive = Sensitivity(inferred)
+        pairs = zip(self.model.graph.walk(), inferred.graph.walk(), strict=True)
+        return {node for node, twin in pairs if is_reproducible(twin) and sensitive.is_produced_by(twin)}
 
 
 class OnnxruntimeJudge(Judge):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
@@ -100,13 +100,15 @@ def noise_limits(model: Model) -> dict[Node, Precision]:
 class ReferenceProvider(CPUProvider):
     """Results depend on values alone: not on strides, which steer NumPy's order of summation, nor on earlier runs.
 
-    If `strict`, a step fails where ONNX leaves its result undefined. While `noise` is set, it disturbs each step.
+    If `strict`, a step fails where ONNX leaves its result undefined. While `noise` is set, it disturbs each step
+    but those of the `undisturbed` nodes.
     """
 
     def __init__(self, *, strict: bool = False) -> None:
         super().__init__()
         self.strict = strict
         self.noise: Noise | None = None
+        self.undisturbed: Container[Node] = ()
         self.noise_limits: Mapping[Node, Precision] | None = None
 
     def bind(self, node: Node) -> Step:
@@ -119,7 +121,7 @@ class ReferenceProvider(CPUProvider):
         def step(*inputs: Any) -> Any:
             if self.strict:
                 require_defined(node, inputs)
-            noise = None if self.noise is None or _is_exact_step(op, inputs) else self.noise
+            noise = None if self.noise is None or node in self.undisturbed or _is_exact_step(op, inputs) else self.noise
             noise = noise and noise.at_most((self.noise_limits or {}).get(node))
             result = (kernel.bind(node) if draws else bound)(*(noise.operands(op, inputs) if noise else inputs))
             if type(result) is not tuple:

@@ -79,6 +79,10 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
     for slot, rank in _RANKS.get(op, {}).items():
         if slot < len(inputs) and inputs[slot] is not None and inputs[slot].ndim != rank:
             raise Undefined(f"input {slot} must have rank {rank}")
+    if op == "BatchNormalization" and node.get("spatial") != 0:
+        channels = inputs[0].shape[1:2] or (1,)
+        if any(item.shape != channels for item in inputs[1:]):
+            raise Undefined("the statistics must have one number for each channel")
     _require_small_result(node, inputs)
     if not isinstance(first, np.ndarray):
         return

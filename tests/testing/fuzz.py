@@ -10,23 +10,30 @@ import os
 import random
 import sys
 import time
+import warnings
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import graphopt
-from graphopt.errors import GraphoptError
+from graphopt.errors import GraphoptError, RuleWarning
+from graphopt.ir import TensorType
 from graphopt.ir.traits import is_random
 from graphopt.optimizer.options import manager_for
 from graphopt.passes.pipelines import DEFAULT
 from graphopt.rewrite import PatternRule
 from graphopt.testing import Case
 from graphopt.testing.comparison import Comparison
-from graphopt.testing.examination import Examiner, is_valid
+from graphopt.testing.examination import Examiner, checker_problem, is_valid
+from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.graphs import in_context, random_case, some_operators
+from graphopt.testing.generation.motifs import MOTIFS, UNKNOWN_OPERATOR, inside_unknown_operator, motif_case
 from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.patterns import pattern_case
+from graphopt.testing.interfaces import interface_problem
 from graphopt.testing.judges import Judge, OnnxruntimeJudge
 from graphopt.testing.shrinking import shrink
 from graphopt.testing.verdicts import Verdict
@@ -35,13 +42,19 @@ from tests.testing.facts import false_fact
 from tests.testing.onnxruntime_replay import Unexplained, difference, explanations
 
 _LAYOUT = ("Transpose", "Transpose", "Reshape", "Add", "Mul", "Relu", "ReduceSum", "Softmax", "Concat", "Split", "If")
+_MOTIF_SHARE = 0.12
 _ASSUMING = {"fuse_attention", "fuse_rotary_embedding"}
 _TARGET_OPSETS = (23, 13, 23, 18, 23, 21)
 
 
 def make_case(number, random_share=0.5):
-    """A random graph, or else one near some rule's pattern or tests."""
+    """A motif, a random graph, or else one near some rule's pattern or tests."""
     rng, case = random.Random(number), None
+    motif = rng.choice(MOTIFS) if rng.random() < _MOTIF_SHARE else None
+    while motif and case is None:
+        case = motif_case(rng, motif)
+        if case and rng.random() < 0.4:
+            case = rng.choice([mutated, in_context])(rng, case) or case
     while case is None:
         roll = rng.random()
         if roll < random_share:
@@ -80,10 +93,10 @@ class Fuzzer:
         turns = [
             [self.tuned],
             [self.idempotence, self.inferred_shapes],
-            [self.optimized_in_onnxruntime],
-            [self.idempotence, self.round_trip],
-            [self.pipeline_at_a_later_opset],
-            [self.idempotence, self.inferred_shapes],
+            [self.optimized_in_onnxruntime, self.some_outputs],
+            [self.idempotence, self.round_trip, self.as_a_foreign_body],
+            [self.pipeline_at_a_later_opset, self.some_outputs],
+            [self.idempotence, self.inferred_shapes, self.at_fixed_shapes],
         ]
         self._target = _TARGET_OPSETS[number // len(turns) % len(_TARGET_OPSETS)]
         return [self.pipeline, self.onnxruntime, *turns[number % len(turns)]]
@@ -128,22 +141,64 @@ class Fuzzer:
         self.tally["cases converted to a later opset"] += 1
         return self.pipeline(case, self._target)
 
+    def at_fixed_shapes(self, case):
+        """Fixing the inputs at sizes where the model runs gives a valid model that computes the same."""
+        feeds = case.feeds[0]
+        fed = {value.name: value.declared for value in case.model.graph.inputs if value.initializer is None}
+        shapes = {name: feeds[name].shape for name in fed if isinstance(feeds.get(name), np.ndarray)}
+        if _draws(case.model) or all(fed[name].shape == shape for name, shape in shapes.items()):
+            return None
+        self.tally["cases with their input shapes fixed"] += 1
+        result = graphopt.optimize(case.model, input_shapes=shapes, skip=["check_result"])
+        if (detail := checker_problem(result)) and not checker_problem(case.model):
+            return "gives an invalid model", f"{detail}\n{result}"
+        return _differs(Judge(case.model), Judge(result), [feeds])
+
+    def some_outputs(self, case):
+        """A session gives an output wherever the nodes that it needs can run, whatever the others would do."""
+        outputs = case.model.graph.outputs
+        if len(outputs) < 2 or _draws(case.model):
+            return None
+        session = _Session(case.model, compiled=False)
+        for slot in {1, len(outputs) - 1}:
+            part = _part(case.model, slot)
+            judge, needed = Judge(part, strict=True), {value.name for value in part.graph.inputs if value.users}
+            runnable = [feeds for feeds in _unrelated_feeds(case.model) if _runs(judge, feeds)]
+            runnable += [{name: feeds[name] for name in needed & feeds.keys()} for feeds in case.feeds[:1]]
+            self.tally["runs of a single output"] += len(runnable)
+            session.outputs = [outputs[slot].name]
+            if fault := _differs(Judge(part), session, runnable):
+                return fault
+        return None
+
+    def as_a_foreign_body(self, case):
+        """As the body of an unknown operator, the model keeps its interface and its results."""
+        if case.model.ir_version < 4 or _draws(case.model):
+            return None
+        self.tally["cases inside an unknown operator"] += 1
+        host = inside_unknown_operator(case)
+        before = _body_alone(host)
+        for result in (graphopt.load(host).to_proto(), graphopt.optimize(host)):
+            after = _body_alone(result)
+            if detail := interface_problem(before, after):
+                return "changes the body's interface", detail
+        return _differs(Judge(case.model), Judge(after), case.feeds)
+
     def tuned(self, case):
         """A session as users get it, optimized and compiled, against the plain kernels."""
         if _draws(case.model):
             return None
         self.tally["cases on the tuned path"] += 1
-        plain = Judge(case.model)
-        found = Comparison(plain, _Session(case.model)).run(case.feeds, [plain.run(feeds) for feeds in case.feeds])
-        return ("differs", found.reason) if found.verdict is Verdict.DIFFERENT else None
+        return _differs(Judge(case.model), _Session(case.model), case.feeds)
 
     def onnxruntime(self, case):
         """Our executor and onnxruntime give the same."""
         theirs = _in_onnxruntime(case)
         self.tally["cases that onnxruntime refuses"] += theirs is None
+        ours = Judge(case.model) if theirs else None
         for feeds, results in theirs or ():
             self.tally["runs that onnxruntime fails" if results is None else "runs compared with onnxruntime"] += 1
-            if results is not None and (fault := self._unexplained(case.model, feeds, results)):
+            if results is not None and (fault := self._unexplained(ours, feeds, results)):
                 return fault
         return None
 
@@ -152,18 +207,18 @@ class Fuzzer:
         if (before := _in_onnxruntime(case)) is None:
             return None
         optimized = graphopt.optimize(case.model)
-        theirs = OnnxruntimeJudge(optimized)
+        ours, theirs = Judge(optimized), OnnxruntimeJudge(optimized)
         for feeds in (feeds for feeds, results in before if results is not None):
             self.tally["runs of optimized models in onnxruntime"] += 1
-            if fault := self._unexplained(optimized, feeds, theirs.run(feeds)):
+            if fault := self._unexplained(ours, feeds, theirs.run(feeds)):
                 return fault[0], f"{fault[1]}\n{optimized}"
         return None
 
-    def _unexplained(self, model, feeds, theirs):
-        if not (reason := difference(model, feeds, Judge(model).run(feeds), theirs)):
+    def _unexplained(self, ours, feeds, theirs):
+        if not (reason := difference(ours, feeds, ours.run(feeds), theirs)):
             return None
         try:
-            self.tally.update(f"explained: {why}" for why in explanations(model, feeds, theirs))
+            self.tally.update(f"explained: {why}" for why in explanations(ours.model, feeds, theirs))
         except Unexplained as rest:
             return f"differs at {str(rest).split()[0]}", f"{reason}; {rest}"
         return None
@@ -184,9 +239,49 @@ def _in_onnxruntime(case):
 
 
 class _Session:
-    def __init__(self, model):
-        session = graphopt.InferenceSession(model, graphopt.SessionOptions(intra_op_num_threads=1))
-        self.run = lambda feeds: session.run(None, feeds)
+    def __init__(self, model, compiled=True):
+        options = graphopt.SessionOptions(intra_op_num_threads=1)
+        options.add_session_config_entry("graphopt.jit", str(int(compiled)))
+        self._session = graphopt.InferenceSession(model, options)
+        self.outputs = None
+
+    def run(self, feeds):
+        return self._session.run(self.outputs, feeds)
+
+
+def _differs(judge, other, feed_sets):
+    found = Comparison(judge, other).run(feed_sets, [judge.run(feeds) for feeds in feed_sets])
+    return ("differs", found.reason) if found.verdict is Verdict.DIFFERENT else None
+
+
+def _runs(judge, feeds):
+    with contextlib.suppress(GraphoptError):
+        return judge.run(feeds) is not None
+
+
+def _part(model, slot):
+    """What computes one output."""
+    part = model.copy()
+    part.graph.set_outputs([part.graph.outputs[slot]])
+    graphopt.PassManager(["remove_dead_nodes"]).run(part)
+    return part
+
+
+def _unrelated_feeds(model):
+    """Feeds in which axes need not agree, whatever their names."""
+    model = model.copy()
+    if not all(isinstance(value.declared, TensorType) for value in model.graph.inputs):
+        return []
+    for value in model.graph.inputs:
+        if shape := value.declared.shape:
+            value.declared = replace(value.declared, shape=tuple(n if isinstance(n, int) else -1 for n in shape))
+    return random_feeds(random.Random(0), model)
+
+
+def _body_alone(host):
+    body = next(node for node in host.graph.node if node.op_type == UNKNOWN_OPERATOR).attribute[0].g
+    versions = {"ir_version": host.ir_version, "opset_imports": host.opset_import}
+    return graphopt.load(onnx.helper.make_model(body, functions=host.functions, **versions))
 
 
 def _is_regular(case, feeds):
@@ -202,7 +297,9 @@ def _draws(model):
 
 def _attempt(check, case):
     try:
-        return check(case)
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", RuleWarning)
+            return check(case)
     except Exception as problem:
         return f"raises {type(problem).__name__}", str(problem)
 

@@ -5,6 +5,7 @@ import numpy as np
 from graphopt.ir import DType
 from graphopt.ir.traits import REDUCTIONS, op_names
 from graphopt.runtime.kernels.support import sliding_windows
+from graphopt.shapes import infer_shapes
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
 _SUMS = REDUCTIONS | op_names("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul Mean Resize")
@@ -16,19 +17,20 @@ def is_a_sum(node):
     return node.op in _SUMS or node.op.endswith("Normalization")
 
 
-def graph_quirk(steps):
-    """An excuse for what it does across nodes, given the node and the outputs of each step."""
-    for node, outputs in steps:
-        if getattr(outputs[0], "dtype", None) == np.float16 and any(not user.is_marker for user in node.output.users):
-            return "it keeps float16 results in float32 from one node to the next"
-        if (
-            node.op == "Cast"
-            and node.get("to") == DType.STRING
-            and getattr(node.inputs[0].producer, "op", "") == "Cast"
-        ):
-            return "it drops the first of two Casts, and so prints an integer where the model prints a float"
-        if node.op == "BatchNormalization" and len(node.outputs) > 1 and len(set(node.inputs)) < len(node.inputs):
-            return "in training it updates the statistics in place, though another input is the same tensor"
+def rewrite_quirk(model):
+    """An excuse for the Casts that it adds and drops even with its optimizer off, if the model invites any."""
+    nodes = list(infer_shapes(model.copy()).graph.walk())
+    if any(value.dtype == DType.FLOAT16 for node in nodes for value in (*node.operands, *node.outputs)):
+        return "it keeps float16 results in float32 from one node to the next"
+    if any(node.op == "Cast" and getattr(node.inputs[0].producer, "op", "") == "Cast" for node in nodes):
+        return "it drops the first of two Casts, and so prints an integer where the model prints a float"
+    return None
+
+
+def aliasing_quirk(node):
+    """An excuse for what follows from a node, which shows only in the whole model."""
+    if node.op == "BatchNormalization" and len(node.outputs) > 1 and len(set(node.inputs)) < len(node.inputs):
+        return "in training it updates the statistics in place, though another input is the same tensor"
     return None
 
 

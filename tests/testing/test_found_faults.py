@@ -5,7 +5,7 @@ import pytest
 
 import graphopt
 from graphopt.runtime.samples.feeds import FeedSampler
-from graphopt.testing import Case, assert_equivalent
+from graphopt.testing import Case, assert_equivalent, verify
 from graphopt.testing.examination import Examiner
 from graphopt.testing.judges import Judge
 from tests.passes.tables import model_text
@@ -99,3 +99,14 @@ def test_a_generated_size_is_refused_before_it_fills_the_memory(opset, body):
     model = build(model_text("float[1,1,1,1] x", body, opset), opset)
     with pytest.raises(graphopt.GraphoptError, match="would be too large"):
         Judge(model, strict=True).run({"x": np.ones((1, 1, 1, 1), np.float32)})
+
+
+def test_a_scalar_does_not_stand_for_what_an_operand_of_unknown_rank_stretches():
+    model = build("(float[] x) => (float[] y) <bool c = {1}, float k = {2}> { y = Where(c, k, x) }")
+    assert Judge(graphopt.optimize(model)).run({"x": np.zeros((2, 1), np.float32)})[0].tolist() == [[2], [2]]
+
+
+def test_another_discrete_result_is_not_put_down_to_rounding():
+    text = "(float[N] x) => (float[N] y) <float a = {%s}, float b = {%s}> { q = Div(x, a) p = Mul(q, b) y = Floor(p) }"
+    feeds = [{"x": np.arange(200, dtype=np.float32)}]
+    assert verify(build(text % (49, 49)), build(text % (1, 1)), feeds).verdict == "different"

@@ -33,3 +33,32 @@ def test_a_quirk_does_not_excuse_another_node(monkeypatch):
 def test_a_quirk_does_not_excuse_the_whole():
     with pytest.raises(Unexplained, match="not the whole"):
         explain(lambda results: [results[0] + 1])
+
+
+HALF = "h = Cast<to=10>(x); s = Mul(h, h); q = Div(s, h); y = Cast<to=1>(q)"
+LARGE = {"x": np.array([300, 2], np.float32)}
+
+
+def test_float16_excuses_what_onnxruntime_really_computed():
+    model = build(model_text("float[2] x", HALF))
+    theirs = OnnxruntimeJudge(model).run(LARGE)
+    assert theirs[0][0] == 300  # in float16 the square overflows
+    (reason,) = explanations(model, LARGE, theirs)
+    assert "float16" in reason
+    with pytest.raises(Unexplained, match="not the whole"):
+        explanations(model, LARGE, [theirs[0] + 1])
+
+
+def test_a_quirk_excuses_only_a_failure_that_follows_from_it(monkeypatch):
+    def explain_with_failing(op):
+        def fail(*inputs):
+            raise ValueError("planted")
+
+        monkeypatch.setattr(ReferenceProvider, "bind", lambda self, node: fail if node.op == op else bind(self, node))
+        return explanations(model, FEEDS, theirs)
+
+    bind, model = ReferenceProvider.bind, build(model_text("float[2,3] x", f"{BODY}; y2 = Abs(x)"))
+    theirs = OnnxruntimeJudge(model).run(FEEDS)
+    assert explain_with_failing("Neg")
+    with pytest.raises(Unexplained, match="the replay fails"):
+        explain_with_failing("Abs")
