@@ -15,7 +15,7 @@ from graphopt.errors import UsageError, one_line, unknown_name
 from graphopt.ir import DType, MapType, Model, OptionalType, SequenceType, TensorType, Type, Value
 from graphopt.ir.dims import label_of
 from graphopt.runtime.samples.values import Usage, far_positions, sample_array
-from graphopt.runtime.samples.work import is_affordable
+from graphopt.runtime.samples.work import Workload
 from graphopt.shapes import infer_shapes
 
 Feeds: TypeAlias = dict[str, Any]
@@ -36,6 +36,8 @@ class _Sizing(NamedTuple):
     """Whether an unnamed axis that is neither first nor last is a batch, as in a recurrent state."""
     total: str = ""
     """The name of an axis that is the sum of two others, as a decoder's mask covers the past and the new tokens."""
+    alone: str = ""
+    """The name of the only axis that has the length, as a decoder's past may. The others have the usual one."""
 
 
 class FeedSampler:
@@ -100,20 +102,26 @@ class FeedSampler:
 
     def _large_feeds(self, seed: int) -> Iterator[Feeds]:
         positions = [value for value in self._inputs if self._usages[value].is_position]
-        tried = set()
-        for sizing in self._sizings(1, [*_LARGE_LENGTHS, LENGTHS[0]]):
+        workload, tried = Workload(self._graph), set()
+        for sizing in self._large_sizings():
             shapes = {value: self._shape(value, sizing) for value in self._inputs}
             is_long = any(shape != self._shape(v, sizing._replace(length=LENGTHS[0])) for v, shape in shapes.items())
             if (key := tuple(shapes.values())) in tried or not (is_long or positions):
                 continue
             tried.add(key)
-            if is_long and not is_affordable(self._graph, shapes, sizing.length):
+            if is_long and not workload.is_affordable(shapes, sizing.length):
                 continue
             feeds = self._feeds(sizing, seed)
             if positions:
                 yield feeds | {value.name: far_positions(value.dtype, shapes[value]) for value in positions}
             if is_long:
                 yield feeds
+
+    def _large_sizings(self) -> Iterator[_Sizing]:
+        data = (label for value in self._inputs if not self._usages[value].is_mask for label in _labels(value.declared))
+        named = [label for label in dict.fromkeys(data) if label and label not in self._batches][:4]
+        for length, alone in itertools.product([*_LARGE_LENGTHS, LENGTHS[0]], ["", *named]):
+            yield from (sizing._replace(alone=alone) for sizing in self._sizings(1, [length]))
 
     def _sizings(self, batch: int, lengths: Sequence[int]) -> Iterator[_Sizing]:
         free = [label for label in self._labels if label not in self._batches and label not in self._sizes]
@@ -153,7 +161,9 @@ class FeedSampler:
         if label == sizing.total:
             others = [other for other in self._labels if other != label and other not in self._batches]
             return sum(self._size(other, sizing._replace(total="")) for other in others[:2])
-        return sizing.batch if label in self._batches else sizing.length
+        if label in self._batches:
+            return sizing.batch
+        return sizing.length if sizing.alone in ("", label) else LENGTHS[0]
 
     def _feeds(self, sizing: _Sizing, seed: int) -> Feeds:
         rng = np.random.default_rng(seed)

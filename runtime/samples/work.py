@@ -2,49 +2,58 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from graphopt.ir import Graph, Value
-from graphopt.ir.dims import Dim, Symbol, substitute, symbols_of
+from graphopt.ir import Graph, Shape, Value
+from graphopt.ir.dims import Dim, Expr, Symbol, evaluate, symbols_of
+from graphopt.ir.traits import RESHAPING
 
-_LEAST_BUDGET, _MOST_BUDGET = 1 << 22, 1 << 27
-_BUDGET_PER_WEIGHT = 16
-_LARGEST_TENSOR = 1 << 24
+_LEAST_BUDGET, _MOST_BUDGET = 1 << 22, 1 << 28
+_BUDGET_PER_WEIGHT = 64
+_LARGEST_TENSOR = 1 << 25
 _STEP_OVERHEAD = 64
-"""Running one node of a loop's body counts as this many elements at least."""
+"""Running one node counts as this many elements at least."""
 
 _DATA_DEPENDENT_GROWTH = 64
 """A size that depends on the data is taken to be this many times the inputs' length, as speech is of its text."""
 
 
-def is_affordable(graph: Graph, shapes: Mapping[Value, Sequence[int]], length: int) -> bool:
-    """Whether the elements of all results are few, beside the model's weights. The graph's shapes are inferred."""
-    sizes: dict[Symbol, Dim] = {
-        dim: size
-        for value, shape in shapes.items()
-        for dim, size in zip(value.shape or (), shape, strict=False)
-        if isinstance(dim, Symbol)
-    }
-    guess = _DATA_DEPENDENT_GROWTH * length
+class Workload:
+    """The results that grow with the inputs, in a graph whose shapes are inferred. Work is counted in elements."""
 
-    def size_of(dim: Dim) -> int:
-        try:
-            size = substitute(dim, {symbol: sizes.get(symbol, guess) for symbol in symbols_of([dim])})
-        except ZeroDivisionError:  # in a branch that is not taken
-            return 0
-        return max(size, 0) if isinstance(size, int) else guess
+    def __init__(self, graph: Graph) -> None:
+        self._results: Counter[tuple[Shape | None, int]] = Counter()
+        weights = 0
+        for inner in graph.graphs():
+            depth = _loop_depth(inner)
+            weights += sum(tensor.size for value in inner.values() if (tensor := value.constant))
+            computed = (value for node in inner if node.op not in RESHAPING for value in node.outputs)
+            self._results.update((value.shape, depth) for value in computed if depth or value.static_shape is None)
+        self._budget = min(_LEAST_BUDGET + _BUDGET_PER_WEIGHT * weights, _MOST_BUDGET)
 
-    counts = [math.prod(shape) for shape in shapes.values()]
-    largest_input, total, weights = max(counts, default=0), sum(counts), 0
-    for inner in graph.graphs():
-        trips = length ** _loop_depth(inner)
-        weights += sum(tensor.size for value in inner.values() if (tensor := value.constant))
-        for value in (value for node in inner for value in node.outputs if value.constant is None):
-            counts.append(largest_input if value.shape is None else math.prod(map(size_of, value.shape)))
-            total += trips * max(counts[-1], _STEP_OVERHEAD)
-    budget = min(_LEAST_BUDGET + _BUDGET_PER_WEIGHT * weights, _MOST_BUDGET)
-    return total <= budget and max(counts, default=0) <= max(_LARGEST_TENSOR, weights)
+    def is_affordable(self, shapes: Mapping[Value, Sequence[int]], length: int) -> bool:
+        """Whether a run is cheap for a model of this size. Each loop is taken to make `length` trips."""
+        pairs = (pair for value, shape in shapes.items() for pair in zip(value.shape or (), shape, strict=False))
+        known: dict[Expr, int] = {dim: size for dim, size in pairs if isinstance(dim, Symbol)}
+
+        @functools.cache
+        def size_of(dim: Dim) -> int:
+            sizes: dict[Expr, int] = {s: known.get(s, _DATA_DEPENDENT_GROWTH * length) for s in symbols_of([dim])}
+            try:
+                return max(evaluate(dim, sizes), 0)
+            except ZeroDivisionError:  # in a branch that is not taken
+                return 0
+
+        inputs = [math.prod(shape) for shape in shapes.values()]
+        total, largest = sum(inputs), max(inputs, default=0)
+        for (shape, depth), count in self._results.items():
+            elements = max(inputs, default=0) if shape is None else math.prod(map(size_of, shape))
+            total += count * length**depth * max(elements, _STEP_OVERHEAD)
+            largest = max(largest, elements)
+        return total <= self._budget and largest <= _LARGEST_TENSOR
 
 
 def _loop_depth(graph: Graph) -> int:

@@ -72,3 +72,7 @@ def test_large_feeds_have_large_positions_at_any_size():
     )
     assert feeds["n"].tolist() == [[8190, 8191]]
     assert feeds["k"].max() <= 2
+
+
+def test_a_single_axis_is_long_where_all_would_cost_too_much():
+    assert large("g (float[n, h, w] x) => (float[n, h, w] y) { y = Neg(x) }")["x"].shape == (1, 16_384, 32)
