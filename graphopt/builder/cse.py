@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from graphopt.ir import Graph, Node, Tensor, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.scopes import is_foreign_body
-from graphopt.ir.traits import COMMUTATIVE, is_pure
+from graphopt.ir.traits import Trait, is_pure
 
 SMALL_BYTES = 1024
 """Constants up to this size are told apart by their contents, and not only by their identity."""
@@ -60,7 +60,7 @@ class Twins:
         inputs = [value and self._operand(value) for value in node.inputs]
         while inputs and inputs[-1] is None:
             inputs.pop()
-        operands = frozenset(inputs) if node.op in COMMUTATIVE else tuple(inputs)
+        operands = frozenset(inputs) if Trait.COMMUTATIVE in node.traits else tuple(inputs)
         attributes: Hashable = ()
         if schema.attributes or node.attributes:
             settings = {**schema.defaults, **node.attributes}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypedDict, TypeVar
 
 from graphopt.ir.kernel import Kernel
 from graphopt.ir.schema import Schema
-from graphopt.ir.traits import Trait
+from graphopt.ir.traits import Trait, with_implied
 
 if TYPE_CHECKING:
     from graphopt.builder.ops import Ops
@@ -68,6 +68,12 @@ class Operator(Generic[_P, _R]):
     """A node's multiply-adds, and its other operations."""
     packed: Callable[[Node], Mapping[int, int]] | None = None
     """For each input that packs several parameters into one element, how many parameters it holds."""
+    input_ranks: Mapping[int, int] = field(default_factory=dict)
+    """By slot, the ranks that the standard asks for where our kernels take any."""
+    size_inputs: Collection[int] = ()
+    """The slots whose contents set the size of the result."""
+    factor_inputs: Collection[int] = ()
+    """The slots whose contents multiply it."""
     sample: Any = None
     """How to generate an instance for tests: a function from a NumPy generator to a `Call`, or the name of an operator
     that takes the same inputs and attributes."""
@@ -76,7 +82,7 @@ class Operator(Generic[_P, _R]):
     domain: Domain | None = None
 
     def __post_init__(self) -> None:
-        self.traits = frozenset(self.traits)
+        self.traits = with_implied(self.traits)
 
     def __call__(self, op: Ops, /, *inputs: _P.args, **attributes: _P.kwargs) -> _R:
         parameters = self.schema.outputs if self.schema else ()
@@ -102,3 +108,6 @@ class Operator(Generic[_P, _R]):
 
     def __repr__(self) -> str:
         return f"<Operator {self.op}>"
+
+
+Definitions: TypeAlias = list[Operator[..., Any]]

@@ -94,6 +94,19 @@ def standard_operators() -> Mapping[str, Operator[..., Any]]:
     return {definition.op: definition for definition in pkgutil.resolve_name(_STANDARD)}
 
 
+@functools.cache
+def operators_with(*traits: Trait) -> frozenset[str]:
+    """The standard operators that have any of these traits, for an index by name."""
+    return frozenset(
+        op for op, definition in standard_operators().items() if any(t in definition.traits for t in traits)
+    )
+
+
+def names_of(operators: Iterable[OperatorLike]) -> frozenset[str]:
+    """A trait stands for the standard operators that have it."""
+    return frozenset().union(*(operators_with(op) if isinstance(op, Trait) else [name_of(op)] for op in operators))
+
+
 def name_of(operator: OperatorLike) -> str:
     """The name of an operator. One in the default domain must exist; in any other it may be defined later."""
     if isinstance(operator, Operator):

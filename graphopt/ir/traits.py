@@ -1,8 +1,9 @@
-"""What holds for an operator in every model: one table for all passes."""
+"""Traits: facts about an operator that its definition states, and that passes ask a node for."""
 
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -10,7 +11,35 @@ if TYPE_CHECKING:
 
 
 class Trait(enum.StrEnum):
-    """A fact about an operator that passes may rely on."""
+    """Ask for one as in `Trait.ELEMENTWISE in node.traits`. Some imply others: see `_IMPLIED`."""
+
+    # Which elements of the inputs make an element of the result
+
+    ELEMENTWISE = enum.auto()
+    """One input, and each element of the result depends on that element alone."""
+    BROADCASTING = enum.auto()
+    """Element-wise over inputs that all broadcast against each other, from opset 8 on."""
+    COMMUTATIVE = enum.auto()
+    """Two operands that may swap. Min and Max are not: runtimes differ in which zero and which NaN they pick."""
+    COPYING = enum.auto()
+    """Each element of the result is an element of an operand."""
+    MOVING = enum.auto()
+    """Each element of the result is an element of the first input."""
+    RESHAPING = enum.auto()
+    """The result is the first input's elements, in the same order."""
+    REDUCTION = enum.auto()
+    """It reduces along `axes`, and has `keepdims`."""
+    MEASURING = enum.auto()
+    """It reads only the shape of its input."""
+
+    # Inference
+
+    KEEPS_TYPE = enum.auto()
+    """The output has the element type and the shape of the first input."""
+    CACHEABLE_SHAPE = enum.auto()
+    """Its shape follows from its attributes and the facts of its inputs, and from no constant's data."""
+
+    # What may be merged and folded
 
     RANDOM = enum.auto()
     """It draws random numbers, so its nodes are neither merged nor folded."""
@@ -18,52 +47,88 @@ class Trait(enum.StrEnum):
     """Equal inputs may give other outputs for some other reason, with the same effect."""
     QUANTIZING = enum.auto()
     """Runtimes read it as an instruction on how to quantize, so it is never folded."""
+
+    # Layers
+
     WEIGHTED = enum.auto()
-    """It sums products of its inputs, as a matrix product or a convolution does. Here half precision pays."""
+    """It sums products of floats, as a matrix product or a convolution does. Here half precision pays."""
+    HEAVY = enum.auto()
+    """It does far more work than it has elements, so it belongs on a device even if those are few."""
     NORMALIZATION = enum.auto()
     """It scales its first input by statistics of that input, so the result is of ordinary size."""
+
+    # Rounding
+
+    DISCRETE = enum.auto()
+    """It turns floats into something discrete, so every bit of each float operand counts."""
+    PLAIN_ARITHMETIC = enum.auto()
+    """If every bit of its result counts, so does every bit of its operands. Layers and most activations are not."""
+    CORRECTLY_ROUNDED = enum.auto()
+    """Every runtime gives the same bits for it."""
+    APPROXIMATED = enum.auto()
+    """Plain arithmetic whose last bit depends on the math library."""
+    PERIODIC = enum.auto()
+    """Its operand is an angle, whose absolute error matters however large it is."""
+    ROUNDS = enum.auto()
+    """Its float result is rounded."""
+    MIXES = enum.auto()
+    """It rounds, and all of its float inputs are data."""
+
+    # Zeros and NaN
+
+    SUMS = enum.auto()
+    """A sum of nothing but -0 is 0 or -0, depending on where it starts."""
+    SELECTS = enum.auto()
+    """Which of 0 and -0 it picks is open."""
+    ORDERS = enum.auto()
+    """It orders the elements of its first input, so NaN there leaves its result open."""
+    IGNORES_ZERO_SIGN = enum.auto()
+    """0 and -0 give the same result."""
+    KEEPS_ZEROS = enum.auto()
+    """Changing the sign of a zero in an input changes at most the sign of a zero in the result."""
+
+    # The range of float16
+
+    BOUNDED = enum.auto()
+    """Its result stays within a few units, whatever its input."""
+    WIDENING = enum.auto()
+    """Inputs of ordinary size may give a result that float16 cannot hold."""
+    NARROWING = enum.auto()
+    """Its result is of ordinary size, even if an input is not."""
     NEEDS_FLOAT32 = enum.auto()
-    """It stays in float32 when the model is converted to float16."""
+    """It stays as it is when the model is converted to float16."""
 
 
-def op_names(names: str) -> frozenset[str]:
-    return frozenset(names.split())
+_IMPLIED = {
+    Trait.RESHAPING: (Trait.MOVING, Trait.CACHEABLE_SHAPE),
+    Trait.MOVING: (Trait.COPYING, Trait.KEEPS_ZEROS),
+    Trait.COPYING: (Trait.PLAIN_ARITHMETIC,),
+    Trait.BROADCASTING: (Trait.CACHEABLE_SHAPE,),
+    Trait.REDUCTION: (Trait.CACHEABLE_SHAPE, Trait.PLAIN_ARITHMETIC),
+    Trait.MEASURING: (Trait.IGNORES_ZERO_SIGN,),
+    Trait.RANDOM: (Trait.NEEDS_FLOAT32,),
+    Trait.QUANTIZING: (Trait.NEEDS_FLOAT32,),
+    Trait.WEIGHTED: (Trait.HEAVY, Trait.MIXES, Trait.NARROWING),
+    Trait.NORMALIZATION: (Trait.MIXES, Trait.NARROWING),
+    Trait.CORRECTLY_ROUNDED: (Trait.PLAIN_ARITHMETIC,),
+    Trait.APPROXIMATED: (Trait.PLAIN_ARITHMETIC, Trait.ROUNDS),
+    Trait.MIXES: (Trait.ROUNDS,),
+    Trait.BOUNDED: (Trait.NARROWING,),
+}
 
 
-COMMUTATIVE = op_names("Add Mul And Or Xor Equal BitwiseAnd BitwiseOr BitwiseXor")
-"""Two operands that may swap. Min and Max are absent: runtimes differ in which zero and which NaN they pick."""
-
-UNARY_ELEMENTWISE = op_names(
-    "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid "
-    "HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign "
-    "Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"
-)
-"""One input, and each element of the result depends on that element alone."""
-
-BROADCASTING = op_names(
-    "Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min "
-    "Mod Mul Or Pow Sub Sum Where Xor"
-)
-"""Element-wise over inputs that all broadcast against each other, from opset 8 on."""
-
-RESHAPING = op_names("Flatten Reshape Squeeze Unsqueeze")
-"""The result is the first input's elements, in the same order."""
-
-REDUCTIONS = op_names(
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare"
-)
-
-RANDOM = op_names("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
-
-QUANTIZING = op_names("DequantizeLinear DequantizePacked DynamicQuantizeLinear QuantizeLinear")
-"""Runtimes read these as instructions on how to quantize, so they are never folded."""
+def with_implied(traits: Iterable[Trait]) -> frozenset[Trait]:
+    found = list(map(Trait, traits))
+    for trait in found:
+        found += _IMPLIED.get(trait, ())
+    return frozenset(found)
 
 
 def is_random(node: Node) -> bool:
     if node.op == "Dropout":
         training = node.input(2)
         return (training is not None and training.ints != (0,)) or (node.opset < 7 and not node.get("is_test"))
-    return node.op in RANDOM or Trait.RANDOM in node.traits
+    return Trait.RANDOM in node.traits
 
 
 def is_pure(node: Node) -> bool:

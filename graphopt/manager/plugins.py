@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import GraphoptWarning, UsageError, one_line, printable, unknown_name
 from graphopt.ir.domain import Domain
@@ -104,7 +104,7 @@ def _plugin(name: str, source: str, exported: object) -> Plugin:
     from graphopt.manager.catalog import builtin_passes
 
     builtin = builtin_passes()
-    items = list(exported) if isinstance(exported, list | tuple) else [exported]
+    items: list[Any] = list(exported) if isinstance(exported, list | tuple) else [exported]
     domains = _domains_among(vars(exported).values() if isinstance(exported, ModuleType) else items)
     if isinstance(exported, ModuleType):
         items = listed(getattr(exported, "PASSES", None)) or _defined_in(exported, list(builtin.values()))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graphopt.io import serialized_size
 from graphopt.ir import Dim, Model, TensorType, Value
 from graphopt.ir.dims import label_of
-from graphopt.reporting.weights import stored_tensors
+from graphopt.reporting.weights import parameter_counts
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def summarize(model: Model, file_bytes: int | None = None) -> Summary:
     if file_bytes is None:
         file_bytes = model.origin.nbytes if model.origin else serialized_size(model)
     operators = Counter(node.op for root in model.roots() for node in root.walk())
-    tensors = list(stored_tensors(model))
+    tensors = parameter_counts(model)
     return Summary(
         bytes=file_bytes,
         ir_version=model.ir_version,
@@ -72,8 +72,8 @@ def summarize(model: Model, file_bytes: int | None = None) -> Summary:
         operators=dict(sorted(operators.items(), key=lambda item: (-item[1], item[0]))),
         subgraphs=sum(len(root.graphs()) - 1 for root in model.roots()),
         functions=len(model.functions),
-        parameters=sum(tensor.size for tensor in tensors),
-        parameter_bytes=sum(tensor.nbytes for tensor in tensors),
+        parameters=sum(count for _, count in tensors),
+        parameter_bytes=sum(tensor.nbytes for tensor, _ in tensors),
         metadata=dict(model.notes.metadata),
     )
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from graphopt.ir import Graph, Model, Node, Value
-from graphopt.reporting.arithmetic import Uncountable, arithmetic
+from graphopt.ops.costs import Uncountable, cost_of
 
 _ENDLESS = 2**31 - 1
 """Exporters write a while loop with the largest trip count that its type holds."""
@@ -80,7 +80,7 @@ def _bytes(value: Value) -> int | None:
 
 def _count_node(model: Model, node: Node, result: Tally) -> int:
     try:
-        multiply_adds, others = arithmetic(node)
+        multiply_adds, others = cost_of(node)
     except Uncountable as reason:
         result.uncounted.append((node, "its function cannot be expanded" if model.callee(node) else str(reason)))
     else:

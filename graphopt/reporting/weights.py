@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.ir import DType, Model, Node, SparseTensor, Tensor
+from graphopt.builder.skip import Skip
+from graphopt.ir import DType, Model, Node, SparseTensor, Tensor, Value
+from graphopt.ir.traits import Trait
 
 _ONLY_ONE_ZERO = (DType.FLOAT8E4M3FNUZ, DType.FLOAT8E5M2FNUZ)
 _COMPLEX = (DType.COMPLEX64, DType.COMPLEX128)
@@ -47,15 +50,33 @@ def _held_by(node: Node) -> Iterator[Tensor]:
                 yield Tensor(content, DType.FLOAT)  # coefficients, thresholds and leaf weights
 
 
+def parameter_counts(model: Model) -> list[tuple[Tensor, int]]:
+    """Each stored tensor, and how many parameters it holds: more than its elements, if an operator packs them."""
+    packed: dict[Tensor, int] = {}
+    for node in (node for root in model.roots() for node in root.walk()):
+        if (definition := node.definition) is not None and definition.packed is not None:
+            with contextlib.suppress(Skip):
+                for slot, count in definition.packed(node).items():
+                    if (tensor := _stored_behind(node.input(slot))) is not None:
+                        packed[tensor] = count
+    return [(tensor, packed.get(tensor, tensor.size)) for tensor in stored_tensors(model)]
+
+
+def _stored_behind(value: Value | None) -> Tensor | None:
+    while value is not None and value.producer is not None and Trait.RESHAPING in value.producer.traits:
+        value = value.producer.input(0)
+    return None if value is None else value.initializer or value.constant
+
+
 def parameters_by_type(model: Model) -> dict[str, Parameters]:
     """The type with the most elements comes first. This reads every weight once."""
     found: dict[str, Parameters] = {}
-    for tensor in stored_tensors(model):
+    for tensor, count in parameter_counts(model):
         entry = found.setdefault(str(tensor.dtype), Parameters())
         entry.tensors += 1
-        entry.elements += tensor.size
+        entry.elements += count
         entry.bytes += tensor.nbytes
-        entry.zeros += tensor.size - _count_nonzero(tensor)
+        entry.zeros += tensor.size - _count_nonzero(tensor) if count == tensor.size else 0
         entry.sparse_tensors += isinstance(tensor, SparseTensor)
     return dict(sorted(found.items(), key=lambda item: -item[1].elements))
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from graphopt.builder.settings import setting_names
 from graphopt.errors import unknown_name
 from graphopt.ir.operator import Operator
-from graphopt.ir.registry import OperatorLike, name_of
+from graphopt.ir.registry import OperatorLike, name_of, operators_with
 from graphopt.ir.schema import operators, versions
+from graphopt.ir.traits import Trait
 from graphopt.rewrite.pattern import Among, Const, Literal, Maybe, Operand, OpPattern, Pattern, Var, as_pattern
 from graphopt.rewrite.view import NodeView
 
@@ -53,8 +54,9 @@ class Patterns(OperatorPatterns):
     def op(
         self, ops: OperatorLike | Iterable[OperatorLike], /, *operands: Operand | None, **settings: Any
     ) -> OpPattern[NodeView]:
-        """A node of any of several operators, or of one from another domain: a definition, or `domain::Name`."""
-        given = [ops] if isinstance(ops, str | Operator) else list(ops)
+        """A node of any of several operators: names such as `domain::Name`, definitions, or traits of standard ones."""
+        listed = [ops] if isinstance(ops, str | Operator) else list(ops)
+        given = [each for item in listed for each in (operators_with(item) if isinstance(item, Trait) else [item])]
         for item in given:
             allowed = _attribute_names(item)
             for keyword in () if allowed is None else sorted(settings.keys() - allowed):

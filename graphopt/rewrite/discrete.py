@@ -8,57 +8,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from graphopt.builder.expansion import Expansion
+from graphopt.builder.skip import Skip
 from graphopt.ir import Graph, Model, Node, Value
-from graphopt.ir.traits import REDUCTIONS, RESHAPING, op_names
-
-_SINKS = op_names(
-    "ArgMax ArgMin BitCast Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod NonZero Range Round "
-    "Shrink Sign ThresholdedRelu TopK Unique"
-)
-"""Every float operand decides."""
+from graphopt.ir.traits import Trait
+from graphopt.shapes import expand
 
 _SIZING = {"OneHot": slice(0, 2), "Resize": slice(1, None), "Upsample": slice(1, None)}
 """The operands that are sizes or positions, although they may be floats."""
-
-MOVES = RESHAPING | op_names(
-    "CenterCropPad Compress Concat ConcatFromSequence DepthToSpace Dropout Expand Gather GatherElements GatherND "
-    "Identity OneHot Optional OptionalGetElement Pad ReverseSequence SequenceAt SequenceConstruct SequenceErase "
-    "SequenceInsert Slice SpaceToDepth Split SplitToSequence TensorScatter Tile Transpose Trilu Where"
-)
-"""Each element of the result is an element of an operand."""
-
-_CORRECTLY_ROUNDED = op_names(
-    "Abs Add Cast CastLike Clip Constant ConstantOfShape Div EyeLike GlobalMaxPool LeakyRelu Max MaxPool "
-    "Min Mul Neg PRelu Reciprocal ReduceMax ReduceMin Relu Sqrt Sub"
-)
-
-APPROXIMATED = op_names("Exp Expm1 Log Log1p Pow")
-"""Plain arithmetic whose last bit depends on the math library."""
-
-PERIODIC = op_names("Cos Sin Tan")
-
-_SCATTERS = op_names("Scatter ScatterElements ScatterND")
-_PLAIN = (
-    MOVES | _CORRECTLY_ROUNDED | APPROXIMATED | REDUCTIONS | _SCATTERS | op_names("CumProd CumSum HardSigmoid Mean Sum")
-)
 
 
 def is_reproducible(node: Node) -> bool:
     """Whether every runtime gives the same bits for it: it has no approximation, and no sum of free order."""
     if node.op == "Pow":
         return (exponent := node.operands[-1].array) is not None and bool((exponent == 2).all())
-    if node.op in _SCATTERS:
+    if node.op in ("Scatter", "ScatterElements", "ScatterND"):
         return node.get("reduction", "none") not in ("add", "mul")
     if node.op in ("Resize", "Upsample"):
         return bool(node.get("mode") == "nearest")
     if node.op == "Sum":
         return len(node.inputs) <= 2
-    return node.op in MOVES or node.op in _CORRECTLY_ROUNDED or (node.op in _SINKS and node.op != "Range")
+    traits = node.traits
+    return (
+        Trait.COPYING in traits
+        or Trait.CORRECTLY_ROUNDED in traits
+        or (Trait.DISCRETE in traits and node.op != "Range")
+    )
 
 
 def is_plain(node: Node) -> bool:
     """Whether its operands are sensitive if its result is. Layers and most activations end the stretch."""
-    return node.op in _PLAIN or is_reproducible(node)
+    if (expansion := _expansion_of(node)) is not None:
+        return all(map(is_plain, expansion.graph))
+    return Trait.PLAIN_ARITHMETIC in node.traits or is_reproducible(node)
 
 
 def is_sink(node: Node) -> bool:
@@ -141,7 +123,7 @@ class Sensitivity:
 
 def angles_of(model: Model) -> Sensitivity:
     """What reaches a periodic function as a sensitive value reaches a sink. In float16, 4,000 is off by radians."""
-    return Sensitivity(model, lambda node: node.operands if node.op in PERIODIC else ())
+    return Sensitivity(model, lambda node: node.operands if Trait.PERIODIC in node.traits else ())
 
 
 def _interface(node: Node, body: Graph) -> Iterator[tuple[Sequence[Value], Sequence[Value | None]]]:
@@ -162,13 +144,28 @@ def _interface(node: Node, body: Graph) -> Iterator[tuple[Sequence[Value], Seque
 def _deciding(node: Node) -> Sequence[Value]:
     """The operands that it turns into something discrete, if they are floats."""
     op = node.op
-    if op in _SINKS:
+    if Trait.DISCRETE in node.traits:
         return node.operands
+    if (expansion := _expansion_of(node)) is not None:
+        inside = Sensitivity(Model(expansion.graph))
+        return [
+            value for value, stand_in in zip(node.inputs, expansion.inputs, strict=True) if value and stand_in in inside
+        ]
     if op in _SIZING:
         return [value for value in node.inputs[_SIZING[op]] if value]
     # Between layers, quantizing is rounding like any other. Integers that the model returns are discrete results.
     casts = op in ("Cast", "CastLike") or (op == "QuantizeLinear" and node.output.is_output)
     return node.operands[:1] if casts and not node.output.dtype.is_float else ()
+
+
+def _expansion_of(node: Node) -> Expansion | None:
+    """For an operator whose definition is only its expansion. One that states more states these traits too."""
+    if not node.domain or (definition := node.definition) is None or definition.shapes or definition.traits:
+        return None
+    try:
+        return expand(node)
+    except Skip:
+        return None
 
 
 def _carried(node: Node) -> Sequence[Value]:

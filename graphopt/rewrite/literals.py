@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from graphopt.ir import DType, Node, Shape, Value
-from graphopt.ir.traits import BROADCASTING
+from graphopt.ir.traits import Trait
 from graphopt.rewrite.pattern import Literal
 
 
@@ -35,7 +35,7 @@ def uniform_number(value: Value) -> float | None:
 def acts_as_scalar(value: Value, user: Node) -> bool:
     """Whether a uniform constant leaves the result of `user` the shape that a true scalar would."""
     shape = value.shape
-    if shape == () or user.op not in BROADCASTING:
+    if shape == () or Trait.BROADCASTING not in user.traits:
         return shape is not None and all(size == 1 for size in shape)
     return any(other is not value and fits_within(shape, other.shape) for other in user.operands)
 

@@ -12,7 +12,7 @@ from graphopt.builder.skip import Skip
 from graphopt.errors import UsageError
 from graphopt.ir import Node, SparseTensor, Value
 from graphopt.ir.attributes import normalized
-from graphopt.ir.traits import COMMUTATIVE
+from graphopt.ir.traits import Trait
 from graphopt.rewrite.literals import acts_as_scalar, equals_literal, uniform_number
 from graphopt.rewrite.match import Match
 from graphopt.rewrite.pattern import (
@@ -227,7 +227,7 @@ class _Search:
             elif self._rest_is_free(node, len(pattern.operands)):
                 uses = [(node.input(slot), node) for slot in range(len(pattern.operands))]
                 yield from self._in_order(pattern.operands, uses, shared)
-                if node.op in COMMUTATIVE and len(node.inputs) == 2 and node.inputs[0] is not node.inputs[1]:
+                if Trait.COMMUTATIVE in node.traits and len(node.inputs) == 2 and node.inputs[0] is not node.inputs[1]:
                     yield from self._in_order(pattern.operands, [(value, node) for value in node.inputs[::-1]], shared)
         self.nodes.pop()
 

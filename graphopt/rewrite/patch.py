@@ -9,7 +9,7 @@ from graphopt.builder.ops import needed_nodes
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphError
 from graphopt.ir import Node, TensorType, Value, scopes
-from graphopt.ir.traits import BROADCASTING, divides_by_zero
+from graphopt.ir.traits import Trait, divides_by_zero
 from graphopt.rewrite.portability import can_copy, is_portable, type_signature
 from graphopt.shapes import Inference
 
@@ -58,7 +58,11 @@ class Patch:
             a, b = old.shape, new.shape
             if a is None or b is None:
                 # An operand of unknown rank may stretch even a scalar.
-                stretched = b is not None and not trust_shape and any(node.op in BROADCASTING for node in self.matched)
+                stretched = (
+                    b is not None
+                    and not trust_shape
+                    and any(Trait.BROADCASTING in node.traits for node in self.matched)
+                )
                 require(not (needs_proof or stretched), "the shape is not known, and broadcasting may have changed it")
             elif a != b:
                 differs = len(a) != len(b) or any(
@@ -158,7 +162,7 @@ class Patch:
 
 
 def _may_broadcast(node: Node) -> bool:
-    if node.op not in BROADCASTING:
+    if Trait.BROADCASTING not in node.traits:
         return False
     shapes = {value if value.shape is None else value.shape for value in node.operands}
     return len(shapes - {()}) > 1

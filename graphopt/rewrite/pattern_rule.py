@@ -9,11 +9,12 @@ from graphopt.builder.ops import Ops
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import UsageError
 from graphopt.ir import Node, Value
+from graphopt.ir.domain import Domain
 from graphopt.rewrite.driver import Rewriter
 from graphopt.rewrite.match import Match
 from graphopt.rewrite.matcher import Matcher, Trace
 from graphopt.rewrite.patch import Patch
-from graphopt.rewrite.pattern import Pattern
+from graphopt.rewrite.pattern import OpPattern, Pattern
 from graphopt.rewrite.rules import FunctionRule
 
 Replacement: TypeAlias = Value | Sequence[Value | None] | Mapping[Value, Value]
@@ -48,6 +49,11 @@ class PatternRule(FunctionRule):
         self.late = late
         self.trust_shape = trust_shape
         self.matcher = Matcher(pattern, regroup=not exact, shared=shared)
+
+    @property
+    def domains(self) -> list[Domain]:
+        """Those of the definitions that its pattern names."""
+        return [domain for part in self.pattern.walk() if isinstance(part, OpPattern) for domain in part.domains]
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
         return bool(self.matcher.viable_roots(op, sources))

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from graphopt.errors import UsageError
 from graphopt.ir import Model, Node
 from graphopt.ir.operator import Operator
-from graphopt.ir.registry import OperatorLike, name_of
+from graphopt.ir.registry import OperatorLike, names_of
 from graphopt.manager import Context, Pass
 from graphopt.manager.base import Group, listed
 from graphopt.rewrite.driver import Rewriter
@@ -87,7 +87,7 @@ def node_rule(*ops: OperatorLike, exact: bool = True, late: bool = False) -> Cal
     for op in ops:
         if not isinstance(op, str | Operator):
             raise UsageError('node_rule takes the names of operators, as in @node_rule("If", "Loop")')
-    names = frozenset(map(name_of, ops))
+    names = names_of(ops)
 
     def decorate(function: NodeFunction) -> Rule:
         made = NodeRule(function, names, exact)

@@ -1,9 +1,8 @@
 """Symbolic inference: the element type, the shape and, for short integer tensors, the contents of every value.
 
-Other packages use only the names here.
+Other packages use only the names here, apart from the operators' definitions.
 """
 
-from graphopt.shapes.context import CONTENTS_RULES
 from graphopt.shapes.inference import Inference, expand, infer_shapes
 from graphopt.shapes.integers import limits
 from graphopt.shapes.recording import without_shape
@@ -11,7 +10,6 @@ from graphopt.shapes.refutation import always_fails, cannot_run
 from graphopt.shapes.rules.indexing import known_slice_bounds, runs_back_to_the_end
 
 __all__ = [
-    "CONTENTS_RULES",
     "Inference",
     "always_fails",
     "cannot_run",

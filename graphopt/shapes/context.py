@@ -1,9 +1,9 @@
-"""What a rule may ask of the inference in progress, and how rules are registered."""
+"""What a shape rule may ask of the inference in progress."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 from graphopt.ir import Dim, Expr, Graph, Node, Shape, Type, Value
 from graphopt.ir.dims import MAX_SIZE, Symbol, broadcast, may_equal, unknown
@@ -132,41 +132,10 @@ class Context:
 
 
 ShapeRule: TypeAlias = Callable[[Node, Context], "Sizes | None"]
+"""It gives the shape that all outputs of a node have."""
 ShapesRule: TypeAlias = Callable[[Node, Context], Sequence["Sizes | None"]]
+"""It gives the shape of each output."""
 TypesRule: TypeAlias = Callable[[Node, Context], Sequence["Type | None"]]
+"""It gives the whole type of each output. A named dimension in it is an unknown one."""
 ContentsRule: TypeAlias = Callable[[Node], "Sizes | None"]
-
-SHAPE_RULES: dict[str, ShapeRule] = {}
-SHAPES_RULES: dict[str, ShapesRule] = {}
-TYPES_RULES: dict[str, TypesRule] = {}
-CONTENTS_RULES: dict[str, ContentsRule] = {}
-
-_Rule = TypeVar("_Rule")
-
-
-def _registrar(table: dict[str, _Rule], ops: Sequence[str]) -> Callable[[_Rule], _Rule]:
-    def register(rule: _Rule) -> _Rule:
-        table.update(dict.fromkeys(ops, rule))
-        return rule
-
-    return register
-
-
-def shape_rule(*ops: str) -> Callable[[ShapeRule], ShapeRule]:
-    """Register the function that gives the shape which all outputs of a node have."""
-    return _registrar(SHAPE_RULES, ops)
-
-
-def shapes_rule(*ops: str) -> Callable[[ShapesRule], ShapesRule]:
-    """Register the function that gives the shape of each output."""
-    return _registrar(SHAPES_RULES, ops)
-
-
-def types_rule(*ops: str) -> Callable[[TypesRule], TypesRule]:
-    """Register the function that gives the whole type of each output. A named dimension in it is an unknown one."""
-    return _registrar(TYPES_RULES, ops)
-
-
-def contents_rule(*ops: str) -> Callable[[ContentsRule], ContentsRule]:
-    """Register the function that gives the elements of all outputs in a row. It runs once their shapes are known."""
-    return _registrar(CONTENTS_RULES, ops)
+"""It gives the elements of all outputs in a row. It runs once their shapes are known."""

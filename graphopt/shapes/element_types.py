@@ -11,16 +11,12 @@ from graphopt.ir.schema import Schema
 
 def element_type(node: Node, definition: Operator[..., Any], slot: int) -> DType:
     """UNDEFINED if it is not known."""
-    if definition.dtypes and slot < len(chosen := definition.dtypes(node)) and chosen[slot]:
+    if definition.dtypes and slot < len(chosen := definition.dtypes(node)) and (chosen[slot] or len(chosen) == 1):
         return chosen[slot]
-    if slot == 0 and (choose := _CHOSEN.get(node.op)):
-        return choose(node)
     fixed, sources = _signature(node.schema, slot)
     for source in sources:
         if dtype := _of_input(node, source):
             return dtype
-    if not fixed and node.op == "LayerNormalization":
-        return DType(node.get("stash_type"))
     return fixed
 
 
@@ -43,37 +39,31 @@ def _of_input(node: Node, slot: int) -> DType:
     return DType.UNDEFINED if value is None else value.dtype
 
 
-def _attribute(name: str, otherwise: DType | int) -> Callable[[Node], DType]:
+def by_attribute(name: str, otherwise: DType | int) -> Callable[[Node], list[DType]]:
     """The type that an attribute names, else a fixed type or that of the input in a slot."""
 
-    def choose(node: Node) -> DType:
+    def choose(node: Node) -> list[DType]:
         code = node.get(name)
         if code:
-            return DType[code.upper()] if isinstance(code, str) else DType(code)
-        return otherwise if isinstance(otherwise, DType) else _of_input(node, otherwise)
+            return [DType[code.upper()] if isinstance(code, str) else DType(code)]
+        return [otherwise if isinstance(otherwise, DType) else _of_input(node, otherwise)]
 
     return choose
 
 
-def _filled(node: Node) -> DType:
+def filled(node: Node) -> list[DType]:
     value = node.get("value")
-    return value.dtype if isinstance(value, Tensor) else DType.FLOAT
+    return [value.dtype if isinstance(value, Tensor) else DType.FLOAT]
 
 
-def _quantized(node: Node) -> DType:
-    return _of_input(node, 2) if node.input(2) else DType(node.get("output_dtype") or DType.UINT8)
+def quantized(node: Node) -> list[DType]:
+    return [_of_input(node, 2) if node.input(2) else DType(node.get("output_dtype") or DType.UINT8)]
 
 
-def _dequantized(node: Node) -> DType:
-    return DType.FLOAT if node.opset < 19 else _attribute("output_dtype", 1)(node)
+def dequantized(node: Node) -> list[DType]:
+    return [DType.FLOAT] if node.opset < 19 else by_attribute("output_dtype", 1)(node)
 
 
-_CHOSEN: dict[str, Callable[[Node], DType]] = {
-    **dict.fromkeys(("Cast", "BitCast"), _attribute("to", DType.UNDEFINED)),
-    **dict.fromkeys(("Bernoulli", "EyeLike", "RandomNormalLike", "RandomUniformLike"), _attribute("dtype", 0)),
-    **dict.fromkeys(("Multinomial", "RandomNormal", "RandomUniform"), _attribute("dtype", DType.FLOAT)),
-    **dict.fromkeys(("BlackmanWindow", "HammingWindow", "HannWindow"), _attribute("output_datatype", DType.FLOAT)),
-    "ConstantOfShape": _filled,
-    "DequantizeLinear": _dequantized,
-    "QuantizeLinear": _quantized,
-}
+def stashed(node: Node) -> list[DType]:
+    """A normalization's statistics have the type in which they were computed."""
+    return [DType.UNDEFINED, *[DType(node.get("stash_type"))] * (len(node.outputs) - 1)]

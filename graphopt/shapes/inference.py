@@ -8,22 +8,19 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from graphopt.builder.expansion import Expansion, build_expansion
-from graphopt.builder.skip import Skip
+from graphopt.builder.skip import Skip, known
 from graphopt.errors import GraphoptError, RuleWarning, one_line
 from graphopt.ir import Dim, DType, Expr, Graph, Model, Node, TensorType, Type, Value
 from graphopt.ir.axes import AxisError
 from graphopt.ir.dims import label_of
 from graphopt.ir.operator import Operator
-from graphopt.shapes import rules  # noqa: F401  (importing registers them)
+from graphopt.ir.traits import Trait
 from graphopt.shapes.bodies import Bodies, Fact
 from graphopt.shapes.calls import Calls
 from graphopt.shapes.context import (
-    CONTENTS_RULES,
-    SHAPE_RULES,
-    SHAPES_RULES,
-    TYPES_RULES,
     Context,
     Contradiction,
+    ShapeRule,
     Sizes,
     Unknown,
     graph_of,
@@ -39,7 +36,7 @@ from graphopt.shapes.recording import (
     record_type,
 )
 from graphopt.shapes.repeats import Repeats
-from graphopt.shapes.rules.elementwise import KEEP_TYPE
+from graphopt.shapes.rules.elementwise import broadcasting, same_shape
 
 _MAX_PASSES = 4
 
@@ -201,19 +198,19 @@ class Inference:
             self._record(node, (), ())
 
     def _apply_rules(self, node: Node) -> None:
-        op, outputs, context = node.op, node.outputs, self._context
-        if op in KEEP_TYPE and len(outputs) == 1 and node.schema and (source := node.input(0)):
+        definition, outputs, context = node.definition, node.outputs, self._context
+        if definition is None or definition.schema is not None:
+            self._visit_foreign(node)
+            return
+        if Trait.KEEPS_TYPE in definition.traits and len(outputs) == 1 and (source := node.input(0)):
             is_open = not context.revising or outputs[0].type in (None, source.type)
             if is_open and source.dtype and source.dtype not in WITH_CONTENTS:
                 outputs[0].type, outputs[0].contents = source.type, None
                 return
-        key = self._repeats.key(node)
+        key = self._repeats.key(node) if Trait.CACHEABLE_SHAPE in definition.traits else None
         if key is not None and self._repeats.recall(key, node):
             return
-        definition = node.definition
-        if definition is None or definition.schema is not None:
-            self._visit_foreign(node)
-        elif op in SHAPE_RULES or op in SHAPES_RULES:
+        if definition.shapes or _common_shape(definition):
             asked = context.symbols_asked
             self._visit_tensors(node, definition)
             if key is not None and context.symbols_asked == asked:
@@ -222,7 +219,7 @@ class Inference:
             self._visit_control_flow(node)
         else:
             try:
-                types = TYPES_RULES.get(op, _ask_onnx)(node, context)
+                types = (definition.types or _ask_onnx)(node, context)
             except _NO_RESULT:
                 types = ()
             self._record(node, types, ())
@@ -231,8 +228,10 @@ class Inference:
         context, outputs = self._context, node.outputs
         shapes: Sequence[Sizes | None]
         try:
-            each = definition.shapes or SHAPES_RULES.get(node.op)
-            shapes = each(node, context) if each else [SHAPE_RULES[node.op](node, context)] * len(outputs)
+            if definition.shapes is not None:
+                shapes = definition.shapes(node, context)
+            else:
+                shapes = [known(_common_shape(definition))(node, context)] * len(outputs)
         except _NO_RESULT as error:
             shapes = ()
             if isinstance(error, Contradiction | AxisError):
@@ -266,7 +265,7 @@ class Inference:
         facts: Sequence[Fact] = ()
         if function is not None:
             facts = self._calls.infer(node, function)
-        elif definition is not None and definition.shapes is not None:
+        elif definition is not None and (definition.shapes or (_common_shape(definition) and not definition.expansion)):
             self._visit_tensors(node, definition)
             return
         elif definition is not None and definition.expansion is not None:
@@ -294,7 +293,7 @@ class Inference:
     def _infer_contents(self, values: Sequence[Value], node: Node | None) -> None:
         counts = [element_count(value.shape) if value.dtype in WITH_CONTENTS else None for value in values]
         items = None
-        if node and None not in counts and (rule := CONTENTS_RULES.get(node.op)) and node.schema:
+        if node and None not in counts and (definition := node.definition) and (rule := definition.contents):
             try:
                 items = rule(node)
             except _NO_RESULT:
@@ -321,6 +320,15 @@ def _ask_onnx(node: Node, context: Context) -> Sequence[Type | None]:
     from graphopt.shapes.fallback import ask_onnx
 
     return ask_onnx(node)
+
+
+def _common_shape(definition: Operator[..., Any]) -> ShapeRule | None:
+    """The rule for the shape that all outputs have, which some traits imply."""
+    if definition.shape is not None or definition.types is not None:
+        return definition.shape
+    if Trait.ELEMENTWISE in definition.traits or Trait.KEEPS_TYPE in definition.traits:
+        return same_shape
+    return broadcasting if Trait.BROADCASTING in definition.traits else None
 
 
 def _stated_type(node: Node, slot: int) -> Type | None:

@@ -1,17 +1,10 @@
-"""Results by what they follow from. A model repeats its layers, so most nodes have been seen before."""
+"""Memoizes the facts of nodes. A model repeats its layers, so most nodes have been seen before."""
 
 from collections.abc import Hashable
 
-from graphopt.ir import Node, Shape, TensorType, Type, traits
+from graphopt.ir import Node, Shape, TensorType, Type
 from graphopt.shapes.constraints import Permit
 from graphopt.shapes.context import Context
-
-_PURE = frozenset(
-    {*traits.BROADCASTING, *traits.REDUCTIONS, *traits.RESHAPING}
-    | {"Cast", "Concat", "Conv", "Expand", "Gather", "Gemm", "LayerNormalization", "MatMul", "Shape", "Slice"}
-    | {"BatchNormalization", "MatMulInteger", "Pad", "Transpose"}
-)
-"""Operators whose shapes follow from their attributes and the facts of their inputs, and from no constant's data."""
 
 
 class Repeats:
@@ -23,7 +16,7 @@ class Repeats:
         self._results.clear()
 
     def key(self, node: Node) -> Hashable | None:
-        if node.op not in _PURE or len(node.outputs) != 1:
+        if len(node.outputs) != 1:
             return None
         parts: list[object] = [node.op, node.opset, *node.attributes.items()]
         for value in node.inputs:

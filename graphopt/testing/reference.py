@@ -3,42 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from graphopt.ir import Array, DType, Model, Node
-from graphopt.ir.traits import REDUCTIONS, UNARY_ELEMENTWISE, is_random, op_names
-from graphopt.rewrite.discrete import PERIODIC, Sensitivity, angles_of, is_reproducible
+from graphopt.ir.traits import Trait, is_random
+from graphopt.rewrite.discrete import Sensitivity, angles_of, is_reproducible
 from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import Step, find_kernel
 from graphopt.shapes import infer_shapes
 from graphopt.testing.closeness import Precision
 from graphopt.testing.undefined import require_defined
-
-_MIXING = op_names(
-    "Add Attention BatchNormalization Conv ConvTranspose Div Einsum Gemm GroupNormalization GRU InstanceNormalization "
-    "LayerNormalization LSTM MatMul Mean Mul PRelu RMSNormalization RNN RotaryEmbedding Sub Sum"
-)
-"""They round, and all of their float inputs are data."""
-
-_ROUNDING = (
-    _MIXING
-    | (UNARY_ELEMENTWISE - op_names("Abs Cast Ceil Floor Identity IsInf IsNaN Neg Relu Round Sign ThresholdedRelu"))
-    | (REDUCTIONS - op_names("ReduceMax ReduceMin"))
-    | op_names(
-        "AveragePool CumSum DFT GlobalAveragePool GridSample LogSoftmax LpNormalization LpPool LRN Resize Softmax"
-    )
-    | op_names("DequantizeLinear GlobalLpPool Pow MeanVarianceNormalization STFT SwiGLU")
-)
-_SELECTING = op_names("Clip GlobalMaxPool HardSigmoid HardSwish Max MaxPool Min ReduceMax ReduceMin Relu")
-"""Which of 0 and -0 they pick is open."""
-
-_SUMMING = op_names(
-    "Attention AveragePool Conv ConvTranspose CumSum Einsum Gemm GlobalAveragePool MatMul ReduceMean ReduceSum"
-)
-"""A sum of nothing but -0 is 0 or -0, depending on where it starts."""
 
 _NOISE_ULPS = 2
 _NOISE_PERIOD = 16381
@@ -60,16 +37,16 @@ class Noise:
         limited._precision = precision
         return limited
 
-    def operands(self, op: str, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        data = len(inputs) if op in _MIXING else int(op in _ROUNDING)
+    def operands(self, traits: Collection[Trait], inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        data = len(inputs) if Trait.MIXES in traits else int(Trait.ROUNDS in traits)
         return *map(self.rounded, inputs[:data]), *inputs[data:]
 
-    def result(self, op: str, inputs: tuple[Any, ...], result: Any) -> Any:
-        zero_is_open = op in _SUMMING or (op in _SELECTING and any(map(_holds_negative_zero, inputs)))
+    def result(self, traits: Collection[Trait], inputs: tuple[Any, ...], result: Any) -> Any:
+        zero_is_open = Trait.SUMS in traits or (Trait.SELECTS in traits and any(map(_holds_negative_zero, inputs)))
         if zero_is_open and _is_float(result) and not result.all():
             flipped = (result == 0) & (self._rng.random(result.shape, np.float32) < 0.5)
             result = np.where(flipped, -result, result)
-        return self.rounded(result) if op in _ROUNDING else result
+        return self.rounded(result) if Trait.ROUNDS in traits else result
 
     def rounded(self, value: Any) -> Any:
         """A float tensor with each element moved by up to two units in the last place. Anything else is unchanged."""
@@ -92,7 +69,7 @@ def noise_limits(model: Model) -> dict[Node, Precision]:
     for node, typed in zip(model.graph.walk(), inferred.graph.walk(), strict=True):
         if sensitive.is_produced_by(typed) and is_reproducible(typed) and typed.output.dtype.bits >= 32:
             limits[node] = Precision.EXACT
-        elif node.op in PERIODIC or angles.is_produced_by(typed):
+        elif Trait.PERIODIC in node.traits or angles.is_produced_by(typed):
             limits[node] = Precision.ROUNDING
     return limits
 
@@ -116,17 +93,17 @@ class ReferenceProvider(CPUProvider):
         if kernel is None:
             return super().bind(node)
         bound = kernel.bind(node)
-        op, draws = node.op, is_random(node)
+        op, traits, draws = node.op, node.traits, is_random(node)
 
         def step(*inputs: Any) -> Any:
             if self.strict:
                 require_defined(node, inputs)
             noise = None if self.noise is None or node in self.undisturbed or _is_exact_step(op, inputs) else self.noise
             noise = noise and noise.at_most((self.noise_limits or {}).get(node))
-            result = (kernel.bind(node) if draws else bound)(*(noise.operands(op, inputs) if noise else inputs))
+            result = (kernel.bind(node) if draws else bound)(*(noise.operands(traits, inputs) if noise else inputs))
             if type(result) is not tuple:
-                return _contiguous(noise.result(op, inputs, result) if noise else result)
-            return tuple(_contiguous(noise.result(op, inputs, item) if noise else item) for item in result)
+                return _contiguous(noise.result(traits, inputs, result) if noise else result)
+            return tuple(_contiguous(noise.result(traits, inputs, item) if noise else item) for item in result)
 
         return step
 

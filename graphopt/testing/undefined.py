@@ -9,44 +9,11 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Node, TensorType
 from graphopt.ir.conformance import type_problem
-from graphopt.ir.traits import REDUCTIONS, op_names
+from graphopt.ir.traits import Trait
 from graphopt.runtime.executor import RunStopped, WorkLimit
 
 MAX_SIZE = 256
 """A generated model may not ask for an axis longer than this."""
-
-_ORDERING = frozenset({"ArgMax", "ArgMin", "DynamicQuantizeLinear", "Hardmax", "QuantizeLinear", "TopK", "Unique"})
-_SIZE_SLOTS = {
-    **dict.fromkeys(op_names("BlackmanWindow ConstantOfShape HammingWindow HannWindow"), (0,)),
-    **dict.fromkeys(op_names("AffineGrid CenterCropPad Col2Im DFT Expand OneHot Pad"), (1,)),
-    **dict.fromkeys(op_names("MelWeightMatrix Range"), (0, 1)),
-    "MaxUnpool": (2,),
-    "Resize": (3,),
-}
-_FACTOR_SLOTS = {"Resize": (1, 2), "Tile": (1,), "Upsample": (1,)}
-"""Inputs that set the size of the result, and those that multiply it. Their contents are drawn like any others."""
-
-_RANKS = {
-    "Clip": {1: 0, 2: 0},
-    "ConstantOfShape": {0: 1},
-    "CumSum": {1: 0},
-    "Expand": {1: 1},
-    "Pad": {1: 1, 2: 0, 3: 1},
-    "Range": {0: 0, 1: 0, 2: 0},
-    "Reshape": {1: 1},
-    "Resize": {2: 1, 3: 1},
-    "SequenceAt": {1: 0},
-    "SequenceInsert": {2: 0},
-    "Slice": {1: 1, 2: 1, 3: 1, 4: 1},
-    "Split": {1: 1},
-    "Squeeze": {1: 1},
-    "Tile": {1: 1},
-    "TopK": {1: 1},
-    "Trilu": {1: 0},
-    "Unsqueeze": {1: 1},
-    **dict.fromkeys(REDUCTIONS, {1: 1}),  # noqa: RUF024
-}
-"""By slot, for inputs that our kernels accept at any rank."""
 
 _MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
 
@@ -76,7 +43,7 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
     if problem := type_problem(node, dtypes):  # NumPy would promote, where any other runtime refuses
         raise Undefined(problem)
     op, first = node.op, inputs[0] if inputs else None
-    for slot, rank in _RANKS.get(op, {}).items():
+    for slot, rank in definition.input_ranks.items() if (definition := node.definition) else ():
         if slot < len(inputs) and inputs[slot] is not None and inputs[slot].ndim != rank:
             raise Undefined(f"input {slot} must have rank {rank}")
     if op == "BatchNormalization" and node.get("spatial") != 0:
@@ -89,7 +56,7 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
     if first.dtype.kind == "f":
         if op in ("Cast", "CastLike"):
             _require_in_range(first, DType(node.get("to")) if op == "Cast" else DType.of(inputs[1].dtype))
-        elif op in _ORDERING and np.isnan(first).any():
+        elif Trait.ORDERS in node.traits and np.isnan(first).any():
             raise Undefined("NaN has no order")
     elif first.dtype.kind in "iu":
         if op in ("Div", "Mod") and not inputs[1].all():
@@ -106,11 +73,12 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
 
 def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:
     """Ahead of the kernel, which would fill the memory before any limit on work is looked at."""
-    if node.op not in _SIZE_SLOTS and node.op not in _FACTOR_SLOTS:
+    definition = node.definition
+    if definition is None or not (definition.size_inputs or definition.factor_inputs):
         return
     given = {slot: item for slot, item in enumerate(inputs) if item is not None}
-    requests = [(given[slot], 1) for slot in _SIZE_SLOTS.get(node.op, ()) if slot in given]
-    requests += [(given[slot], inputs[0].size) for slot in _FACTOR_SLOTS.get(node.op, ()) if slot in given]
+    requests = [(given[slot], 1) for slot in definition.size_inputs if slot in given]
+    requests += [(given[slot], inputs[0].size) for slot in definition.factor_inputs if slot in given]
     for request, times in requests:
         numbers = np.abs(request.astype(np.float64))
         if not (np.all(numbers <= MAX_SIZE) and np.maximum(numbers, 1).prod() * times <= _MAX_ELEMENTS):

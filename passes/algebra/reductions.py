@@ -3,7 +3,7 @@
 import math
 
 from graphopt.ir import DType, Value, dims
-from graphopt.ir.traits import REDUCTIONS, RESHAPING
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import reduced_axes, reduced_shape
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -15,10 +15,10 @@ def _reduce(op: Ops, kind: str, value: Value, axes: list[int], keepdims: int) ->
     return op.node(kind, value, axes=axes, keepdims=keepdims).output
 
 
-reduction = P.op(REDUCTIONS, x)
+reduction = P.op(Trait.REDUCTION, x)
 
 
-@rule(P.op(RESHAPING, reduction))
+@rule(P.op(Trait.RESHAPING, reduction))
 def absorb_view_into_keepdims(m: Match, op: Ops) -> Value:
     """Restoring or dropping the reduced axes after a reduction is its `keepdims`."""
     axes, shape = reduced_axes(m[reduction].node), known(m[x].shape, "the shape")

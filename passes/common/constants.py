@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 
 from graphopt.ir import DType, SparseTensor, Value
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.neighbours import made_by
 from graphopt.rewrite.literals import uniform_number
 
-MOVING = frozenset({*RESHAPING, "Expand", "Gather", "GatherND", "Identity", "Slice", "Split", "Tile", "Transpose"})
-"""Each element of the result is an element of the first input."""
-
+_MOVING = operators_with(Trait.MOVING)
 _REACH = 8
 
 
@@ -18,7 +17,7 @@ def is_dense(value: Value | None) -> bool:
     return value is not None and value.constant is not None and not isinstance(value.constant, SparseTensor)
 
 
-def before_moves(value: Value, moving: frozenset[str] = MOVING) -> Iterator[Value]:
+def before_moves(value: Value, moving: frozenset[str] = _MOVING) -> Iterator[Value]:
     """The value, and then the nearest ones that all its elements come from."""
     yield value
     for _ in range(_REACH):
@@ -30,7 +29,7 @@ def before_moves(value: Value, moving: frozenset[str] = MOVING) -> Iterator[Valu
 
 def fill_of(value: Value) -> Value | None:
     """The constant that fills a value, as a scalar."""
-    source = _constant_behind(value, MOVING)
+    source = _constant_behind(value, _MOVING)
     if source is None or (array := source.array) is None or uniform_number(source) is None:
         return None
     return Value.of(array.reshape(-1)[:1].reshape(()), source.dtype)
@@ -38,13 +37,13 @@ def fill_of(value: Value) -> Value | None:
 
 def filling(value: Value) -> float | None:
     """The number that fills a value."""
-    source = _constant_behind(value, MOVING)
+    source = _constant_behind(value, _MOVING)
     return None if source is None else uniform_number(source)
 
 
 def is_zero(value: Value) -> bool:
     """Whether every element is 0, of either sign."""
-    source = _constant_behind(value, MOVING | {"Cast"})
+    source = _constant_behind(value, _MOVING | {"Cast"})
     array = None if source is None else source.array
     return array is not None and array.dtype.kind in "biuf" and not array.flat[:1].any() and not array.any()
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from graphopt.ir import Node, Value
 from graphopt.ir.attributes import attribute_key
-from graphopt.ir.traits import QUANTIZING
+from graphopt.ir.traits import Trait
 
 
 def made_by(value: Value, *ops: str) -> Node | None:
@@ -29,7 +29,7 @@ def counts_from_zero(value: Value) -> bool:
 
 
 def reads_quantized(node: Node) -> bool:
-    return any(made_by(value, *QUANTIZING) for value in node.operands)
+    return any(value.producer and Trait.QUANTIZING in value.producer.traits for value in node.operands)
 
 
 def operation(node: Node) -> Hashable:

@@ -3,16 +3,9 @@
 import numpy as np
 
 from graphopt.ir import DType, Value
-from graphopt.passes.common.constants import MOVING
+from graphopt.ir.traits import Trait
 
 _REACH = 4
-
-_BLIND_TO_ZEROS = frozenset(
-    {"Abs", "Cos", "Cosh", "Equal", "Exp", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
-    | {"LogSoftmax", "Shape", "Sigmoid", "Size", "Softmax", "Softplus"}
-)
-_KEEPING_ZEROS = frozenset({*MOVING, "Add", "Concat", "Mul", "Neg", "Sub", "Tanh", "Where"})
-"""Changing the sign of a zero in an input changes at most the sign of a zero in the result."""
 
 
 def is_never_negative(value: Value, reach: int = _REACH) -> bool:
@@ -27,7 +20,7 @@ def is_never_negative(value: Value, reach: int = _REACH) -> bool:
         return (
             reach > 0 and (value.dtype.is_float or source.dtype is DType.BOOL) and is_never_negative(source, reach - 1)
         )
-    if node.op in MOVING:
+    if Trait.MOVING in node.traits:
         return reach > 0 and is_never_negative(node.operands[0], reach - 1)
     if not value.dtype.is_float:
         return False
@@ -56,9 +49,9 @@ def sign_of_zero_is_unseen(value: Value, reach: int = _REACH) -> bool:
     if len(value.users) > _REACH:
         return False
     return all(
-        user.op in _BLIND_TO_ZEROS
+        Trait.IGNORES_ZERO_SIGN in user.traits
         or (
-            user.op in _KEEPING_ZEROS
+            Trait.KEEPS_ZEROS in user.traits
             and reach > 0
             and all(sign_of_zero_is_unseen(result, reach - 1) for result in user.outputs)
         )

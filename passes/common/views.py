@@ -1,16 +1,17 @@
 """Nodes that only change the shape, and the one node that does so best."""
 
 from graphopt.ir import DType, Node, Shape, Value, dims
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.rewrite import Ops, Skip, known, require
 
-VIEW = frozenset({*RESHAPING, "Transpose", "Expand", "Gather", "Slice", "Tile"})
+VIEW = frozenset({*operators_with(Trait.RESHAPING), "Transpose", "Expand", "Gather", "Slice", "Tile"})
 """The operators that `is_view` may hold for."""
 
 
 def is_view(node: Node) -> bool:
     """Whether the result has exactly the first input's elements, in the same order."""
-    if node.op in RESHAPING:
+    if Trait.RESHAPING in node.traits:
         return True
     before, after = node.operands[0].shape if node.op in VIEW else None, node.output.shape
     if before is None or after is None or without_ones(before) != without_ones(after):
@@ -31,7 +32,7 @@ def is_view(node: Node) -> bool:
 
 def before_views(value: Value) -> Value:
     """The same elements, before any change of shape."""
-    while (node := value.producer) is not None and node.op in RESHAPING:
+    while (node := value.producer) is not None and Trait.RESHAPING in node.traits:
         value = node.operands[0]
     return value
 

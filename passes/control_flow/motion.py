@@ -2,7 +2,8 @@
 
 from graphopt.ir import DType, Graph, Node, Value
 from graphopt.ir.clone import clone_node
-from graphopt.ir.traits import BROADCASTING, QUANTIZING, UNARY_ELEMENTWISE, is_deterministic
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait, is_deterministic
 from graphopt.passes.control_flow.bodies import (
     branches,
     do_the_same,
@@ -15,7 +16,7 @@ from graphopt.passes.control_flow.loops import Loop
 from graphopt.rewrite import Rewriter, node_rule
 from graphopt.rewrite.portability import can_copy
 
-_NEVER_FAILING = (UNARY_ELEMENTWISE | BROADCASTING) - {"Div", "Mod"}
+_NEVER_FAILING = (operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING)) - {"Div", "Mod"}
 
 _MAX_ALIKE = 16
 
@@ -36,7 +37,7 @@ def hoist_loop_invariants(node: Node, rewriter: Rewriter) -> None:
 
 def _can_leave(node: Node) -> bool:
     # Runtimes look for a DequantizeLinear next to the node that it feeds.
-    if node.bodies or not node.outputs or node.op in QUANTIZING or node.op in ("Constant", "Identity"):
+    if node.bodies or not node.outputs or Trait.QUANTIZING in node.traits or node.op in ("Constant", "Identity"):
         return False
     if not all(can_copy(value) for value in node.outputs if value.is_output):
         return False

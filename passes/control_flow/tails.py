@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from graphopt.ir import Graph, Node, TensorType, Value
 from graphopt.ir.clone import clone_node
-from graphopt.ir.traits import REDUCTIONS, RESHAPING
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.control_flow.bodies import branches, do_the_same, drop_results, is_invariant, outside, same
 from graphopt.rewrite import Rewriter, node_rule, require
 
-_TAILS = frozenset({*RESHAPING, *REDUCTIONS, "ArgMax", "Concat", "Gather", "LogSoftmax", "Slice", "Softmax"})
+_TAILS = frozenset(
+    {*operators_with(Trait.RESHAPING, Trait.REDUCTION), "ArgMax", "Concat", "Gather", "LogSoftmax", "Slice", "Softmax"}
+)
 """Operators that runtimes do not fuse with what feeds them, so that nothing is lost by parting the two."""
 
 

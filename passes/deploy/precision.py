@@ -10,11 +10,17 @@ angle, unless an earlier layer has rounded their operands anyway.
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
-from graphopt.ir import Array, DType, Model, Node, SparseTensor, Tensor, Value
-from graphopt.ir.traits import QUANTIZING, RANDOM, op_names
-from graphopt.rewrite.discrete import MOVES, Sensitivity, angles_of, is_plain, is_sink
+from graphopt.builder.expansion import has_expansion
+from graphopt.builder.skip import Skip, known
+from graphopt.ir import Array, DType, Model, Node, SparseTensor, Tensor, TensorType, Value
+from graphopt.ir.conformance import type_problem
+from graphopt.ir.traits import Trait
+from graphopt.rewrite.discrete import Sensitivity, angles_of, is_plain, is_sink
+from graphopt.shapes import expand
 
 LARGEST = 65504.0
 SMALLEST_NORMAL = 2.0**-14
@@ -22,37 +28,13 @@ SMALL_BYTES = 4096
 _FEW = 16
 _LAST_EXACT_WHOLE_NUMBER = 2048
 
-_WEIGHTED = op_names("Attention Conv ConvTranspose Einsum Gemm GRU LSTM MatMul RNN")
-"""Where half precision pays. Other nodes follow their inputs, so that no cast is made for their sake."""
-
-_WIDENING = op_names(
-    "CumProd CumSum Det DFT Exp Expm1 Pow Range Reciprocal ReduceL1 ReduceProd ReduceSum ReduceSumSquare STFT Cosh Sinh"
-)
-_BOUNDED = op_names("Atan Cos Erf HardSigmoid Sigmoid Sign Sin Softmax Softsign Tanh")
-_NARROWING = (
-    _BOUNDED
-    | _WEIGHTED
-    | op_names(
-        "Clip GroupNormalization InstanceNormalization LayerNormalization Log Log1p LogSoftmax LpNormalization "
-        "RMSNormalization"
-    )
-)
-_ALWAYS_WIDE = (
-    QUANTIZING
-    | RANDOM
-    | op_names(
-        "BitCast Cast CastLike Constant ConstantOfShape EyeLike LpNormalization MeanVarianceNormalization "
-        "NegativeLogLikelihoodLoss NonMaxSuppression ReduceL2 ReduceLogSum ReduceLogSumExp SoftmaxCrossEntropyLoss"
-    )
-)
-_SIZE_READERS = ("Shape", "Size")
 _EXACT_IN_HALF = (DType.BOOL, DType.INT8, DType.UINT8, DType.FLOAT16)
 
 
 def half_slots(node: Node) -> tuple[set[int], set[int]]:
     """The float32 inputs and outputs that become float16 with the node. Both are empty if it cannot."""
     schema = node.schema
-    if schema is None or node.domain or node.bodies or node.op in _ALWAYS_WIDE:
+    if schema is None or (node.domain and node.is_standard) or node.bodies or Trait.NEEDS_FLOAT32 in _traits(node):
         return set(), set()
     if not all(value.dtype for value in (*node.operands, *node.outputs) if value.users):
         return set(), set()  # a sequence, or a type that is not known
@@ -62,9 +44,51 @@ def half_slots(node: Node) -> tuple[set[int], set[int]]:
         if value and value.dtype is DType.FLOAT and (parameter := schema.input(slot))
         if DType.FLOAT16 in parameter.dtypes and parameter.name not in ("roi", "ratio")
     }
+    if not node.is_standard and has_expansion(node):
+        return _half_slots_by_trial(node, set(inputs))
     names = set(inputs.values())
     outputs = {slot for slot in range(len(node.outputs)) if (p := schema.output(slot)) and p.type_name in names}
     return set(inputs), outputs
+
+
+def _half_slots_by_trial(node: Node, inputs: set[int]) -> tuple[set[int], set[int]]:
+    """A signature need not say which outputs follow the inputs, and an expansion may hold float32 constants."""
+
+    def halved(value: Value) -> Value:
+        return Value(value.name, TensorType(DType.FLOAT16, value.shape))
+
+    operands = [halved(value) if value and slot in inputs else value for slot, value in enumerate(node.inputs)]
+    trial = Node(node.graph, node.op_type, operands, node.attributes, outputs=len(node.outputs), domain=node.domain)
+    for new, old in zip(trial.outputs, node.outputs, strict=True):
+        new.omitted = not old.is_wanted
+    try:
+        expansion = expand(trial)
+    except Skip:
+        return set(), set()
+    if any(type_problem(inner, [v.dtype if v else DType.UNDEFINED for v in inner.inputs]) for inner in expansion.graph):
+        return set(), set()
+    return inputs, {slot for slot, value in enumerate(expansion.outputs) if value and value.dtype is DType.FLOAT16}
+
+
+def _traits(node: Node) -> Collection[Trait]:
+    """A definition that states none has those of its expansion: it widens if a part does, and so on."""
+    if node.traits or node.is_standard or not has_expansion(node):
+        return node.traits
+    try:
+        parts = [inner for inner in expand(node).graph if inner.op not in ("Cast", "CastLike")]
+    except Skip:
+        return (Trait.NEEDS_FLOAT32,)
+    found = {trait for inner in parts for trait in inner.traits} & {Trait.WEIGHTED, Trait.NEEDS_FLOAT32}
+    fits = all(
+        _fits(known(value.constant), inner) for inner in parts for value in inner.operands if _is_own_float(value, node)
+    )
+    return found if fits and not any(map(_widens, parts)) else {Trait.WIDENING}
+
+
+def _is_own_float(value: Value, node: Node) -> bool:
+    """Whether it is a float constant of an expansion, and not one of the node's inputs."""
+    tensor = value.constant
+    return value.dtype is DType.FLOAT and tensor is not None and all(tensor is not v.constant for v in node.operands)
 
 
 def half_nodes(model: Model) -> set[Node]:
@@ -87,13 +111,19 @@ def half_nodes(model: Model) -> set[Node]:
         is_rounded_already = not activations.isdisjoint(data)
         if not inputs or (not is_rounded_already and (decides or angles.is_produced_by(node))):
             continue
-        if node.op in _WEIGHTED or not half.isdisjoint(data) or all(value.constant is not None for value in data):
+        if (
+            Trait.WEIGHTED in _traits(node)
+            or not half.isdisjoint(data)
+            or all(value.constant is not None for value in data)
+        ):
             chosen[node] = None
             results = [node.outputs[slot] for slot in outputs]
             half.update(results)
-            if is_rounded_already or node.op in _WEIGHTED:
+            if is_rounded_already or Trait.WEIGHTED in _traits(node):
                 activations.update(results)
-    on_constants = [node for node in chosen if node.op not in _WEIGHTED and activations.isdisjoint(node.operands)]
+    on_constants = [
+        node for node in chosen if Trait.WEIGHTED not in _traits(node) and activations.isdisjoint(node.operands)
+    ]
     return _without_needless_rounding(set(chosen), on_constants)
 
 
@@ -107,12 +137,12 @@ def _without_needless_rounding(chosen: set[Node], on_constants: list[Node]) -> s
         if any(v.producer in large or (v.constant and v.constant.nbytes > SMALL_BYTES) for v in node.operands):
             large.add(node)
     for node in reversed(on_constants):
-        readers = [user for value in node.outputs for user in value.users if user.op not in _SIZE_READERS]
+        readers = [user for value in node.outputs for user in value.users if Trait.MEASURING not in user.traits]
         if node not in large:
             pays = chosen.issuperset(readers)
         else:
             is_returned = node.graph.owner is None and any(value.is_output for value in node.outputs)
-            pays = node.op not in MOVES or is_returned or not chosen.isdisjoint(readers)
+            pays = Trait.COPYING not in node.traits or is_returned or not chosen.isdisjoint(readers)
         if not pays:
             chosen.discard(node)
     for node in on_constants:  # those that only followed a dropped one
@@ -130,20 +160,20 @@ def _widens(node: Node) -> bool:
     squares = node.op == "Mul" and node.inputs[0] is node.inputs[1]
     if squares or node.op == "Pow":
         base = node.operands[0].producer
-        return base is None or base.op not in _BOUNDED
-    return node.op in _WIDENING
+        return base is None or Trait.BOUNDED not in _traits(base)
+    return Trait.WIDENING in _traits(node)
 
 
 def _narrows(node: Node, delicate: set[Value]) -> bool:
     """Dividing by a delicate value is how models normalize."""
     if node.op == "MatMul" and all(value in delicate or value.constant for value in node.operands):
         return node.operands[0].shape is None or node.operands[0].shape[-1:] != (1,)  # else positions times frequencies
-    return node.op in _NARROWING or (node.op == "Div" and node.operands[1] in delicate)
+    return Trait.NARROWING in _traits(node) or (node.op == "Div" and node.operands[1] in delicate)
 
 
 def _fits(tensor: Tensor, reader: Node) -> bool:
     array = (tensor.values if isinstance(tensor, SparseTensor) else tensor).numpy()
-    if reader.op not in _WEIGHTED and _rounds_whole_numbers(array):
+    if Trait.WEIGHTED not in _traits(reader) and _rounds_whole_numbers(array):
         return False
     if tensor.size > _FEW and reader.op not in ("BatchNormalization", "Div"):
         # A weight's tiniest entries do not matter beside its largest.

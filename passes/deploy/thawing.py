@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.ir import Dim, DType, Expr, Model, Node, Shape, TensorType, Value, dims
-from graphopt.ir.traits import BROADCASTING, RESHAPING
+from graphopt.ir.traits import Trait
 from graphopt.manager import Context
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.common.views import constant_target
@@ -60,12 +60,12 @@ class _Thawer:
         for value in (value for node in nodes for value in node.outputs):
             value.type = value.contents = None
         for node in nodes:
-            if node.op == "Concat" or node.op in BROADCASTING:
+            if node.op == "Concat" or Trait.BROADCASTING in node.traits:
                 self._widen_operands(node)
-            if node.op in BROADCASTING and self._part_rows(node):
+            if Trait.BROADCASTING in node.traits and self._part_rows(node):
                 continue
             self.inference.infer(node)
-            if node.op in RESHAPING:
+            if Trait.RESHAPING in node.traits:
                 self._retarget(node)
 
     def _is_free(self, size: Dim) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import DType, Node, Tensor, Value
-from graphopt.ir.traits import QUANTIZING, RESHAPING, Trait, is_deterministic
+from graphopt.ir.traits import Trait, is_deterministic
 from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Skip, known, require
 from graphopt.rewrite.discrete import is_reproducible
@@ -22,10 +22,10 @@ MAX_BODY_STEPS = 10_000
 
 def may_fold(node: Node) -> bool:
     """Whether a node may be replaced by its results, given that its inputs are constant."""
-    if node.op in QUANTIZING or Trait.QUANTIZING in node.traits or node.op == "Constant" or not is_deterministic(node):
+    if Trait.QUANTIZING in node.traits or node.op == "Constant" or not is_deterministic(node):
         return False
     return all(
-        all(inner.op not in QUANTIZING for inner in body.walk()) and all(map(is_dense, body.captures()))
+        all(Trait.QUANTIZING not in inner.traits for inner in body.walk()) and all(map(is_dense, body.captures()))
         for body in node.bodies
     )
 
@@ -73,7 +73,7 @@ def _is_float(item: Any) -> bool:
 
 def _reshaped(node: Node) -> Tensor | None:
     """A weight under a new shape need not be read."""
-    if node.op in RESHAPING or node.op == "Identity":
+    if Trait.RESHAPING in node.traits or node.op == "Identity":
         tensor, shape = node.operands[0].constant, node.output.static_shape
         if tensor is not None and shape is not None and math.prod(shape) == tensor.size:
             return tensor.reshaped(shape)

@@ -7,8 +7,9 @@ import operator
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
-from graphopt.ir.traits import RESHAPING
-from graphopt.passes.common.constants import MOVING, filling
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
+from graphopt.passes.common.constants import filling
 from graphopt.passes.common.neighbours import counts_from_zero, made_by
 from graphopt.passes.common.views import before_views
 from graphopt.rewrite import Ops, require
@@ -65,7 +66,7 @@ def _unrounded_bounds(value: Value, depth: int) -> tuple[float, float]:
     node = value.producer
     if node is None or not depth or not value.dtype.is_float:
         return _ANYTHING
-    if node.op in MOVING:
+    if Trait.MOVING in node.traits:
         return _bounds(node.operands[0], depth - 1)
     if node.op == "Cast":
         source = node.operands[0]
@@ -108,7 +109,11 @@ def _triangle(value: Value, depth: int) -> tuple[float, float] | None:
     keeps_matrix = source.shape is not None and source.shape[-2:] == shape[-2:]
     if not (_takes_corner(node) if node.op == "Slice" else keeps_matrix):
         return None
-    if (found := _triangle(source, depth - 1)) is None or node.op in (*RESHAPING, "Expand", "Slice"):
+    if (found := _triangle(source, depth - 1)) is None or node.op in (
+        *operators_with(Trait.RESHAPING),
+        "Expand",
+        "Slice",
+    ):
         return found
     near, far = (_applied(node, number) for number in found)
     return None if near is None or far is None else (near, far)

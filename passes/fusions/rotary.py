@@ -3,7 +3,8 @@
 import numpy as np
 
 from graphopt.ir import Value
-from graphopt.ir.traits import RESHAPING, UNARY_ELEMENTWISE
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import normalized_axes, padded
 from graphopt.passes.common.cuts import Part, part_of
 from graphopt.passes.common.views import reshape
@@ -28,12 +29,12 @@ def _half(op: Ops, table: Value, width: int, depth: int = _DEPTH) -> Value:
     if node.op == "Concat" and node.get("axis") in (-1, last) and node.inputs == node.inputs[:1] * 2:
         return node.operands[0]
     slot = int(node.op == "Mul" and scalar_in(node, 0) is not None)
-    by_element = node.op in UNARY_ELEMENTWISE or (node.op == "Mul" and node.operands[1 - slot].shape in ((), (1,)))
+    by_element = Trait.ELEMENTWISE in node.traits or (node.op == "Mul" and node.operands[1 - slot].shape in ((), (1,)))
     if by_element or _picks_rows(table):
         inputs = [*node.inputs]
         inputs[slot] = _half(op, node.operands[slot], width, depth - 1)
         return op.like(node, *inputs)
-    require(node.op in (*RESHAPING, "Expand"), "the halves of the table may differ")
+    require(node.op in (*operators_with(Trait.RESHAPING), "Expand"), "the halves of the table may differ")
     _half(op, node.operands[0], width, depth - 1)
     return op.Slice(table, starts=[0], ends=[width], axes=[-1])
 
@@ -106,7 +107,7 @@ def fuse_rotary_embedding(m: Match, op: Ops, trust: Trust) -> Value:
 
 real, imaginary = first * cos - second * sin, second * cos + first * sin
 halves = P.Concat(real, imaginary)
-real_column, imaginary_column = P.op(RESHAPING, real), P.op(RESHAPING, imaginary)
+real_column, imaginary_column = P.op(Trait.RESHAPING, real), P.op(Trait.RESHAPING, imaginary)
 pairs = P.Concat(real_column, imaginary_column)
 
 

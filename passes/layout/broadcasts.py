@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from graphopt.ir import Node, Value, dims
-from graphopt.ir.traits import BROADCASTING
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import fill_of
 from graphopt.passes.common.views import VIEW, is_view
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -14,7 +14,7 @@ _MAX_OPERANDS = 16
 
 x, sizes = P.var("x"), P.var("sizes")
 widened = P.op({*VIEW, "ConstantOfShape"})
-elementwise = P.op(BROADCASTING, P.among(widened))
+elementwise = P.op(Trait.BROADCASTING, P.among(widened))
 
 
 def _narrower(value: Value) -> Value | None:

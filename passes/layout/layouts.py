@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.ir import Node, Shape, Value, dims
-from graphopt.ir.traits import BROADCASTING, REDUCTIONS, UNARY_ELEMENTWISE
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import normalized_axes, reduced_axes, reduced_shape
 from graphopt.passes.common.cuts import sliced, spans
 from graphopt.passes.common.views import VIEW, is_view, reshape, without_ones
 from graphopt.rewrite import Ops, Skip, known, require, setting
 
-_ONE_INPUT = UNARY_ELEMENTWISE | {"Clip"}
+_ONE_INPUT = operators_with(Trait.ELEMENTWISE) | {"Clip"}
 _ALONG_AN_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
 
 
@@ -45,7 +46,7 @@ class Layout(abc.ABC):
         return value.shape == ()
 
     def data_inputs(self, node: Node) -> Sequence[Value]:
-        return node.operands if node.op in BROADCASTING or node.op == "Concat" else node.operands[:1]
+        return node.operands if Trait.BROADCASTING in node.traits or node.op == "Concat" else node.operands[:1]
 
     def rebuild(self, op: Ops, node: Node, changed: Mapping[Value, Value]) -> Sequence[Value]:
         """The node's outputs, computed in the new layout."""
@@ -72,18 +73,18 @@ class Permuted(Layout):
     def admits(self, node: Node) -> bool:
         if not node.outputs or any(value.rank != len(self.perm) for value in node.outputs):
             return False
-        if node.op in _ONE_INPUT or node.op in BROADCASTING:
+        if node.op in _ONE_INPUT or Trait.BROADCASTING in node.traits:
             return all(value.rank is not None for value in node.operands)
-        if node.op in REDUCTIONS and not node.get("keepdims"):  # its input has more axes than the permutation
+        if Trait.REDUCTION in node.traits and not node.get("keepdims"):  # its input has more axes than the permutation
             return False
-        if node.op in REDUCTIONS or node.op in _ALONG_AN_AXIS or node.op == "Slice":
+        if Trait.REDUCTION in node.traits or node.op in _ALONG_AN_AXIS or node.op == "Slice":
             # Runtimes reduce and copy fastest along the last axis, so work must not move away from it.
             try:
                 axes = self._axes(node)
             except Skip:
                 return False
             last = len(self.perm) - 1
-            if node.op in REDUCTIONS or "Softmax" in node.op:
+            if Trait.REDUCTION in node.traits or "Softmax" in node.op:
                 return bool(axes) and (last not in axes or self.perm[last] in axes)
             return last in axes or self.perm[last] not in axes
         return False
@@ -92,7 +93,7 @@ class Permuted(Layout):
         if node.op == "Slice":
             return tuple(spans(node))
         require(node.opset >= 13 or "Softmax" not in node.op, "it flattens its input")
-        axes = setting(node, "axes") or () if node.op in REDUCTIONS else [node.get("axis")]
+        axes = setting(node, "axes") or () if Trait.REDUCTION in node.traits else [node.get("axis")]
         return normalized_axes(axes, len(self.perm))
 
     def absorbs(self, node: Node) -> bool:
@@ -121,12 +122,12 @@ class Permuted(Layout):
         return _transposed(op, new, [back[axis] for axis in setting(user, "perm")])
 
     def rebuild(self, op: Ops, node: Node, changed: Mapping[Value, Value]) -> Sequence[Value]:
-        if node.op in _ONE_INPUT or node.op in BROADCASTING:
+        if node.op in _ONE_INPUT or Trait.BROADCASTING in node.traits:
             return super().rebuild(op, node, changed)
         inputs, axes = self._inputs(node, changed), [self.perm.index(axis) for axis in self._axes(node)]
         if node.op == "Slice":
             return [sliced(op, known(inputs[0]), dict(zip(axes, spans(node).values(), strict=True)))]
-        if node.op in REDUCTIONS:
+        if Trait.REDUCTION in node.traits:
             return [op.like(node, inputs[0], axes=sorted(axes))]
         return op.node(node.op, *inputs, outputs=len(node.outputs), **{**node.attributes, "axis": axes[0]}).outputs
 
@@ -145,9 +146,9 @@ class Reshaped(Layout):
     def admits(self, node: Node) -> bool:
         if not node.outputs or node.output.shape != self.before:
             return False
-        if node.op in REDUCTIONS:
+        if Trait.REDUCTION in node.traits:
             return self._keeps_axes(node)
-        if node.op not in _ONE_INPUT and node.op not in BROADCASTING:
+        if node.op not in _ONE_INPUT and Trait.BROADCASTING not in node.traits:
             return False
         return all(
             value.shape == self.before or value.shape == () or self._constant_shape(value) is not None
@@ -183,7 +184,7 @@ class Reshaped(Layout):
         return node.op in VIEW and is_view(node)
 
     def data_inputs(self, node: Node) -> Sequence[Value]:
-        return () if node.op in REDUCTIONS else super().data_inputs(node)
+        return () if Trait.REDUCTION in node.traits else super().data_inputs(node)
 
     def enter(self, op: Ops, value: Value) -> Value:
         if value.shape == () and self.before != ():
@@ -200,7 +201,7 @@ class Reshaped(Layout):
         return reshape(op, new, known(user.output.shape, "the shape"))
 
     def rebuild(self, op: Ops, node: Node, changed: Mapping[Value, Value]) -> Sequence[Value]:
-        if node.op in REDUCTIONS:
+        if Trait.REDUCTION in node.traits:
             return [op.like(node, *node.inputs, keepdims=int(not node.get("keepdims")))]
         (result,) = super().rebuild(op, node, changed)
         require(result.shape == self.after, "no operand has the full shape")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from graphopt.ir import Dim, Node, Value, dims
-from graphopt.ir.traits import RESHAPING, UNARY_ELEMENTWISE
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.cuts import split_into
 from graphopt.passes.common.neighbours import operation
@@ -40,7 +41,7 @@ def flatten_splits(m: Match, op: Ops) -> dict[Value, Value]:
 @rule(split)
 def hoist_unary_before_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Apply once, before a Split, the element-wise operator that all its pieces go through."""
-    first, *others = users = _followers(m.root, UNARY_ELEMENTWISE)
+    first, *others = users = _followers(m.root, operators_with(Trait.ELEMENTWISE))
     require(all(operation(user) == operation(first) for user in others), "the operators differ")
     inputs = op.like(first, m[x]), *m.root.inputs[1:]
     pieces = op.node("Split", *inputs, outputs=len(users), **m.root.attributes).outputs
@@ -50,7 +51,7 @@ def hoist_unary_before_split(m: Match, op: Ops) -> dict[Value, Value]:
 @rule(split, late=True)
 def hoist_reshape_before_split(m: Match, op: Ops) -> dict[Value, Value]:
     """Reshape once, before a Split, where all its pieces are reshaped alike."""
-    users, axis = _followers(m.root, RESHAPING), axis_of(m.root)
+    users, axis = _followers(m.root, operators_with(Trait.RESHAPING)), axis_of(m.root)
     outer = dims.product(known(m[x].shape)[:axis])
     shapes = [known(user.output.shape, "the shape") for user in users]
     # The pieces stay apart along an axis that has as many elements before it as the split axis has now.

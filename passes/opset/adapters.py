@@ -8,7 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir import DType, Value, dims
-from graphopt.ir.traits import REDUCTIONS
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.opset.experimental import EXPERIMENTAL
 from graphopt.passes.opset.scan import unbatch_scan
 from graphopt.passes.opset.site import Adapter, Site
@@ -34,7 +35,7 @@ def _adapter(opset: int, *ops: str, facts: bool = False) -> Callable[[Adapter], 
 
 
 @_adapter(13, "ReduceSum", "Squeeze", "Unsqueeze")
-@_adapter(18, *sorted(REDUCTIONS - {"ReduceSum"}))
+@_adapter(18, *sorted(operators_with(Trait.REDUCTION) - {"ReduceSum"}))
 def _axes(site: Site) -> None:
     if site.node.attributes.get("axes") == () and site.node.op != "Unsqueeze":  # none listed meant all
         site.set(axes=None)

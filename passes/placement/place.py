@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from graphopt.ir import Graph, Node, Value
+from graphopt.ir.traits import Trait
 from graphopt.passes.placement.sizes import could_steer_shapes, is_cheap, makes_small_values
 from graphopt.runtime.devices.locations import DOWNLOAD, Locations, Read, is_copy, is_short
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW
@@ -13,8 +14,6 @@ from graphopt.runtime.provider import CPUProvider, Provider
 
 MAX_ISLAND = 4
 """Up to this many cheap nodes in a row are not worth a trip to the device and back."""
-
-_MEASURING = ("Shape", "Size")
 
 
 def place_nodes(graph: Graph, providers: Sequence[Provider]) -> dict[Node, str]:
@@ -115,7 +114,7 @@ class _Placer:
             return arrives and could_steer_shapes(value)
 
         for node in self._nodes:
-            if node.op in _MEASURING and self._made[node.output].is_host:
+            if Trait.MEASURING in node.traits and self._made[node.output].is_host:
                 small.add(node.output)
             elif is_cheap(node) and all(map(at_hand, node.operands)) and makes_small_values(node, small):
                 if not self._on_device(node):
@@ -166,11 +165,11 @@ class _Placer:
         """Nothing is uploaded only to be measured."""
         needed_there: dict[Value, bool] = {}
         for node in self._nodes:
-            if node.op in _MEASURING and self._on_device(node) and self._host_takes(node):
+            if Trait.MEASURING in node.traits and self._on_device(node) and self._host_takes(node):
                 value = node.operands[0]
                 if value not in needed_there:
                     readers = [read.node for read in self._device_reads(value)]
-                    needed_there[value] = any(other is None or other.op not in _MEASURING for other in readers)
+                    needed_there[value] = any(other is None or Trait.MEASURING not in other.traits for other in readers)
                 if self._made[value].is_host if value in self._made else not needed_there[value]:
                     self._hand_back(node, "it measures a value that is on the host")
 

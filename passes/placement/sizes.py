@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from graphopt.ir import Node, Value, traits
+from graphopt.ir import Node, Value
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.runtime.devices.locations import is_short
 
-_HEAVY = frozenset(
-    "Attention Conv ConvInteger ConvTranspose DFT DeformConv Einsum GRU Gemm GridSample LSTM MatMul MatMulInteger "  # noqa: SIM905
-    "QLinearConv QLinearMatMul RNN STFT".split()
-)
-
-_NEVER_GROWING = traits.UNARY_ELEMENTWISE | traits.RESHAPING | traits.REDUCTIONS | {"Slice", "Split", "Transpose"}
-_BOUNDED_BY_OPERANDS = _NEVER_GROWING | traits.BROADCASTING | {"CastLike", "Concat", "Gather"}
+_NEVER_GROWING = operators_with(Trait.ELEMENTWISE, Trait.RESHAPING, Trait.REDUCTION) | {"Slice", "Split", "Transpose"}
+_BOUNDED_BY_OPERANDS = _NEVER_GROWING | operators_with(Trait.BROADCASTING) | {"CastLike", "Concat", "Gather"}
 
 
 def is_cheap(node: Node) -> bool:
     """Whether running it takes about as long as copying its operands would."""
-    return node.op not in _HEAVY and not node.bodies
+    return Trait.HEAVY not in node.traits and not node.bodies
 
 
 def makes_small_values(node: Node, small: Collection[Value]) -> bool:

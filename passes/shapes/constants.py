@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from graphopt.ir import Dim, Graph, Node, Shape, Tensor, Value, traits
+from graphopt.ir import Dim, Graph, Node, Shape, Tensor, Value
+from graphopt.ir.registry import standard_operators
+from graphopt.ir.traits import Trait
 from graphopt.passes.initializers.constants import replace_by_constant
 from graphopt.rewrite import Rewriter, known, node_rule, require
-from graphopt.shapes import CONTENTS_RULES
 
 
-@node_rule(*CONTENTS_RULES.keys() - {"Constant"}, "If")
+@node_rule(*(op for op, definition in standard_operators().items() if definition.contents and op != "Constant"), "If")
 def fold_known_contents(node: Node, rewriter: Rewriter) -> None:
     """Replace sizes, and conditions on sizes, by constants where they are the same in every run."""
     settled = [(value, tensor) for value in node.outputs if value.users and (tensor := _tensor(value))]
@@ -25,7 +26,7 @@ def _tensor(value: Value) -> Tensor | None:
     return Tensor(np.array(numbers, value.dtype.numpy).reshape(shape))
 
 
-@node_rule(*traits.BROADCASTING, "Cast", "Concat", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Clip", "Abs")
+@node_rule(Trait.BROADCASTING, "Cast", "Concat", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Clip", "Abs")
 def bypass_equal_contents(node: Node, rewriter: Rewriter) -> None:
     """Bypass arithmetic on sizes that gives back one of its operands, such as `Max(n, 0)`."""
     result = node.output

@@ -1,12 +1,14 @@
 """Work on tensors that hold one number throughout, in a shape that is only known at run time."""
 
-from graphopt.ir import Node, Value, traits
+from graphopt.ir import Node, Value
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import before_moves, fill_of, filling
 from graphopt.passes.common.cuts import TO_THE_END
 from graphopt.rewrite import Match, Ops, P, Rewriter, Rule, known, require, rule
 
-_ELEMENTWISE = (traits.UNARY_ELEMENTWISE | traits.BROADCASTING) - {"Identity"}
+_ELEMENTWISE = (operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING)) - {"Identity"}
 
 x, sizes = P.var("x"), P.var("sizes")
 

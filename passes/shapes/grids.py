@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.ir import Dim, DType, Shape, Value, dims, traits
+from graphopt.ir import Dim, DType, Shape, Value, dims
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import fill_of
 from graphopt.passes.common.neighbours import counts_from_zero
 from graphopt.passes.common.views import reshape, without_ones
@@ -51,7 +52,7 @@ def _line(value: Value, depth: int = _MAX_CHAIN) -> _Line:
     shape, node = known(value.shape, "the shape of the indices"), value.producer
     axes = _long_axes(shape)
     if depth and node is not None and (before := node.operands[0].shape if node.operands else None) is not None:
-        if node.op in traits.RESHAPING and without_ones(before) == without_ones(shape):
+        if Trait.RESHAPING in node.traits and without_ones(before) == without_ones(shape):
             line = _line(node.operands[0], depth - 1)
             axis = None if line.axis is None else axes[_long_axes(before).index(line.axis)]
             return _Line(line.source, axis, line.length)

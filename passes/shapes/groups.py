@@ -2,7 +2,9 @@
 
 import itertools
 
-from graphopt.ir import Node, Shape, Value, traits
+from graphopt.ir import Node, Shape, Value
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
@@ -37,7 +39,7 @@ def _unrepeated(op: Ops, expand: Node, stretch: bool) -> Value:
     single = known(source.shape)
     shape = (*single[:2], *single[3:])
     view = source.producer
-    plain = reshape(op, view.operands[0] if view and view.op in traits.RESHAPING else source, shape)
+    plain = reshape(op, view.operands[0] if view and Trait.RESHAPING in view.traits else source, shape)
     if not stretch or single[3] == known(expand.output.shape)[3]:
         return plain
     require(target.shape == (5,), "the target leaves out axes")
@@ -51,7 +53,7 @@ def _steps(value: Value, scores: Shape) -> tuple[list[tuple[Node, int]], Node]:
         if node.op == "MatMul":
             return steps[::-1], node
         softmax = node.op == "Softmax" and node.get("axis") in (-1, 3)
-        require(softmax or node.op in traits.UNARY_ELEMENTWISE | traits.BROADCASTING, "a step mixes the rows")
+        require(softmax or node.op in operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING), "a step mixes the rows")
         slots = [slot for slot, operand in enumerate(node.operands) if operand.shape == scores]
         require(len(slots) == 1, "a step has other data for each head")
         steps.append((node, slots[0]))
@@ -103,7 +105,7 @@ def stack_grouped_queries(m: Match, op: Ops) -> Value:
 
 def _frees_view(expand: Node) -> bool:
     source = expand.operands[0]
-    return source.producer is not None and source.producer.op in traits.RESHAPING and source.sole_user is expand
+    return source.producer is not None and Trait.RESHAPING in source.producer.traits and source.sole_user is expand
 
 
 RULES = [stack_grouped_queries]

@@ -15,11 +15,11 @@ import numpy as np
 
 from graphopt.builder.cse import Twins
 from graphopt.ir import Graph, Node, Value
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.shapes.synthesis import NODE_COST, Planner, Step, holding
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip
-from graphopt.shapes import CONTENTS_RULES
 
-_MEASURING = ("Shape", "Size")
 _MAX_COPY_DEPTH = 6
 _MAX_LENGTH = 16
 _KEEPS_WORK_ALIVE = 8 * NODE_COST
@@ -34,7 +34,7 @@ class ShortenSizeArithmetic(Rule):
     """Compute each size once, in the fewest nodes, from the earliest value that has it."""
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return op in _MEASURING
+        return op in operators_with(Trait.MEASURING)
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
         rewriter.state(_Measured).setdefault(node.graph, -1)
@@ -69,8 +69,8 @@ class _Part:
         def lateness(values: Iterable[Value | None]) -> int:
             return sum(order.get(value.producer, 0) for value in set(values) if value)
 
-        before = lateness(node.operands[0] for node in self.freed if node.op in _MEASURING)
-        after = lateness(step.inputs[0].value for step in self.added if step.op in _MEASURING)
+        before = lateness(node.operands[0] for node in self.freed if Trait.MEASURING in node.traits)
+        after = lateness(step.inputs[0].value for step in self.added if step.op in operators_with(Trait.MEASURING))
         return (len(self.added) + self.renames, after) < (len(self.freed), before)
 
 
@@ -112,7 +112,7 @@ class _Plan:
         return needed
 
     def _only_measures(self, node: Node) -> bool:
-        return node.op in _MEASURING and node in self._arithmetic
+        return Trait.MEASURING in node.traits and node in self._arithmetic
 
     def _best(self, value: Value, depth: int, found: dict[Value, Step]) -> Step:
         """The cheaper of a new computation, and the present node over the best plans for its operands."""
@@ -203,8 +203,8 @@ class _Plan:
 
 def _is_arithmetic(node: Node) -> bool:
     """Whether a node's results are sizes that follow from the shapes or the contents of its operands."""
-    if node.op not in CONTENTS_RULES or not node.outputs or not all(map(holding, node.outputs)):
+    if not (node.definition and node.definition.contents) or not node.outputs or not all(map(holding, node.outputs)):
         return False
     if any(len(value.contents or ()) > _MAX_LENGTH for value in node.outputs):
         return False
-    return node.op in _MEASURING or all(value.contents is not None for value in node.operands)
+    return Trait.MEASURING in node.traits or all(value.contents is not None for value in node.operands)

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from graphopt.ir import Value, traits
+from graphopt.ir import Value
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.neighbours import counts_from_zero
 from graphopt.passes.common.views import reshape
@@ -44,7 +45,7 @@ pads = P.var("pads")
 padding = P.op({"Pad"}, table, pads)
 
 
-@rule(P.op({*traits.RESHAPING, "Transpose"}, padding), opset=11)
+@rule(P.op({Trait.RESHAPING, "Transpose"}, padding), opset=11)
 def arrange_before_padding(m: Match, op: Ops) -> Value:
     """Transpose or unsqueeze a constant before it is padded by computed amounts, and not after."""
     node, root = m[padding].node, m.root

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir import Array, DType, Node, Value
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Rewriter, require
 
 SMALL_BYTES = 1024
 """A weight that several nodes read is copied for one of them only up to this size."""
 
-_SIZE_READERS = ("Shape", "Size")
 _MAX_READERS = 8
 
 
@@ -32,7 +32,7 @@ def readers(value: Value) -> list[Node]:
     """The users that see the elements of a value. Declines if they are many."""
     require(len(value.users) <= _MAX_READERS, "a value has many users")
     require(not value.quantization, "a value has quantization parameters")
-    return [user for user in value.users if user.op not in _SIZE_READERS]
+    return [user for user in value.users if Trait.MEASURING not in user.traits]
 
 
 def may_rewrite(weight: Value) -> bool:

@@ -9,7 +9,7 @@ import contextlib
 from dataclasses import dataclass, field
 
 from graphopt.ir import Dim, DType, Node, Shape, TensorType, Value, dims
-from graphopt.ir.traits import REDUCTIONS, RESHAPING
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import as_row
 from graphopt.passes.common.views import constant_target
 from graphopt.passes.weights.late import sweep
@@ -42,7 +42,7 @@ def _seed(layer: Node) -> Node | None:
     view = layer.operands[0].producer
     if layer.output.rank != 2:
         return layer
-    return view.operands[0].producer if view is not None and view.op in RESHAPING else None
+    return view.operands[0].producer if view is not None and Trait.RESHAPING in view.traits else None
 
 
 def _grow(seed: Node, leading: Shape) -> dict[Node, list[Value]]:
@@ -87,7 +87,7 @@ class _Flattening:
     def _source(self, entry: Value) -> Value:
         """What to make a matrix of: an entry, or the input of the view that makes it."""
         view = entry.producer
-        if view is None or view.op not in RESHAPING or view.graph is not self.graph:
+        if view is None or Trait.RESHAPING not in view.traits or view.graph is not self.graph:
             return entry
         return entry if view.operands[0].producer in self.region else view.operands[0]
 
@@ -97,7 +97,7 @@ class _Flattening:
         views = [
             user
             for user in users
-            if user.op in RESHAPING
+            if Trait.RESHAPING in user.traits
             and user.graph is self.graph
             and user.inputs[0] is value
             and user.output.shape is not None
@@ -218,7 +218,7 @@ def _numbers(sizes: Shape) -> list[int]:
 def _name_last_axis(node: Node) -> None:
     if node.op in ALONG_AN_AXIS and node.get("axis") != -1:
         node.graph.set_attributes(node, {"axis": 1})
-    elif node.op in REDUCTIONS and setting(node, "axes") != (-1,):
+    elif Trait.REDUCTION in node.traits and setting(node, "axes") != (-1,):
         if "axes" in node.attributes:
             node.graph.set_attributes(node, {"axes": [1]})
         else:

@@ -1,7 +1,7 @@
 """Products of matrices take in the Add after them and the Transposes before them."""
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import is_dense, is_zero
 from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.affine import FLOATS, is_inference
@@ -45,7 +45,7 @@ def add_into_gemm(m: Match, op: Ops) -> Value:
     return _gemm(op, node, m[a], m[b], m[addend], **beta)
 
 
-view, bias = P.op(RESHAPING, product), P.const("bias")
+view, bias = P.op(Trait.RESHAPING, product), P.const("bias")
 
 
 @rule(P.Add(view, bias), exact=False, trust_shape=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.ir.scopes import reads
-from graphopt.ir.traits import UNARY_ELEMENTWISE
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.cuts import split_into
@@ -52,7 +52,7 @@ def _is_pooled_conv(node: Node) -> bool:
 def _chain(head: Node) -> Chain:
     chain = [head]
     while (user := chain[-1].output.sole_user) is not None and user.graph is head.graph:
-        if user.op not in UNARY_ELEMENTWISE and not _is_pooled_conv(user):
+        if Trait.ELEMENTWISE not in user.traits and not _is_pooled_conv(user):
             break
         chain.append(user)
     return chain

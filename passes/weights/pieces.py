@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import BROADCASTING, UNARY_ELEMENTWISE
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.cuts import split_into
 from graphopt.passes.common.neighbours import operation
@@ -101,7 +101,7 @@ def _ignores_axis(node: Node, twins: dict[Value, Value], axis: int) -> bool:
         data_only = not others or (node.op == "Split" and node.operands[0] in twins and others[0].constant is not None)
         return data_only and node.get("axis") not in (axis, axis + rank)
     flat = all(value.shape is not None and (len(value.shape) < -axis or value.shape[axis] == 1) for value in others)
-    return flat and (node.op in UNARY_ELEMENTWISE or node.op in BROADCASTING)
+    return flat and (Trait.ELEMENTWISE in node.traits or Trait.BROADCASTING in node.traits)
 
 
 x, factor = P.var("x"), P.var("factor")

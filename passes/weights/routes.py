@@ -7,7 +7,8 @@ import contextlib
 import numpy as np
 
 from graphopt.ir import Array, Node, Value
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.cuts import MAX_PIECES, positions_among
@@ -24,7 +25,7 @@ _POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPoo
 _SELECTIONS = frozenset({"Expand", "Gather", "Slice", "Tile"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "MatMul"})
 
-PASSABLE = frozenset({*RESHAPING, "Transpose", *_RECTIFIERS, *_POOLS, *_SELECTIONS})
+PASSABLE = frozenset({*operators_with(Trait.RESHAPING), "Transpose", *_RECTIFIERS, *_POOLS, *_SELECTIONS})
 """Operators with one data input that some maps commute with."""
 
 UPSTREAM = frozenset({*LAYERS, *PASSABLE, *_ARITHMETIC, "Split"})
@@ -175,7 +176,7 @@ def _edit_factor(node: Node, slot: int, affine: Affine) -> Edit:
 def _across(node: Node, affine: Affine, *, forwards: bool) -> Affine:
     """The map on the other side of a node of `PASSABLE`."""
     source, result = node.operands[0], node.output
-    if node.op in RESHAPING:
+    if Trait.RESHAPING in node.traits:
         return affine.reshaped(source.shape, result.shape) if forwards else affine.reshaped(result.shape, source.shape)
     if node.op == "Transpose":
         perm = list(setting(node, "perm"))

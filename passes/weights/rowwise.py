@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Shape, Value
-from graphopt.ir.traits import BROADCASTING, REDUCTIONS, UNARY_ELEMENTWISE
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.affine import FLOATS
 from graphopt.rewrite import Skip, setting
 
 ALONG_AN_AXIS = frozenset({"Concat", "LayerNormalization", "LogSoftmax", "RMSNormalization", "Softmax", "Split"})
-_ELEMENTWISE = UNARY_ELEMENTWISE | BROADCASTING | {"Clip"}
+_ELEMENTWISE = operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING) | {"Clip"}
 
 
 def has_rows(value: Value, leading: Shape) -> bool:
@@ -27,7 +28,7 @@ def row_inputs(node: Node, leading: Shape) -> list[Value] | None:
         data, weight = node.operands
         is_dense_layer = weight.rank == 2 and weight.dtype in FLOATS and not reads_quantized(node)
         return [data] if is_dense_layer and has_rows(data, leading) else None
-    if node.op in REDUCTIONS:
+    if Trait.REDUCTION in node.traits:
         return [node.operands[0]] if _reduces_rows(node, leading) else None
     if node.op not in _ELEMENTWISE and not (node.op in ALONG_AN_AXIS and node.get("axis") in (-1, len(leading))):
         return None

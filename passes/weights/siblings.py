@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from graphopt.ir import Node, Value, dims
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.cuts import split_into
 from graphopt.passes.weights.late import sweep
 from graphopt.passes.weights.projections import Projection, joined_constants, projection_of, rebuilt
@@ -58,7 +58,7 @@ def _batches(groups: Iterable[Group]) -> Iterator[Group]:
 def _view_rank(projection: Projection) -> int | None:
     """The rank that the result is reshaped to. If all siblings agree, one Reshape before the Split can serve them."""
     rank, user = None, projection.result.sole_user
-    while user is not None and (user.op in RESHAPING or (user.op == "Split" and rank is not None)):
+    while user is not None and (Trait.RESHAPING in user.traits or (user.op == "Split" and rank is not None)):
         rank, user = user.output.rank, user.output.sole_user
     return rank
 

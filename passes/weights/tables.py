@@ -3,7 +3,8 @@
 import heapq
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import BROADCASTING, UNARY_ELEMENTWISE
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import as_row, is_dense
 from graphopt.passes.folding.evaluation import evaluate
 from graphopt.passes.weights.edits import may_rewrite
@@ -15,7 +16,7 @@ _MAX_STEPS = 16
 _LARGEST_TABLE = 4 << 20
 """In bytes. Each step holds a table of its own until all are done."""
 
-_STEPS = UNARY_ELEMENTWISE | BROADCASTING
+_STEPS = operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING)
 
 
 @late_rule("Gather")

@@ -2,7 +2,9 @@
 
 import contextlib
 
-from graphopt.ir import Node, Shape, Value, dims, traits
+from graphopt.ir import Node, Shape, Value, dims
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.passes.weights.late import sweep
 from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, has_rows, row_inputs
 from graphopt.rewrite import Ops, Rewriter, Skip, known, node_rule, require
@@ -46,7 +48,7 @@ def _followers(entry: Node, rows: Shape, leading: Shape) -> tuple[list[Node], li
         for user in value.users:
             require(user.graph is entry.graph and not user.is_marker, "the matrix is read elsewhere")
             require(len(workers) + len(exits) < _MAX_NODES, "too many nodes follow")
-            if user.op in traits.RESHAPING:
+            if Trait.RESHAPING in user.traits:
                 require(user.output.shape == (*leading, known(value.shape)[-1]), "it gets other leading axes")
                 require(user.operands[0] is value, "it is read as sizes")
                 exits.append(user)
@@ -76,7 +78,7 @@ def _lifted(op: Ops, node: Node, lifted: dict[Value, Value]) -> tuple[Value, ...
     last = known(known(inputs[0]).rank) - 1
     if node.op in ALONG_AN_AXIS:
         settings["axis"] = last
-    elif node.op in traits.REDUCTIONS:
+    elif Trait.REDUCTION in node.traits:
         settings["axes"] = [last]
     return op.node(node.op, *inputs, outputs=len(node.outputs), **settings).outputs
 
@@ -91,7 +93,12 @@ def unflatten_product(nodes: list[Node], rewriter: Rewriter) -> None:
 
 def _unflatten(node: Node, rewriter: Rewriter) -> None:
     before, after = node.operands[0].producer, node.output.sole_user
-    if not node.alive or before is None or after is None or not {before.op, after.op} <= traits.RESHAPING:
+    if (
+        not node.alive
+        or before is None
+        or after is None
+        or not {before.op, after.op} <= operators_with(Trait.RESHAPING)
+    ):
         return
     data, weight, bias = before.operands[0], node.operands[1], node.input(2)
     leading = known(data.shape, "the shape")[:-1]

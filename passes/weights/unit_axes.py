@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from graphopt.ir import DType, Node, Value
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.traits import Trait
 from graphopt.passes.common.views import reshape
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -14,11 +14,11 @@ _SMALL_FAN_IN = 48
 """Up to this many products for each result, those kernels gain nothing."""
 
 x, weight, bias = P.var("x"), P.const("weight"), P.var("bias")
-widened = P.op(RESHAPING, x).shared()
+widened = P.op(Trait.RESHAPING, x).shared()
 window = P.op({"AveragePool", "MaxPool"}, widened) | P.op({"Conv", "ConvTranspose"}, widened, weight, P.maybe(bias))
 
 
-@rule(P.op(RESHAPING, window), exact=False, late=True)
+@rule(P.op(Trait.RESHAPING, window), exact=False, late=True)
 def drop_unit_axis(m: Match, op: Ops) -> Value:
     """A convolution or a pool between views that add and remove an axis of size 1 works without that axis.
 

@@ -14,6 +14,8 @@ import numpy as np
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import Node, traits
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.runtime.cuda.context import Context, Recording
 from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN
 from graphopt.runtime.cuda.ops import BINDERS
@@ -29,7 +31,13 @@ _RECORDABLE = frozenset(
     "DequantizeLinear Expand Gather GatherElements GatherND LpNormalization OneHot PRelu Pad QuantizeLinear "
     "Range Resize ReverseSequence RotaryEmbedding ScatterElements ScatterND SequenceAt Shape Size Slice "
     "SpaceToDepth Split SplitToSequence SwiGLU TensorScatter Tile Transpose Trilu".split()
-).union(BINDERS, traits.UNARY_ELEMENTWISE, traits.BROADCASTING, traits.RESHAPING, traits.REDUCTIONS)
+).union(
+    BINDERS,
+    operators_with(Trait.ELEMENTWISE),
+    operators_with(Trait.BROADCASTING),
+    operators_with(Trait.RESHAPING),
+    operators_with(Trait.REDUCTION),
+)
 """Their shared kernels are known to do nothing but queue work. CuPy's sorts, FFTs and random draws do more."""
 
 

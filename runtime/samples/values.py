@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir import Array, DType, Node, Value
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 
-_PASSING = frozenset(
-    "Cast CastLike Concat Expand Flatten Gather Identity Reshape Slice Split Squeeze Tile Transpose Unsqueeze".split()  # noqa: SIM905
-)
+_PASSING = operators_with(Trait.MOVING) | {"Cast", "CastLike", "Concat"}
 """The output's elements are some of the first input's (of any input's, for Concat)."""
 
 _LENGTH_SLOTS = {("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1), ("Range", 1)}

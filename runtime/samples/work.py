@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from graphopt.ir import Graph, Shape, Value
 from graphopt.ir.dims import Dim, Expr, Symbol, evaluate, symbols_of
-from graphopt.ir.traits import RESHAPING
+from graphopt.ir.traits import Trait
 
 _LEAST_BUDGET, _MOST_BUDGET = 1 << 22, 1 << 28
 _BUDGET_PER_WEIGHT = 64
@@ -30,7 +30,7 @@ class Workload:
         for inner in graph.graphs():
             depth = _loop_depth(inner)
             weights += sum(tensor.size for value in inner.values() if (tensor := value.constant))
-            computed = (value for node in inner if node.op not in RESHAPING for value in node.outputs)
+            computed = (value for node in inner if Trait.RESHAPING not in node.traits for value in node.outputs)
             self._results.update((value.shape, depth) for value in computed if depth or value.static_shape is None)
         self._budget = min(_LEAST_BUDGET + _BUDGET_PER_WEIGHT * weights, _MOST_BUDGET)
 

@@ -3,13 +3,14 @@
 import numpy as np
 
 from graphopt.ir import DType
-from graphopt.ir.traits import REDUCTIONS, op_names
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
 from graphopt.runtime.kernels.support import sliding_windows
 from graphopt.shapes import infer_shapes
 
 _SINGLE_PRECISION_CONSTANTS = {"Attention"}
-_SUMS = REDUCTIONS | op_names("AveragePool Conv ConvTranspose Einsum Gemm GlobalAveragePool MatMul Mean Resize")
-_CANCELLING = op_names("Celu Elu Gelu LogSoftmax Mish Selu Sigmoid Softplus")
+_SUMS = operators_with(Trait.SUMS, Trait.REDUCTION) - {"Attention", "CumSum"} | {"Mean", "Resize"}
+_CANCELLING = {"Celu", "Elu", "Gelu", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus"}
 _EXTREMES = {"GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"}
 
 
@@ -64,7 +65,7 @@ def node_quirk(node, inputs, ours, theirs):
         return "an infinite neighbour with a weight of 0 may or may not spoil an interpolation"
     if node.op in ("DFT", "STFT") and not finite:
         return "where infinity turns into NaN depends on the algorithm of a transform"
-    if node.op in REDUCTIONS and inputs[0].dtype.kind in "iu" and _overflows(node, inputs[0]):
+    if Trait.REDUCTION in node.traits and inputs[0].dtype.kind in "iu" and _overflows(node, inputs[0]):
         return "it reduces integers in double precision, and saturates where we wrap"
     if node.op == "AveragePool" and node.get("count_include_pad") and not _window_fits(node, inputs[0]):
         return "a window wider than its padded input has no defined average"

@@ -1,8 +1,39 @@
-"""The definitions of ONNX's own operators."""
+"""The definitions of ONNX's own operators, one file a family. Their signatures come from onnx's table."""
 
-from typing import Any
+from graphopt.ops.standard import (
+    activations,
+    broadcasting,
+    casts,
+    containers,
+    generators,
+    images,
+    indexing,
+    layers,
+    layout,
+    other_domains,
+    products,
+    reductions,
+    signals,
+    text,
+    unary,
+)
 
-from graphopt.ir.operator import Operator
-from graphopt.ir.schema import operators
+_FAMILIES = (
+    activations,
+    broadcasting,
+    casts,
+    containers,
+    generators,
+    images,
+    indexing,
+    layers,
+    layout,
+    other_domains,
+    products,
+    reductions,
+    signals,
+    text,
+    unary,
+)
 
-OPERATORS: list[Operator[..., Any]] = [Operator(op) for op in operators()]
+OPERATORS = [definition for family in _FAMILIES for definition in family.OPERATORS]

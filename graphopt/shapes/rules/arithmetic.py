@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.ir import Dim, DType, Node, Value
 from graphopt.ir.dims import divide_truncating, is_zero, lower_bound, maximum, minimum, product, total, upper_bound
-from graphopt.shapes.context import Sizes, Unknown, contents_rule
+from graphopt.shapes.context import Sizes, Unknown
 from graphopt.shapes.integers import limits
 from graphopt.shapes.operands import contents, floats, numbers
 from graphopt.shapes.rules.movement import elements, flat, grid
@@ -78,7 +78,6 @@ def _aligned(node: Node) -> list[Sizes]:
     return [stretched(value) for value in node.operands]
 
 
-@contents_rule(*_FUNCTIONS)
 def elementwise(node: Node) -> Sizes | None:
     if any(value.contents is None for value in node.operands):
         return _compared_as_floats(node) if node.output.dtype is DType.BOOL else None
@@ -106,7 +105,6 @@ def _compared_as_floats(node: Node) -> Sizes | None:
     return [_FUNCTIONS[node.op](*sides)]
 
 
-@contents_rule("Where")
 def where(node: Node) -> Sizes:
     def choose(condition: Dim | None, a: Dim | None, b: Dim | None) -> Dim | None:
         if isinstance(condition, int) or a == b:
@@ -116,7 +114,6 @@ def where(node: Node) -> Sizes:
     return list(map(choose, *_aligned(node)))
 
 
-@contents_rule("Clip")
 def clip(node: Node) -> Sizes | None:
     if node.opset < 11:
         return None
@@ -124,7 +121,6 @@ def clip(node: Node) -> Sizes | None:
     return [minimum(maximum(item, *low), *high) for item in contents(node)]
 
 
-@contents_rule("Cast", "CastLike")
 def cast(node: Node) -> Sizes | None:
     source = node.operands[0]
     if source.dtype.is_float and source.producer and source.producer.op == "Cast" and node.output.dtype.is_integer:
@@ -150,7 +146,6 @@ _REDUCERS: dict[str, Callable[[list[Dim]], Dim]] = {
 }
 
 
-@contents_rule(*_REDUCERS)
 def reduce(node: Node) -> Sizes | None:
     if node.operands[0].contents is None:
         return None
@@ -161,7 +156,6 @@ def reduce(node: Node) -> Sizes | None:
     return [_REDUCERS[node.op](row) for row in rows]
 
 
-@contents_rule("CumSum")
 def cumulative_sum(node: Node) -> Sizes | None:
     if node.output.rank != 1 or node.attributes.get("exclusive") or node.attributes.get("reverse"):
         return None

@@ -4,7 +4,7 @@ import functools
 
 from graphopt.ir import Dim, DType, Node, OptionalType, SequenceType, TensorType, Type
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Context, Unknown, types_rule
+from graphopt.shapes.context import Context, Unknown
 from graphopt.shapes.recording import VARIES, either, forget_sizes
 
 
@@ -15,28 +15,23 @@ def _element(node: Node) -> Type | None:
     return sequence.element
 
 
-@types_rule("Identity", "SequenceErase")
 def identity(node: Node, context: Context) -> list[Type | None]:
     return [node.operands[0].type]
 
 
-@types_rule("SequenceEmpty")
 def sequence_empty(node: Node, context: Context) -> list[Type]:
     return [SequenceType(TensorType(DType(node.get("dtype") or DType.FLOAT)))]
 
 
-@types_rule("SequenceConstruct")
 def sequence_construct(node: Node, context: Context) -> list[Type]:
     return [SequenceType(functools.reduce(either, [value.type for value in node.operands]))]
 
 
-@types_rule("SequenceInsert")
 def sequence_insert(node: Node, context: Context) -> list[Type]:
     source, added = node.operands[0].producer, node.operands[1].type
     return [SequenceType(added if source and source.op == "SequenceEmpty" else either(_element(node), added))]
 
 
-@types_rule("SequenceAt")
 def sequence_at(node: Node, context: Context) -> list[Type | None]:
     source, position = node.operands[0].producer, node.operands[1].ints
     if source and position:
@@ -56,7 +51,6 @@ def _piece(node: Node, length: Dim | None) -> TensorType:
     return TensorType(data.dtype, (*data.shape[:axis], *([] if length is None else [length]), *data.shape[axis + 1 :]))
 
 
-@types_rule("SplitToSequence")
 def split_to_sequence(node: Node, context: Context) -> list[Type]:
     source, split = node.operands[0].shape, node.input(1)
     if split is None:
@@ -73,7 +67,6 @@ def split_to_sequence(node: Node, context: Context) -> list[Type]:
     return [SequenceType(_piece(node, length))]
 
 
-@types_rule("ConcatFromSequence")
 def concat_from_sequence(node: Node, context: Context) -> list[Type | None]:
     element = _element(node)
     if not isinstance(element, TensorType) or element.shape is None:
@@ -83,13 +76,11 @@ def concat_from_sequence(node: Node, context: Context) -> list[Type | None]:
     return [TensorType(element.dtype, (*element.shape[:axis], VARIES, *element.shape[axis + (not stacking) :]))]
 
 
-@types_rule("Optional")
 def optional(node: Node, context: Context) -> list[Type]:
     content = node.input(0)
     return [OptionalType(content.type if content else forget_sizes(node.get("type"), keep_numbers=True))]
 
 
-@types_rule("OptionalGetElement")
 def optional_get_element(node: Node, context: Context) -> list[Type | None]:
     found = node.operands[0].type
     return [found.element if isinstance(found, OptionalType) else found]

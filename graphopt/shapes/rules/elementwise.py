@@ -1,31 +1,15 @@
 """Operators whose result has the shape of their first input, or that of all inputs broadcast together."""
 
 from graphopt.ir import Expr, Node, Shape, traits
-from graphopt.shapes.context import Context, Contradiction, Sizes, shape_rule, shapes_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes
 from graphopt.shapes.operands import known_shape, shape
 from graphopt.shapes.recording import element_count
 
-_OWN_TYPE = {"Cast", "IsInf", "IsNaN"}
-_ALONG_AXES = (
-    "Clip CumProd CumSum Hardmax LRN LogCumSumExp LogSoftmax LpNormalization MeanVarianceNormalization "
-    "GroupNormalization InstanceNormalization RotaryEmbedding Scatter ScatterElements ScatterND Softmax "
-    "TensorScatter Trilu"
-)
-_CONVERTING = (
-    "Bernoulli BitCast CastLike DequantizeLinear Dropout EyeLike QuantizeLinear RMSNormalization RandomNormalLike "
-    "RandomUniformLike RegexFullMatch"
-)
 
-KEEP_TYPE = frozenset(traits.UNARY_ELEMENTWISE - _OWN_TYPE).union(_ALONG_AXES.split())
-"""The output has the very type of the first input."""
-
-
-@shape_rule(*KEEP_TYPE - {"Identity"}, *_OWN_TYPE, *_CONVERTING.split())
 def same_shape(node: Node, context: Context) -> Shape | None:
     return known_shape(node, 0)
 
 
-@shape_rule(*traits.BROADCASTING, "StringConcat")
 def broadcasting(node: Node, context: Context) -> Shape:
     if traits.divides_by_zero(node):
         raise Contradiction
@@ -40,7 +24,6 @@ def broadcasting(node: Node, context: Context) -> Shape:
     return result
 
 
-@shape_rule("PRelu")
 def prelu(node: Node, context: Context) -> Sizes | None:
     """The standard lets only the slope stretch, and onnxruntime both operands."""
     source = shape(node)
@@ -56,12 +39,10 @@ def prelu(node: Node, context: Context) -> Sizes | None:
     return sizes
 
 
-@shapes_rule("DynamicQuantizeLinear")
 def dynamic_quantize(node: Node, context: Context) -> list[Sizes | None]:
     return [known_shape(node, 0), (), ()]
 
 
-@shape_rule("ReverseSequence")
 def reverse_sequence(node: Node, context: Context) -> Shape:
     data = shape(node)
     if lengths := known_shape(node, 1):

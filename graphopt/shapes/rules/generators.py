@@ -6,11 +6,10 @@ import numpy as np
 
 from graphopt.ir import Dim, Node, Shape, TensorType, Type
 from graphopt.ir.dims import maximum, product
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, contents_rule, shape_rule, types_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
 from graphopt.shapes.operands import contents, floats, known_shape, numbers, shape, sizes
 
 
-@types_rule("Constant")
 def constant(node: Node, context: Context) -> list[Type]:
     tensor = node.output.constant
     if tensor is None:
@@ -18,55 +17,45 @@ def constant(node: Node, context: Context) -> list[Type]:
     return [TensorType(tensor.dtype, tensor.shape)]
 
 
-@contents_rule("Constant")
 def constant_contents(node: Node) -> Sizes | None:
     tensor = node.output.constant
     return None if tensor is None else tuple(map(int, tensor.numpy().ravel().tolist()))
 
 
-@contents_rule("Shape")
 def measured(node: Node) -> Shape:
     return shape(node)[node.attributes.get("start") : node.attributes.get("end")]
 
 
-@shape_rule("Shape")
 def shape_of_shape(node: Node, context: Context) -> Sizes:
     return (None if known_shape(node, 0) is None else len(measured(node) or ()),)
 
 
-@shape_rule("Size", "SequenceLength", "OptionalHasElement")
 def scalar(node: Node, context: Context) -> Sizes:
     return ()
 
 
-@contents_rule("Size")
 def size_contents(node: Node) -> Sizes:
     return (product(shape(node)),)
 
 
-@shape_rule("ConstantOfShape")
 def constant_of_shape(node: Node, context: Context) -> Sizes:
     if min(node.operands[0].ints or (0,)) < 0:
         raise Contradiction
     return sizes(node, 0)
 
 
-@contents_rule("ConstantOfShape")
 def filled_contents(node: Node) -> Sizes:
     return (int(node.attributes["value"].numpy().item()),) * math.prod(numbers(node.output.shape or ()))
 
 
-@shape_rule("RandomNormal", "RandomUniform")
 def random(node: Node, context: Context) -> Sizes:
     return tuple(node.attributes["shape"])
 
 
-@shape_rule("BlackmanWindow", "HammingWindow", "HannWindow")
 def window(node: Node, context: Context) -> Sizes:
     return node.operands[0].contents or (None,)
 
 
-@shape_rule("Range")
 def range_(node: Node, context: Context) -> Sizes:
     try:
         return (_float_count(node) if node.operands[0].dtype.is_float else _integer_count(node),)
@@ -92,7 +81,6 @@ def _float_count(node: Node) -> int:
     return max(counts.pop(), 0)
 
 
-@contents_rule("Range")
 def range_contents(node: Node) -> Sizes:
     (start,), (step,), (count,) = contents(node, 0), contents(node, 2), numbers(node.output.shape or ())
     return [start + step * index for index in range(count)]

@@ -3,7 +3,7 @@
 from graphopt.ir import Dim, Expr, Node
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, minimum, product, upper_bound
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule, shapes_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, contents, floats, known_shape, listed, numbers, replaced, shape
 
 _FAR = 1 << 62
@@ -11,7 +11,6 @@ _INT32_MAX = (1 << 31) - 1
 _INT64_MAX = (1 << 63) - 1
 
 
-@shape_rule("Gather")
 def gather(node: Node, context: Context) -> Sizes:
     data, indices = shape(node), shape(node, 1)
     axis = normalize_axis(node.attributes.get("axis", 0), len(data))
@@ -20,12 +19,10 @@ def gather(node: Node, context: Context) -> Sizes:
     return data[:axis] + indices + data[axis + 1 :]
 
 
-@shape_rule("GatherElements")
 def gather_elements(node: Node, context: Context) -> Sizes:
     return shape(node, 1)
 
 
-@shape_rule("GatherND")
 def gather_nd(node: Node, context: Context) -> Sizes:
     data, indices = shape(node), shape(node, 1)
     (depth,) = numbers(indices[-1:])
@@ -47,7 +44,6 @@ def known_slice_bounds(node: Node, rank: int) -> list[tuple[int, Dim, Dim, Dim]]
         return None
 
 
-@shape_rule("Slice")
 def slice_(node: Node, context: Context) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
     try:
@@ -91,7 +87,6 @@ def _position(index: Dim, size: Dim) -> Dim:
     return index + size * minimum(maximum(-index, 0), 1)
 
 
-@shape_rule("NonZero")
 def non_zero(node: Node, context: Context) -> Sizes:
     source = known_shape(node, 0)
     if source == ():  # onnx gives a scalar no row, and onnxruntime one
@@ -101,7 +96,6 @@ def non_zero(node: Node, context: Context) -> Sizes:
     return len(source), context.size(node.output, 1, upper_bound(product(source)))
 
 
-@shape_rule("Compress")
 def compress(node: Node, context: Context) -> Sizes:
     if "axis" not in node.attributes:
         return (None,)
@@ -109,7 +103,6 @@ def compress(node: Node, context: Context) -> Sizes:
     return replaced(source, normalize_axis(node.attributes["axis"], len(source)), None)
 
 
-@shapes_rule("Unique")
 def unique(node: Node, context: Context) -> list[Sizes]:
     if "axis" not in node.attributes:
         count, source = context.size(node.output, 0), known_shape(node, 0)
@@ -120,7 +113,6 @@ def unique(node: Node, context: Context) -> list[Sizes]:
     return [replaced(source, axis, count), (count,), (source[axis],), (count,)]
 
 
-@shape_rule("TopK")
 def top_k(node: Node, context: Context) -> Sizes:
     source = shape(node)
     axis = normalize_axis(node.get("axis"), len(source))
@@ -132,7 +124,6 @@ def top_k(node: Node, context: Context) -> Sizes:
     return replaced(source, axis, count)
 
 
-@shape_rule("OneHot")
 def one_hot(node: Node, context: Context) -> Sizes:
     indices, given = shape(node), node.operands[1].contents
     axis = normalize_axis(node.get("axis"), len(indices) + 1)
@@ -144,6 +135,5 @@ def one_hot(node: Node, context: Context) -> Sizes:
     return *indices[:axis], depth, *indices[axis:]
 
 
-@shape_rule("NonMaxSuppression")
 def non_max_suppression(node: Node, context: Context) -> Sizes:
     return None, 3

@@ -2,11 +2,10 @@
 
 from graphopt.ir import Dim, Node, Shape
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Context, Contradiction, Sizes, shape_rule, shapes_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes
 from graphopt.shapes.operands import known_shape, shape
 
 
-@shapes_rule("BatchNormalization")
 def batch_normalization(node: Node, context: Context) -> list[Sizes | None]:
     source, scale = known_shape(node, 0), known_shape(node, 1)
     if source and scale and len(source) > 1:
@@ -14,7 +13,6 @@ def batch_normalization(node: Node, context: Context) -> list[Sizes | None]:
     return [source, scale, scale, scale, scale]
 
 
-@shapes_rule("LayerNormalization")
 def layer_normalization(node: Node, context: Context) -> list[Sizes]:
     source = shape(node)
     axis = normalize_axis(node.get("axis"), len(source))
@@ -22,7 +20,6 @@ def layer_normalization(node: Node, context: Context) -> list[Sizes]:
     return [source, statistics, statistics]
 
 
-@shapes_rule("GRU", "LSTM", "RNN")
 def recurrent(node: Node, context: Context) -> list[Sizes]:
     source, weight, recurrence = (known_shape(node, slot) for slot in range(3))
     batch_first = node.attributes.get("layout")
@@ -47,7 +44,6 @@ def recurrent(node: Node, context: Context) -> list[Sizes]:
     return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
 
 
-@shapes_rule("Attention")
 def attention(node: Node, context: Context) -> list[Sizes]:
     def by_head(slot: int, attribute: str) -> Shape:
         dims = shape(node, slot)
@@ -70,11 +66,9 @@ def attention(node: Node, context: Context) -> list[Sizes]:
     return [result, (batch, key[1], total, key[3]), (batch, value[1], total, value[3]), (batch, heads, queries, total)]
 
 
-@shapes_rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def loss(node: Node, context: Context) -> list[Sizes | None]:
     return [known_shape(node, 1) if node.get("reduction") == "none" else (), known_shape(node, 0)]
 
 
-@shape_rule("Multinomial")
 def multinomial(node: Node, context: Context) -> Sizes:
     return shape(node)[0], node.get("sample_size")

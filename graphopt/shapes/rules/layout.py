@@ -3,11 +3,10 @@
 from graphopt.ir import Dim, Expr, Node, Shape
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import broadcast, divide_exactly, lower_bound, may_equal, nonzero_or, product, substitute, total
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule, shapes_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, contents, known_shape, listed, replaced, shape, sizes
 
 
-@shape_rule("Reshape")
 def reshape(node: Node, context: Context) -> Sizes:
     source = known_shape(node, 0)
     target = node.attributes["shape"] if node.opset < 5 else sizes(node, 1)
@@ -80,7 +79,6 @@ def _balance(node: Node, context: Context, count: Dim, result: list[Dim | None],
     context.same(count, rest)
 
 
-@shape_rule("Flatten")
 def flatten(node: Node, context: Context) -> Sizes:
     source, axis = known_shape(node, 0), node.get("axis")
     if source is None:
@@ -90,7 +88,6 @@ def flatten(node: Node, context: Context) -> Sizes:
     return product(source[:axis]), product(source[axis:])
 
 
-@shape_rule("Squeeze")
 def squeeze(node: Node, context: Context) -> Sizes:
     source, given = shape(node), listed(node, 1, "axes")
     if not given:
@@ -106,7 +103,6 @@ def squeeze(node: Node, context: Context) -> Sizes:
     return [dim for axis, dim in enumerate(source) if axis not in axes]
 
 
-@shape_rule("Unsqueeze")
 def unsqueeze(node: Node, context: Context) -> Sizes:
     result, given = list(shape(node)), listed(node, 1, "axes")
     if given is None:
@@ -116,7 +112,6 @@ def unsqueeze(node: Node, context: Context) -> Sizes:
     return result
 
 
-@shape_rule("Transpose")
 def transpose(node: Node, context: Context) -> Sizes:
     source, order = known_shape(node, 0), node.attributes.get("perm")
     if not order:
@@ -126,7 +121,6 @@ def transpose(node: Node, context: Context) -> Sizes:
     return [None if source is None else source[axis] for axis in order]
 
 
-@shape_rule("Concat")
 def concat(node: Node, context: Context) -> Sizes:
     parts = [value.shape for value in node.operands]
     known = [part for part in parts if part is not None]
@@ -149,7 +143,6 @@ def concat(node: Node, context: Context) -> Sizes:
     return result
 
 
-@shapes_rule("Split")
 def split(node: Node, context: Context) -> list[Sizes]:
     source, count = shape(node), len(node.outputs)
     axis = normalize_axis(node.get("axis", 0), len(source))
@@ -171,7 +164,6 @@ def split(node: Node, context: Context) -> list[Sizes]:
     return [replaced(source, axis, length) for length in lengths]
 
 
-@shape_rule("Expand")
 def expand(node: Node, context: Context) -> Sizes:
     source, target = shape(node), sizes(node, 1)
     known = tuple(dim for dim in target if dim is not None)
@@ -183,7 +175,6 @@ def expand(node: Node, context: Context) -> Sizes:
     return context.broadcast(source, known)
 
 
-@shape_rule("Tile")
 def tile(node: Node, context: Context) -> Sizes:
     source = shape(node)
     try:
@@ -197,7 +188,6 @@ def tile(node: Node, context: Context) -> Sizes:
     return [dim * times for dim, times in zip(source, repeats, strict=True)]
 
 
-@shape_rule("Pad")
 def pad(node: Node, context: Context) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
     try:
@@ -215,13 +205,11 @@ def pad(node: Node, context: Context) -> Sizes:
     return result
 
 
-@shape_rule("DepthToSpace")
 def depth_to_space(node: Node, context: Context) -> Sizes:
     (batch, channels, height, width), block = shape(node), node.attributes["blocksize"]
     return batch, channels // (block * block), height * block, width * block
 
 
-@shape_rule("SpaceToDepth")
 def space_to_depth(node: Node, context: Context) -> Sizes:
     (batch, channels, height, width), block = shape(node), node.attributes["blocksize"]
     return batch, channels * block * block, height // block, width // block

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphopt.ir import Array, Node, Value, traits
+from graphopt.ir import Array, Node, Value
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Sizes, Unknown, contents_rule
+from graphopt.shapes.context import Sizes, Unknown
 from graphopt.shapes.operands import contents, listed, numbers, shape
 from graphopt.shapes.recording import element_count
 from graphopt.shapes.rules.indexing import slice_bounds
@@ -34,12 +34,10 @@ def _indices(node: Node, slot: int) -> Array:
     return np.array(numbers(contents(node, slot)), np.int64).reshape(numbers(shape(node, slot)))
 
 
-@contents_rule(*traits.RESHAPING, "Identity")
 def unchanged(node: Node) -> Sizes | None:
     return node.operands[0].contents
 
 
-@contents_rule("Gather")
 def gather(node: Node) -> Sizes:
     if len(shape(node)) == 1:
         data = contents(node)
@@ -47,19 +45,16 @@ def gather(node: Node) -> Sizes:
     return flat(np.take(grid(node.operands[0]), _indices(node, 1), node.get("axis")))
 
 
-@contents_rule("GatherElements")
 def gather_elements(node: Node) -> Sizes | None:
     return gather(node) if len(shape(node)) == 1 else None
 
 
-@contents_rule("Concat")
 def concat(node: Node) -> Sizes:
     if node.output.rank == 1:
         return [item for value in node.operands for item in elements(value)]
     return flat(np.concatenate([grid(value) for value in node.operands], node.get("axis", 1)))
 
 
-@contents_rule("Slice")
 def slice_(node: Node) -> Sizes:
     data = grid(node.operands[0])
     for axis, *bounds in slice_bounds(node, data.ndim):
@@ -69,7 +64,6 @@ def slice_(node: Node) -> Sizes:
     return flat(data)
 
 
-@contents_rule("Split")
 def split(node: Node) -> Sizes:
     data = grid(node.operands[0])
     axis = normalize_axis(node.get("axis", 0), data.ndim)
@@ -77,22 +71,18 @@ def split(node: Node) -> Sizes:
     return [item for piece in np.split(data, ends[:-1], axis) for item in flat(piece)]
 
 
-@contents_rule("Transpose")
 def transpose(node: Node) -> Sizes:
     return flat(grid(node.operands[0]).transpose(node.attributes.get("perm") or None))
 
 
-@contents_rule("Expand")
 def expand(node: Node) -> Sizes:
     return flat(np.broadcast_to(grid(node.operands[0]), numbers(node.output.shape or ())))
 
 
-@contents_rule("Tile")
 def tile(node: Node) -> Sizes:
     return flat(np.tile(grid(node.operands[0]), numbers(contents(node, 1))))
 
 
-@contents_rule("Pad")
 def pad(node: Node) -> Sizes | None:
     data, pads = grid(node.operands[0]), numbers(listed(node, 1, "pads") or ())
     if node.get("mode") != "constant" or node.input(3) or node.opset < 11 or min(pads) < 0:
@@ -102,7 +92,6 @@ def pad(node: Node) -> Sizes | None:
     return flat(result)
 
 
-@contents_rule("ScatterND", "ScatterElements")
 def scatter(node: Node) -> Sizes | None:
     data, indices, updates = grid(node.operands[0]), _indices(node, 1), elements(node.operands[2])
     if node.get("reduction", "none") != "none" or data.ndim != 1 or not data.size:

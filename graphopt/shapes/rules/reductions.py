@@ -1,8 +1,8 @@
 """Shapes of reductions and of matrix products."""
 
-from graphopt.ir import Dim, Node, Shape, traits
+from graphopt.ir import Dim, Node, Shape
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, known_shape, listed, shape
 
 _GEMM_OF_ANY_RANK = 29
@@ -18,7 +18,6 @@ def _reduced(source: Shape, axes: list[int], keep: bool) -> Sizes:
     return [1 if axis in axes else dim for axis, dim in enumerate(source) if keep or axis not in axes]
 
 
-@shape_rule(*traits.REDUCTIONS)
 def reduce(node: Node, context: Context) -> Sizes:
     source, keep = shape(node), node.attributes.get("keepdims", 1)
     try:
@@ -32,7 +31,6 @@ def reduce(node: Node, context: Context) -> Sizes:
         return [1 if dim == 1 else None for dim in source]
 
 
-@shape_rule("ArgMax", "ArgMin")
 def arg_reduce(node: Node, context: Context) -> Sizes:
     source = shape(node)
     if not source:
@@ -41,7 +39,6 @@ def arg_reduce(node: Node, context: Context) -> Sizes:
     return _reduced(source, [normalize_axis(node.get("axis"), len(source))], node.get("keepdims"))
 
 
-@shape_rule("MatMul", "MatMulInteger", "QLinearMatMul")
 def matmul(node: Node, context: Context) -> Sizes:
     a, b = shape(node), shape(node, 3 if node.op == "QLinearMatMul" else 1)
     if len(b) == 1:
@@ -51,7 +48,6 @@ def matmul(node: Node, context: Context) -> Sizes:
     return context.broadcast(a[:-2], b[:-2]) + a[-2:-1] + b[-1:]
 
 
-@shape_rule("Gemm")
 def gemm(node: Node, context: Context) -> Sizes:
     a, b = known_shape(node, 0), known_shape(node, 1)
     if node.opset < _GEMM_OF_ANY_RANK and a is not None and len(a) != 2:
@@ -68,12 +64,10 @@ def gemm(node: Node, context: Context) -> Sizes:
     return *a[:-1], columns
 
 
-@shape_rule("Det")
 def determinant(node: Node, context: Context) -> Sizes:
     return shape(node)[:-2]
 
 
-@shape_rule("Einsum")
 def einsum(node: Node, context: Context) -> Sizes:
     left, arrow, right = node.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
     letters: dict[str, Dim] = {}

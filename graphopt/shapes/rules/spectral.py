@@ -3,11 +3,10 @@
 from graphopt.ir import Dim, Node
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import divide_truncating
-from graphopt.shapes.context import Context, Sizes, Unknown, shape_rule
+from graphopt.shapes.context import Context, Sizes, Unknown
 from graphopt.shapes.operands import contents, numbers, replaced, shape
 
 
-@shape_rule("DFT")
 def dft(node: Node, context: Context) -> Sizes:
     """onnx's own inference overlooks a length that is no constant."""
     signal, inverse, onesided = shape(node), node.get("inverse"), node.get("onesided")
@@ -27,7 +26,6 @@ def dft(node: Node, context: Context) -> Sizes:
     return *replaced(signal, axis, length)[:-1], parts
 
 
-@shape_rule("STFT")
 def stft(node: Node, context: Context) -> Sizes:
     signal = shape(node)
     context.troubles_onnx |= len(signal) != 3

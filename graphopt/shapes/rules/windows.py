@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.ir import Dim, Node
 from graphopt.ir.dims import divide_truncating, minimum
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown, shape_rule
+from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, floats, known_shape, numbers, shape, sizes
 
 
@@ -24,7 +24,6 @@ def _pads_to_same(node: Node) -> bool:
     return node.attributes.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-@shape_rule("Conv", "ConvInteger", "QLinearConv", "DeformConv")
 def conv(node: Node, context: Context) -> Sizes:
     weight = shape(node, 3 if node.op == "QLinearConv" else 1)
     source = known_shape(node, 0)
@@ -45,7 +44,6 @@ def conv(node: Node, context: Context) -> Sizes:
     return result
 
 
-@shape_rule("ConvTranspose")
 def conv_transpose(node: Node, context: Context) -> Sizes:
     weight, source = shape(node, 1), known_shape(node, 0)
     rank, channels = len(weight) - 2, weight[1] * node.attributes.get("group", 1)
@@ -74,7 +72,6 @@ def conv_transpose(node: Node, context: Context) -> Sizes:
     return result
 
 
-@shape_rule("AveragePool", "LpPool", "MaxPool")
 def pool(node: Node, context: Context) -> Sizes:
     source, kernel = known_shape(node, 0), node.attributes["kernel_shape"]
     if source is None:
@@ -120,13 +117,11 @@ def _window_count_in_onnx(node: Node, axis: int, size: int, extent: int, stride:
     return steps if node.opset >= 22 and steps * stride >= size + before else steps + 1
 
 
-@shape_rule("GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool")
 def global_pool(node: Node, context: Context) -> Sizes:
     source = shape(node)
     return source[:2] + (1,) * (len(source) - 2)
 
 
-@shape_rule("Resize", "Upsample")
 def resize(node: Node, context: Context) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
     axes = axes_in(node.attributes.get("axes") or range(len(source)), len(source))
@@ -160,13 +155,11 @@ def _scaled(node: Node, context: Context, size: Dim, scale: float) -> Dim | None
     return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else None
 
 
-@shape_rule("GridSample")
 def grid_sample(node: Node, context: Context) -> Sizes:
     source, grid = shape(node), shape(node, 1)
     return context.same(source[0], grid[0]), source[1], *grid[1:-1]
 
 
-@shape_rule("RoiAlign")
 def roi_align(node: Node, context: Context) -> Sizes:
     source, boxes = known_shape(node, 0), known_shape(node, 1)
     return (

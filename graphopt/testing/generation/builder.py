@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,38 +14,33 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import Array, DType, Graph, Model, Node, TensorType, Value
 from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dims import named, unknown
-from graphopt.ir.schema import find_schema
+from graphopt.ir.domain import Domain
+from graphopt.ir.schema import Schema, find_schema
+from graphopt.ops.samplers.arrays import FLAVORS, dynamic_sizes, random_array
+from graphopt.ops.samplers.base import Operand, Reject, Size
 from graphopt.rewrite.portability import is_portable
 from graphopt.runtime.executor import Recorder
 from graphopt.runtime.executor.planner import Planner
+from graphopt.runtime.registry import find_kernel
 from graphopt.testing.case import Case, open_type
-from graphopt.testing.generation.arrays import FLAVORS, dynamic_sizes, random_array
+from graphopt.testing.generation.recipes import recipe_for
 from graphopt.testing.judges import Feeds, Judge
 from graphopt.testing.reference import ReferenceProvider
 from graphopt.testing.undefined import ShortAndDefined
-
-Size: TypeAlias = int | tuple[int, ...]
-"""An axis: fixed, or with a size for each set of feeds."""
-
-Operand: TypeAlias = Value | Array | Sequence[int] | None
-"""A list of numbers is an int64 constant."""
 
 MAX_ELEMENTS = 4096
 MAX_RANK = 5
 _IR_VERSIONS = ((13, 7), (18, 8), (20, 9), (22, 10), (23, 11))
 
 
-class Reject(Exception):
-    """The node that was asked for is not valid here."""
-
-
 class Builder:
     """`rng` may be replaced between steps: see `pick`."""
 
-    def __init__(self, rng: random.Random, opset: int, *, dynamic: bool = True) -> None:
+    def __init__(self, rng: random.Random, opset: int, *, dynamic: bool = True, domains: Iterable[Domain] = ()) -> None:
         self.rng = rng
         self.graph = Graph("generated", opsets={"": opset})
         self.model = Model(self.graph, next((ir for last, ir in _IR_VERSIONS if opset <= last), 12))
+        self.model.registry = self.model.registry.with_domains(domains)
         self.feeds: list[Feeds] = [{} for _ in FLAVORS]
         self.live = list(range(len(FLAVORS)))
         """The sets of feeds on which every node so far has run."""
@@ -86,6 +81,14 @@ class Builder:
     @property
     def opset(self) -> int:
         return self.graph.opset
+
+    def schema(self, op: str) -> Schema:
+        schema = find_schema(op, self.opset)
+        if schema is None and (definition := self.graph.registry.find(op)):
+            schema = definition.schema
+        if schema is None:
+            raise Reject
+        return schema
 
     def sample(self, value: Value, index: int | None = None) -> Any:
         if value not in self.samples and value.initializer is not None:
@@ -142,6 +145,13 @@ class Builder:
         self.pool[value] = self.rng.getrandbits(32)
         return value
 
+    def fed(self, array: Array) -> Value:
+        """An input that holds just this, in every set of feeds."""
+        value = self.input(DType.of(array.dtype), array.shape)
+        for index, feeds in enumerate(self.feeds):
+            feeds[value.name] = self.samples[value][index] = array
+        return value
+
     def constant(self, data: Array | Sequence[int]) -> Value:
         array = data if isinstance(data, np.ndarray | np.generic) else np.array(data, np.int64)
         return Value.of(array, name=self.name("c"))
@@ -150,8 +160,9 @@ class Builder:
         """Add a node and return its first output. A setting becomes an attribute or an input, as the opset has it."""
         operands, attributes = self._arrange(op, list(inputs), settings)
         values = [item if item is None or isinstance(item, Value) else self.constant(item) for item in operands]
-        node = Node(self.graph, op, values, attributes, outputs=[self.name("v") for _ in range(outputs)])
-        if signature_problem(node):
+        (domain, _, op_type), names = op.rpartition("::"), [self.name("v") for _ in range(outputs)]
+        node = Node(self.graph, op_type, values, attributes, outputs=names, domain=domain)
+        if node.schema is None or signature_problem(node):
             raise Reject
         results = self._evaluate(node)
         for slot, value in enumerate(node.outputs):
@@ -160,9 +171,33 @@ class Builder:
         self.live = list(results)
         self.graph.insert(node)
         for value in node.outputs:
+            if not node.is_standard:  # onnx cannot infer it
+                value.declared = open_type(self.sample(value))
             if isinstance(self.sample(value), np.ndarray):
                 self.pool[value] = self.rng.getrandbits(32)
         return node.output
+
+    def apply(self, op: str, x: Value | None = None) -> Value:
+        """Add a node of this operator: on `x`, else on a value from the pool, else on a new input."""
+        recipe = recipe_for(self, op)
+
+        def suits(value: Value) -> bool:
+            return self.dtype(value) in recipe.dtypes and self.rank(value) in recipe.ranks
+
+        if x is not None and not suits(x):
+            raise Reject
+        if (x := x or self.pick(suits)) is None:
+            shape = self.random_shape(self.rng.choice(recipe.ranks)) if recipe.shape is None else recipe.shape
+            x = self.input(self.rng.choice(recipe.dtypes), shape)
+        call = recipe.complete(self, op, x)
+        return self.add(op, *call.inputs, outputs=call.outputs, **call.settings)
+
+    def grow(self, ops: Sequence[str], x: Value | None = None) -> Value | None:
+        """Add a node of one of these operators, if a few tries give a valid one."""
+        for _ in range(4):
+            with contextlib.suppress(Reject):
+                return self.apply(self.rng.choice(ops), x)
+        return None
 
     def name(self, prefix: str) -> str:
         self._names += 1
@@ -212,8 +247,8 @@ class Builder:
         return named(self._labels.setdefault(size, "NMKLPQ"[len(self._labels) % 6]))
 
     def _arrange(self, op: str, inputs: list[Any], settings: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        schema = find_schema(op, self.opset)
-        if schema is None or schema.deprecated:
+        schema = self.schema(op)
+        if schema.deprecated:
             raise Reject
         attributes, slots = {}, setting_slots(op, schema)
         for name, content in settings.items():
@@ -222,7 +257,7 @@ class Builder:
             if name in slots:
                 inputs += [None] * (slots[name] + 1 - len(inputs))
                 inputs[slots[name]] = content
-            elif name in schema.attributes and not isinstance(content, Value):
+            elif (name in schema.attributes or schema.takes_any_attribute) and not isinstance(content, Value):
                 attributes[name] = content.item() if name in ("axis", "k") and np.ndim(content) == 1 else content
             else:
                 raise Reject
@@ -250,7 +285,7 @@ class Builder:
         return results
 
     def _runner(self, node: Node) -> tuple[Callable[..., Sequence[Any]], Sequence[Value | None]]:
-        if node.bodies:
+        if node.bodies or find_kernel(node) is None:
             plan = Planner({}, [self._provider]).plan([node], node.outputs)
             return lambda *inputs: plan.run([ShortAndDefined()], *inputs), plan.inputs
         step = self._provider.bind(node)

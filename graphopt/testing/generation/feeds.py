@@ -10,10 +10,10 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import Array, Dim, Model, TensorType, Value
 from graphopt.ir.dims import label_of
+from graphopt.ops.samplers.arrays import FLAVORS, Flavor, dynamic_sizes, random_array
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.runtime.samples.values import Usage
 from graphopt.testing.case import Case, settled
-from graphopt.testing.generation.arrays import FLAVORS, Flavor, dynamic_sizes, random_array
 from graphopt.testing.judges import Feeds, Judge
 
 _TRIES = 3

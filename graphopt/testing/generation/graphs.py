@@ -10,9 +10,10 @@ import numpy as np
 
 from graphopt.errors import unknown_name
 from graphopt.ir import Value
+from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
-from graphopt.testing.generation.builder import Builder, Reject
-from graphopt.testing.generation.recipes import RECIPES, grow
+from graphopt.testing.generation.builder import Builder
+from graphopt.testing.generation.recipes import sampled_operators
 from graphopt.testing.generation.storage import vary_storage
 
 OPSETS = (18, 13, 17, 21, 11, 23, 20, 14, 19, 9)
@@ -39,8 +40,8 @@ def known_operators(operators: Iterable[str] | None) -> list[str] | None:
         return None
     names = operators.split() if isinstance(operators, str) else sorted(operators)
     for name in names or [""]:
-        if name not in RECIPES:
-            raise unknown_name("operator for generated models", name, RECIPES)
+        if name not in sampled_operators():
+            raise unknown_name("operator for generated models", name, sampled_operators())
     return names
 
 
@@ -54,7 +55,7 @@ def random_case(
     results = []
     for step in steps:
         builder.rng = random.Random(step)
-        if (result := grow(builder, operators)) is not None:
+        if (result := builder.grow(operators)) is not None:
             results.append(result)
     if not results:
         return None
@@ -66,7 +67,9 @@ def random_case(
 
 def some_operators(rng: random.Random) -> list[str]:
     related = [op for theme in rng.sample(_THEMES, rng.randint(1, 2)) for op in theme]
-    return rng.sample(related, min(len(related), rng.randint(3, 12))) + rng.sample(sorted(RECIPES), rng.randint(0, 4))
+    return rng.sample(related, min(len(related), rng.randint(3, 12))) + rng.sample(
+        sampled_operators(), rng.randint(0, 4)
+    )
 
 
 def in_context(rng: random.Random, case: Case, operators: Sequence[str] | None = None) -> Case | None:
@@ -75,11 +78,11 @@ def in_context(rng: random.Random, case: Case, operators: Sequence[str] | None =
     outputs = list(builder.graph.outputs)
     if not all(value in builder.pool for value in outputs):
         return None
-    present = [node.op for node in builder.graph if node.op in RECIPES]
+    present = [node.op for node in builder.graph if node.op in sampled_operators()]
     operators = operators or some_operators(rng) + present
     for _ in range(rng.randint(1, 3)):
         source = rng.choice(outputs) if rng.random() < 0.7 else None
-        if (result := grow(builder, operators, source)) is not None:
+        if (result := builder.grow(operators, source)) is not None:
             outputs = [*(value for value in outputs if value is not source), result]
     with contextlib.suppress(Reject):
         return builder.finish(outputs)

@@ -11,11 +11,11 @@ import numpy as np
 
 from graphopt.ir import DType, Value
 from graphopt.ir.protos import ModelProto
+from graphopt.ops.samplers.arrays import dynamic_sizes
+from graphopt.ops.samplers.base import Reject, fixed, maybe, sizes, weight
 from graphopt.testing.case import Case
-from graphopt.testing.generation.arrays import dynamic_sizes
-from graphopt.testing.generation.builder import Builder, Reject
+from graphopt.testing.generation.builder import Builder
 from graphopt.testing.generation.graphs import OPSETS
-from graphopt.testing.generation.recipes.base import fixed, maybe, sizes, weight
 
 Motif = Callable[[Builder], list[Value]]
 """Adds its nodes, and returns the model's outputs."""

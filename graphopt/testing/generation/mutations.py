@@ -14,11 +14,12 @@ from graphopt.ir import Array, DType, Graph, Node, Tensor, TensorType, Value
 from graphopt.ir.clone import clone_node
 from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dims import named
+from graphopt.ir.registry import operators_with
 from graphopt.ir.schema import AttributeKind, find_schema
-from graphopt.ir.traits import REDUCTIONS
+from graphopt.ir.traits import Trait
+from graphopt.ops.samplers.arrays import notable_array, random_array
+from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case, settled
-from graphopt.testing.generation.arrays import notable_array, random_array
-from graphopt.testing.generation.builder import Reject
 from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.graphs import OPSETS
 from graphopt.testing.generation.storage import make_overridable, stored_constants
@@ -26,7 +27,7 @@ from graphopt.testing.generation.storage import make_overridable, stored_constan
 _T = TypeVar("_T")
 
 _SIBLINGS = [
-    sorted(REDUCTIONS),
+    sorted(operators_with(Trait.REDUCTION)),
     *map(str.split, ("Add Sub Mul Div Max Min", "Less LessOrEqual Greater GreaterOrEqual Equal", "And Or Xor")),
     *map(str.split, ("Neg Abs Relu Sign Floor Ceil Round Exp Sqrt Reciprocal Tanh Sigmoid Erf", "Softmax LogSoftmax")),
     *map(str.split, ("MaxPool AveragePool", "ArgMax ArgMin", "Conv ConvTranspose")),

@@ -11,16 +11,17 @@ import numpy as np
 
 from graphopt.builder.settings import setting_slots
 from graphopt.ir import DType, Value
-from graphopt.ir.schema import find_schema
-from graphopt.ir.traits import BROADCASTING, COMMUTATIVE
+from graphopt.ir.registry import operators_with
+from graphopt.ir.traits import Trait
+from graphopt.ops.call import Call
+from graphopt.ops.samplers.arrays import filled, notable_array
+from graphopt.ops.samplers.base import ALL_RANKS, NUMBERS, Operand, Reject, Size
 from graphopt.rewrite import PatternRule
 from graphopt.rewrite.pattern import Among, Const, Either, Literal, Maybe, OpPattern, Output, Pattern, Var, Wrapper
 from graphopt.testing.case import Case
-from graphopt.testing.generation.arrays import filled, notable_array
-from graphopt.testing.generation.builder import Builder, Operand, Reject, Size
+from graphopt.testing.generation.builder import Builder
 from graphopt.testing.generation.graphs import OPSETS, some_operators
-from graphopt.testing.generation.recipes import RECIPES, Call, Recipe, grow
-from graphopt.testing.generation.recipes.base import ALL_RANKS, FLOATS, INDIRECT, NUMBERS
+from graphopt.testing.generation.recipes import recipe_for
 
 _TRIES = 6
 
@@ -28,7 +29,7 @@ _TRIES = 6
 def pattern_case(rng: random.Random, rule: PatternRule, operators: Sequence[str] | None = None) -> Case | None:
     opsets = [opset for opset in OPSETS if opset >= rule.opset] or [rule.opset]
     for _ in range(_TRIES):
-        builder = Builder(rng, rng.choice(opsets), dynamic=rng.random() < 0.5)
+        builder = Builder(rng, rng.choice(opsets), dynamic=rng.random() < 0.5, domains=rule.domains)
         with contextlib.suppress(Reject):
             root = _Instance(builder, operators).build(rule.pattern, None, None)
             results = root.producer.outputs if root.producer else ()
@@ -75,7 +76,7 @@ class _Instance:
         """Mostly an input, and sometimes the result of a node, since guards look at where a value comes from."""
         b = self.b
         value = b.input(dtype, shape)
-        return (b.chance(0.25) and grow(b, self.operators or some_operators(b.rng), value)) or value
+        return (b.chance(0.25) and b.grow(self.operators or some_operators(b.rng), value)) or value
 
     def _scalar_shape(self, shape: Sequence[Size]) -> list[int]:
         return [size if isinstance(size, int) else 1 for size in shape] if self.b.chance(0.15) else []
@@ -94,16 +95,18 @@ class _Instance:
     def _node(self, pattern: OpPattern[Any], dtype: DType | None, shape: Sequence[Size] | None) -> Value:
         b = self.b
         op = self._choose(pattern.ops)
-        recipe = RECIPES.get(op) or _plain_recipe(op, b.opset)
+        recipe = recipe_for(b, op)
         operands = [None if type(part) is Maybe and b.chance(0.5) else part for part in pattern.operands]
         anchor = _anchor(op, operands)
         part = operands[anchor] if operands else None
-        dtypes = recipe.allowed_dtypes(b.opset)
+        dtypes = recipe.dtypes
         if dtype is None or dtype not in dtypes or op in ("Cast", "CastLike"):
             dtype = b.rng.choice(dtypes if b.chance(0.6) else sorted(set(dtypes)))  # guards are about the rare ones
-        if shape is None or len(shape) not in recipe.ranks:
+        if recipe.shape is not None:
+            shape = recipe.shape
+        elif shape is None or len(shape) not in recipe.ranks:
             shape = b.random_shape(b.rng.choice(recipe.ranks))
-        if part is not None and op in INDIRECT - {"Where"}:
+        if part is not None and recipe.is_indirect and op != "Where":
             part = None
         x = self._variable(dtype, shape) if part is None else self.build(part, dtype, shape)
         if x not in b.pool and x.initializer is None:  # a sequence, which no recipe starts from
@@ -114,17 +117,16 @@ class _Instance:
         inputs = call.inputs
         if operands and type(operands[0]) is not Among:
             inputs = self._inputs(op, call, operands, x, anchor if part is not None else -1)
-        if op in COMMUTATIVE and b.chance(0.3):
+        if op in operators_with(Trait.COMMUTATIVE) and b.chance(0.3):
             inputs.reverse()
         return b.add(op, *inputs, outputs=call.outputs, **(call.settings | _as_settings(pattern)))
 
     def _inputs(self, op: str, call: Call, operands: list[Pattern | None], x: Value, anchor: int) -> list[Operand]:
         """The recipe's inputs, with the pattern's operands in their places."""
         b = self.b
-        schema = find_schema(op, b.opset)
-        assert schema is not None
+        schema = b.schema(op)
         proposed = list(call.inputs)
-        if anchor >= 0 and op in BROADCASTING | {"Concat"}:
+        if anchor >= 0 and op in operators_with(Trait.BROADCASTING) | {"Concat"}:
             proposed = [item for item in proposed if item is not x] or [x]
             proposed.insert(anchor, x)
         for name, slot in setting_slots(op, schema).items():
@@ -157,7 +159,7 @@ class _Instance:
 
 def _anchor(op: str, operands: Sequence[Pattern | None]) -> int:
     """The operand that the others are fitted to: the first, or for a symmetric operator the one that says the most."""
-    if op not in BROADCASTING or op == "Pow" or not operands:
+    if op not in operators_with(Trait.BROADCASTING) or op == "Pow" or not operands:
         return 0
     slots = range(op == "Where" and len(operands) > 1, len(operands))
     return max(slots, key=lambda slot: _weight(operands[slot]))
@@ -170,19 +172,3 @@ def _weight(pattern: Pattern | None) -> int:
 
 def _as_settings(pattern: OpPattern[Any]) -> dict[str, Any]:
     return {name: list(item) if isinstance(item, tuple) else item for name, item in pattern.attributes.items()}
-
-
-def _plain_recipe(op: str, opset: int) -> Recipe:
-    """For an operator that has no recipe: every required input is like the first."""
-    schema = find_schema(op, opset)
-    if schema is None or not schema.inputs:
-        raise Reject
-
-    def complete(b: Builder, op: str, x: Value) -> Call:
-        others = [parameter for parameter in schema.inputs[1:] if not parameter.optional]
-        return Call(x, *(b.input(b.dtype(x), b.shape(x)) for _ in others))
-
-    dtypes = [dtype for dtype in (*FLOATS, DType.INT64, DType.BOOL) if dtype in schema.inputs[0].dtypes]
-    if not dtypes:
-        raise Reject
-    return Recipe(op, complete, dtypes, ALL_RANKS)

@@ -14,7 +14,7 @@ from graphopt.testing.case import Case
 from graphopt.testing.generation.graphs import in_context, random_case, some_operators
 from graphopt.testing.generation.mutations import mutated, retyped
 from graphopt.testing.generation.patterns import pattern_case
-from graphopt.testing.generation.recipes import RECIPES
+from graphopt.testing.generation.recipes import sampled_operators
 
 _KEPT_HITS = 40
 _LARGEST_KEPT = 6
@@ -36,7 +36,7 @@ class Search:
         self._rules = [part for part in parts if isinstance(part, PatternRule)]
         roots = {op for part in parts if isinstance(part, NodeRule) for op in part.ops}
         roots.update(op for rule in self._rules for root in rule.matcher.roots for op in root.ops)
-        self._roots = sorted(roots & RECIPES.keys())
+        self._roots = sorted(roots.intersection(sampled_operators()))
         self._hits: list[Case] = []
         self._swept: Counter[frozenset[str]] = Counter()
         self._queued: list[Case] = []

@@ -7,8 +7,8 @@ import random
 import numpy as np
 
 from graphopt.ir import Graph, Model, SparseTensor, Tensor, TensorType, Value
+from graphopt.ops.samplers.arrays import random_array
 from graphopt.testing.case import Case
-from graphopt.testing.generation.arrays import random_array
 
 
 def vary_storage(rng: random.Random, case: Case) -> None:

@@ -2,99 +2,53 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from graphopt.ir import Array, DType, Value
-from graphopt.ir.schema import find_schema
-from graphopt.testing.generation.arrays import notable_array, random_array
-from graphopt.testing.generation.builder import Builder, Operand, Reject, Size
+from graphopt.ops.call import Call
+from graphopt.ops.samplers.arrays import notable_array, random_array
+
+if TYPE_CHECKING:
+    from graphopt.testing.generation.builder import Builder
+
+Size: TypeAlias = int | tuple[int, ...]
+"""An axis: fixed, or with a size for each set of feeds."""
+
+Operand: TypeAlias = Value | Array | Sequence[int] | None
+"""A list of numbers is an int64 constant."""
 
 FLOATS = (DType.FLOAT,) * 8 + (DType.FLOAT16, DType.DOUBLE)
 INTEGERS = (DType.INT64, DType.INT64, DType.INT32, DType.INT32, DType.INT8, DType.UINT8)
 NUMBERS = FLOATS * 2 + INTEGERS
 BOOLS = (DType.BOOL,)
+SINGLE = (DType.FLOAT,) * 9 + (DType.FLOAT16,)
 ANY = NUMBERS + BOOLS
 """Element types, each as often as it should be drawn."""
 
 ALL_RANKS = (0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5)
 SOME_AXES = ALL_RANKS[1:]
+IMAGES = (3, 4, 4)
 
 
-class Call:
-    """The rest of a node: its inputs, its settings and the number of its outputs."""
-
-    def __init__(self, *inputs: Operand, outputs: int = 1, **settings: Any) -> None:
-        self.inputs, self.outputs, self.settings = list(inputs), outputs, settings
-
-
-Completion: TypeAlias = Callable[[Builder, str, Value], Call]
+class Reject(Exception):
+    """The node that was asked for is not valid here."""
 
 
 @dataclass(frozen=True)
 class Recipe:
-    op: str
-    complete: Completion
-    dtypes: Sequence[DType]
-    ranks: Sequence[int]
+    """How to complete a node around an operand of one of these types and ranks."""
 
-    def allowed_dtypes(self, opset: int) -> list[DType]:
-        schema = find_schema(self.op, opset)
-        if schema is None:
-            raise Reject
-        takes_as_is = schema.inputs and not schema.inputs[0].dtypes.isdisjoint(self.dtypes) and self.op not in INDIRECT
-        return [dtype for dtype in self.dtypes if not takes_as_is or dtype in schema.inputs[0].dtypes]
-
-    def fresh_operand(self, b: Builder, dtype: DType | None = None, shape: Sequence[Size] | None = None) -> Value:
-        """A new input, of the wished type and shape if the operator takes those."""
-        dtypes = self.allowed_dtypes(b.opset)
-        if shape is None or len(shape) not in self.ranks:
-            shape = b.random_shape(b.rng.choice(self.ranks))
-        return b.input(dtype if dtype is not None and dtype in dtypes else b.rng.choice(dtypes), shape)
-
-
-RECIPES: dict[str, Recipe] = {}
-
-INDIRECT = frozenset({"ConstantOfShape", "DequantizeLinear", "If", "Loop", "Range", "Scan", "Where"})
-"""The recipe's operand is not the node's first input, but what the node is built around."""
-
-
-def recipe(
-    ops: str | Collection[str], dtypes: Sequence[DType] = ANY, ranks: Sequence[int] = ALL_RANKS
-) -> Callable[[Completion], Completion]:
-    def register(complete: Completion) -> Completion:
-        for op in ops.split() if isinstance(ops, str) else sorted(ops):
-            RECIPES[op] = Recipe(op, complete, dtypes, ranks)
-        return complete
-
-    return register
-
-
-def apply_recipe(b: Builder, op: str, x: Value | None = None) -> Value:
-    """Add a node of this operator: on `x`, else on a value from the pool, else on a new input."""
-    chosen = RECIPES[op]
-    dtypes = chosen.allowed_dtypes(b.opset)
-
-    def suits(value: Value) -> bool:
-        return b.dtype(value) in dtypes and b.rank(value) in chosen.ranks
-
-    if x is not None and not suits(x):
-        raise Reject
-    x = x or b.pick(suits) or chosen.fresh_operand(b)
-    call = chosen.complete(b, op, x)
-    return b.add(op, *call.inputs, outputs=call.outputs, **call.settings)
-
-
-def grow(b: Builder, ops: Sequence[str], x: Value | None = None) -> Value | None:
-    """Add a node of one of these operators, if a few tries give a valid one."""
-    for _ in range(4):
-        with contextlib.suppress(Reject):
-            return apply_recipe(b, b.rng.choice(ops), x)
-    return None
+    complete: Callable[[Builder, str, Value], Call]
+    dtypes: Sequence[DType] = ANY
+    ranks: Sequence[int] = ALL_RANKS
+    is_indirect: bool = False
+    """The operand is not the node's first input, but what the node is built around."""
+    shape: Sequence[Size] | None = None
+    """The only shape that the operand may have, if there is one."""
 
 
 def fixed(size: Size) -> int:

@@ -1,10 +1,17 @@
 """Recipes for If, Loop and Scan, whose bodies capture outer values."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from graphopt.ir import DType, Graph, Value
-from graphopt.testing.generation.builder import Builder, Operand, Reject
-from graphopt.testing.generation.recipes.base import SOME_AXES, Call, grow, maybe, recipe, some_axis
+from graphopt.ops.call import Call
+from graphopt.ops.samplers.base import Operand, Reject, maybe, some_axis
+
+if TYPE_CHECKING:
+    from graphopt.testing.generation.builder import Builder
 
 _MAX_DEPTH = 2
 _BODY_OPERATORS = (
@@ -13,8 +20,7 @@ _BODY_OPERATORS = (
 )
 
 
-@recipe("If", ranks=SOME_AXES)
-def _if(b: Builder, op: str, x: Value) -> Call:
+def draw_if(b: Builder, op: str, x: Value) -> Call:
     _require_room(b.graph)
     condition, count = _condition(b, x), b.rng.choice((1, 1, 2))
     branches = {}
@@ -24,8 +30,7 @@ def _if(b: Builder, op: str, x: Value) -> Call:
     return Call(condition, outputs=count, **branches)
 
 
-@recipe("Loop", ranks=SOME_AXES)
-def _loop(b: Builder, op: str, x: Value) -> Call:
+def draw_loop(b: Builder, op: str, x: Value) -> Call:
     _require_room(b.graph)
     trips = _size(b, x) if b.chance(0.3) else b.constant(np.array(b.rng.choice((0, 1, 2, 2, 3)), np.int64))
     start, going = b.constant(np.array(0, np.int64)), b.constant(np.array(True))
@@ -42,8 +47,7 @@ def _loop(b: Builder, op: str, x: Value) -> Call:
     return Call(trips, keeps_going, x, body=body, outputs=1 + len(scanned))
 
 
-@recipe("Scan", ranks=SOME_AXES[2:])
-def _scan(b: Builder, op: str, x: Value) -> Call:
+def draw_scan(b: Builder, op: str, x: Value) -> Call:
     _require_room(b.graph)
     first = b.add("Gather", x, np.array(0, np.int64))
     with b.body() as body:
@@ -83,7 +87,7 @@ def _derived(b: Builder, x: Value, *, same_shape: bool) -> Value:
     """A value of the type and rank of `x`, some nodes downstream of it."""
     result = x
     for _ in range(b.rng.randint(0, 3)):
-        found = grow(b, _BODY_OPERATORS, result)
+        found = b.grow(_BODY_OPERATORS, result)
         alike = found and b.dtype(found) is b.dtype(x) and b.rank(found) == b.rank(x)
         if found and alike and (not same_shape or b.shape(found) == b.shape(x)):
             result = found
