@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from graphopt.compat.graphsurgeon import from_graphsurgeon, graphsurgeon_pass, to_graphsurgeon
     from graphopt.io import load, save
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
-    from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, graph_pass
+    from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, Target, graph_pass
     from graphopt.optimizer import optimize
     from graphopt.runtime.registry import kernel, run_operator
     from graphopt.session import GraphOptimizationLevel, InferenceSession, OrtValue, RunOptions, SessionOptions
@@ -38,6 +38,7 @@ __all__ = [
     "Report",
     "RunOptions",
     "SessionOptions",
+    "Target",
     "Tensor",
     "Value",
     "from_graphsurgeon",
@@ -56,13 +57,36 @@ _EXPORTS = {
     "compat.graphsurgeon": ("from_graphsurgeon", "graphsurgeon_pass", "to_graphsurgeon"),
     "io": ("load", "save"),
     "ir": ("DType", "Graph", "Model", "Node", "Tensor", "Value"),
-    "manager": ("Context", "Fixpoint", "Instrument", "Pass", "PassManager", "Pipeline", "Report", "graph_pass"),
+    "manager": (
+        "Context",
+        "Fixpoint",
+        "Instrument",
+        "Pass",
+        "PassManager",
+        "Pipeline",
+        "Report",
+        "Target",
+        "graph_pass",
+    ),
     "optimizer": ("optimize",),
     "runtime.registry": ("kernel", "run_operator"),
     "session": ("GraphOptimizationLevel", "InferenceSession", "OrtValue", "RunOptions", "SessionOptions"),
     "shapes": ("infer_shapes",),
 }
-_SUBMODULES = ("backend", "compat", "io", "ir", "manager", "ops", "passes", "rewrite", "runtime", "session", "testing")
+_SUBMODULES = (
+    "backend",
+    "compat",
+    "io",
+    "ir",
+    "manager",
+    "ops",
+    "passes",
+    "rewrite",
+    "runtime",
+    "session",
+    "targets",
+    "testing",
+)
 
 if not TYPE_CHECKING:  # a visible __getattr__ would hide misspelt names from type checkers
 

@@ -111,3 +111,8 @@ def byte_count(text: str) -> int:
     if not found:
         raise argparse.ArgumentTypeError(f"expected a size such as 0, 500KB or 2MiB, not {text!r}")
     return int(float(found[1]) * _UNITS[found[2] or ""])
+
+
+def add_target_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
+    names = "portable (the default), smallest, standard, onnxruntime, openvino, opencv, tract, mnn, tensorrt, webnn"
+    parser.add_argument("--target", metavar="NAME|FILE", help=f"{purpose}: {names}, or a TOML file")

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from graphopt.cli.arguments import byte_count, comma_separated
+from graphopt.cli.arguments import add_target_argument, byte_count, comma_separated
 from graphopt.cli.job_options import add_job_arguments, job_options
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
 from graphopt.cli.terminal import print_table
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="IN", help="the model to read")
-    parser.add_argument("target", metavar="OUT", help="where to write the result; it may be IN")
+    parser.add_argument("destination", metavar="OUT", help="where to write the result; it may be IN")
+    add_target_argument(parser, "what to optimize for")
     detail = parser.add_mutually_exclusive_group()
     detail.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
     detail.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
@@ -63,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def options_from(arguments: argparse.Namespace) -> Options:
     return {
+        "target": arguments.target,
         "passes": arguments.passes,
         "skip": arguments.skip or (),
         "keep_functions": arguments.keep_functions or (),
@@ -84,8 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
-    check_suffix(arguments.target)
-    require_writable(arguments.target, spare=arguments.feeds or ())
+    check_suffix(arguments.destination)
+    require_writable(arguments.destination, spare=arguments.feeds or ())
     reporter = _reporter(arguments)
     with ProgressBar() as progress:
         instruments: list[Instrument] = [] if arguments.quiet else [progress]
@@ -107,7 +109,7 @@ def run(arguments: argparse.Namespace) -> int:
             if reporter:
                 reporter.write(manager, report, model, None, verification)
             return exit_status(verification)
-        size_after = save(model, arguments.target, external_data=arguments.external_data or None)
+        size_after = save(model, arguments.destination, external_data=arguments.external_data or None)
         if reporter:
             reporter.write(manager, report, model, size_after, verification)
     status = exit_status(verification) if verification else 0
@@ -121,7 +123,7 @@ def run(arguments: argparse.Namespace) -> int:
     if verification:
         print()
         print_verification(verification)
-    written = ", ".join([arguments.target, *arguments.report])
+    written = ", ".join([arguments.destination, *arguments.report])
     print(f"\nWrote {printable(written)} in {time.perf_counter() - start:.1f} s.")
     for hint in report.hints:
         print(f"Hint: {printable(hint)}")
@@ -133,7 +135,7 @@ def _reporter(arguments: argparse.Namespace) -> Reporter | None:
         return None
     from graphopt.reporting.optimization import Reporter
 
-    return Reporter(arguments.report, arguments.source, arguments.target)
+    return Reporter(arguments.report, arguments.source, arguments.destination)
 
 
 def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, result: Model) -> Verification:

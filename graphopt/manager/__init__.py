@@ -7,6 +7,7 @@ from graphopt.manager.instruments import CheckStructure, DumpModels, Instrument,
 from graphopt.manager.pass_manager import PassManager
 from graphopt.manager.pipeline import Fixpoint, Pipeline
 from graphopt.manager.report import PassRecord, Report
+from graphopt.manager.target import Target
 
 __all__ = [
     "CheckStructure",
@@ -22,5 +23,6 @@ __all__ = [
     "Report",
     "Rewrite",
     "SizeBudget",
+    "Target",
     "graph_pass",
 ]

@@ -1,11 +1,14 @@
-"""Passes and rules by name."""
+"""Passes, rules and targets by name."""
 
 import functools
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from graphopt.errors import UsageError, unknown_name
 from graphopt.manager.base import Pass
+from graphopt.manager.target import Target, TargetLike
+
+DEFAULT_TARGET = "portable"
 
 
 @functools.cache
@@ -13,6 +16,24 @@ def builtin_passes() -> Mapping[str, Pass]:
     # Found by name, as a plugin would be: the manager depends on no pass.
     roots: list[Pass] = importlib.import_module("graphopt.passes.pipelines").CATALOG
     return {part.name: part for root in roots for part in root.walk()}
+
+
+def resolve_target(target: TargetLike | None) -> Target:
+    found: Target = importlib.import_module("graphopt.targets").find_target(
+        DEFAULT_TARGET if target is None else target
+    )
+    return found
+
+
+def requested_names(passes: Iterable[Pass]) -> Iterator[str]:
+    """The passes and rules that were chosen one by one, and not as part of a built-in group."""
+    builtin = builtin_passes()
+    for item in passes:
+        yield item.name
+        if item.name not in builtin:
+            yield from requested_names(item.parts)
+        else:
+            yield from (part.name for part in item.walk() if part.name not in builtin)
 
 
 def find_pass(name: str, kind: str = "pass") -> Pass:

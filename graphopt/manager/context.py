@@ -9,8 +9,10 @@ from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageEr
 from graphopt.ir import Model
 from graphopt.manager.base import Pass, PassError
 from graphopt.manager.budget import SizeBudget
+from graphopt.manager.catalog import resolve_target
 from graphopt.manager.instruments import Instrument, Rewrite
 from graphopt.manager.report import PassRecord, Report
+from graphopt.manager.target import TargetLike
 from graphopt.shapes import Inference
 
 _REFUSALS = (PassError, UsageError, ModelError, UnsupportedError)
@@ -26,10 +28,15 @@ class Context:
         instruments: Sequence[Instrument] = (),
         skip: Collection[str] = (),
         size_budget: int | None = None,
+        target: TargetLike | None = None,
+        requested: Collection[str] = (),
     ) -> None:
         self.model = model
         self.instruments = instruments
-        self.skip = frozenset(skip)
+        self.target = resolve_target(target)
+        self.requested = frozenset(requested)
+        """The passes and rules that the user named. They run even if the target would leave them out."""
+        self.skip = frozenset(skip) | (frozenset(self.target.skip) - self.requested)
         self.budget = SizeBudget.default(model) if size_budget is None else SizeBudget(size_budget)
         self.report = Report()
         self.assumptions: set[str] = set()

@@ -21,6 +21,12 @@ class Rewrite:
     root: Node
     matched: Sequence[Node] = ()
     added: Sequence[Node] = ()
+    requested: bool = False
+    """Whether the user asked for this very rule, and not for a built-in group that has it."""
+
+    def formed(self, *ops: str) -> list[Node]:
+        """The added nodes of these operators, unless they only take the place of a node of their kind."""
+        return [new for new in self.added if new.op in ops and all(old.op != new.op for old in self.matched)]
 
 
 class Instrument:

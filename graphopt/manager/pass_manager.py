@@ -8,18 +8,20 @@ from graphopt.errors import UsageError
 from graphopt.ir import Model
 from graphopt.ir.registry import Registry
 from graphopt.manager.base import Pass, listed
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.catalog import find_pass, requested_names, resolve_target
 from graphopt.manager.context import Context
 from graphopt.manager.instruments import Instrument
 from graphopt.manager.pipeline import PassLike, Pipeline
 from graphopt.manager.report import Report
+from graphopt.manager.target import TargetLike
 
 
 class PassManager:
     """Runs passes in order, in place.
 
     `skip` names passes and rules to leave out, at any depth. `size_budget` is how many bytes the model may grow by:
-    by default 1% of its weights, and at least 4 KiB. `registry` becomes the model's.
+    by default 1% of its weights, and at least 4 KiB. `registry` becomes the model's. `target` is asked about
+    each rewrite; `optimize` also runs its passes and legalizes.
     """
 
     def __init__(
@@ -30,6 +32,7 @@ class PassManager:
         skip: Iterable[str | Pass] = (),
         size_budget: int | None = None,
         registry: Registry | None = None,
+        target: TargetLike | None = None,
     ) -> None:
         if size_budget is not None and not (isinstance(size_budget, Real) and size_budget >= 0):
             raise UsageError(f"size_budget is a number of bytes, not {size_budget!r}")
@@ -40,6 +43,7 @@ class PassManager:
                 raise UsageError(f"an instrument is an instance of graphopt.Instrument, not {instrument!r}")
         self.size_budget = size_budget
         self.registry = registry
+        self.target = resolve_target(target)
         present = {part.name for part in self.pipeline.walk()}
         names = [item.name if isinstance(item, Pass) else item for item in listed(skip)]
         self.skip = frozenset(name if name in present else find_pass(name).name for name in names)
@@ -50,7 +54,8 @@ class PassManager:
         if self.registry is not None:
             model.registry = self.registry
         with fewer_collections():
-            context = Context(model, self.instruments, self.skip, self.size_budget)
+            requested = set(requested_names(self.pipeline.parts))
+            context = Context(model, self.instruments, self.skip, self.size_budget, self.target, requested)
             for part in self.pipeline.parts:
                 context.run(part)
         return context.report

@@ -8,8 +8,12 @@ from graphopt.ir.domain import Domain
 from graphopt.ir.registry import Registry
 from graphopt.manager import Instrument, PassManager, Pipeline
 from graphopt.manager.base import listed
+from graphopt.manager.catalog import resolve_target
 from graphopt.manager.pipeline import PassLike
+from graphopt.manager.target import Target, TargetLike
 from graphopt.optimizer.extension import PluginLike, define_operators, extended, load_plugins, named_among, with_options
+from graphopt.optimizer.legalizing import check_legal, expand_illegal
+from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.deploy.cut import cut
@@ -17,6 +21,7 @@ from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializer
 from graphopt.passes.deploy.interface import redeclare_outputs
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.fusions import assume_regular_attention
+from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.opset import check_opset, convert_opset
 from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION
@@ -25,6 +30,8 @@ _CHECKED_JOBS = ("inputs", "outputs", "opset", "fp16", "freeze_initializers", "d
 
 
 class Options(TypedDict, total=False):
+    target: TargetLike | None
+    """What to optimize for: a name such as `"onnxruntime"`, a TOML file or a `Target`. By default `"portable"`."""
     passes: Iterable[PassLike] | None
     """Run these in place of the default pipeline."""
     skip: Iterable[str]
@@ -80,7 +87,11 @@ def manager_for(options: Options) -> PassManager:
         raise UsageError("there is no opset to force: give --opset too")
     plugins = options.get("plugins")
     plugged, domains = load_plugins([plugins] if isinstance(plugins, Domain) else listed(plugins))
-    passes = [*_before(options), *(named_among(item, plugged) for item in _middle(options)), *_after(options)]
+    target = resolve_target(options.get("target"))
+    middle = [named_among(item, plugged) for item in _middle(options, target)]
+    passes = [*_before(options), *middle, *_after(options)]
+    if target.has_limits:
+        passes.append(check_legal)
     if _changes_shapes(options) or any(options.get(job) for job in _CHECKED_JOBS):
         passes = [remember_original, *passes, check_result]
     if options.get("sparsify"):
@@ -99,6 +110,7 @@ def manager_for(options: Options) -> PassManager:
         skip=options.get("skip", ()),
         size_budget=options.get("size_budget"),
         registry=options.get("registry"),
+        target=target,
     )
 
 
@@ -126,14 +138,19 @@ def _before(options: Options) -> Iterator[PassLike]:
         yield densify.configured(force=True)
 
 
-def _middle(options: Options) -> list[PassLike]:
+def _middle(options: Options, target: Target) -> list[PassLike]:
     chosen = options.get("passes")
     if chosen is not None:
         return listed(chosen)
+    pipeline = DEFAULT
     if _changes_shapes(options):  # each round of rewriting may reveal more of what the new shapes imply
-        checked = DEFAULT.inserted(drop_ill_formed_branches, before="rewrite")
-        return [checked.inserted(redeclare_outputs, after="simplify")]
-    return [DEFAULT]
+        pipeline = pipeline.inserted(drop_ill_formed_branches, before="rewrite")
+        pipeline = pipeline.inserted(redeclare_outputs, after="simplify")
+    for item in [expand_illegal] * target.has_limits + list(target.before):
+        pipeline = pipeline.inserted(item, before="simplify")
+    for item in [*target.after, remove_dead_nodes, remove_dead_initializers] if target.after else ():
+        pipeline = pipeline.inserted(item, before="suggest_opset")
+    return [extended(pipeline, target.rules, {}, {}, run_all=True)]
 
 
 def _after(options: Options) -> Iterator[PassLike]:

@@ -95,7 +95,13 @@ class Rewriter:
             nodes = [root, *matched]
             nodes += [inner for node in dict.fromkeys(nodes) for body in node.bodies for inner in body.walk()]
             self._check_rounding(nodes, (value for node in nodes for value in node.outputs))
+        self.ask_target(root, matched or [root], added)
         self._announce(root, matched or [root], added)
+
+    def ask_target(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
+        """Raises Skip if the rewrite forms what is illegal on the target, or worse there. `begin` and `check` ask."""
+        if reason := self.context.target.why_not(self._describe(root, matched, added)):
+            raise Skip(reason)
 
     def revisit(self, nodes: Iterable[Node]) -> None:
         """Try the rules again at nodes whose facts a rule has changed, which no edit would queue."""
@@ -110,7 +116,8 @@ class Rewriter:
         require(self.context.budget.allows(patch.growth), "its constants are past the size budget")
         if not (exact or known(self._rule).exact):
             self._check_rounding(patch.matched, patch.replacements)
-        patch.check_portable()
+        patch.check_valid()
+        self.ask_target(patch.matched[0], patch.matched, patch.added)
         patch.check_placement()
 
     def commit(self, patch: Patch) -> None:
@@ -126,10 +133,14 @@ class Rewriter:
         if self.sensitive.is_touched(matched, replaced):
             raise Skip("the rule rounds differently, and a discrete result depends on every bit here")
 
-    def _announce(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
+    def _describe(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> Rewrite:
         name = known(self._rule).name
-        require(self.context.permits(Rewrite(name, root, matched, added)), "an instrument refused it")
-        self._recent.append(name)
+        return Rewrite(name, root, matched, added, name in self.context.requested)
+
+    def _announce(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
+        rewrite = self._describe(root, matched, added)
+        require(self.context.permits(rewrite), "an instrument refused it")
+        self._recent.append(rewrite.rule)
         self._rewrites += 1
 
     # The loop

@@ -50,7 +50,7 @@ def explain(rule: PatternRule | str, model: Model) -> Explanation:
     if model.graph.opset < found.opset:
         reason = f"the rule needs opset {found.opset}, and the model has {model.graph.opset}"
         return Explanation(found.name, [], [Miss("the model", reason, 0)])
-    rewriter = Rewriter(Context(model.copy()), [found])
+    rewriter = Rewriter(Context(model.copy(), requested=[found.name]), [found])
     ops = {op for root in found.matcher.roots for op in root.ops}
     outcomes = {node: _closest_miss(found, node, rewriter) for node in rewriter.graph.walk() if node.op in ops}
     if not outcomes:

@@ -10,7 +10,7 @@ from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphError
 from graphopt.ir import Node, TensorType, Value, scopes
 from graphopt.ir.traits import Trait, divides_by_zero
-from graphopt.rewrite.portability import can_copy, is_portable, type_signature
+from graphopt.rewrite.portability import can_copy
 from graphopt.shapes import Inference
 
 _LATE_TO_BROADCAST = ("Max", "Mean", "Min", "Sum")
@@ -71,7 +71,7 @@ class Patch:
                 if differs or needs_proof:
                     raise Skip(f"the replacement has shape {list(b)}, the original {list(a)}")
 
-    def check_portable(self) -> None:
+    def check_valid(self) -> None:
         for old, new in self.replacements.items():
             if old.graph is not None and not old.graph.can_take_over(old, new):
                 require(can_copy(old), "an output needs an Identity, which does not take its type")
@@ -80,8 +80,6 @@ class Patch:
             if node.op in _LATE_TO_BROADCAST and node.opset < 8:
                 shapes = {value.shape for value in node.operands}
                 require(len(shapes) == 1 and None not in shapes, f"{node.op} does not broadcast yet")
-            if not is_portable(node) and not any(self._stands_in_for(other, node) for other in self.matched):
-                raise Skip(f"onnxruntime has no kernel for {node.op} on {node.output.dtype}")
 
     def check_placement(self) -> None:
         """Decline unless the new nodes can all come before the first node that they replace."""
@@ -145,9 +143,6 @@ class Patch:
                     if value.producer is None and not value.is_input:
                         constants.append(value)
         return list(nodes), constants
-
-    def _stands_in_for(self, old: Node, new: Node) -> bool:
-        return old.op == new.op and type_signature(new).items() <= type_signature(old).items()
 
     def _inherit_labels(self) -> None:
         """A new node takes the name and notes of the node of its kind that it replaces; the last one, the root's."""

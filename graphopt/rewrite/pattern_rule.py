@@ -101,7 +101,7 @@ def rule(
     """Make a rule of a function that is given a match and a builder, and returns what replaces the pattern's root.
 
     The engine tries both orders of commutative operands. It declines a replacement that has another type or shape,
-    needs a newer opset, has no kernel in onnxruntime, adds nodes, or adds constants beyond the size budget.
+    needs a newer opset, is illegal or worse on the target, adds nodes, or adds constants beyond the size budget.
 
     Args:
         opset: the lowest opset at which to try it.

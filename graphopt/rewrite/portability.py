@@ -19,6 +19,9 @@ LAST_LOADABLE = {
 }
 """As of onnxruntime 1.32, which has neither a kernel nor a definition that it can expand for each at the next opset."""
 
+LAST_FAST_ATTENTION = 24
+"""Beyond it, onnxruntime 1.32 runs Attention as the function that defines it, several times slower than the formula."""
+
 _OPEN_END = 999
 
 

@@ -31,7 +31,7 @@ def build_executor(
         from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
 
         model = portable.copy()
-        PassManager([LOWER_FOR_CPU]).run(model)
+        PassManager([LOWER_FOR_CPU], target="smallest").run(model)
         return Executor(model, [tuned])
     return Executor(portable, providers)
 
@@ -54,7 +54,7 @@ def _expanded(portable: Model, providers: Sequence[Provider], options: SessionOp
     except UnsupportedError:  # the opset cannot be raised, so what needs a newer one runs as a call
         PassManager([expand_operators.configured(where=lacks_kernel, raise_opset=False)]).run(model := portable.copy())
     if optimizes(options):
-        optimize_in_place(model)
+        optimize_in_place(model, target="smallest")
     return infer_shapes(model)
 
 

@@ -43,7 +43,7 @@ def given_model(source: Source, options: SessionOptions, registry: Registry | No
 def make_portable(model: Model, options: SessionOptions) -> Model:
     """Make an inferred model the session's own: optimized, but still standard ONNX that any provider can take."""
     if optimizes(options):
-        optimize_in_place(model)
+        optimize_in_place(model, target="smallest")
         infer_shapes(model)
     if options.optimized_model_filepath:
         _save(model, options)

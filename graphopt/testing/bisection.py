@@ -56,7 +56,12 @@ def verify_run(baseline: Baseline, source: Model, manager: PassManager, result: 
     def replay(checkpoints: _Checkpoints) -> Model:
         model = source.copy()
         again = PassManager(
-            manager.pipeline.parts, instruments=[checkpoints], skip=manager.skip, size_budget=manager.size_budget
+            manager.pipeline.parts,
+            instruments=[checkpoints],
+            skip=manager.skip,
+            size_budget=manager.size_budget,
+            registry=manager.registry,
+            target=manager.target,
         )
         with contextlib.suppress(_Halt), warnings_ignored():
             again.run(model)

@@ -3,7 +3,6 @@
 import math
 
 from graphopt.ir import DType, Value
-from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.signs import sign_of_zero_is_unseen
 from graphopt.passes.fusions.reading import is_near, polynomial, require_fusable_type, scaled, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -86,8 +85,6 @@ def fuse_hard_swish(m: Match, op: Ops) -> Value:
 def fuse_swish(m: Match, op: Ops) -> Value:
     """`x * Sigmoid(alpha * x)` is Swish."""
     require_fusable_type(m[x])
-    # onnxruntime multiplies by an alpha of 1 too. Next to a matrix product that pass is lost in the noise.
-    require(number in m or not made_by(m[x], "Conv", "BatchNormalization"), "it would slow a convolutional network")
     return op.Swish(m[x], alpha=m.number(number) if number in m else None)
 
 

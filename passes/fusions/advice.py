@@ -6,9 +6,8 @@ from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.fusions.assumptions import assume_regular_attention
-from graphopt.passes.fusions.attention import LAST_FAST_OPSET
 from graphopt.passes.fusions.reading import with_scalar
-from graphopt.rewrite.portability import LAST_LOADABLE
+from graphopt.rewrite.portability import LAST_FAST_ATTENTION, LAST_LOADABLE
 
 _WORTH_NODES = 10
 _WORTH_SHARE = 0.05
@@ -32,7 +31,7 @@ def suggest_opset(model: Model, context: Context) -> None:
     for node in nodes:
         if node.op in _LANDMARKS and node.operands and node.outputs and (found := _operator_at(node)):
             savings[found[0]] += found[1]
-    reachable = min((LAST_LOADABLE.get(node.op, LAST_FAST_OPSET) for node in nodes), default=0) if savings else 0
+    reachable = min((LAST_LOADABLE.get(node.op, LAST_FAST_ATTENTION) for node in nodes), default=0) if savings else 0
     # Attention on dynamic sizes waits for the option, even in a model that has the opset.
     waiting = () if assume_regular_attention.name in context.assumptions else ("Attention",)
     wanted = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, replace
 
-from graphopt.ir import Dim, DType, Expr, Value, dims
+from graphopt.ir import Dim, DType, Value
 from graphopt.passes.common.axes import padded
 from graphopt.passes.common.constants import filling
 from graphopt.passes.common.neighbours import made_by
@@ -20,9 +20,6 @@ SWAP_HEADS = (0, 2, 1, 3)
 
 POSITIONS_FIRST = (2, 0, 1, 3)
 """From (batch, head, position, feature) to (position, batch, head, feature)."""
-
-LAST_FAST_OPSET = 24
-"""Beyond it, onnxruntime 1.32 runs Attention as the function that defines it, several times slower than the formula."""
 
 _DEPTH = 6
 _ORDINARY_SCALES = 2.0**-24, 2.0**16
@@ -110,9 +107,6 @@ def _check_sizes(queries: Value, keys: Value, values: Value, trust: Trust) -> No
     require(trust.same(q[0], k[0]) and trust.same(q[0], v[0]), "the batch may be broadcast")
     require(trust.same(k[1], v[1]) and (k[1] == 1 or trust.same(q[1], k[1])), "the heads may be broadcast")
     trust.require_filled(*q, *k, *v)
-    pairs = q[0] * q[1]
-    several = dims.lower_bound(pairs) > 1 or (isinstance(pairs, Expr) and all(n > 1 for _, n in pairs.terms))
-    require(several or not isinstance(q[1], int), "onnxruntime would run a single head on a single thread")
 
 
 def _full_mask(op: Ops, mask: Value, queries: Value, keys: Value, trust: Trust) -> Value:
@@ -148,7 +142,6 @@ without_nan = P.Where(P.IsNaN(chances), 0, chances)
 @trusting_rule(P.MatMul(chances | without_nan, values), grows=True)
 def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
     """`Softmax(Q @ K' * scale + mask) @ V` is Attention, with a causal mask or a soft cap as its attributes."""
-    require(op.opset <= LAST_FAST_OPSET, "onnxruntime has no kernel for Attention at this opset")
     require_fusable_type(m[values])
     require(m[scores].dtype is m[values].dtype, "the scores have another type than the values")
     require(trust.regular or without_nan not in m, "the graph replaces every NaN, and Attention only some")

@@ -84,7 +84,7 @@ def _merge(sites: Sequence[Group], rewriter: Rewriter) -> None:
         patch = _patch(group, constants, rewriter)
         if len(sites) > 1 and constants["weight"].graph is None:
             # The old weights go only with the last site, so the new ones must not count as growth at the first.
-            patch.check_portable()
+            rewriter.ask_target(patch.matched[0], patch.matched, patch.added)
             constants = {
                 role: rewriter.graph.add_initializer(known(value.constant), value.name)
                 for role, value in constants.items()

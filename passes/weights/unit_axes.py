@@ -1,17 +1,12 @@
 """Pools and convolutions over an axis that was added only for them."""
 
-import math
 from typing import Any
 
-from graphopt.ir import DType, Node, Value
+from graphopt.ir import Node, Value
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.views import reshape
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.rewrite import Match, Ops, P, known, require, rule
-
-_CHANNEL_BLOCK = 8
-_SMALL_FAN_IN = 48
-"""Up to this many products for each result, those kernels gain nothing."""
 
 x, weight, bias = P.var("x"), P.const("weight"), P.var("bias")
 widened = P.op(Trait.RESHAPING, x).shared()
@@ -20,10 +15,7 @@ window = P.op({"AveragePool", "MaxPool"}, widened) | P.op({"Conv", "ConvTranspos
 
 @rule(P.op(Trait.RESHAPING, window), exact=False, late=True)
 def drop_unit_axis(m: Match, op: Ops) -> Value:
-    """A convolution or a pool between views that add and remove an axis of size 1 works without that axis.
-
-    Wide float ones keep it, because onnxruntime runs them faster as images.
-    """
+    """A convolution or a pool between views that add and remove an axis of size 1 works without that axis."""
     node = known(m.value(window).producer)
     inner, result = known(node.operands[0].shape, "the shape"), known(node.output.shape, "the shape")
     require(len(inner) == 4 and len(node.outputs) == 1, "it is not over an image, or gives positions")
@@ -33,7 +25,6 @@ def drop_unit_axis(m: Match, op: Ops) -> Value:
         axis for axis in (0, 1) if inner[2 + axis] == result[2 + axis] == kernel[axis] == 1 and not any(pads[axis::2])
     ]
     require(idle and not any(node.get("output_padding", ())), "it works along both axes")
-    require(not _is_faster_on_images(node), "onnxruntime runs it faster over two axes")
     kept = 1 - idle[0]
     require(m[x].shape == (*inner[:2], inner[2 + kept]), "the view does more than add the axis")
     constants = []
@@ -42,16 +33,6 @@ def drop_unit_axis(m: Match, op: Ops) -> Value:
         tensor = known(m[weight].constant)
         constants = [op.constant(tensor.reshaped((*tensor.shape[:2], kernel[kept]))), m.get(bias)]
     return reshape(op, op.like(node, m[x], *constants, **_along(node, kept)), known(m.root.output.shape, "the shape"))
-
-
-def _is_faster_on_images(node: Node) -> bool:
-    """onnxruntime has kernels that work on blocks of channels, but only for float images."""
-    if node.output.dtype is not DType.FLOAT or node.op == "ConvTranspose":
-        return False
-    if node.op == "Conv":
-        return bool(node.get("group") > 1 or math.prod(known(node.operands[1].constant).shape[1:]) > _SMALL_FAN_IN)
-    channels = known(node.output.shape)[1]
-    return not isinstance(channels, int) or channels % _CHANNEL_BLOCK == 0
 
 
 def _along(node: Node, axis: int) -> dict[str, Any]:

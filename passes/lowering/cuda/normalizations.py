@@ -30,7 +30,7 @@ def _raised(model: Model) -> Model | None:
     raised = model.copy()
     slower = [rule.name for rule in (*attention.RULES, *rotary.RULES)]  # than the products and chains they replace
     try:
-        PassManager([convert_opset.configured(opset=OPSET), SIMPLIFY], skip=slower).run(raised)
+        PassManager([convert_opset.configured(opset=OPSET), SIMPLIFY], skip=slower, target="smallest").run(raised)
     except GraphoptError:  # not every model can be converted, and this one runs as it is
         return None
     return raised

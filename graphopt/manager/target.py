@@ -1,0 +1,135 @@
+"""What a model is optimized for: which nodes are legal there, and which forms are better."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from graphopt.errors import unknown_name
+from graphopt.ir import Array, DType, Node, Value
+from graphopt.ir.conformance import typed_parameters
+from graphopt.ir.schema import find_schema
+from graphopt.manager.base import Pass, listed
+from graphopt.manager.instruments import Rewrite
+
+Limit: TypeAlias = Callable[[Node], str | None]
+"""Says why a node is illegal, or gives None."""
+
+Objection: TypeAlias = Callable[[Rewrite], str | None]
+"""Says why the model is better without a rewrite, or gives None."""
+
+Runner: TypeAlias = Callable[[str], Callable[[Mapping[str, Array]], Sequence[Any]]]
+"""Loads the model at a path, and gives a function from feeds to its outputs, in order."""
+
+_ADDED_TO = ("without_operators", "without_types", "limits", "objections", "skip", "rules", "before", "after")
+_ONLY_INT64 = frozenset({DType.INT64})
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Target:
+    """A runtime, a chip or a purpose. Start from a built-in one, with `extend`."""
+
+    name: str
+    doc: str = ""
+
+    # Is this node legal here?
+    operators: Collection[str] | None = None
+    """The only operators that it takes, as `Relu` or `com.acme::Rope`."""
+    without_operators: Collection[str] = ()
+    domains: Collection[str] | None = None
+    """The only domains that it takes besides ONNX's own."""
+    types: Collection[DType] | None = None
+    """The only element types that it takes. Operands that ONNX fixes as int64, such as a shape, are exempt."""
+    without_types: Collection[DType] = ()
+    max_rank: int | None = None
+    max_opset: int | None = None
+    dynamic_sizes: bool = True
+    limits: Sequence[Limit] = ()
+    """For all else, such as an attribute or an operand that must be constant."""
+
+    # Is this form better here?
+    objections: Sequence[Objection] = ()
+    skip: Collection[str] = ()
+    """Built-in passes and rules that do not run, unless the user names them."""
+
+    # What it brings
+    rules: Sequence[Pass] = ()
+    """They share the worklist of the built-in rules, and are tried first."""
+    before: Sequence[Pass] = ()
+    """They run before the built-in rules."""
+    after: Sequence[Pass] = ()
+    """They run after the built-in rules, which so cannot undo them."""
+    runner: Runner | None = None
+    """Runs a model there, for `--verify`. It is called in a process of its own."""
+
+    def extend(self, name: str, **changes: Any) -> Target:
+        """A target like this one. Exclusions, limits, objections, skips and passes are added; all else is replaced."""
+        fields = [field.name for field in dataclasses.fields(self)]
+        for key in sorted(changes.keys() - fields):
+            raise unknown_name("field of a target", key, fields)
+        added = {key: (*getattr(self, key), *listed(changes[key])) for key in _ADDED_TO if key in changes}
+        return dataclasses.replace(self, name=name, **{"doc": "", **changes, **added})
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether any node or model can be illegal."""
+        bounds = self.operators, self.domains, self.types, self.max_rank, self.max_opset
+        excludes = self.without_operators or self.without_types or self.limits or not self.dynamic_sizes
+        return bool(excludes) or any(bound is not None for bound in bounds)
+
+    def takes_operator(self, node: Node) -> bool:
+        if node.op in self.without_operators:
+            return False
+        if self.operators is not None:
+            return node.op in self.operators
+        return self.domains is None or node.is_standard or node.domain in self.domains
+
+    def takes_type(self, dtype: DType) -> bool:
+        return dtype not in self.without_types and (self.types is None or dtype in self.types)
+
+    def why_illegal(self, node: Node) -> list[str]:
+        """Every reason; none for a legal node. Its values must have been inferred."""
+        return list(dict.fromkeys(self._problems(node)))
+
+    def why_illegal_value(self, value: Value) -> Iterator[str]:
+        if value.dtype and not self.takes_type(value.dtype):
+            yield f"{value.dtype} is not supported"
+        if self.max_rank is not None and (value.rank or 0) > self.max_rank:
+            yield f"a rank above {self.max_rank} is not supported"
+        if not self.dynamic_sizes and not (value.shape is not None and all(type(n) is int for n in value.shape)):
+            yield "dynamic sizes are not supported"
+
+    def why_not(self, rewrite: Rewrite) -> str | None:
+        """Why a rewrite must not be made. It may leave a problem that its nodes had, but must bring no new one."""
+        if self.has_limits and (problems := [why for node in rewrite.added for why in self._problems(node)]):
+            known = {why for node in rewrite.matched for why in self._problems(node)}
+            if new := next((why for why in problems if why not in known), None):
+                return f"{new} by the target {self.name}"
+        return next(filter(None, (objection(rewrite) for objection in self.objections)), None)
+
+    def _problems(self, node: Node) -> Iterator[str]:
+        if not self.takes_operator(node):
+            yield f"{node.op} is not supported"
+        elif self.max_opset and not node.domain and node.is_standard and not find_schema(node.op, self.max_opset):
+            yield f"{node.op} is not supported at opset {self.max_opset}"
+        if self.types is not None or self.without_types or self.max_rank is not None or not self.dynamic_sizes:
+            for value in _data_of(node):
+                yield from self.why_illegal_value(value)
+        yield from filter(None, (limit(node) for limit in self.limits))
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
+
+
+TargetLike: TypeAlias = Target | str | os.PathLike[str]
+"""A target, the name of a built-in or installed one, or a TOML file."""
+
+
+def _data_of(node: Node) -> list[Value]:
+    """The values that a runtime holds in tensors. It reads a constant shape or list of axes when it loads the model."""
+    values = [*node.operands, *(value for value in node.outputs if value.is_wanted)]
+    settings = [value for parameter, value in typed_parameters(node) if parameter.dtypes == _ONLY_INT64]
+    return [value for value in values if value.constant is None or value not in settings]

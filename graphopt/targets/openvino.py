@@ -1,0 +1,5 @@
+"""A model for OpenVINO."""
+
+from graphopt.targets import portable
+
+TARGET = portable.TARGET.extend("openvino", doc=__doc__)
