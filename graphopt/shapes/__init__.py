@@ -3,7 +3,7 @@
 Other packages use only the names here, apart from the operators' definitions.
 """
 
-from graphopt.shapes.inference import Inference, expand, infer_shapes
+from graphopt.shapes.inference import Inference, common_shape_rule, expand, infer_shapes
 from graphopt.shapes.integers import limits
 from graphopt.shapes.recording import without_shape
 from graphopt.shapes.refutation import always_fails, cannot_run
@@ -13,6 +13,7 @@ __all__ = [
     "Inference",
     "always_fails",
     "cannot_run",
+    "common_shape_rule",
     "expand",
     "infer_shapes",
     "known_slice_bounds",

@@ -210,7 +210,7 @@ class Inference:
         key = self._repeats.key(node) if Trait.CACHEABLE_SHAPE in definition.traits else None
         if key is not None and self._repeats.recall(key, node):
             return
-        if definition.shapes or _common_shape(definition):
+        if definition.shapes or common_shape_rule(definition):
             asked = context.symbols_asked
             self._visit_tensors(node, definition)
             if key is not None and context.symbols_asked == asked:
@@ -231,7 +231,7 @@ class Inference:
             if definition.shapes is not None:
                 shapes = definition.shapes(node, context)
             else:
-                shapes = [known(_common_shape(definition))(node, context)] * len(outputs)
+                shapes = [known(common_shape_rule(definition))(node, context)] * len(outputs)
         except _NO_RESULT as error:
             shapes = ()
             if isinstance(error, Contradiction | AxisError):
@@ -265,7 +265,9 @@ class Inference:
         facts: Sequence[Fact] = ()
         if function is not None:
             facts = self._calls.infer(node, function)
-        elif definition is not None and (definition.shapes or (_common_shape(definition) and not definition.expansion)):
+        elif definition is not None and (
+            definition.shapes or (common_shape_rule(definition) and not definition.expansion)
+        ):
             self._visit_tensors(node, definition)
             return
         elif definition is not None and definition.expansion is not None:
@@ -322,7 +324,7 @@ def _ask_onnx(node: Node, context: Context) -> Sequence[Type | None]:
     return ask_onnx(node)
 
 
-def _common_shape(definition: Operator[..., Any]) -> ShapeRule | None:
+def common_shape_rule(definition: Operator[..., Any]) -> ShapeRule | None:
     """The rule for the shape that all outputs have, which some traits imply."""
     if definition.shape is not None or definition.types is not None:
         return definition.shape

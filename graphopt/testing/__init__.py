@@ -9,6 +9,7 @@ from graphopt.testing.verdicts import OutputComparison, Verdict, Verification
 
 if TYPE_CHECKING:
     from graphopt.testing.checking import CheckSummary, check_pass
+    from graphopt.testing.operators import check_operator
     from graphopt.testing.strategies import cases
 
 __all__ = [
@@ -20,11 +21,17 @@ __all__ = [
     "Verification",
     "assert_equivalent",
     "cases",
+    "check_operator",
     "check_pass",
     "verify",
 ]
 
-_GENERATING = {"CheckSummary": "checking", "check_pass": "checking", "cases": "strategies"}
+_GENERATING = {
+    "CheckSummary": "checking",
+    "check_operator": "operators",
+    "check_pass": "checking",
+    "cases": "strategies",
+}
 
 if not TYPE_CHECKING:  # `graphopt verify` has no use for the generators
 

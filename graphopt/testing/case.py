@@ -12,6 +12,7 @@ from graphopt.errors import GraphoptError, printable
 from graphopt.io import load, serialized_size
 from graphopt.ir import DType, Model, SequenceType, SparseTensor, TensorType, Type
 from graphopt.ir.dims import unknown
+from graphopt.shapes import infer_shapes
 from graphopt.testing.judges import Feeds, Judge
 
 _SHOWN_BYTES, _SHOWN_ELEMENTS = 20_000, 2000
@@ -62,7 +63,18 @@ def settled(model: Model, feed_sets: list[Feeds]) -> Case | None:
     for value, kind in zip(model.graph.outputs, types, strict=True):
         if not value.is_input:
             value.declared = kind
+    _declare_foreign_results(model)
     return Case(model, kept)
+
+
+def _declare_foreign_results(model: Model) -> None:
+    """onnx cannot infer what an operator from outside the standard gives, so a valid model says it."""
+    if all(node.is_standard for node in model.graph.walk()):
+        return
+    for node, typed in zip(model.graph.walk(), infer_shapes(model.copy()).graph.walk(), strict=True):
+        for value, found in zip(node.outputs, typed.outputs, strict=True) if not node.is_standard else ():
+            if value.declared is None and found.dtype and value.is_wanted:
+                value.declared = TensorType(found.dtype)
 
 
 def open_type(sample: Any) -> TensorType:

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -10,11 +11,14 @@ import pytest
 
 import graphopt
 from graphopt import DType, InferenceSession, Value
+from graphopt.cli.main import main
 from graphopt.errors import UnsupportedError, UsageError
 from graphopt.ir.schema import AttributeKind
-from graphopt.ops import DefinitionError, Domain, Registry, Trait, TypeConstraint
+from graphopt.ops import Call, DefinitionError, Domain, Registry, Trait, TypeConstraint
+from graphopt.reporting.cost import measure
 from graphopt.rewrite import P, known, require, rule
 from graphopt.runtime.executor import Executor
+from graphopt.testing import NotEquivalent, assert_equivalent, check_operator, check_pass
 
 acme = Domain("acme")
 T = Annotated[Value, TypeConstraint("T", DType.FLOAT, DType.FLOAT16)]
@@ -187,3 +191,103 @@ def test_registries_are_separate():
     model = load("(float[N] x) => (float[M] y) { y = acme.Doubled(x) }")
     with pytest.raises(UnsupportedError, match="acme::Doubled"):
         InferenceSession(model.to_proto())
+
+
+def test_a_rule_on_a_plugins_operator_is_tested_on_generated_instances():
+    sampled = Domain("sampled")
+
+    def sample(rng):
+        return Call(rng.standard_normal((2, 3), np.float32), np.float32([1, 2, 3]), scale=float(rng.integers(1, 3)))
+
+    @sampled.operator(sample=sample)
+    def Shifted(op, x, shift, *, scale=1.0):
+        return op.Add(op.Mul(x, scale), shift)
+
+    x, shift = P.var(), P.const()
+
+    def without_scale(m, op):
+        return op.Add(m[x], m[shift])
+
+    check_pass(rule(P.op(Shifted, x, shift, scale=1.0))(without_scale), cases=30)
+    with pytest.raises(NotEquivalent, match="changes the results"):
+        check_pass(rule(P.op(Shifted, x, shift))(without_scale), cases=30)
+
+
+def test_check_operator_finds_parts_that_are_missing_or_disagree():
+    other = Domain("other")
+
+    @other.kernel
+    def Shapeless(x):
+        return x
+
+    @other.operator(shapes=lambda node, context: [node.operands[0].shape])
+    def Summed(op, x: T) -> T:
+        return op.ReduceSum(x, keepdims=0)
+
+    @other.operator
+    def Negated(op, x: T) -> T:
+        return op.Neg(x)
+
+    check_operator(Negated)
+    Negated.kernel()(lambda x: x)
+    for definition, problem in ((Shapeless, "lacks: shapes"), (Summed, "is inferred to give"), (Negated, "differ")):
+        with pytest.raises(NotEquivalent, match=problem):
+            check_operator(definition)
+
+
+def test_costs_and_half_precision_follow_from_the_expansion():
+    other = Domain("acme")
+
+    @other.operator
+    def Dense(op, x, w):
+        return op.Relu(op.MatMul(x, w))
+
+    @other.operator
+    def Wide(op, x):
+        return op.Mul(x, np.float32(2))
+
+    weights = "<float[3, 2] w = {1, 2, 3, 4, 5, 6}>"
+    model = load(f"(float[2, 3] x) => (float[2, 2] y) {weights} {{ a = acme.Dense(x, w) y = acme.Wide(a) }}", other)
+    assert measure(model).multiply_adds == 12
+    half = graphopt.optimize(model, fp16=True)
+    assert [(node.op_type, node.operands[0].dtype.bits) for node in half.graph if node.domain] == [
+        ("Dense", 16),
+        ("Wide", 32),
+    ]
+    assert_equivalent(model, half, fp16=True)
+
+
+def test_what_leads_to_a_discrete_result_inside_an_expansion_stays_exact():
+    other = Domain("acme")
+
+    @other.operator
+    def Frames(op, x):
+        return op.Floor(x)
+
+    text = "(float[N] x) => (float[N] y) <float a = {0.3}, float b = {7}> { p = Mul(x, a) q = Mul(p, b) y = %s(q) }"
+    assert ops(graphopt.optimize(load(text % "acme.Frames", other))) == ["Mul", "Mul", "acme::Frames"]
+    assert ops(graphopt.optimize(load(text % "Tanh", other))) == ["Mul", "Tanh"]
+
+
+def test_a_function_can_stay_a_call_and_still_has_shapes():
+    text = b"""<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        g (float[2, 3] x) => (float[?, ?] y, int64[2] s) { a = local.Twice(x) s = Shape(a) y = local.Minus(a) }
+        <domain: "local", opset_import: ["" : 21]> Twice (x) => (y) { y = Concat<axis = 0>(x, x) }
+        <domain: "local", opset_import: ["" : 21]> Minus (x) => (y) { y = Neg(x) }"""
+    result = graphopt.optimize(text, keep_functions=["Twice"])
+    assert ops(result) == ["local::Twice", "Neg"]
+    assert result.graph.outputs[1].array.tolist() == [4, 3]
+    with pytest.raises(UsageError, match="did you mean 'local::Twice'"):
+        graphopt.optimize(text, keep_functions=["local::Twise"])
+
+
+def test_every_command_takes_a_plugin(tmp_path, capsys):
+    plugin = ["--plugin", str(Path(__file__).parents[2] / "examples/graphopt-example-plugin/src/graphopt_acme.py")]
+    source, fused = str(tmp_path / "source.onnx"), str(tmp_path / "fused.onnx")
+    text = "(float[1, 1, 4] x) => (float[1, 1, 3] y) <float[1, 1, 2] w = {1, -2}> { c = Conv(x, w) y = Relu(c) }"
+    graphopt.save(load(text), source)
+    assert main(["optimize", source, fused, "--verify", *plugin]) == 0
+    assert ops(graphopt.load(fused)) == ["acme::ConvRelu"]
+    commands = ["run", fused], ["bench", fused], ["verify", source, fused], ["diff", fused, fused], ["inspect", fused]
+    assert [main([*command, *plugin]) for command in commands] == [0] * 5
+    assert "Multiply-adds     6\n" in capsys.readouterr().out
