@@ -136,7 +136,7 @@ class Fuzzer:
         return None
 
     def pipeline_at_a_later_opset(self, case):
-        if case.model.graph.opset >= self._target:
+        if not 7 <= case.model.graph.opset < self._target:  # conversion refuses older ones
             return None
         self.tally["cases converted to a later opset"] += 1
         return self.pipeline(case, self._target)
