@@ -78,6 +78,8 @@ def node_quirk(node, inputs, ours, theirs):
         return "whether a sum or a variance overflows depends on the order of its terms"
     if node.op == "InstanceNormalization" and _is_nearly_constant(inputs[0]):
         return "it folds a normalization into one scale and shift, which cancel where a channel is nearly constant"
+    if node.op == "HardSwish" and np.allclose(ours, theirs, 1e-7, 1e-7, equal_nan=True):
+        return "it takes 1/6 as a float32, as HardSigmoid's attribute has it, even for a double"
     if node.op in _SINGLE_PRECISION_CONSTANTS and inputs[0].dtype == np.float64:
         return "its double kernels use float32 constants"
     return None
