@@ -15,7 +15,13 @@ from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializer
 from graphopt.passes.deploy.interface import redeclare_outputs
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.folding import fold_constants
-from graphopt.passes.fusions import FUSIONS, assume_regular_attention, fuse_group_normalization, suggest_opset
+from graphopt.passes.fusions import (
+    FUSIONS,
+    assume_regular_attention,
+    fuse_group_normalization,
+    request_new_operators,
+    suggest_opset,
+)
 from graphopt.passes.initializers.constants import (
     constants_to_initializers,
     merge_equal_initializers,
@@ -96,5 +102,6 @@ CATALOG: list[Pass] = [
     convert_opset,
     expand_operators,
     assume_regular_attention,
+    request_new_operators,
     fuse_group_normalization,
 ]

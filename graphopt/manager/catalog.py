@@ -26,14 +26,14 @@ def resolve_target(target: TargetLike | None) -> Target:
 
 
 def requested_names(passes: Iterable[Pass]) -> Iterator[str]:
-    """The passes and rules that were chosen one by one, and not as part of a built-in group."""
+    """The passes and rules that the user chose. In built-in groups of groups, such as `default`, the target does."""
     builtin = builtin_passes()
     for item in passes:
         yield item.name
-        if item.name not in builtin:
-            yield from requested_names(item.parts)
-        else:
+        if item.name in builtin and any(part.parts for part in builtin[item.name].parts):
             yield from (part.name for part in item.walk() if part.name not in builtin)
+        else:
+            yield from requested_names(item.parts)
 
 
 def find_pass(name: str, kind: str = "pass") -> Pass:

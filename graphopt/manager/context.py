@@ -34,7 +34,7 @@ class Context:
         self.model = model
         self.instruments = instruments
         self.target = resolve_target(target)
-        self.requested = frozenset(requested)
+        self.requested = set(requested)
         """The passes and rules that the user named. They run even if the target would leave them out."""
         self.skip = frozenset(skip) | (frozenset(self.target.skip) - self.requested)
         self.budget = SizeBudget.default(model) if size_budget is None else SizeBudget(size_budget)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphopt.ir import Model, Node
+from graphopt.ir import Model, Node, Value
 from graphopt.manager.base import Pass
 from graphopt.manager.report import PassRecord
 
@@ -21,8 +21,10 @@ class Rewrite:
     root: Node
     matched: Sequence[Node] = ()
     added: Sequence[Node] = ()
+    constants: Sequence[tuple[Node, Value, Value]] = ()
+    """Each node that stays and gets another constant, with the old one and the new one."""
     requested: bool = False
-    """Whether the user asked for this very rule, and not for a built-in group that has it."""
+    """Whether the user named the rule or its group, so that it does not only run as part of the default pipeline."""
 
     def formed(self, *ops: str) -> list[Node]:
         """The added nodes of these operators, unless they only take the place of a node of their kind."""

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from graphopt.errors import unknown_name
 from graphopt.ir import Array, DType, Node, Value
 from graphopt.ir.conformance import typed_parameters
-from graphopt.ir.schema import find_schema
+from graphopt.ir.schema import find_schema, versions
 from graphopt.manager.base import Pass, listed
 from graphopt.manager.instruments import Rewrite
 
@@ -80,12 +80,13 @@ class Target:
         excludes = self.without_operators or self.without_types or self.limits or not self.dynamic_sizes
         return bool(excludes) or any(bound is not None for bound in bounds)
 
-    def takes_operator(self, node: Node) -> bool:
-        if node.op in self.without_operators:
+    def takes_operator(self, op: str) -> bool:
+        """`op` is as in `Node.op`."""
+        if op in self.without_operators:
             return False
         if self.operators is not None:
-            return node.op in self.operators
-        return self.domains is None or node.is_standard or node.domain in self.domains
+            return op in self.operators
+        return self.domains is None or bool(versions(op)) or op.rpartition("::")[0] in self.domains
 
     def takes_type(self, dtype: DType) -> bool:
         return dtype not in self.without_types and (self.types is None or dtype in self.types)
@@ -111,7 +112,7 @@ class Target:
         return next(filter(None, (objection(rewrite) for objection in self.objections)), None)
 
     def _problems(self, node: Node) -> Iterator[str]:
-        if not self.takes_operator(node):
+        if not self.takes_operator(node.op):
             yield f"{node.op} is not supported"
         elif self.max_opset and not node.domain and node.is_standard and not find_schema(node.op, self.max_opset):
             yield f"{node.op} is not supported at opset {self.max_opset}"

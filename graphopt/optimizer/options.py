@@ -20,7 +20,7 @@ from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers
 from graphopt.passes.deploy.interface import redeclare_outputs
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
-from graphopt.passes.fusions import assume_regular_attention
+from graphopt.passes.fusions import assume_regular_attention, request_new_operators
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.opset import check_opset, convert_opset
@@ -130,6 +130,7 @@ def _before(options: Options) -> Iterator[PassLike]:
             yield inline_functions  # calls settle the attributes that adapters read
         yield convert_opset.configured(opset=check_opset(opset), force=options.get("force_opset", False))
         yield assume_regular_attention
+        yield request_new_operators
     if _changes_shapes(options):
         shapes, sizes, dynamic = options.get("input_shapes"), options.get("dims"), options.get("dynamic_axes")
         yield set_input_shapes.configured(shapes=shapes, sizes=sizes, dynamic=dynamic)

@@ -85,22 +85,37 @@ class Rewriter:
         self.commit(patch)
 
     def begin(
-        self, root: Node, matched: Sequence[Node] = (), added: Sequence[Node] = (), *, exact: bool = False
+        self,
+        root: Node,
+        matched: Sequence[Node] = (),
+        added: Sequence[Node] = (),
+        *,
+        exact: bool = False,
+        constants: Sequence[tuple[Node, Value, Value]] = (),
     ) -> None:
         """Announce a rewrite that the rule makes by editing the graph itself. Raises Skip if it is not wanted.
 
-        `matched` are all the nodes whose results it changes. `exact` is as for `replace`.
+        `matched` are all the nodes whose results it changes. `exact` is as for `replace`. `constants` tell the
+        target of each node that gets another constant, with the old one and the new one.
         """
         if not (exact or known(self._rule).exact):
             nodes = [root, *matched]
             nodes += [inner for node in dict.fromkeys(nodes) for body in node.bodies for inner in body.walk()]
             self._check_rounding(nodes, (value for node in nodes for value in node.outputs))
-        self.ask_target(root, matched or [root], added)
+        self.ask_target(root, matched or [root], added, constants)
         self._announce(root, matched or [root], added)
 
-    def ask_target(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
+    def ask_target(
+        self,
+        root: Node,
+        matched: Sequence[Node],
+        added: Sequence[Node],
+        constants: Sequence[tuple[Node, Value, Value]] = (),
+    ) -> None:
         """Raises Skip if the rewrite forms what is illegal on the target, or worse there. `begin` and `check` ask."""
-        if reason := self.context.target.why_not(self._describe(root, matched, added)):
+        name = known(self._rule).name
+        rewrite = Rewrite(name, root, matched, added, constants, name in self.context.requested)
+        if reason := self.context.target.why_not(rewrite):
             raise Skip(reason)
 
     def revisit(self, nodes: Iterable[Node]) -> None:
@@ -133,14 +148,10 @@ class Rewriter:
         if self.sensitive.is_touched(matched, replaced):
             raise Skip("the rule rounds differently, and a discrete result depends on every bit here")
 
-    def _describe(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> Rewrite:
-        name = known(self._rule).name
-        return Rewrite(name, root, matched, added, name in self.context.requested)
-
     def _announce(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
-        rewrite = self._describe(root, matched, added)
-        require(self.context.permits(rewrite), "an instrument refused it")
-        self._recent.append(rewrite.rule)
+        name = known(self._rule).name
+        require(self.context.permits(Rewrite(name, root, matched, added)), "an instrument refused it")
+        self._recent.append(name)
         self._rewrites += 1
 
     # The loop

@@ -10,12 +10,12 @@ from graphopt.passes.fusions import (
     rotary,
     softmax,
 )
-from graphopt.passes.fusions.advice import suggest_opset
+from graphopt.passes.fusions.advice import request_new_operators, suggest_opset
 from graphopt.passes.fusions.assumptions import assume_regular_attention
 from graphopt.passes.fusions.parameters import fuse_group_normalization
 from graphopt.rewrite import RuleSet
 
-__all__ = ["FUSIONS", "assume_regular_attention", "fuse_group_normalization", "suggest_opset"]
+__all__ = ["FUSIONS", "assume_regular_attention", "fuse_group_normalization", "request_new_operators", "suggest_opset"]
 
 FUSIONS = RuleSet(
     [

@@ -1,11 +1,14 @@
-"""Tells the user when a higher opset would save many nodes."""
+"""Tells the user when a higher opset would save many nodes, and lets `--opset` form its operators."""
 
 from collections import Counter
 
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.fusions import attention, attention_heads, attention_inputs, rotary
+from graphopt.passes.fusions.activations import fuse_mish, fuse_swish
 from graphopt.passes.fusions.assumptions import assume_regular_attention
+from graphopt.passes.fusions.normalizations import fuse_rms_normalization
 from graphopt.passes.fusions.reading import with_scalar
 from graphopt.rewrite.portability import LAST_FAST_ATTENTION, LAST_LOADABLE
 
@@ -20,7 +23,27 @@ _OPSETS = {
     "RotaryEmbedding": 23,
     "Attention": 23,
 }
+_NEW_FUSIONS = (
+    fuse_mish,
+    fuse_rms_normalization,
+    fuse_swish,
+    *rotary.RULES,
+    *attention.RULES,
+    *attention_inputs.RULES,
+    *attention_heads.RULES,
+)
+_COSTS = {
+    "RMSNormalization": "OpenVINO 2026 has no RMSNormalization",
+    "RotaryEmbedding": "OpenVINO 2026 has no RotaryEmbedding",
+    "Attention": "MNN 3.6 has no Attention",
+}
 _LANDMARKS = frozenset({"Erf", "Tanh", "Sqrt", "Softmax", "Neg", "HardSigmoid", "InstanceNormalization"})
+
+
+@graph_pass
+def request_new_operators(model: Model, context: Context) -> None:
+    """Let later rules form the operators that not all runtimes have yet, such as Attention."""
+    context.requested.update(rule.name for rule in _NEW_FUSIONS)
 
 
 @graph_pass
@@ -32,18 +55,24 @@ def suggest_opset(model: Model, context: Context) -> None:
         if node.op in _LANDMARKS and node.operands and node.outputs and (found := _operator_at(node)):
             savings[found[0]] += found[1]
     reachable = min((LAST_LOADABLE.get(node.op, LAST_FAST_ATTENTION) for node in nodes), default=0) if savings else 0
-    # Attention on dynamic sizes waits for the option, even in a model that has the opset.
-    waiting = () if assume_regular_attention.name in context.assumptions else ("Attention",)
+    reachable = min(reachable, context.target.max_opset or reachable)
+    # The newest operators wait for the option, even in a model that has the opset.
+    waiting = () if assume_regular_attention.name in context.assumptions else _COSTS
     wanted = [
         op
         for op, since in _OPSETS.items()
-        if savings[op] and (since > current or op in waiting) and max(since, current) <= reachable
+        if savings[op]
+        and context.target.takes_operator(op)
+        and (since > current or op in waiting)
+        and max(since, current) <= reachable
     ]
     total = sum(savings[op] for op in wanted)
     if total >= max(_WORTH_NODES, _WORTH_SHARE * len(nodes)):
         opset = max(current, *(_OPSETS[op] for op in wanted))
         names = " and ".join(filter(None, [", ".join(wanted[:-1]), wanted[-1]]))
-        context.hint(f"--opset {opset} could save about {round(total, -1)} more nodes, by forming {names}.")
+        lacking = [_COSTS[op] for op in wanted if op in _COSTS] if context.target.runner is None else []
+        cost = f"The runtime must then have {'them' if wanted[1:] else 'it'}{': ' * bool(lacking)}{', '.join(lacking)}."
+        context.hint(f"--opset {opset} could save about {round(total, -1)} more nodes, by forming {names}. {cost}")
 
 
 def _operator_at(node: Node) -> tuple[str, int] | None:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
+from graphopt.ir.dims.functions import arguments_of
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.declared import declared_shape, is_misdeclared
 from graphopt.shapes import without_shape
@@ -45,7 +46,7 @@ def annotate_shapes(model: Model, context: Context) -> None:
     interfaces = (value for graph in model.graph.graphs() for value in (*graph.inputs, *graph.outputs))
     if inference.troubles_onnx or any(map(is_misdeclared, interfaces)):
         return  # told the true shapes, onnx's inference would see a conflict that it could not see before
-    names = _Names(model)
+    names = _Names(model, are_safe=not any(map(_has_capped_size, values)))
     types = [names.declare(value, alias=_joins_residual(value)) for value in values]
     limit = _limits.get(context)
     if limit is None:
@@ -78,7 +79,8 @@ def _declare_within(model: Model, values: list[Value], types: list[Type], limit:
 class _Names:
     """The names that a file may give to sizes. Runtimes take one name for one size, so each goes to one at most."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, are_safe: bool) -> None:
+        self._are_safe = are_safe
         self._labels: dict[Expr, str | None] = {}
         self._taken: set[str] = set()
         inputs, outputs = _labelled(model.graph.inputs), _labelled(model.graph.outputs)
@@ -106,6 +108,8 @@ class _Names:
     def _declared(self, size: Dim) -> Dim:
         if not isinstance(size, Expr):
             return size
+        if not self._are_safe:
+            return dims.unknown()
         if size not in self._labels:
             text = str(size)
             usable = self._given.issuperset(size.symbols) and text not in self._taken and len(text) <= _LONGEST_LABEL
@@ -113,6 +117,14 @@ class _Names:
             self._taken.add(text)
         label = self._labels[size]
         return dims.named(label) if label else dims.unknown()
+
+
+def _has_capped_size(value: Value) -> bool:
+    """Whether a size is `min(n, 512)` or the like, as for a Slice of a table.
+
+    Inference finds that what broadcasts against it has the size `n`. tract 0.23 finds another, and refuses that name.
+    """
+    return any(len(arguments_of("min", size)) > 1 for size in value.shape or ())
 
 
 def _joins_residual(value: Value) -> bool:

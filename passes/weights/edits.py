@@ -84,14 +84,16 @@ def commit(rewriter: Rewriter, step: Node, source: Value, edits: Sequence[Edit],
     require(graph.can_take_over(step.output, source), "it names an output")
     constants = [Value.of(edit.compute()) if edit.compute else None for edit in edits]
     growth = -sum(map(_exclusive_bytes, step.operands))
+    changes = []
     for edit, new in zip(edits, constants, strict=True):
         if new is not None and new.constant is not None and edit.slot is not None:
             old = edit.node.input(edit.slot)
             growth += new.constant.nbytes - _exclusive_bytes(old)
+            changes += [(edit.node, old, new)] if old is not None else []
             if old is not None and len(old.users) == 1:
                 new.name, new.notes = old.name, old.notes
     require(rewriter.context.budget.allows(growth), "its constants are past the size budget")
-    rewriter.begin(step, list(dict.fromkeys([step, *(edit.node for edit in edits)])))
+    rewriter.begin(step, list(dict.fromkeys([step, *(edit.node for edit in edits)])), constants=changes)
     rewriter.context.budget.spend(growth)
     for edit, new in zip(edits, constants, strict=True):
         if edit.slot is not None:

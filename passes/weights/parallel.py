@@ -12,10 +12,10 @@ from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.cuts import split_into
-from graphopt.passes.common.neighbours import operation
+from graphopt.passes.common.neighbours import made_by, operation
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.passes.weights.late import sweep
-from graphopt.rewrite import Rewriter, Skip, known
+from graphopt.rewrite import Ops, Rewriter, Skip, known
 
 _LEAST_SAVING = 4
 _MAX_CHAINS = 64
@@ -37,8 +37,10 @@ def merge_parallel_gates(nodes: list[Node], rewriter: Rewriter) -> None:
             kinds.setdefault((node.graph, node.operands[0].type, *map(_kind, chain)), []).append(chain)
     for chains in islice(filter(_pays, kinds.values()), _MAX_KINDS):
         for independent in filter(_pays, _by_depth(chains)):
-            with contextlib.suppress(Skip):
-                _merge(independent, rewriter)
+            for as_mean in (False, True):  # the second form is for a target that objects to the first
+                with contextlib.suppress(Skip):
+                    _merge(independent, rewriter, as_mean=as_mean)
+                    break
 
 
 def _is_pooled_conv(node: Node) -> bool:
@@ -78,9 +80,10 @@ def _by_depth(chains: Sequence[Chain]) -> list[list[Chain]]:
     return [level[:_MAX_CHAINS] for level in levels.values()]
 
 
-def _merge(chains: Sequence[Chain], rewriter: Rewriter) -> None:
+def _merge(chains: Sequence[Chain], rewriter: Rewriter, *, as_mean: bool) -> None:
     op = rewriter.builder(chains[0][0])
-    value = op.Concat(*(chain[0].operands[0] for chain in chains), axis=1)
+    pooled = [chain[0].operands[0] for chain in chains]
+    value = op.Concat(*(_as_mean(op, source) if as_mean else source for source in pooled), axis=1)
     for stage in zip(*chains, strict=True):
         constants = [_stacked(values) for values in zip(*(node.operands[1:] for node in stage), strict=True)]
         groups = {"group": stage[0].get("group") * len(chains)} if constants else {}
@@ -89,6 +92,11 @@ def _merge(chains: Sequence[Chain], rewriter: Rewriter) -> None:
     pieces = split_into(op, value, 1, [width] * len(chains))
     replacements = {chain[-1].output: piece for chain, piece in zip(chains, pieces, strict=True)}
     rewriter.replace(chains[0][0], replacements, op, matched=[node for chain in chains for node in chain])
+
+
+def _as_mean(op: Ops, pooled: Value) -> Value:
+    pool = made_by(pooled, "GlobalAveragePool")
+    return op.ReduceMean(pool.operands[0], axes=list(range(2, known(pooled.rank)))) if pool else pooled
 
 
 def _stacked(constants: Sequence[Value]) -> Value:

@@ -237,7 +237,8 @@ def test_dynamic_sizes_wait_for_the_option():
         result = model.copy()
         report = optimize_in_place(result, **options)
         assert "Attention" not in ops(result)
-        assert report.hints == ["--opset 23 could save about 10 more nodes, by forming Attention."]
+        saving = "--opset 23 could save about 10 more nodes, by forming Attention."
+        assert report.hints == [f"{saving} The runtime must then have it: MNN 3.6 has no Attention."]
         assert_same_results(model, result)
     assert not optimize_in_place(model, opset=23).hints
 
@@ -321,7 +322,7 @@ def test_a_causal_mask_counts_from_the_top_left(queries, keys):
 
 
 def test_infinite_scores_give_nan_in_the_reference_kernel_too():
-    model = graphopt.optimize(build(model_text(QKV, f"{SCORES}; {WEIGH}", 23), 23))
+    model = graphopt.optimize(build(model_text(QKV, f"{SCORES}; {WEIGH}", 23), 23), target="smallest")
     feeds = dict.fromkeys("kv", np.ones((2, 2, 3, 4), np.float32)) | {"q": np.full((2, 2, 3, 4), -np.inf, np.float32)}
     assert ops(model) == ["Attention"]
     (node,) = model.graph.nodes

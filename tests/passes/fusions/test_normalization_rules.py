@@ -116,14 +116,14 @@ test_parameters = table_test([
 
 def test_instance_normalization_with_a_dynamic_number_of_channels():
     model = build(model_text("float[N,C,3] x", old(KERAS), 13), 13)
-    result = graphopt.optimize(model)
+    result = graphopt.optimize(model, target="smallest")
     assert "InstanceNormalization" in ops(result)
     assert_same_results(model, result)
 
 
 def test_a_later_opset_brings_layer_normalization_back():
     model = build(model_text("float[N,L,3] x", old(f"{standard()}; {AFFINE}"), 11), 11)
-    plain = graphopt.optimize(model)
+    plain = graphopt.optimize(model, target="smallest")
     assert ops(plain)[-3:] == ["InstanceNormalization", "Mul", "Add"]
     for shape in ((2, 0, 3), (0, 2, 3), (2, 5, 3)):
         assert_same_results(model, plain, {"x": np.random.default_rng(0).random(shape, np.float32)})

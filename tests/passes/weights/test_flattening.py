@@ -53,12 +53,12 @@ def test_any_work_may_lie_between_the_layers(between):
         f"(float[N,M,4] s) => (float[N,M,4] h6, float[N,M,4] e2) {{ {first} x = Neg (e6) {between} {dense(6, 't')} }}"
     )
     model = build(text, **WEIGHTED)
-    result = graphopt.optimize(model)
+    result = graphopt.optimize(model, target="smallest")
     assert ops(result).count("Gemm") == 12
     assert_same_results(model, result)
     for shape in [(2, 0, 4), (0, 2, 4)] if "Reshape" in between else []:
         assert_same_results(model, result, {"s": np.zeros(shape, np.float32)})
-    assert ops(graphopt.optimize(result)) == ops(result)
+    assert ops(graphopt.optimize(result, target="smallest")) == ops(result)
 
 
 def test_flattening_must_pay():
