@@ -1,21 +1,29 @@
-"""The tuned CPU path: native kernels from LLVM, recorded for each input shape and replayed by one call.
+"""The native CPU path: kernels from LLVM, recorded once for symbolic sizes and replayed by one call.
 
-**A run.** `runner.Runner` cuts a plan into segments. The first time it meets a set of input layouts, a
-`recorder.Recorder` walks the nodes with `view.View`s (buffer, shape, strides) in place of arrays:
+**Recording.** `runner.Runner` cuts a plan into segments. For each, a `recorder.Recorder` walks the nodes with
+`view.View`s (buffer, shape, strides) in place of arrays. The sizes in them are ints, or `sizes.Symbolic`s.
 
-- A node whose inputs are all known (constants, shapes, and what follows from them) runs now, with its NumPy kernel.
-- Otherwise its *planner* (`planners.planner`, in `ops/`) checks the shapes, takes temporaries from the `tape.Tape`,
-  and launches native kernels. Reshape, Transpose, Slice and Expand only make other views, and If inlines its branch.
+- A node whose inputs are all constant runs now, with its NumPy kernel.
+- Arithmetic on sizes becomes entries of the recording's table (`ops.size_arithmetic`).
+- Otherwise its *planner* (in `ops/`) checks the shapes, takes temporaries from the `tape.Tape`, and launches native
+  kernels. Reshape, Transpose, Slice and Expand only make other views, and If inlines its branch.
 - A node without a planner, or whose planner raises `view.Decline`, ends the segment and runs with NumPy.
+- A size that depends on data ends the segment too. The next one has it as an input, and so as a symbol (`inputs`).
 
-The commands become a `program.Program`, whose temporaries share one arena. A later run with the same layouts compares
-them, allocates the outputs, and makes one call that releases the GIL (`scheduler`, `pool`). Sizes are arguments, so
-other shapes take another recording but no compilation.
+Each question that a planner asks of a symbolic size leaves a *guard*. So a recording holds for exactly those runs in
+which every planner would have done the same.
+
+**A run.** The commands become a `program.Program`, whose temporaries share one arena. A run at new sizes makes one
+native call that evaluates the table, checks the guards and patches the commands (`binding`). It then allocates the
+outputs, and replays in one call that releases the GIL (`scheduler`, `pool`). If a guard fails, the segment's other
+recordings are tried, and then another is made.
 
 **Layout** is in the strides. A convolution's result has the usual shape with its channels innermost in memory. A
 planner takes any strides, lays its result out as `view.order` of its main input, and copies only when it must.
 
-**A kernel** is a Python function that writes LLVM IR (`codegen`). With its planner:
+**A kernel** is a Python function that writes LLVM IR (`codegen`). With its planner, which `ops.catalog` lists:
+
+    planner = Planners()
 
     @native
     def _halve(k: Builder, x: Pointer, y: Pointer, size: Val) -> None:
@@ -26,12 +34,15 @@ planner takes any strides, lays its result out as `view.order` of its main input
     def halve(tape: Tape, x: View) -> View:
         require(x.dtype == F32)
         x, y = contiguous(tape, x), tape.empty(x.shape, F32)
-        tape.launch(_halve(x, y, x.size), tape.tasks(x.size, cycles=0.2))
+        tape.launch(_halve(x, y, x.size), tape.tasks(x.size, cycles=x.size // 5))
         return y
+
+A planner that tunes by a size computes with `sizes.least` and `sizes.select`, or launches both of two kernels under
+`tape.only_if`. `min` and `if` are correct too, but take another recording for each answer.
 
 **Safety.** A kernel touches only what its planner has checked, and never reads past a view's elements. An index that
 comes from data is checked with `k.require`; the segment then runs again with NumPy, which words the error. Nothing
-writes to an input. No text from a model is ever compiled.
+writes to an input, unless the caller has bound it as an output too (`destinations`). No text from a model is compiled.
 
 **Weights** are packed when a recording first needs them, and the plain copy is then dropped (`weights`).
 

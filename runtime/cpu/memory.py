@@ -6,17 +6,21 @@ import bisect
 import contextlib
 import mmap
 import sys
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from graphopt.ir import Array
+from graphopt.runtime.cpu.sizes import ceil_div, most, present
+
+_Block = TypeVar("_Block")
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 
 
 def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
+    return ceil_div(count, multiple) * multiple
 
 
 def aligned(nbytes: int) -> Array:
@@ -56,26 +60,38 @@ class Slabs:
         return block
 
 
-class ArenaPlan:
-    """Places blocks in a range of offsets, each at the lowest that is free, the likeliest to be cached."""
+class ArenaPlan(Generic[_Block]):
+    """Gives blocks their offsets in an arena, for all sizes.
+
+    At the present sizes, each goes to the lowest place that is free, the likeliest to be cached. That decides only
+    which lies above which. At any sizes, a block then starts where the last of its lower neighbours ends.
+    """
 
     def __init__(self) -> None:
-        self.size = 0
         self._top = 0
         self._gaps: list[tuple[int, int]] = []
+        self._live: list[_Block] = []
+        """From the lowest up."""
+        self._starts: dict[_Block, int] = {}
+        self._sizes: dict[_Block, int] = {}
+        self._below: dict[_Block, list[_Block]] = {}
 
-    def place(self, nbytes: int) -> int:
-        size = round_up(nbytes or 1, ALIGNMENT)
-        for index, (start, end) in enumerate(self._gaps[:64]):
-            if end - start >= size:
-                self._gaps[index : index + 1] = [(start + size, end)] if end - start > size else []
-                return start
-        self._top += size
-        self.size = max(self.size, self._top)
-        return self._top - size
+    def place(self, block: _Block, nbytes: int) -> None:
+        """Nothing happens if it has its place already."""
+        if block in self._starts:
+            return
+        size = self._sizes[block] = round_up(most(nbytes, 1), ALIGNMENT)
+        self._starts[block] = self._take(present(size))
+        index = self._index(block)
+        self._below[block] = self._live[max(index - 1, 0) : index]
+        if index < len(self._live):
+            self._below[self._live[index]].append(block)
+        self._live.insert(index, block)
 
-    def free(self, start: int, nbytes: int) -> None:
-        end = start + round_up(nbytes or 1, ALIGNMENT)
+    def free(self, block: _Block) -> None:
+        del self._live[self._index(block)]
+        start = self._starts[block]
+        end = start + present(self._sizes[block])
         index = bisect.bisect(self._gaps, (start, end))
         if index < len(self._gaps) and self._gaps[index][0] == end:
             end = self._gaps.pop(index)[1]
@@ -86,3 +102,24 @@ class ArenaPlan:
             self._top = start
         else:
             self._gaps.insert(index, (start, end))
+
+    def finish(self) -> tuple[dict[_Block, int], int]:
+        """The offsets, and the arena's size."""
+        offsets: dict[_Block, int] = {}
+        ends: dict[_Block, int] = {}
+        for block in sorted(self._starts, key=self._starts.__getitem__):
+            offsets[block] = most(0, *{ends[lower]: None for lower in self._below[block]})
+            ends[block] = offsets[block] + self._sizes[block]
+        covered = {lower for blocks in self._below.values() for lower in blocks}
+        return offsets, most(0, *{end: None for block, end in ends.items() if block not in covered})
+
+    def _index(self, block: _Block) -> int:
+        return bisect.bisect_left(self._live, self._starts[block], key=self._starts.__getitem__)
+
+    def _take(self, size: int) -> int:
+        for index, (start, end) in enumerate(self._gaps[:64]):
+            if end - start >= size:
+                self._gaps[index : index + 1] = [(start + size, end)] if end - start > size else []
+                return start
+        self._top += size
+        return self._top - size

@@ -10,8 +10,8 @@ from graphopt.errors import GraphoptWarning, one_line
 from graphopt.ir import Node, Tensor, Value
 from graphopt.ir.traits import is_random
 from graphopt.runtime.cpu.engine import Engine
-from graphopt.runtime.cpu.planners import find_planner
-from graphopt.runtime.cpu.precedents import kind_of
+from graphopt.runtime.cpu.ops.catalog import PLANNERS
+from graphopt.runtime.cpu.ops.size_arithmetic import size_rule
 from graphopt.runtime.cpu.recorder import MAX_EVALUATED, Ways, is_viewable
 from graphopt.runtime.cpu.runner import Runner
 from graphopt.runtime.cpu.weights import Weight
@@ -33,8 +33,8 @@ class TunedProvider(CPUProvider):
         step, kernel = super().bind(node), find_kernel(node)
         if kernel is None or not kernel.is_builtin:
             return step
-        plan = find_planner(node)
-        self._ways[node] = Ways(step, plan, pure=not is_random(node) and not node.bodies, kind=plan and kind_of(node))
+        plan = PLANNERS.bind(node)
+        self._ways[node] = Ways(step, plan, not is_random(node) and not node.bodies, size_rule.bind(node))
         weights = {}
         for slot, value in enumerate(node.inputs):
             tensor = _viewable(value)
@@ -48,7 +48,7 @@ class TunedProvider(CPUProvider):
         values: list[Value | None] = list(plan.outputs)
         for node, step, *_ in plan.instructions:
             if node.bodies and node not in self._ways:
-                self._ways[node] = Ways(step, find_planner(node), pure=False)
+                self._ways[node] = Ways(step, PLANNERS.bind(node), pure=False)
                 values += node.inputs
                 values += (value for body in node.bodies for value in body.outputs)
         for tensor in filter(None, map(_viewable, values)):

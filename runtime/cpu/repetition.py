@@ -5,24 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphopt.runtime.cpu.ops.copy import copy, duplicate
-from graphopt.runtime.cpu.program import LoopMark
+from graphopt.runtime.cpu.program import LoopMark, Trip
 from graphopt.runtime.cpu.scheduler import MAX_LOOP_DEPTH
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import MovingBuffer, View, require
-
-MAX_TRIPS = 1 << 20
-"""A longer loop is driven from Python, for its trip numbers are a table."""
 
 
 class Repetition:
     """What is launched between making one and `finish` is the body. It reads `states`, and rows of other views."""
 
     def __init__(self, tape: Tape, trips: int, initial: Sequence[View]) -> None:
-        require(0 < trips <= MAX_TRIPS and tape.loop_depth < MAX_LOOP_DEPTH)
+        require(trips > 0 and tape.loop_depth < MAX_LOOP_DEPTH)
         self._tape, self._trips = tape, trips
         self.states = [duplicate(tape, view, view.order) for view in initial]
         """What one trip hands to the next, and the last one to whatever follows."""
         self._depth = tape.loop_depth = tape.loop_depth + 1
+        self.trip = Trip(self._depth)
         self._start = LoopMark(self._depth, 1, tape.node)
         self._lasting = {state.buffer: None for state in self.states}
         self._earlier = len(tape.commands)

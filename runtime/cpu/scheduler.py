@@ -42,9 +42,9 @@ def replay(k: Builder, *, first_item: int, data_field: int) -> None:
     Loops are suspended some 15 times a second, so that Python can see a signal or stop the run. The next call goes on.
 
     Each command follows the header as: function, tasks, the numbers of words and of relocations, the words, then the
-    relocations. One of those is a word's position, an index and a step. It adds the address of that array, or for a
-    negative index, the step times the trip number of the loop at that depth. `arrays` is a Python tuple of ndarrays,
-    read in place.
+    relocations. One of those is a word's position, an index and a step. It adds the address of that array and the
+    step, or for a negative index, the step times the trip number of the loop at that depth. `arrays` is a Python tuple
+    of ndarrays, read in place.
 
     A command without a function ends a loop. Its words are the depth, the trips, and the words and commands to go back.
     """
@@ -66,7 +66,7 @@ def replay(k: Builder, *, first_item: int, data_field: int) -> None:
         for entry in k.range(0, 3 * relocation_count, 3):
             position, index, step = (relocations[entry + field] for field in range(3))
             for moves in k.branches(index < 0):
-                words[position] += trips[index] * step if moves else k.pointer(arrays[index], I64)[data_field]
+                words[position] += trips[index] * step if moves else k.pointer(arrays[index], I64)[data_field] + step
         cursor.value = relocations + 3 * relocation_count
         remaining.value -= 1
         for alone in k.branches((tasks < 2) | (threads.value < 2)):

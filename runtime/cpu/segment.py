@@ -1,21 +1,20 @@
-"""A finished recording: a stretch of a plan as one native call."""
+"""A finished recording: a stretch of a plan as one native call, for all sizes that pass its guards."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from graphopt.ir import Array
+from graphopt.runtime.cpu.codegen import U8
 from graphopt.runtime.cpu.ops.copy import duplicate
-from graphopt.runtime.cpu.program import Program
+from graphopt.runtime.cpu.program import Binding, Program
 from graphopt.runtime.cpu.recorder import Recorder
-from graphopt.runtime.cpu.view import Buffer, View
+from graphopt.runtime.cpu.view import View
 from graphopt.runtime.executor.plan import MONITORS, Instruction, interpret
-from graphopt.runtime.strides import dense_strides
-
-_BYTES_PER_SLOT = 400  # of Python objects, with the key that finds the segment
+from graphopt.runtime.strides import Ints
 
 
 class Segment:
@@ -28,7 +27,7 @@ class Segment:
         declined: Sequence[Instruction],
         end: int,
         live: Mapping[int, View | None],
-        returned: Mapping[int, None],
+        returned: Collection[int],
     ) -> None:
         """`live` is what the stretch leaves in each slot that it touches. The `returned` slots go to the user."""
         self.end = end
@@ -36,8 +35,8 @@ class Segment:
         self._fixed: list[tuple[int, Array | None]] = []
         exports: dict[int, View] = {}
         for slot, view in live.items():
-            if view is None or view.is_known or not view.size:
-                self._fixed.append((slot, None if view is None else _read_only(view.over(_memory_of(view)))))
+            if view is None or view.is_known:
+                self._fixed.append((slot, None if view is None else _read_only(view.numpy())))
             else:
                 exports[slot] = _exportable(recorder, view, slot in returned)
 
@@ -45,67 +44,96 @@ class Segment:
         commands = [command for command in recorder.commands if command not in cancelled]
         used = {buffer for command in commands for buffer in command.buffers}
         used.update(view.buffer for view in exports.values())
-        inputs = {slot: view for slot, view in recorder.inputs.items() if view is not None and view.buffer in used}
+        inputs = {slot: view for slot, view in recorder.inputs.views.items() if view.buffer in used}
         # Each new array has the form of its first view if it can, so that this one is the array itself.
         wholes = {view.buffer: view for view in inputs.values()}
         for view in exports.values():
             if view.buffer not in wholes:
-                wholes[view.buffer] = view if _is_whole(view) else _bytes_of(view.buffer)
-        self._inputs = list(inputs)
-        self._allocations = [(view.shape, view.dtype) for view in wholes.values() if view.buffer.slot is None]
+                wholes[view.buffer] = view if _is_whole(view) else View(view.buffer, U8, (view.buffer.nbytes,), (1,))
         indices = {buffer: index for index, buffer in enumerate(wholes)}
-        self._exports = [
-            (slot, indices[view.buffer], None if view is wholes[view.buffer] else view)
+        rows: list[Ints] = []
+        numbers: dict[Ints, int] = {}
+
+        def row(sizes: Ints) -> int:
+            if sizes not in numbers:
+                numbers[sizes] = len(rows)
+                rows.append(sizes)
+            return numbers[sizes]
+
+        self._inputs = list(inputs)
+        self._allocations = [(row(view.shape), view.dtype) for view in wholes.values() if view.buffer.slot is None]
+        self._arrays = [(slot, indices[view.buffer]) for slot, view in exports.items() if view is wholes[view.buffer]]
+        self._views = [
+            (slot, indices[view.buffer], view.dtype, row(view.shape), row((view.offset, *view.byte_strides)))
             for slot, view in exports.items()
+            if view is not wholes[view.buffer]
         ]
-        self._program = Program(recorder.engine, commands, list(wholes)) if commands else None
-        known = {view.buffer for view in live.values() if view is not None and view.is_known}
-        self.nbytes = sum(buffer.nbytes for buffer in known if not buffer.lasting)
-        self.nbytes += _BYTES_PER_SLOT * (4 + len(live) + len(wholes)) + (self._program.nbytes if self._program else 0)
+        self._signature = recorder.inputs.signature()
+        symbols, entries = recorder.inputs.symbols, recorder.size_table.entries
+        self._program = Program(recorder.engine, commands, list(wholes), rows, symbols, entries)
+        self._idle: list[Binding] = []
+        """A run takes one and puts it back, so there are as many as runs have overlapped."""
 
-    def arrays(self, frame: list[Any]) -> list[Array]:
-        """Memory for the external buffers: the inputs, then new arrays."""
-        return [*[frame[slot] for slot in self._inputs], *[np.empty(*form) for form in self._allocations]]
-
-    def run(self, frame: list[Any]) -> None:
+    def bind(self, frame: list[Any]) -> Binding | None:
+        """What `run` needs, or None if the recording does not hold for this frame."""
         try:
-            arrays = self.arrays(frame)
-            done = self._program is None or self._program.run(*arrays, monitors=frame[MONITORS])
+            binding = self._idle.pop()
+        except IndexError:
+            binding = self._program.new_binding()
+        key = self._signature.key(frame)
+        if key == binding.key:
+            return binding
+        values = self._signature.values(frame)
+        try:
+            if values is not None and self._program.bind(binding, values, key):
+                return binding
         except MemoryError:
-            done = False
-        if done:
-            for slot, array in self._fixed:
-                frame[slot] = array
-            for slot, index, view in self._exports:
-                frame[slot] = arrays[index] if view is None else view.over(arrays[index])
-            del arrays
-        else:
-            # No input was changed, and the NumPy kernels know how to say what is wrong.
+            return None
+        self._idle.append(binding)
+        return None
+
+    def run(self, binding: Binding | None, frame: list[Any]) -> None:
+        if binding is None or not self._replay(binding, frame):
+            # The NumPy kernels know how to say what is wrong.
             interpret(self._recorded, frame)
         if self._declined:
             interpret(self._declined, frame)
 
+    def _replay(self, binding: Binding, frame: list[Any]) -> bool:
+        rows = binding.rows
+        try:
+            arrays = [frame[slot] for slot in self._inputs]
+            arrays += [np.empty(rows[row], dtype) for row, dtype in self._allocations]
+            done = self._program.replay(binding, arrays, frame[MONITORS])
+        except MemoryError:
+            return False
+        self._idle.append(binding)
+        if done:
+            for slot, array in self._fixed:
+                frame[slot] = array
+            for slot, index in self._arrays:
+                frame[slot] = arrays[index]
+            for slot, index, dtype, shape, layout in self._views:
+                frame[slot] = np.ndarray(rows[shape], dtype, arrays[index], rows[layout][0], rows[layout][1:])
+        return done
+
 
 def _exportable(recorder: Recorder, view: View, is_returned: bool) -> View:
     """A view that NumPy can be given: as it is where possible, and in row-major order for the user."""
-    if (slot := view.buffer.slot) is not None:
-        if view is recorder.inputs[slot] or (recorder.frame[slot].flags.c_contiguous and not is_returned):
-            return view
-    elif not is_returned or _is_whole(view):
+    buffer = view.buffer
+    whole = None if buffer.slot is None else recorder.inputs.views[buffer.slot]
+    if view is whole:
         return view
+    if view.size and buffer.data is buffer.numbers is buffer.table is None:
+        if whole is None and (not is_returned or _is_whole(view)):
+            return view
+        if whole is not None and whole.is_contiguous and not is_returned:
+            return view
     return duplicate(recorder, view)
 
 
 def _is_whole(view: View) -> bool:
-    return view.offset == 0 and view.is_contiguous and view.size * view.dtype.itemsize == view.buffer.nbytes
-
-
-def _bytes_of(buffer: Buffer) -> View:
-    return View(buffer, np.dtype(np.uint8), (buffer.nbytes,), dense_strides((buffer.nbytes,)))
-
-
-def _memory_of(view: View) -> Array:
-    return view.buffer.array() if view.is_known else np.empty(0)
+    return view.size * view.dtype.itemsize == view.buffer.nbytes and view.offset == 0 and view.is_contiguous
 
 
 def _read_only(array: Array) -> Array:

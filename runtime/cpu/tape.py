@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,9 +16,10 @@ from graphopt.runtime.cpu.codegen import Call, ElementType
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, is_addressable, require
+from graphopt.runtime.cpu.sizes import bounds, least, most
+from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Table, View, is_addressable, require
 from graphopt.runtime.registry import Step
-from graphopt.runtime.strides import dense_strides
+from graphopt.runtime.strides import Ints, dense_strides
 
 _T = TypeVar("_T")
 
@@ -39,30 +41,54 @@ class Tape(abc.ABC):
         self.commands: list[Command] = []
         self.cancelled: list[Command] = []
         """Commands that a later one stands in for."""
+        self.producers: dict[Buffer, Any] = {}
+        """The products that can still be given an epilogue, by the buffers that they fill."""
+        self._enabled = 1
         self.loop_depth = 0
         self.node: Node | None = None
         """The node being planned."""
 
     def empty(self, shape: Sequence[int], dtype: ElementType, order: Sequence[int] | None = None) -> View:
         """A new temporary. `order` lists its axes from the outermost in memory to the innermost."""
-        nbytes = math.prod(shape) * dtype.itemsize
         require(dtype in NATIVE_TYPES and is_addressable(shape, dtype))
-        return View(self._temporary(nbytes), dtype, tuple(shape), dense_strides(shape, order))
+        buffer = Buffer(math.prod(shape) * dtype.itemsize * self._enabled)
+        return View(buffer, dtype, tuple(shape), dense_strides(shape, order))
 
-    def tasks(self, items: int, cycles: float) -> int:
-        """Into how many tasks to cut `items` that take about `cycles` each. No items make no task."""
+    def table(self, compute: Callable[..., Array], sizes: Ints, shape: Ints, dtype: ElementType) -> View:
+        """What `compute(*sizes)` gives, in Python and anew for each shape. It is for what is hard to repeat exactly."""
+
+        def checked(*numbers: int) -> Array:
+            array = np.ascontiguousarray(compute(*numbers[len(shape) :]), dtype)
+            assert array.shape == numbers[: len(shape)]
+            return array
+
+        view = self.empty(shape, dtype)
+        view.buffer.table = Table(checked, (*shape, *sizes))
+        return view
+
+    def tasks(self, items: int, cycles: int) -> int:
+        """Into how many tasks to cut `items` that take about `cycles` in all. No items make no task."""
         if self.threads == 1:
-            return min(items, 1)
-        tasks = min(items, max(1, int(items * cycles / CYCLES_PER_TASK)), 4 * self.threads)
-        return tasks - tasks % self.threads if tasks > self.threads else tasks
+            return least(items, 1)
+        tasks = least(items, most(cycles // CYCLES_PER_TASK, 1), 4 * self.threads)
+        return most(tasks // self.threads * self.threads, least(tasks, self.threads))
 
     def launch(self, call: Call, tasks: int = 1) -> Command:
         """Have the replay run a kernel once for each task, in any order and on any threads."""
         require(len(call.words) <= MAX_WORDS and tasks <= MAX_TASKS)
-        command = Command(call, tasks, self.node)
-        if tasks > 0:
+        command = Command(call, tasks * self._enabled, self.node)
+        if bounds(command.tasks)[1] > 0:
             self.commands.append(command)
         return command
+
+    @contextlib.contextmanager
+    def only_if(self, flag: int) -> Iterator[None]:
+        """What is launched inside runs only where a size is 1, and not where it is 0. Unlike `if`, this is no guard."""
+        outer, self._enabled = self._enabled, self._enabled * flag
+        try:
+            yield
+        finally:
+            self._enabled = outer
 
     def recent(self) -> list[Command]:
         """The commands that may still be cancelled, the last one first."""
@@ -77,10 +103,10 @@ class Tape(abc.ABC):
     def once(self, source: View, purpose: Hashable, compute: Callable[[], _T]) -> _T:
         """Compute something from a known view, such as a packed form. For a constant, all recordings share it.
 
-        A constant that is sliced by an input's size has a view for each size. Once its cache is full, a result
-        belongs to the recording, and is freed with that.
+        Recordings may slice a constant in ever new ways. Once its cache is full, a result belongs to the recording,
+        and is freed with that.
         """
-        buffer, key = source.buffer, (purpose, source.offset, source.shape, source.strides, source.dtype)
+        buffer, key = source.buffer, (purpose, source.dtype, *map(int, (source.offset, *source.shape, *source.strides)))
         if key not in buffer.derived:
             result = compute()
             if buffer.cache_is_full:
@@ -95,38 +121,48 @@ class Tape(abc.ABC):
         block = self.engine.allocate_for(source.buffer, math.prod(shape) * dtype.itemsize)
         return View.of(block.view(dtype).reshape(shape), like=source)
 
-    def integers(self, source: View | Sequence[int] | None) -> list[int]:
+    def sizes(self, source: View | Sequence[int] | None) -> list[int]:
         """The elements of a short integer input, of the attribute that stands for it, or none of either."""
         if isinstance(source, View):
-            require(source.dtype.kind in "iu")
-            numbers: list[int] = np.ravel(self.read(source)).tolist()
-            return numbers
+            require(source.dtype.kind in "ib")
+            return self.elements(source)
         return list(source or ())
 
-    @abc.abstractmethod
-    def _temporary(self, nbytes: int) -> Buffer: ...
+    def integers(self, source: View | Sequence[int] | None) -> list[int]:
+        """Like `sizes`, but none is symbolic: other values take another recording. It is for axes and the like."""
+        return list(map(int, self.sizes(source)))
 
-    @abc.abstractmethod
     def read(self, view: View) -> Array:
-        """The elements of a view that is known, or short.
+        """Like `integers`, as an array of any type."""
+        if view.is_known:
+            return view.numpy()
+        bits = np.array(list(map(int, self.elements(view))), f"i{view.dtype.itemsize}")
+        return bits.view(view.dtype).reshape(view.shape)
 
-        A short input makes the recording depend on its contents. Anything computed natively ends the segment before
-        this node, which is then planned again. So read only what decides shapes or control flow.
+    @abc.abstractmethod
+    def elements(self, view: View) -> list[int]:
+        """The bits of each element of a short view, as signed integers that may be symbolic.
+
+        Those of an input become symbols. Anything computed natively ends the segment before this node, and is an input
+        of the next. So ask only for what decides shapes or control flow.
         """
 
     @property
     @abc.abstractmethod
     def step(self) -> Step:
-        """The NumPy kernel of the node being planned. Given phantoms, it checks and gives shapes."""
+        """The NumPy kernel of the node being planned."""
 
     @abc.abstractmethod
-    def pure_step(self, node: Node) -> Step:
-        """The NumPy kernel of a node in a body. Declines unless it may run while recording."""
+    def result(self, output: int | None, shape: Ints, dtype: ElementType, order: Ints | None) -> tuple[View, bool]:
+        """Like `empty`, for an output of the node that may be a cache, and whether that holds the past already.
+
+        What goes to the user is in their own buffer or in row-major order, so that it is not copied again.
+        """
 
     @abc.abstractmethod
     def view_of(self, value: Value) -> View:
         """A constant, or what a body captures."""
 
     @abc.abstractmethod
-    def inline(self, body: Graph, arguments: Sequence[View]) -> list[Any]:
+    def inline(self, body: Graph, arguments: Sequence[View | None]) -> list[Any]:
         """Plan a body in place, and return its outputs. If a node in it declines, so does the one that holds it."""

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import ElementType, Memory
+from graphopt.runtime.cpu.sizes import is_fixed, plain, present
 from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
 """The types that a view can have."""
 
-_NOTHING = bytes(8)
 _MAX_BYTES = 1 << 40
 _CACHED_COPIES, _SMALLEST_CACHE = 4, 64 << 10
 
@@ -33,13 +33,18 @@ def require(condition: object) -> None:
 
 def is_addressable(shape: Sequence[int], dtype: ElementType) -> bool:
     """Whether a kernel's arithmetic on positions is safe from overflow, even if the tensor is broadcast or empty."""
-    return min(shape, default=0) >= 0 and math.prod(filter(None, shape)) * dtype.itemsize < _MAX_BYTES
+    return all(size >= 0 for size in shape) and math.prod(filter(None, shape)) * dtype.itemsize < _MAX_BYTES
+
+
+class Table(NamedTuple):
+    """Contents that Python computes from some sizes, whenever those change."""
+
+    compute: Callable[..., Array]
+    sizes: Ints
 
 
 class Buffer:
     """A block of memory: a temporary, an input of the segment, or data that is known while recording."""
-
-    __slots__ = ("_address", "cached_bytes", "data", "derived", "lasting", "nbytes", "producer", "shared", "slot")
 
     def __init__(self, nbytes: int, data: Array | Weight | None = None, slot: int | None = None) -> None:
         self._address = 0
@@ -54,8 +59,9 @@ class Buffer:
         """What has been computed from known contents, such as packed weights."""
         self.cached_bytes = 0
         """The size of the views that those were computed from."""
-        self.producer: Any = None
-        """The product that fills it, which can still be given an epilogue."""
+        self.numbers: Sequence[int] | None = None
+        """Contents of which some are symbolic, as bits. Each run finds them among its program's words."""
+        self.table: Table | None = None
         self.shared = False
         """Whether more than one node reads it."""
 
@@ -83,8 +89,6 @@ class Buffer:
 class MovingBuffer(Buffer):
     """Another buffer, seen from `step` bytes further on in each trip of the loop at `depth`."""
 
-    __slots__ = ("base", "depth", "step")
-
     def __init__(self, base: Buffer, depth: int, step: int) -> None:
         super().__init__(base.nbytes)
         self.base, self.depth, self.step = base, depth, step
@@ -110,6 +114,20 @@ class View(Memory):
         buffer.lasting = like is not None and like.buffer.keeps_derived
         return View(buffer, array.dtype, array.shape, dense_strides(array.shape))
 
+    @staticmethod
+    def of_numbers(numbers: Sequence[int], shape: Ints, dtype: ElementType) -> View:
+        """A short tensor of sizes, in row-major order. Each is its element's bits, as a signed integer."""
+        numbers = list(map(plain, numbers))
+        if is_fixed(*numbers):
+            return View.of(np.array(numbers, f"i{dtype.itemsize}").view(dtype).reshape(shape))
+        buffer = Buffer(len(numbers) * dtype.itemsize)
+        buffer.numbers = numbers
+        return View(buffer, dtype, shape, dense_strides(shape))
+
+    @property
+    def byte_strides(self) -> Ints:
+        return tuple([stride * self.dtype.itemsize for stride in self.strides])
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -120,8 +138,8 @@ class View(Memory):
 
     @property
     def is_known(self) -> bool:
-        """Whether it is the same in every replay: a constant, or computed from constants and shapes."""
-        return self.buffer.data is not None
+        """Whether it is the same in every replay: a constant, or computed from constants and fixed sizes."""
+        return self.buffer.data is not None and is_fixed(*self.shape, *self.strides, self.offset)
 
     @property
     def is_contiguous(self) -> bool:
@@ -132,11 +150,6 @@ class View(Memory):
         """The axes from the outermost in memory to the innermost. Those that do not move keep their places."""
         return _order(self.shape, self.strides)
 
-    def is_like(self, other: View) -> bool:
-        """Whether the two have the same layout, each in its own buffer."""
-        is_placed_alike = self.shape == other.shape and self.strides == other.strides and self.offset == other.offset
-        return is_placed_alike and self.dtype == other.dtype
-
     def numpy(self) -> Array:
         """The elements of a known view."""
         return self.over(self.buffer.array())
@@ -145,12 +158,14 @@ class View(Memory):
         """The elements, given the buffer's memory."""
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype)
-        width = self.dtype.itemsize
-        return np.ndarray(self.shape, self.dtype, memory, self.offset, [stride * width for stride in self.strides])
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, self.byte_strides)
 
-    def phantom(self) -> Array:
-        """An array of this shape and type that takes no memory, to ask a NumPy kernel for a shape."""
-        return np.ndarray(self.shape, self.dtype, _NOTHING, 0, (0,) * len(self.shape))
+    def picked_from(self, numbers: Sequence[int]) -> list[int]:
+        """The elements in row-major order, given those of the buffer."""
+        places = [int(self.offset) // self.dtype.itemsize]
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            places = [place + (index and index * int(stride)) for place in places for index in range(size)]
+        return [plain(numbers[place]) for place in places]
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> View:
         """Any other arrangement, starting `skip` elements further on."""
@@ -160,12 +175,16 @@ class View(Memory):
         """The same bits as another type of the same size."""
         return View(self.buffer, dtype, self.shape, self.strides, self.offset)
 
+    def fixed(self) -> View:
+        """With a shape that is not symbolic: any other takes another recording."""
+        return self.restrided(list(map(int, self.shape)), self.strides)
+
     def transposed(self, axes: Sequence[int]) -> View:
         return self.restrided([self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes])
 
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> View:
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = count, strides[axis] * step if count > 1 else strides[axis]
+        shape[axis], strides[axis] = count, strides[axis] * step if step != 1 and count > 1 else strides[axis]
         return self.restrided(shape, strides, start * self.strides[axis] if count else 0)
 
     def broadcast(self, shape: Sequence[int]) -> View:
@@ -215,7 +234,7 @@ def _is_contiguous(shape: Ints, strides: Ints) -> bool:
 @_remembered
 def _order(shape: Ints, strides: Ints) -> Ints:
     moving = [axis for axis, size in enumerate(shape) if size > 1 and strides[axis]]
-    by_stride = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    by_stride = iter(sorted(moving, key=lambda axis: -abs(present(strides[axis]))))
     return tuple([next(by_stride) if axis in moving else axis for axis in range(len(shape))])
 
 

@@ -4,12 +4,21 @@ from graphopt.manager import Pipeline
 from graphopt.passes.lowering.cpu.attention import group_attention
 from graphopt.passes.lowering.cpu.logarithms import leave_logarithms_to_numpy
 from graphopt.passes.lowering.cpu.maps import group_elementwise
+from graphopt.passes.lowering.cpu.nonzero import split_nonzero
 from graphopt.passes.lowering.cpu.projections import hoist_projections
 from graphopt.passes.lowering.cpu.rotation import group_rotation
 from graphopt.passes.lowering.cpu.weights import expand_weights
 
 LOWER_FOR_CPU = Pipeline(
-    [leave_logarithms_to_numpy, expand_weights, hoist_projections, group_attention, group_rotation, group_elementwise],
+    [
+        leave_logarithms_to_numpy,
+        expand_weights,
+        hoist_projections,
+        split_nonzero,
+        group_attention,
+        group_rotation,
+        group_elementwise,
+    ],
     name="lower_for_cpu",
     doc="Group nodes into those that the native kernels run as one.",
 )

@@ -1,7 +1,7 @@
 """A small typed language for vectorised kernels, and the compiler and cache behind it."""
 
 from graphopt.runtime.cpu.codegen.builder import Builder, Callee, Var
-from graphopt.runtime.cpu.codegen.native import Call, Memory, Native, native
+from graphopt.runtime.cpu.codegen.native import Call, Deferred, Memory, Native, native
 from graphopt.runtime.cpu.codegen.target import Target
 from graphopt.runtime.cpu.codegen.values import (
     BOOL,
@@ -31,6 +31,7 @@ __all__ = [
     "Builder",
     "Call",
     "Callee",
+    "Deferred",
     "ElementType",
     "Memory",
     "Native",

@@ -166,6 +166,13 @@ class Builder:
         values = self.unify(*operands)
         return self.call(f"llvm.{name}.{mangled(values[0])}", values[0], *values)
 
+    def checked(self, name: str, a: Val, b: Val) -> tuple[Val, Val]:
+        """`add`, `sub` or `mul` of two signed scalars, and whether that overflows."""
+        pair = f"{{{a.type}, i1}}"
+        both = self.emit(self._call(f"llvm.s{name}.with.overflow.{mangled(a)}", pair, (a, b)))
+        result, flag = (self.emit(f"extractvalue {pair} {both}, {field}") for field in (0, 1))
+        return Val(self, result, a.dtype), Val(self, flag, BOOL)
+
     def shuffle(self, a: Val, b: Val, picks: Iterable[int]) -> Val:
         """The chosen lanes, two or more, of `a` followed by `b`."""
         order = self.vector(picks, I32)

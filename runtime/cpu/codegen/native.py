@@ -13,7 +13,12 @@ from graphopt.runtime.cpu.codegen import compiler
 from graphopt.runtime.cpu.codegen.builder import Builder, Callee
 from graphopt.runtime.cpu.codegen.values import F64, ElementType
 
-_INT = frozenset([int])
+
+class Deferred:
+    """Base of what a kernel receives as an int, though its value is filled in only when the call is made."""
+
+
+_INTEGERS = int, Deferred
 
 
 class Memory:
@@ -75,10 +80,10 @@ def native(function: Callable[..., None]) -> Native:
 def _flatten(items: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
     kinds: list[Any] = [type(items)]
     for item in items:
-        if type(item) is int:
+        if isinstance(item, _INTEGERS):
             words.append(item)
             kinds.append("int")
-        elif type(item) is tuple and _INT.issuperset(map(type, item)):  # most are, and recording time counts
+        elif type(item) is tuple and all(isinstance(part, _INTEGERS) for part in item):
             words += item
             kinds.append(len(item))
         elif isinstance(item, Memory):

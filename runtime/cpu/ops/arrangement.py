@@ -8,10 +8,13 @@ from graphopt.ir import Array
 from graphopt.ir.axes import normalize_axes
 from graphopt.runtime.cpu.codegen import F32
 from graphopt.runtime.cpu.ops.copy import copy, reshaped
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import least, most
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, View, require
 from graphopt.runtime.strides import Ints
+
+planner = Planners()
 
 
 @planner("Pad", since=11)
@@ -20,7 +23,7 @@ def pad(
 ) -> View:
     chosen = tuple(range(x.rank)) if axes is None else normalize_axes(tape.integers(axes), x.rank)
     fill = value.restrided((), ()) if value is not None and value.size else View.of(np.zeros((), x.dtype))
-    return _padded(tape, x, tape.integers(pads), chosen, mode, fill)
+    return _padded(tape, x, tape.sizes(pads), chosen, mode, fill)
 
 
 @planner("Pad", since=2)
@@ -33,11 +36,11 @@ def _padded(tape: Tape, x: View, pads: list[int], axes: Ints, mode: str, fill: V
     require(len(pads) == 2 * len(axes) == 2 * len(set(axes)) and fill.dtype == x.dtype)
     borders = {}
     for axis, begin, end in zip(axes, pads, pads[len(axes) :], strict=False):
-        length = x.shape[axis] + min(begin, 0) + min(end, 0)
+        length = x.shape[axis] + least(begin, 0) + least(end, 0)
         require(length >= 0)
-        x = x.sliced(axis, max(-begin, 0), length)
-        if begin > 0 or end > 0:
-            borders[axis] = max(begin, 0), max(end, 0)
+        x = x.sliced(axis, most(-begin, 0), length)
+        if most(begin, end) > 0:
+            borders[axis] = most(begin, 0), most(end, 0)
     if not borders:
         return x
     result = tape.empty([size + sum(borders.get(axis, ())) for axis, size in enumerate(x.shape)], x.dtype, x.order)
@@ -70,8 +73,8 @@ def _continued(x: View, axis: int, start: int, count: int, mode: str) -> View:
 
 @planner("Tile", since=6)
 def tile(tape: Tape, x: View, repeats: View) -> View:
-    counts = tape.integers(repeats)
-    require(repeats.shape == (x.rank,) and min(counts, default=0) >= 0)
+    counts = tape.sizes(repeats)
+    require(repeats.shape == (x.rank,) and all(count >= 0 for count in counts))
     pairs = list(zip(counts, x.shape, strict=True))
     copies = x.restrided([size for pair in pairs for size in pair], [step for own in x.strides for step in (0, own)])
     return reshaped(tape, copies, [count * size for count, size in pairs])
@@ -79,8 +82,8 @@ def tile(tape: Tape, x: View, repeats: View) -> View:
 
 @planner("ConstantOfShape", since=9)
 def constant_of_shape(tape: Tape, shape: View, *, value: Array | None = None) -> View:
-    number, sizes = np.zeros((), F32) if value is None else value.reshape(()), tape.integers(shape)
-    require(shape.rank == 1 and number.dtype in NATIVE_TYPES and min(sizes, default=0) >= 0)
+    number, sizes = np.zeros((), F32) if value is None else value.reshape(()), tape.sizes(shape)
+    require(shape.rank == 1 and number.dtype in NATIVE_TYPES and all(size >= 0 for size in sizes))
     return View.of(number).broadcast(sizes)
 
 

@@ -11,13 +11,17 @@ import numpy as np
 from graphopt.ir import DType
 from graphopt.runtime.cpu.codegen import BOOL, I32, I64
 from graphopt.runtime.cpu.ops.blocked_attention import attend
-from graphopt.runtime.cpu.ops.copy import concat, reshaped
+from graphopt.runtime.cpu.ops.copy import joined, reshaped
 from graphopt.runtime.cpu.ops.formula import Source, apply
 from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.ops.ranges import counted
+from graphopt.runtime.cpu.ops.views import expand, resolved_shape, unsqueeze
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Decline, View, broadcast_shapes, require
 from graphopt.runtime.strides import Ints
+
+planner = Planners()
 
 
 class _Repeated(NamedTuple):
@@ -67,11 +71,14 @@ def attend_group(tape: Tape, *inputs: View, links: Sequence[Link]) -> View:
 
 
 def _rearranged(tape: Tape, link: Link, x: View, *parameters: View) -> View | _Repeated:
-    if link.node.op == "Transpose":
+    node = link.node
+    if node.op == "Transpose":
         return _swapped(x)
-    shape = link.step(x.phantom(), *map(tape.read, parameters)).shape
-    if link.node.op == "Expand":
-        return x.broadcast(shape)
+    if node.op == "Expand":
+        return expand(tape, x, *parameters)
+    if node.op == "Unsqueeze":
+        return unsqueeze(tape, x, *parameters, axes=node.get("axes", ()))
+    shape = resolved_shape(x, tape.sizes(parameters[0] if parameters else node.get("shape")), node.get("allowzero", 0))
     return _Repeated(x) if x.rank == 5 and _Repeated(x).shape == shape else reshaped(tape, x, shape)
 
 
@@ -122,7 +129,8 @@ def attention(
     cached = 0
     if past_key is not None and past_value is not None:
         require(key_counts is None)
-        k, v, cached = concat(tape, past_key, k, axis=2), concat(tape, past_value, v, axis=2), past_key.shape[2]
+        k, v = joined(tape, (past_key, k), 2, output=1), joined(tape, (past_value, v), 2, output=2)
+        cached = past_key.shape[2]
     window = left_window_size, 0 if is_causal else right_window_size
     bias = _bias(tape, (batch, heads, queries, k.shape[2]), mask, key_counts, cached, window)
 
@@ -152,13 +160,17 @@ def _bias(
         require(not mask.rank or mask.shape[-1] == keys)
         bias = apply("Where", mask, 0, -math.inf) if mask.dtype == BOOL else mask
     hidden = []
-    key = View.of(np.arange(keys, dtype=I32)).broadcast(shape)
-    query: Source = View.of(np.arange(cached, cached + queries, dtype=I32).reshape(-1, 1))
+    if key_counts is None and max(window) < 0:
+        return bias
+    require(keys + queries < 1 << 30)
+    dtype = I32 if key_counts is None else I64
+    key = counted(tape, 0, keys, dtype).broadcast(shape)
+    numbers = counted(tape, cached if key_counts is None else -queries, queries, dtype)
+    query: Source = numbers.restrided((queries, 1), (1, 0))
     if key_counts is not None:
         require(key_counts.dtype == I64 and key_counts.size == batch)
         counts = reshaped(tape, key_counts, (batch, 1, 1, 1))
-        key = View.of(np.arange(keys, dtype=I64)).broadcast(shape)
-        query = apply("Add", View.of(np.arange(-queries, 0, dtype=I64).reshape(-1, 1)), counts)
+        query = apply("Add", query, counts)
         hidden.append(apply("GreaterOrEqual", key, counts))
     for reach, op, sign in zip(window, ("Less", "Greater"), (-1, 1), strict=True):
         if reach >= 0:

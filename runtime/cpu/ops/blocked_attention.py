@@ -18,6 +18,7 @@ from graphopt.runtime.cpu.ops.fusion import as_formula
 from graphopt.runtime.cpu.ops.panels import panel_width
 from graphopt.runtime.cpu.ops.softmax import row_peak, row_total
 from graphopt.runtime.cpu.ops.walks import count_of, load_all, strips
+from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View, require
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
@@ -71,11 +72,12 @@ def attend(
     if is_few:
         scratch = tape.empty((tape.threads, keys + 4 * panel), F32)
         call = _attend_rows(tensors, sizes, (queries, keys, depth, features), scratch, scratch.shape[1], how=options)
-        tape.launch(call, tape.tasks(entries * queries, keys * (8 + (depth + features) / 4)))
+        tape.launch(call, tape.tasks(entries * queries, entries * queries * keys * (8 + (depth + features) // 4)))
     else:
         scratch = tape.empty((tape.threads, _MAX_PANELS * panel * (depth + features + 2 * panel)), F32)
         call = _attend_panels(tensors, sizes, (queries, keys, depth, features), scratch, scratch.shape[1], how=options)
-        tape.launch(call, tape.tasks(entries * -(-queries // panel), keys * (16 + depth + features)))
+        panels = entries * ceil_div(queries, panel)
+        tape.launch(call, tape.tasks(panels, panels * keys * (16 + depth + features)))
     return result
 
 

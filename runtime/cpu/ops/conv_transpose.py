@@ -16,12 +16,15 @@ from graphopt.runtime.cpu.ops.convolution import check_operands, convolve, corre
 from graphopt.runtime.cpu.ops.copy import copy, reshaped
 from graphopt.runtime.cpu.ops.images import channels_first, channels_last
 from graphopt.runtime.cpu.ops.panels import Panels, packed
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.kernels.conv_transpose import transposed_windows
 from graphopt.runtime.kernels.support import Windows
 from graphopt.runtime.strides import Ints
+
+planner = Planners()
 
 
 @planner("ConvTranspose")
@@ -40,6 +43,7 @@ def conv_transpose(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> View:
+    w = w.fixed()
     check_operands(x, w, bias, w.shape[1] * group, kernel_shape, group)
     # The input gets a border of zeros, which an infinite weight would turn into NaN.
     require(x.shape[1] == w.shape[0] and w.is_known and tape.once(w, "finite", lambda: np.isfinite(w.numpy()).all()))
@@ -49,7 +53,7 @@ def conv_transpose(
     if not x.shape[0] or 0 in whole.input:
         return tape.empty((x.shape[0], w.shape[1] * group, *whole.input), F32)
     cells = tuple(
-        -(-(begin + size) // step) for begin, size, step in zip(whole.begins, whole.input, whole.strides, strict=True)
+        ceil_div(begin + size, step) for begin, size, step in zip(whole.begins, whole.input, whole.strides, strict=True)
     )
     is_even = max(whole.dilations) == 1 and not any(
         size % step for size, step in zip(whole.kernel, whole.strides, strict=True)

@@ -5,22 +5,23 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
-from graphopt.runtime.cpu.codegen import F32
+from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, Pointer, Vals, native
 from graphopt.runtime.cpu.ops.copy import copy, duplicate, reshaped
 from graphopt.runtime.cpu.ops.depthwise import depthwise, fits_window_kernel
+from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
 from graphopt.runtime.cpu.ops.images import channels_first, channels_last
 from graphopt.runtime.cpu.ops.panels import Panels, packed
-from graphopt.runtime.cpu.ops.products import Rows, multiply
+from graphopt.runtime.cpu.ops.products import Rows, bind_product
+from graphopt.runtime.cpu.ops.walks import count_of, move_row
 from graphopt.runtime.cpu.ops.winograd import choose_cut, correlate_by_tiles
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import is_fixed
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.kernels.support import Windows, sliding_windows
 from graphopt.runtime.strides import Ints, coalesce
 
-_ZERO = np.zeros((), np.float32)
+planner = Planners()
 
 
 @planner("Conv")
@@ -37,6 +38,7 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> View:
+    w = w.fixed()
     check_operands(x, w, bias, w.shape[0], kernel_shape, group)
     require(x.shape[1] == w.shape[1] * group)
     windows = sliding_windows(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
@@ -65,19 +67,32 @@ def correlate(tape: Tape, x: View, right: Panels, bias: View | None, windows: Wi
     """The result as (image, *position, channel). `right` has the batch (group) and the depth (*tap, channel)."""
     x = channels_last(x)
     groups, is_dense = right.data.shape[0], x.strides[-1] == 1 or x.shape[-1] == 1
-    if groups == 1 and (cut := choose_cut(tape, x, right.columns, windows)):
-        return correlate_by_tiles(tape, x if is_dense else duplicate(tape, x), right, bias, windows, cut)
+    result = tape.empty((x.shape[0], *windows.output, groups * right.columns), F32)
+    cut, by_tiles = choose_cut(tape, x, right.columns, windows) if groups == 1 else (None, 0)
+    ways = []
+    if cut is not None:
+        with tape.only_if(by_tiles):
+            dense = x if is_dense else duplicate(tape, x)
+            ways.append(launch_way(tape, *correlate_by_tiles(tape, dense, right, bias, windows, cut, result)))
+    if not is_fixed(by_tiles) or not by_tiles:
+        with tape.only_if(1 - by_tiles):
+            left = _windows_of(tape, x, windows, groups, is_dense=is_dense)
+            ways.append(launch_way(tape, *bind_product(tape, left, right, bias, result, side_by_side=True)))
+    offer_epilogue(tape, result, ways)
+    return result
+
+
+def _windows_of(tape: Tape, x: View, windows: Windows, groups: int, *, is_dense: bool) -> Rows:
     if windows.padded != windows.input:
         x = _padded(tape, x, windows)
     elif not is_dense:
         x = duplicate(tape, x)
-    channels = x.shape[-1] // groups
+    channels = int(x.shape[-1]) // groups
     image_stride, *steps, _ = x.strides
     position_strides = [step * stride for step, stride in zip(steps, windows.strides, strict=True)]
     starts = x.restrided((groups, x.shape[0], *windows.output), (channels, image_stride, *position_strides))
     tap_strides = [step * dilation for step, dilation in zip(steps, windows.dilations, strict=True)]
-    left = Rows(starts, *_runs_of((*windows.kernel, channels), (*tap_strides, 1)))
-    return multiply(tape, left, right, bias, side_by_side=True)
+    return Rows(starts, *_runs_of((*windows.kernel, channels), (*tap_strides, 1)))
 
 
 def _runs_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[Ints, int]:
@@ -90,12 +105,20 @@ def _runs_of(shape: Sequence[int], strides: Sequence[int]) -> tuple[Ints, int]:
 
 def _padded(tape: Tape, x: View, windows: Windows) -> View:
     inner = padded = tape.empty((x.shape[0], *windows.padded, x.shape[-1]), F32)
-    zero = View.of(_ZERO)
+    tape.launch(_clear_margins(padded, padded.shape, windows.begins, windows.input))
     for axis, (begin, size) in enumerate(zip(windows.begins, windows.input, strict=True), 1):
-        for start, stop in (0, begin), (begin + size, inner.shape[axis]):
-            if start < stop:
-                margin = inner.sliced(axis, start, stop - start)
-                copy(tape, zero.broadcast(margin.shape), margin)
         inner = inner.sliced(axis, begin, size)
     copy(tape, x, inner)
     return padded
+
+
+@native
+def _clear_margins(k: Builder, images: Pointer, shape: Vals, begins: Vals, sizes: Vals) -> None:
+    *outer, width, channels = shape
+    for row in k.range(0, count_of(k, outer)):
+        is_inside = k.constant(1, BOOL)
+        for at, begin, size in zip(k.unravel(row, outer)[1:], begins, sizes, strict=False):
+            is_inside &= (at >= begin) & (at < begin + size)
+        left, right = (k.select(is_inside, edge, 0) for edge in (begins[-1], begins[-1] + sizes[-1]))
+        for start, count in (k.index(0), left), (right, width - right):
+            move_row(k, k.constant(0), images + (row * width + start) * channels, count * channels)

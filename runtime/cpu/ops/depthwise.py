@@ -9,13 +9,16 @@ import numpy as np
 
 from graphopt.runtime.cpu.codegen import F32, I64, Builder, Call, Callee, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.codegen.pinning import opaque, pinned
-from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, reshaped
-from graphopt.runtime.cpu.ops.epilogue import launch_product
+from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, filled, reshaped
+from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
 from graphopt.runtime.cpu.ops.images import as_pair, channels_first, channels_last
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.kernels.support import Windows, sliding_windows
+
+planner = Planners()
 
 _MAX_WIDTH = 32
 """A window's row is unrolled."""
@@ -40,20 +43,20 @@ class _Across(NamedTuple):
 
 def fits_window_kernel(windows: Windows) -> bool:
     steps = *windows.begins, *windows.ends, *windows.strides, *windows.dilations
-    return len(windows.kernel) <= 2 and windows.kernel[-1] <= _MAX_WIDTH and max(steps) <= _MAX_STEP
+    return len(windows.kernel) <= 2 and windows.kernel[-1] <= _MAX_WIDTH and all(step <= _MAX_STEP for step in steps)
 
 
 def depthwise(tape: Tape, x: View, w: View, bias: View | None, windows: Windows) -> View:
     by_tap = w.transposed((*range(1, w.rank), 0))
     if w.is_known:
-        taps = tape.once(by_tap, "by tap", lambda: _filled(tape.beside(w, by_tap.shape, F32), by_tap))
+        taps = tape.once(by_tap, "by tap", lambda: _copied(tape.beside(w, by_tap.shape, F32), by_tap))
     else:
         taps = contiguous(tape, by_tap)
     initial = View.of(np.zeros(w.shape[0], F32)) if bias is None else contiguous(tape, bias)
     return _launch(tape, x, windows, "weigh", (taps, initial))
 
 
-def _filled(target: View, source: View) -> View:
+def _copied(target: View, source: View) -> View:
     target.numpy()[...] = source.numpy()
     return target
 
@@ -67,12 +70,24 @@ def max_pool(tape: Tape, x: View, *, wanted: tuple[bool, ...], **attributes: Any
 @planner("AveragePool")
 def average_pool(tape: Tape, x: View, *, count_include_pad: int = 0, **attributes: Any) -> View:
     windows = _pool_windows(x, attributes)
-    counts = [np.ones(1, F32)]
+    counts = [View.of(np.ones(1, F32))]
     for axis, (begin, size, end) in enumerate(zip(windows.begins, windows.input, windows.ends, strict=True)):
-        counted = np.zeros(windows.padded[axis], F32)
-        counted[slice(begin + size + end) if count_include_pad else slice(begin, begin + size)] = 1
-        counts.append(np.maximum(np.sum([counted[tap] for tap in windows.taps_along(axis)], axis=0), 1))
-    return _launch(tape, x, windows, "mean", (View.of(counts[-2]), View.of(counts[-1])))
+        counts.append(tape.empty((windows.output[axis],), F32))
+        window = windows.kernel[axis], windows.strides[axis], windows.dilations[axis]
+        counted = (0, begin + size + end) if count_include_pad else (begin, begin + size)
+        tape.launch(_count_taps(counts[-1], windows.output[axis], window, counted))
+    return _launch(tape, x, windows, "mean", (counts[-2], counts[-1]))
+
+
+@native
+def _count_taps(k: Builder, counts: Pointer, outputs: Val, window: Vals, counted: Vals) -> None:
+    """How many taps of each window lie in a range of the padded axis, and at least one."""
+    size, stride, dilation = window
+    for output in k.range(0, outputs):
+        count = k.var(k.index(0))
+        for at in k.range(output * stride, output * stride + size * dilation, dilation):
+            count.value += ((at >= counted[0]) & (at < counted[1])).to(I64)
+        counts[output] = k.max(count.value, 1).to(F32)
 
 
 def _pool_windows(x: View, attributes: dict[str, Any]) -> Windows:
@@ -93,17 +108,15 @@ def _launch(tape: Tape, x: View, windows: Windows, mode: str, tables: tuple[View
     y = tape.empty((images, *windows.output, channels), F32)
     height, width = as_pair(windows.output)
     down, across = zip(*map(as_pair, (windows.kernel, windows.strides, windows.dilations)), strict=True)
-    outside = View.of(np.full(channels, -np.inf if mode == "max" else 0, F32))
+    outside = filled(tape, channels, -math.inf if mode == "max" else 0, F32)
     sizes = images, height, width, channels, *as_pair(windows.input), *as_pair(windows.begins, 0)
     options = {"mode": mode, "across": _Across(*across), "is_narrow": channels < tape.lanes}
 
     def bind(epilogue: Call) -> Call:
         return _slide(x, y, outside, tables, sizes, x.strides[:3], down, epilogue, **options)
 
-    tiles = images * height * -(-width // _TILE)
-    launch_product(
-        tape, y, channels, bind, tape.tasks(tiles, y.size / tiles * (math.prod(windows.kernel) + 4) / tape.lanes)
-    )
+    tasks = tape.tasks(images * height * ceil_div(width, _TILE), y.size * (math.prod(windows.kernel) + 4) // tape.lanes)
+    offer_epilogue(tape, y, [launch_way(tape, bind, tasks)])
     return channels_first(y)
 
 

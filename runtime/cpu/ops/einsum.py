@@ -8,9 +8,11 @@ import re
 from graphopt.runtime.cpu.codegen import F32
 from graphopt.runtime.cpu.ops.copy import reshaped
 from graphopt.runtime.cpu.ops.products import matrix_product
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Decline, View, require
+
+planner = Planners()
 
 _TERM = r"([a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*)"
 _EQUATION = re.compile(f"{_TERM},{_TERM}->{_TERM}")

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphopt.ir import Node
-from graphopt.runtime.cpu.ops import normalization, quantization, reductions  # noqa: F401  (they fill COMPOSITES)
-from graphopt.runtime.cpu.ops.composites import COMPOSITES, Squeezed, find_composite
-from graphopt.runtime.cpu.ops.formula import Source, Term
+from graphopt.runtime.cpu.codegen import Builder, Pointer, Val, native
+from graphopt.runtime.cpu.ops.composites import COMPOSITES, find_composite
+from graphopt.runtime.cpu.ops.copy import contiguous
+from graphopt.runtime.cpu.ops.formula import Source, Squeezed, Term
 from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
-from graphopt.runtime.cpu.ops.operations import OPERATIONS, Operation, find_operation, power
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.ops.operations import DIVISIONS, OPERATIONS, Operation, find_operation, power
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Decline, View, broadcast_shapes, require
 from graphopt.runtime.registry import Step
+
+planner = Planners()
 
 
 def find_expansion(node: Node) -> Step | None:
@@ -50,11 +53,29 @@ def _stored(tape: Tape, result: Source | Squeezed) -> View:
 
 def _term(op: str, operation: Operation, tape: Tape, *arguments: Any) -> Source:
     first: Source = arguments[0]
-    if op == "Pow" and type(exponent := arguments[1]) is View and exponent.buffer.lasting and exponent.size == 1:
+    if op == "Pow" and type(exponent := arguments[1]) is View and exponent.is_known and exponent.size == 1:
         term = Term.of(power(exponent.numpy().item()), first)
         term.shape = broadcast_shapes(first.shape, exponent.shape)
         return term
     term = Term.of(operation, *arguments)
+    if op in DIVISIONS and term.dtype.kind != "f" and term.size:
+        _check_divisor(tape, arguments[1])
     if op == "Clip":
         require(term.shape == first.shape and all(bound.size == 1 for bound in arguments[1:] if bound))
     return first if op == "Cast" and first.dtype == term.dtype else term
+
+
+def _check_divisor(tape: Tape, divisor: Source) -> None:
+    """Apart from the division, whose last vector may be filled up with zeros."""
+    if not isinstance(divisor, View):
+        raise Decline
+    if divisor.is_known:
+        require(divisor.numpy().all())
+    else:
+        tape.launch(_require_nonzero(contiguous(tape, divisor), divisor.size))
+
+
+@native
+def _require_nonzero(k: Builder, x: Pointer, size: Val) -> None:
+    for index, count in k.vectors(0, size):
+        k.require(~k.any((x + index).load(k.lanes, count, 1).eq(0)))

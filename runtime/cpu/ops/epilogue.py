@@ -16,19 +16,21 @@ from graphopt.runtime.cpu.view import View
 from graphopt.runtime.strides import Ints
 
 
-class _Producer(NamedTuple):
+class Way(NamedTuple):
+    """A command that makes a product, and the same call with an epilogue."""
+
     command: Command
-    width: int
     bind: Callable[[Call], Call]
 
 
-def launch_product(tape: Tape, result: View, width: int, bind: Callable[[Call], Call], tasks: int) -> None:
-    """Launch `bind(epilogue)`, which fills the whole buffer of `result`, taken as a matrix of `width` columns.
+def launch_way(tape: Tape, bind: Callable[[Call], Call], tasks: int) -> Way:
+    """The kernel calls `epilogue(first_row, rows, first_column, columns)` on each finished block, if it `is_given`."""
+    return Way(tape.launch(bind(Call(0, [])), tasks), bind)
 
-    The kernel calls `epilogue(first_row, rows, first_column, columns)` on each finished block, if it `is_given`.
-    """
-    command = tape.launch(bind(Call(0, [])), tasks)
-    result.buffer.producer = _Producer(command, width, bind)
+
+def offer_epilogue(tape: Tape, result: View, ways: Sequence[Way]) -> None:
+    """In each run one of the ways fills the whole buffer of `result`, as a matrix with the columns of its last axis."""
+    tape.producers[result.buffer] = result.shape[-1], ways
 
 
 def as_epilogue(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View | None:
@@ -37,7 +39,7 @@ def as_epilogue(tape: Tape, formula: Formula, operands: Sequence[View], shape: I
     The operands broadcast to `shape`. The result overwrites the product's.
     """
     for operand in operands:
-        if not (operand.buffer.producer and _is_spent(tape, operand, shape, dtype)):
+        if not (operand.buffer in tape.producers and _is_spent(tape, operand, shape, dtype)):
             continue
         if (result := _attach(tape, formula, operands, operand, dtype)) is not None:
             return result
@@ -56,7 +58,7 @@ def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> boo
     ):
         return False
     for command in tape.recent():
-        if command is buffer.producer.command:
+        if command is tape.producers[buffer][1][-1].command:
             return True
         if buffer in command.buffers:
             break
@@ -64,7 +66,7 @@ def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> boo
 
 
 def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: View, dtype: ElementType) -> View | None:
-    command, width, bind = product.buffer.producer
+    width, ways = tape.producers[product.buffer]
     order, extent = product.order, (product.size // width, width)
     strides, forms = [], []
     for operand in operands:
@@ -83,8 +85,9 @@ def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: Vie
     epilogue = _finish(
         result, width, int(is_flat), tuple(operands), tuple(strides), formula=formula, forms=tuple(forms)
     )
-    tape.launch(bind(epilogue), command.tasks).node = command.node
-    tape.cancelled.append(command)
+    for command, bind in ways:
+        tape.launch(bind(epilogue), command.tasks).node = command.node
+        tape.cancelled.append(command)
     return result
 
 

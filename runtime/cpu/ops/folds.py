@@ -12,6 +12,7 @@ from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, funct
 from graphopt.runtime.cpu.ops.formula import Formula, Reduction
 from graphopt.runtime.cpu.ops.maps import lined_up
 from graphopt.runtime.cpu.ops.walks import count_of, load_all, positions, strips
+from graphopt.runtime.cpu.sizes import ceil_div, is_fixed, most
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
 from graphopt.runtime.strides import Ints, coalesce
@@ -56,26 +57,29 @@ def _fold_into(
     )
     along_rows = [True, *(flag for size, flag in zip(shape, is_folded, strict=True) if size > 1)][-1]
     width = 1 if along_rows else kept[-1]
-    items = result.size // width * -(-width // _BLOCK_COLUMNS)
-    piece = _PIECE if along_rows else max(_PIECE // width, 2 * _MAX_PIECES, -(-folded[-1] // _MAX_PIECES))
-    pieces = -(-folded[-1] // piece)
-    target = result if pieces == 1 else tape.empty((result.size // width, pieces, width), F32)
-    call = (_fold_rows if along_rows else _fold_columns)(
-        target,
-        tuple(sources),
-        (kept, tuple(kept_strides)),
-        (folded, tuple(folded_strides)),
-        (pieces, piece, divisor if pieces == 1 else 1),
-        formula=formula,
-        are_dense=tuple([steps[-1] == 1 for steps in (folded_strides if along_rows else kept_strides)]),
-        kind=kind,
-    )
-    items *= pieces
-    tape.launch(call, tape.tasks(items, 20 + math.prod(shape) / items * (2 + len(formula.lines)) / 8))
-    if pieces > 1:
-        _fold_into(tape, result, kind, Formula(()), [target], [False, True, False], divisor)
+    lines = result.size // width
+
+    def launch(target: View, sources: list[View], kept: _Nest, folded: _Nest, cut: Ints, formula: Formula) -> None:
+        """`cut` is the number of pieces, their length, and the divisor."""
+        are_dense = tuple([steps[-1] == 1 for steps in (folded if along_rows else kept)[1]])
+        kernel = _fold_rows if along_rows else _fold_columns
+        call = kernel(target, tuple(sources), kept, folded, cut, formula=formula, are_dense=are_dense, kind=kind)
+        items = lines * ceil_div(width, _BLOCK_COLUMNS) * cut[0]
+        tape.launch(call, tape.tasks(items, 20 * items + sources[0].size * (2 + len(formula.lines)) // 8))
+
+    nests = (kept, tuple(kept_strides)), (folded, tuple(folded_strides))
+    piece = _PIECE if along_rows else most(_PIECE // width, 2 * _MAX_PIECES, ceil_div(folded[-1], _MAX_PIECES))
+    pieces = ceil_div(folded[-1], piece)
+    if is_fixed(pieces) and pieces == 1:
+        launch(result, sources, *nests, (1, piece, divisor), formula)
+        return
+    partial = tape.empty((lines, pieces, width), F32)
+    launch(partial, sources, *nests, (pieces, piece, 1), formula)
+    outer = ((1, lines), ((0, pieces),)) if along_rows else ((lines, width), ((pieces * width, 1),))
+    launch(result, [partial], outer, ((1, pieces), ((0, width),)), (1, pieces, divisor), Formula(()))
 
 
+_Nest = tuple[Ints, tuple[Ints, ...]]
 _Loops = tuple[Vals, tuple[Vals, ...]]
 """Sizes, and the strides of each source."""
 

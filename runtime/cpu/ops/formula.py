@@ -66,6 +66,13 @@ class Term:
 Source: TypeAlias = Term | View
 
 
+class Squeezed(NamedTuple):
+    """An expression less some axes of size 1. Nothing can be built on it before it is stored."""
+
+    source: Source
+    axes: Ints
+
+
 def apply(op: str, *arguments: Source | float) -> Term:
     """An element-wise operator with its default attributes. A number stands for a float32."""
     return Term.of(plain(op), *[x if isinstance(x, Term | View) else _scalar(float(x).hex()) for x in arguments])

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import I32, I64, Builder, Pointer, Val, Vals, native
-from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, duplicate
+from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, copy
 from graphopt.runtime.cpu.ops.walks import count_of, move_row, positions
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.strides import Ints, coalesce
+
+planner = Planners()
 
 
 @planner("Gather")
@@ -20,8 +22,10 @@ def gather(tape: Tape, x: View, indices: View, *, axis: int = 0) -> View:
     require(indices.dtype in (I32, I64))
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     reads = (*x.strides[:axis], *(0,) * indices.rank, *x.strides[axis + 1 :])
-    if indices.is_known and indices.size == 1:
-        return x.restrided(shape, reads, range(x.shape[axis])[indices.numpy().item()] * x.strides[axis])
+    if (indices.is_known or indices.buffer.numbers is not None) and indices.size == 1:
+        (index,), size = tape.sizes(indices), x.shape[axis]
+        require(-size <= index < size)
+        return x.restrided(shape, reads, (index + size if index < 0 else index) * x.strides[axis])
     picks = (*(0,) * axis, *indices.strides, *(0,) * (x.rank - axis - 1))
     return _gathered(tape, x, indices, shape, reads, picks, range(axis, axis + 1))
 
@@ -38,7 +42,7 @@ def gather_elements(tape: Tape, x: View, indices: View, *, axis: int = 0) -> Vie
 @planner("GatherND", since=11)
 def gather_nd(tape: Tape, x: View, indices: View, *, batch_dims: int = 0) -> View:
     require(0 <= batch_dims < min(x.rank, indices.rank) and x.shape[:batch_dims] == indices.shape[:batch_dims])
-    require(batch_dims < (end := batch_dims + indices.shape[-1]) <= x.rank)
+    require(batch_dims < (end := batch_dims + int(indices.shape[-1])) <= x.rank)
     shape = (*indices.shape[:-1], *x.shape[end:])
     reads = (*x.strides[:batch_dims], *(0,) * (indices.rank - 1 - batch_dims), *x.strides[end:])
     picks = (*indices.strides[:-1], *(0,) * (x.rank - end))
@@ -48,15 +52,45 @@ def gather_nd(tape: Tape, x: View, indices: View, *, batch_dims: int = 0) -> Vie
 @planner("ScatterND", since=11)
 def scatter_nd(tape: Tape, x: View, indices: View, updates: View, *, reduction: str = "none") -> View:
     require(reduction == "none" and indices.dtype == I64 and updates.dtype == x.dtype and indices.rank)
-    require(0 < (depth := indices.shape[-1]) <= x.rank and updates.shape == (*indices.shape[:-1], *x.shape[depth:]))
+    require(
+        0 < (depth := int(indices.shape[-1])) <= x.rank and updates.shape == (*indices.shape[:-1], *x.shape[depth:])
+    )
     require(updates.size or not indices.size)
-    result = duplicate(tape, x)
+    result = _changeable(tape, x)
     if updates.size:
         shape, (picks,) = coalesce(indices.shape[:-1], indices.strides[:-1], rank=2)
         lookup = indices, indices.strides[-1], x.shape[:depth], result.strides[:depth]
         source, target = as_bits(contiguous(tape, updates)), as_bits(result)
+        rows, (steps,) = coalesce(x.shape[depth:], result.strides[depth:], rank=2)
         # As one task, so that the last of two equal indices wins.
-        tape.launch(_scatter(source, target, lookup, shape, picks, math.prod(x.shape[depth:])))
+        tape.launch(_scatter(source, target, lookup, shape, picks, rows, steps))
+    return result
+
+
+@planner("TensorScatter", since=24)
+def tensor_scatter(
+    tape: Tape, cache: View, update: View, starts: View | None = None, *, axis: int = -2, mode: str = "linear"
+) -> View:
+    axis = normalize_axis(axis, cache.rank)
+    require(axis and mode in ("linear", "circular") and (update.dtype, update.rank) == (cache.dtype, cache.rank))
+    require(all(update.shape[other] == cache.shape[other] for other in range(cache.rank) if other != axis))
+    require(update.size and update.shape[axis] <= cache.shape[axis])
+    starts = View.of(np.zeros((), I64)).broadcast(cache.shape[:1]) if starts is None else starts
+    require(starts.dtype in (I32, I64) and starts.shape == cache.shape[:1])
+    result, order = _changeable(tape, cache), (0, axis, *range(1, axis), *range(axis + 1, cache.rank))
+    source, target = contiguous(tape, update.transposed(order)), result.transposed(order)
+    rows, (steps,) = coalesce(target.shape[2:], target.strides[2:], rank=2)
+    sizes = *source.shape[:2], target.shape[1], starts.strides[0], *target.strides[:2]
+    call = _write_steps(as_bits(source), as_bits(target), starts, sizes, rows, steps, wraps=mode == "circular")
+    tape.launch(call, tape.tasks(source.shape[0], update.size // 4))
+    return result
+
+
+def _changeable(tape: Tape, x: View) -> View:
+    """The same elements, in memory that may be written: where they are, if the caller has asked for that."""
+    result, holds_past = tape.result(0, x.shape, x.dtype, None)
+    if not holds_past:
+        copy(tape, x, result)
     return result
 
 
@@ -72,7 +106,7 @@ def _gathered(tape: Tape, x: View, indices: View, shape: Ints, reads: Ints, pick
     chosen = slice(axes.start, axes.stop)
     lookup = indices, indices.strides[-1] if len(axes) > 1 else 0, x.shape[chosen], x.strides[chosen]
     call = _gather(as_bits(x), as_bits(result), lookup, sizes, tuple(steps), width)
-    tape.launch(call, tape.tasks(result.size // width, 5 + width / 4))
+    tape.launch(call, tape.tasks(result.size // width, 5 * (result.size // width) + result.size // 4))
     return result
 
 
@@ -101,7 +135,35 @@ def _gather(
 
 @native
 def _scatter(
-    k: Builder, source: Pointer, target: Pointer, lookup: _Lookup, shape: Vals, picks: Vals, width: Val
+    k: Builder, source: Pointer, target: Pointer, lookup: _Lookup, shape: Vals, picks: Vals, rows: Vals, steps: Vals
 ) -> None:
+    size = count_of(k, rows)
     for item, (pick,) in positions(k, k.index(0), count_of(k, shape), shape, [picks]):
-        move_row(k, source + item * width, target + _offset(k, lookup, pick), width)
+        _spread(k, source + item * size, target + _offset(k, lookup, pick), rows, steps)
+
+
+@native
+def _write_steps(
+    k: Builder, source: Pointer, target: Pointer, starts: Pointer, sizes: Vals, rows: Vals, steps: Vals, *, wraps: bool
+) -> None:
+    batch, length, capacity, start_stride, entry_stride, step_stride = sizes
+    for entry in k.range(*k.share(batch)):
+        start = starts[entry * start_stride].to(I64)
+        k.require((start >= 0) & (start < 1 << 62 if wraps else start <= capacity - length))
+        for step in k.range(0, length):
+            at = (start + step) % capacity if wraps else start + step
+            block = source + (entry * length + step) * count_of(k, rows)
+            _spread(k, block, target + (entry * entry_stride + at * step_stride), rows, steps)
+
+
+def _spread(k: Builder, source: Pointer, target: Pointer, shape: Vals, strides: Vals) -> None:
+    """Copy consecutive elements to a strided block."""
+    *outer, width = shape
+    for row in k.range(0, count_of(k, outer)):
+        from_row, to_row = source + row * width, target + k.dot(k.unravel(row, outer), strides[:-1])
+        for is_dense in k.branches(strides[-1].eq(1)):
+            if is_dense:
+                move_row(k, from_row, to_row, width)
+            else:
+                for column in k.range(0, width):
+                    to_row[column * strides[-1]] = from_row[column]

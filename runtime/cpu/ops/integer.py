@@ -14,16 +14,18 @@ from graphopt.runtime.cpu.codegen import F32, I8, I16, I32, U8, Builder, Pointer
 from graphopt.runtime.cpu.ops.copy import contiguous
 from graphopt.runtime.cpu.ops.panels import Panels, packed
 from graphopt.runtime.cpu.ops.products import Rows, multiply
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.strides import dense_strides
+
+planner = Planners()
 
 
 @planner("MatMulInteger")
 def matmul_integer(tape: Tape, a: View, b: View, a_zero: View | None = None, b_zero: View | None = None) -> View:
     require({a.dtype, b.dtype} <= {U8, I8} and a.rank and b.rank == 2 and b.is_known and b.size)
-    depth, columns = b.shape
+    depth, columns = map(int, b.shape)
     require(a.shape[-1] == depth and (a_zero is None or (a_zero.size, a_zero.dtype) == (1, a.dtype)))
     require(b_zero is None or (b_zero.is_known and b_zero.dtype == b.dtype and b_zero.shape in ((), (1,), (columns,))))
     zero = np.zeros((), b.dtype) if b_zero is None else b_zero.numpy()
@@ -37,7 +39,9 @@ def matmul_integer(tape: Tape, a: View, b: View, a_zero: View | None = None, b_z
         return packed(tape, View.of(matrix.view(I32)[..., 0], like=b))
 
     wide = tape.empty((rows, pairs), I32)
-    tape.launch(_center(contiguous(tape, a), a_zero, wide.as_type(I16), rows, depth), tape.tasks(rows, 10 + depth / 8))
+    tape.launch(
+        _center(contiguous(tape, a), a_zero, wide.as_type(I16), rows, depth), tape.tasks(rows, rows * (10 + depth // 8))
+    )
     right = tape.once(b, ("pairs", zero.tobytes()), arrange)
     product = multiply(tape, Rows(wide.restrided((rows,), (pairs,)), (0,), pairs), right)
     shape = (*a.shape[:-1], columns)
@@ -48,7 +52,7 @@ def matmul_integer(tape: Tape, a: View, b: View, a_zero: View | None = None, b_z
 def dynamic_quantize(tape: Tape, x: View) -> tuple[View, View, View]:
     require(x.dtype == F32 and x.size)
     x, y, scale, zero = contiguous(tape, x), tape.empty(x.shape, U8), tape.empty((), F32), tape.empty((), U8)
-    tasks = tape.tasks(x.size, 0.4)
+    tasks = tape.tasks(x.size, x.size * 2 // 5)
     bounds = tape.empty((tasks, 2), F32)
     tape.launch(_find_bounds(x, x.size, bounds), tasks)
     tape.launch(_quantize(x, x.size, bounds, y, scale, zero), tasks)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from graphopt.runtime.cpu.codegen import F32, Builder, ElementType, Pointer, Vals, native
 from graphopt.runtime.cpu.ops.copy import compacted
 from graphopt.runtime.cpu.ops.formula import Formula
+from graphopt.runtime.cpu.sizes import assumed, ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
@@ -23,7 +24,7 @@ def map_over(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints
     sizes, steps = coalesce([shape[axis] for axis in order], *strides, rank=3)
     are_dense = tuple([step[-1] == 1 for step in steps])
     call = _map(result, sources, sizes, tuple(steps), formula=formula, are_dense=are_dense)
-    tape.launch(call, tape.tasks(-(-result.size // 16), 2 * (2 + len(formula.lines))))
+    tape.launch(call, tape.tasks(ceil_div(result.size, 16), result.size * (2 + len(formula.lines)) // 8))
     return result
 
 
@@ -57,17 +58,18 @@ def _common_order(operands: Sequence[View], shape: Ints, folded: Ints) -> Ints:
     """
     order = max(operands, key=lambda view: (_stored(view), not view.is_contiguous)).broadcast(shape).order
     moving = [axis for axis in order if shape[axis] > 1]
-    if not moving or shape[moving[-1]] >= _SHORT_ROW or max(shape) < _LONG_ROW:
+    typical = list(map(assumed, shape))
+    if not moving or typical[moving[-1]] >= _SHORT_ROW or max(typical) < _LONG_ROW:
         return order
     kept = [0 if axis in folded else stride for axis, stride in enumerate(dense_strides(shape, order))]
     strides = [*(view.broadcast(shape).strides for view in operands), kept]
     sizes, _ = coalesce(*([numbers[axis] for axis in order] for numbers in (shape, *strides)))
-    longest = shape.index(max(shape))
-    return order if sizes[-1] >= _SHORT_ROW else (*(axis for axis in order if axis != longest), longest)
+    longest = typical.index(max(typical))
+    return order if assumed(sizes[-1]) >= _SHORT_ROW else (*(axis for axis in order if axis != longest), longest)
 
 
 def _stored(view: View) -> int:
-    return math.prod([size for size, stride in zip(view.shape, view.strides, strict=True) if stride])
+    return math.prod([assumed(size) for size, stride in zip(view.shape, view.strides, strict=True) if stride])
 
 
 @native

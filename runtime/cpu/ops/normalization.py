@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 from graphopt.ir import DType
 from graphopt.ir.axes import normalize_axis
-from graphopt.runtime.cpu.ops.composites import composite
 from graphopt.runtime.cpu.ops.copy import reshaped
 from graphopt.runtime.cpu.ops.formula import Source, Term, apply, reduced
 from graphopt.runtime.cpu.ops.fusion import compute
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
+
+planner = Planners()
+composite = Planners()
 
 
 def _centred(x: Source, axes: Sequence[int]) -> Term:

@@ -21,6 +21,8 @@ _Typing = Callable[[Sequence[ElementType]], ElementType]
 _COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
 _CAST_TARGETS = frozenset(map(DType.of, _COMPUTED_TYPES))
 
+DIVISIONS = "Div", "Mod"
+
 MAX_OPERANDS = 64
 """Of one loop. LLVM's time grows faster than their number."""
 
@@ -89,7 +91,8 @@ def accepts(node: Node, operation: Operation) -> bool:
         exponent = operands[1].constant if node.op == "Pow" else None
         if exponent is not None and exponent.size == 1:
             operation, operands = power(exponent.numpy().item()), operands[:1]
-        operation.result_type([value.dtype.numpy for value in operands])
+        dtype = operation.result_type([value.dtype.numpy for value in operands])
+        require(node.op not in DIVISIONS or dtype.kind == "f" or operands[1].constant is not None)
     except (Decline, IndexError, ValueError):
         return False
     return True
@@ -131,6 +134,11 @@ def _logical_type(types: Sequence[ElementType]) -> ElementType:
     return BOOL
 
 
+def _integer_type(types: Sequence[ElementType]) -> ElementType:
+    require(len(set(types)) == 1 and types[0].kind in "iu")
+    return types[0]
+
+
 def _folding(combine: Callable[[Val, Val], Val]) -> Callable[..., Val]:
     return lambda k, *operands: functools.reduce(combine, operands)
 
@@ -145,7 +153,9 @@ def _intrinsic(name: str) -> Callable[..., Val]:
 
 _OPERATORS: list[tuple[_Typing, int, dict[str, Callable[..., Val]]]] = [
     (_NUMBERS, 7, {"Add": Val.__add__, "Sub": Val.__sub__, "Mul": Val.__mul__, "Neg": Val.__neg__}),
-    (_FLOAT32, 7, {"Div": Val.__truediv__, "Reciprocal": lambda x: 1 / x}),
+    (_FLOAT32, 7, {"Reciprocal": lambda x: 1 / x}),
+    (_integer_type, 18, {"BitwiseAnd": Val.__and__, "BitwiseOr": Val.__or__, "BitwiseXor": Val.__xor__}),
+    (_integer_type, 18, {"BitwiseNot": Val.__invert__}),
     (_COMPARISON, 7, {"Less": Val.__lt__, "Greater": Val.__gt__, "Equal": Val.eq}),
     (_COMPARISON, 7, {"LessOrEqual": Val.__le__, "GreaterOrEqual": Val.__ge__}),
     (_logical_type, 7, {"And": Val.__and__, "Or": Val.__or__, "Xor": Val.__xor__, "Not": Val.__invert__}),
@@ -155,12 +165,36 @@ _OPERATORS: list[tuple[_Typing, int, dict[str, Callable[..., Val]]]] = [
 for _typing, _since, _functions in _OPERATORS:
     for _op, _function in _functions.items():
         operation(_op, _typing, since=_since)(_applying(_function))
-for _op, _name in {"Sqrt": "sqrt", "Abs": "fabs", "Floor": "floor", "Ceil": "ceil", "Round": "roundeven"}.items():
+for _op, _name in {"Sqrt": "sqrt", "Floor": "floor", "Ceil": "ceil", "Round": "roundeven"}.items():
     operation(_op)(_intrinsic(_name))
 
 operation("Sum", since=8)(_folding(Val.__add__))
 operation("Max", _NUMBERS, since=8)(_folding(functions.maximum))
 operation("Min", _NUMBERS, since=8)(_folding(functions.minimum))
+
+
+def _safe_divisor(k: Builder, b: Val) -> Val:
+    """1 in place of what would trap. The planner has checked for zeros, but for those that fill up a vector."""
+    return k.select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
+
+
+@operation("Div", _NUMBERS, since=7)
+def _divide(k: Builder, a: Val, b: Val) -> Val:
+    if a.dtype.kind == "f":
+        return a / b
+    quotient = a // _safe_divisor(k, b)
+    return k.select(b.eq(-1), -a, quotient) if a.dtype.kind == "i" else quotient
+
+
+@operation("Mod", _integer_type, since=10)
+def _modulo(k: Builder, a: Val, b: Val, *, fmod: int = 0) -> Val:
+    rest = a % _safe_divisor(k, b)
+    return rest if fmod or a.dtype.kind == "u" else k.select(rest.ne(0) & ((rest ^ b) < 0), rest + b, rest)
+
+
+@operation("Abs", _NUMBERS)
+def _absolute(k: Builder, x: Val) -> Val:
+    return k.intrinsic("fabs", x) if x.dtype.kind == "f" else k.select(x < 0, -x, x)
 
 
 @operation("Pow", since=7)
@@ -187,7 +221,7 @@ def _is_nan(k: Builder, x: Val) -> Val:
     return x.ne(x)
 
 
-@operation("Relu")
+@operation("Relu", _NUMBERS)
 def _relu(k: Builder, x: Val) -> Val:
     return k.max(x, 0)
 
@@ -240,7 +274,7 @@ def _mish(k: Builder, x: Val) -> Val:
     return x * (numerator / (numerator + 2))
 
 
-@operation("Sign", since=9)
+@operation("Sign", _NUMBERS, since=9)
 def _sign(k: Builder, x: Val) -> Val:
     return k.select(x > 0, 1, k.select(x < 0, -1, x + 0))
 

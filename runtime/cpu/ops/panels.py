@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import I32, Builder, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View
 from graphopt.runtime.cpu.weights import Weight
@@ -29,9 +30,10 @@ class Panels(NamedTuple):
 
 def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
     """Pack 32-bit elements of the shape (*batch, *depth, columns): once if it is known, else each time."""
+    matrices = matrices.fixed() if matrices.is_known else matrices
     batch, depth, columns = matrices.shape[:batch_rank], matrices.shape[batch_rank:-1], matrices.shape[-1]
     width = panel_width(tape.lanes)
-    shape = (*batch, -(-columns // width), math.prod(depth), width)
+    shape = (*batch, ceil_div(columns, width), math.prod(depth), width)
 
     def pack(target: View) -> View:
         outer, (outer_strides,) = coalesce(batch, matrices.strides[:batch_rank], rank=1)
@@ -48,7 +50,7 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
             columns,
             matrices.strides[-1],
         )
-        tasks = tape.tasks(panels, shape[-2] * (4 if matrices.strides[-1] == 1 else width))
+        tasks = tape.tasks(panels, panels * shape[-2] * (4 if matrices.strides[-1] == 1 else width))
         (tape.run_now if target.is_known else tape.launch)(call, tasks)
         return target
 

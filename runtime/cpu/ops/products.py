@@ -9,20 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, Call
+from graphopt.runtime.cpu.codegen import F32, I64, Call
+from graphopt.runtime.cpu.memory import round_up
 from graphopt.runtime.cpu.ops.copy import contiguous, copy, duplicate
-from graphopt.runtime.cpu.ops.epilogue import launch_product
+from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
 from graphopt.runtime.cpu.ops.formula import apply
 from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.ops.panels import Panels, packed, panel_width
 from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS, Blocks, multiply_blocks
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import assumed, ceil_div, is_fixed, least, less, most, select
 from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
 from graphopt.runtime.cpu.view import View, broadcast_shapes, require
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
+planner = Planners()
+
 _PASS_DEPTH = 768
 """The depth that is summed in one pass over a block."""
+
+_MAX_PIECES = 8
+"""Of a depth that is symbolic."""
 
 _LEFT_ELEMENTS = 48 << 10
 _RESULT_ELEMENTS = 32 << 10
@@ -44,30 +51,35 @@ class Rows(NamedTuple):
     length: int
 
 
-def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None, *, side_by_side: bool = False) -> View:
-    """The product, of the shape (*batch, *rows, columns), where the batch is that of `right`.
-
-    With `side_by_side` it is (*rows, batch * columns), as for the groups of a convolution, and `bias` is as wide.
-    """
-    result, bind, tasks = bind_product(tape, left, right, bias, side_by_side=side_by_side, threads=tape.threads)
-    if tasks:
-        launch_product(tape, result, result.shape[-1], bind, tasks)
+def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None) -> View:
+    """The product, of the shape (*batch, *rows, columns), where the batch is that of `right`."""
+    result = tape.empty((*left.starts.shape, right.columns), right.data.dtype)
+    if result.size:
+        offer_epilogue(tape, result, [launch_way(tape, *bind_product(tape, left, right, bias, result))])
     return result
 
 
 def bind_product(
-    tape: Tape, left: Rows, right: Panels, bias: View | None = None, *, side_by_side: bool = False, threads: int
-) -> tuple[View, Callable[[Call], Call], int]:
-    """The result, the call given its epilogue, and the tasks. Those of one matrix of the batch are consecutive."""
+    tape: Tape,
+    left: Rows,
+    right: Panels,
+    bias: View | None,
+    result: View,
+    *,
+    side_by_side: bool = False,
+    alone: bool = False,
+) -> tuple[Callable[[Call], Call], int]:
+    """The call given its epilogue, and the tasks. Those of one matrix of the batch are consecutive.
+
+    The result is contiguous and not empty. With `side_by_side` it is (*rows, batch * columns), as for the groups of a
+    convolution, and `bias` is as wide. `alone` cuts the product for one thread.
+    """
     batch, columns, dtype = right.data.shape[:-3], right.columns, right.data.dtype
-    rows = left.starts.shape[len(batch) :]
-    entries, height = math.prod(batch), math.prod(rows)
+    rows, row_strides = left.starts.shape[len(batch) :], left.starts.strides[len(batch) :]
+    entries, height, width = math.prod(batch), math.prod(rows), result.shape[-1]
     require(right.depth == len(left.offsets) * left.length > 0 and left.starts.shape[: len(batch)] == batch)
-    width = entries * columns if side_by_side else columns
-    result = tape.empty((*rows, width) if side_by_side else (*batch, *rows, width), dtype)
-    if not result.size:
-        return result, lambda epilogue: epilogue, 0
     require(bias is None or (bias.shape, bias.dtype) == ((width,), dtype))
+    assert result.shape == ((*rows, entries * columns) if side_by_side else (*batch, *rows, columns))
     initial = View.of(_ZEROS).as_type(dtype) if bias is None else contiguous(tape, bias)
 
     numbers, nowhere = dense_strides(batch), (0,) * len(batch)
@@ -79,29 +91,40 @@ def bind_product(
         *((nowhere, places) if side_by_side else (places, nowhere)),
         rank=2,
     )
-    rows, (row_strides,) = coalesce(rows, left.starts.strides[len(numbers) :], rank=3)
-    runs, runs_per_pass = _runs(left.offsets, left.length, _PASS_DEPTH if height > TILE_ROWS else right.depth)
+    if alone:  # the rows of a block, of which it is chance whether there are several
+        rows, row_strides = (1, 1, *rows)[-3:], (0, 0, *row_strides)[-3:]
+    else:
+        rows, (row_strides,) = coalesce(rows, row_strides, rank=3)
+    runs, run_count, runs_per_pass = _runs(left.offsets, left.length, assumed(height) > TILE_ROWS)
+    threads = 1 if alone else tape.threads
     blocks = _blocks(threads, panel_width(tape.lanes), entries, height, columns, right.depth, runs_per_pass)
-    sizes = height, columns, right.depth, runs.shape[0], width, int(bias is not None)
+    sizes = height, columns, right.depth, run_count, width, int(bias is not None)
 
     def bind(epilogue: Call) -> Call:
         operands = left.starts, right.data, initial, result
         return multiply_blocks(operands, batch, tuple(batch_strides), rows, row_strides, runs, sizes, blocks, epilogue)
 
-    return result, bind, entries * blocks.down * blocks.across
+    return bind, entries * blocks.down * blocks.across
 
 
 @functools.lru_cache(maxsize=256)
-def _runs(offsets: Ints, length: int, pass_depth: int) -> tuple[View, int]:
-    """The table of (offset, length, place in the depth), with long runs cut, and how many of them make one pass."""
-    piece = -(-length // -(-length // pass_depth) // 4) * 4
+def _runs(offsets: Ints, length: int, in_passes: bool) -> tuple[View, int, int]:
+    """The table of (offset, length, place in the depth), with long runs cut; their number, and that in one pass."""
+    if len(offsets) > 1:
+        length = int(length)
+    pieces = ceil_div(length, _PASS_DEPTH) if in_passes else 1
+    room = int(pieces) if is_fixed(pieces) else _MAX_PIECES
+    piece = round_up(ceil_div(length, least(pieces, room)), 4)
+    starts = range(0, length, piece) if is_fixed(length) else [index * piece for index in range(room)]
     table = [
-        (offset + start, min(piece, length - start), index * length + start)
+        word
         for index, offset in enumerate(offsets)
-        for start in range(0, length, piece)
+        for start in starts
+        for word in (offset + start, least(piece, length - start), index * length + start)
     ]
-    passes = -(-len(table) // max(pass_depth // min(piece, length), 1))
-    return View.of(np.array(table, np.int64)), -(-len(table) // passes)
+    count = len(offsets) * ceil_div(length, piece)
+    passes = ceil_div(count, most(_PASS_DEPTH // least(piece, length), 1)) if in_passes else 1
+    return View.of_numbers(table, (len(table),), I64), count, ceil_div(count, passes)
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,25 +132,38 @@ def _blocks(
     threads: int, panel: int, entries: int, height: int, columns: int, depth: int, runs_per_pass: int
 ) -> Blocks[int]:
     """Into how many parts to cut the rows and the columns: small enough for the cache, and enough for the threads."""
-    tiles, panels = -(-height // TILE_ROWS), -(-columns // panel)
-    block_tiles = min(_LEFT_ELEMENTS // min(depth, _PASS_DEPTH), MAX_BLOCK_ROWS) // TILE_ROWS
-    down = -(-tiles // block_tiles)
+    tiles, panels = ceil_div(height, TILE_ROWS), ceil_div(columns, panel)
+    down = ceil_div(tiles, least(_LEFT_ELEMENTS // least(depth, _PASS_DEPTH), MAX_BLOCK_ROWS) // TILE_ROWS)
     # Few weights are better read by every thread. Each then keeps to its rows from one layer to the next, and no two
     # write to one cache line.
-    is_light = depth * columns <= _LIGHT_ELEMENTS and entries * tiles >= threads
-    across = 1 if is_light else -(-panels // max(_RESULT_ELEMENTS // (-(-height // down) * panel), 1))
-    cycles = entries * max(height, 3) * panels * (depth + 8)
-    wanted = min(cycles // CYCLES_PER_TASK, 4 * threads) if threads > 1 else 1
-    while (tasks := entries * down * across) < wanted or (tasks % threads and 1 < tasks < 8 * threads):
+    is_light = less(depth * columns, _LIGHT_ELEMENTS + 1) * less(threads - 1, entries * tiles)
+    across = select(is_light, 1, ceil_div(panels, most(_RESULT_ELEMENTS // (ceil_div(height, down) * panel), 1)))
+    if threads > 1:
+        cycles = entries * most(height, 3) * panels * (depth + 8)
+        wanted = ceil_div(least(cycles // CYCLES_PER_TASK, 4 * threads), entries)
+        sides = [(down, tiles), (across, select(is_light, 1, panels))]
         # Otherwise, cutting the longer side reads the least data twice.
-        if across < panels and not is_light and (columns * down > height * across or down == tiles):
-            across += 1
-        elif down < tiles:
-            down += 1
-        else:
-            break
-    strip = max(_STRIP_ELEMENTS // (TILE_ROWS * (depth + columns)), 2) * TILE_ROWS if is_light else height
-    return Blocks(down, across, int(columns > height and not is_light), strip, runs_per_pass)
+        is_wide = less(height * across, columns * down)
+        (first, first_limit), (second, second_limit) = _swapped_if(is_wide, *sides)
+        first = least(most(first, ceil_div(wanted, second)), first_limit)
+        second = least(most(second, ceil_div(wanted, first)), second_limit)
+        first = evened(first, first_limit, entries * second, threads)
+        second = evened(second, second_limit, entries * first, threads)
+        (down,), (across,) = _swapped_if(is_wide, (first,), (second,))
+    strip = select(is_light, most(_STRIP_ELEMENTS // (TILE_ROWS * (depth + columns)), 2) * TILE_ROWS, height)
+    return Blocks(down, across, less(height, columns) * (1 - is_light), strip, runs_per_pass)
+
+
+def _swapped_if(flag: int, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+    flags = [flag] * len(a)
+    return tuple(map(select, flags, b, a)), tuple(map(select, flags, a, b))
+
+
+def evened(parts: int, limit: int, others: int, threads: int) -> int:
+    """More parts, up to the limit, where a few tasks would not be the same number for each thread."""
+    tasks = parts * others
+    is_uneven = tasks % threads * less(1, tasks) * less(tasks, 8 * threads)
+    return select(is_uneven, least(round_up(parts, threads), limit), parts)
 
 
 def matrix_product(tape: Tape, a: View, b: View, bias: View | None = None) -> View:

@@ -7,11 +7,13 @@ import numpy as np
 from graphopt.ir import DType
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import F32, I8, I32, U8
-from graphopt.runtime.cpu.ops.composites import composite
 from graphopt.runtime.cpu.ops.formula import Source, Term, apply
 from graphopt.runtime.cpu.ops.operations import cast
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
+
+composite = Planners()
 
 
 def _spread(parameter: View, x: Source, axis: int) -> View:

@@ -12,9 +12,14 @@ from graphopt.runtime.cpu.ops.copy import contiguous, copy, reshaped
 from graphopt.runtime.cpu.ops.panels import packed, panel_width
 from graphopt.runtime.cpu.ops.products import matrix_product
 from graphopt.runtime.cpu.ops.tiles import TILE_ROWS
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.repetition import Repetition
+from graphopt.runtime.cpu.scheduler import MAX_LOOP_DEPTH
+from graphopt.runtime.cpu.sizes import ceil_div, least, most
 from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
 from graphopt.runtime.cpu.view import View, require
+
+planner = Planners()
 
 _ACTIVATIONS: dict[str, Callable[[Val], Val]] = {
     "sigmoid": functions.sigmoid,
@@ -66,6 +71,7 @@ def recurrence(
     x = x.transposed((1, 0, 2)) if layout else x
     (steps, batch, width), hidden = x.shape, hidden_size or r.shape[2]
     require((w.shape, r.shape) == ((directions, gates * hidden, width), (directions, gates * hidden, hidden)))
+    require(steps < 1 << 31)
     require(b is None or (b.shape, b.dtype) == ((directions, 2 * gates * hidden), F32))
     require(lengths is None or (lengths.shape, lengths.dtype) == ((batch,), I32))
 
@@ -80,26 +86,31 @@ def recurrence(
     projected = matrix_product(tape, reshaped(tape, x, (steps * batch, width)), w.transposed((0, 2, 1)))
     weights = packed(tape, reshaped(tape, r, (directions, gates, hidden, hidden)).transposed((0, 1, 3, 2)), 2).data
     bias = contiguous(tape, zero.broadcast((directions, 2 * gates * hidden)) if b is None else b)
-    counts = View.of(np.full(batch, steps, I32)) if lengths is None else contiguous(tape, lengths)
+    counts = contiguous(tape, View.of_numbers([steps], (), I32).broadcast((batch,)) if lengths is None else lengths)
     y = tape.empty((steps, directions, batch, hidden), F32, (0, 2, 1, 3))
 
     tile_rows = 1 if batch <= 2 else TILE_ROWS // 2 if batch < 12 else TILE_ROWS
     cell = _Cell(op, names[: len(defaults)], op == "GRU" and not linear_before_reset, tile_rows)
     # Sequences are independent. If they are too few for the threads, each step is a command, shared by hidden units.
-    block = min(-(-batch * directions // (tape.threads * cell.tile_rows)) * cell.tile_rows, _BLOCK_ROWS)
-    sequences = directions * -(-batch // block)
-    parts = min(tape.threads // sequences, weights.shape[2], gates * hidden**2 // (8 * CYCLES_PER_TASK))
-    parts = 1 if cell.resets_first else max(parts, 1)
+    block = least(ceil_div(batch * directions, tape.threads * cell.tile_rows) * cell.tile_rows, _BLOCK_ROWS)
+    sequences = directions * ceil_div(batch, block)
+    parts = least(tape.threads // sequences, weights.shape[2], gates * hidden * hidden // (8 * CYCLES_PER_TASK))
+    parts = 1 if cell.resets_first or tape.loop_depth == MAX_LOOP_DEPTH else most(parts, 1)
     sizes = steps, directions, batch, hidden, int(direction == "reverse"), block, parts
-    for span in [(0, steps)] if parts == 1 else [(step, step + 1) for step in range(steps)]:
-        tape.launch(_walk((projected, weights, bias, counts, states, y), sizes, span, cell=cell), sequences * parts)
-    results = [y, state[steps % 2], state[2]]
+    tensors = projected, weights, bias, counts, states, y
+    if parts == 1:
+        tape.launch(_walk(tensors, sizes, (0, steps), cell=cell), sequences)
+    else:
+        repetition = Repetition(tape, steps, ())
+        tape.launch(_walk(tensors, sizes, (repetition.trip, 1), cell=cell), sequences * parts)
+        repetition.finish(())
+    results = [y, state[0].restrided(state[0].shape, state[0].strides, steps % 2 * states.strides[0]), state[2]]
     return [y.transposed((2, 0, 1, 3)), *(view.transposed((1, 0, 2)) for view in results[1:])] if layout else results
 
 
 @native
 def _walk(k: Builder, tensors: tuple[Pointer, ...], sizes: Vals, span: Vals, *, cell: _Cell) -> None:
-    """A task has one direction, a block of the batch, and a part of the hidden units."""
+    """A task has one direction, a block of the batch, and a part of the hidden units. `span` is a step and a count."""
     projected, weights, bias, lengths, states, y = tensors
     steps, directions, batch, hidden, is_reversed, block, parts = sizes
     gates, panel = _CELLS[cell.op][0], panel_width(k.lanes)
@@ -146,7 +157,7 @@ def _walk(k: Builder, tensors: tuple[Pointer, ...], sizes: Vals, span: Vals, *, 
         output.store(k.select(is_active, value, 0), count)
 
     begin, end = panels * part // parts, panels * (part + 1) // parts
-    for step in k.range(*span):
+    for step in k.range(span[0], span[0] + span[1]):
         for chosen in (range(2), range(2, 3)) if cell.resets_first else (range(gates),):
             left = state(2 if chosen.start else step & 1)
             for index in k.range(begin, end):

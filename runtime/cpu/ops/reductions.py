@@ -1,15 +1,18 @@
-"""The Reduce operators and the global pools, for float32."""
+"""The Reduce operators and the global pools."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from graphopt.ir.axes import normalize_axis
-from graphopt.runtime.cpu.ops.composites import Squeezed, composite
-from graphopt.runtime.cpu.ops.formula import Source, Term, apply, reduced
+from graphopt.runtime.cpu.ops.formula import Source, Squeezed, Term, apply, reduced
+from graphopt.runtime.cpu.ops.lines import reduce_integers
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.strides import Ints
+
+composite = Planners()
 
 _REDUCTIONS: dict[str, Callable[[Source, Ints], Term]] = {
     "ReduceSum": lambda x, axes: reduced("sum", x, axes),
@@ -21,6 +24,7 @@ _REDUCTIONS: dict[str, Callable[[Source, Ints], Term]] = {
     "ReduceL2": lambda x, axes: apply("Sqrt", reduced("sum", apply("Mul", x, x), axes)),
     "ReduceLogSum": lambda x, axes: apply("Log", reduced("sum", x, axes)),
 }
+_OF_INTEGERS = {"ReduceSum": "sum", "ReduceMax": "max", "ReduceMin": "min"}
 
 
 def _register(op: str, reduction: Callable[[Source, Ints], Term]) -> None:
@@ -33,12 +37,16 @@ def _register(op: str, reduction: Callable[[Source, Ints], Term]) -> None:
         axes: Ints | None = None,
         keepdims: int = 1,
         noop_with_empty_axes: int = 0,
-    ) -> Term | Squeezed:
+    ) -> Source | Squeezed:
         listed = tape.integers(axes if axes_input is None else axes_input)
         chosen = tuple(
             [normalize_axis(axis, x.rank) for axis in listed or range(0 if noop_with_empty_axes else x.rank)]
         )
-        return reduction(x, chosen) if keepdims else Squeezed(reduction(x, chosen), chosen)
+        if isinstance(x, View) and x.dtype.kind != "f" and op in _OF_INTEGERS:
+            result: Source = reduce_integers(tape, _OF_INTEGERS[op], x, chosen)
+        else:
+            result = reduction(x, chosen)
+        return result if keepdims else Squeezed(result, chosen)
 
 
 for _op, _reduction in _REDUCTIONS.items():

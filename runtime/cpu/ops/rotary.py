@@ -7,15 +7,17 @@ import numpy as np
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import F32
 from graphopt.runtime.cpu.ops.attention import merge_heads, split_heads
-from graphopt.runtime.cpu.ops.copy import concat, reshaped
+from graphopt.runtime.cpu.ops.copy import joined, reshaped
 from graphopt.runtime.cpu.ops.formula import apply
 from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.ops.gather import gather
 from graphopt.runtime.cpu.ops.groups import DOMAIN
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, broadcast_shapes, require
 from graphopt.runtime.registry import Kernels
+
+planner = Planners()
 
 KERNELS = Kernels()
 
@@ -69,5 +71,5 @@ def rotary_embedding(
     pairs = reshaped(tape, heads.sliced(3, 0, width), (*outer, count, 2) if interleaved else (*outer, 2, count))
     y = reshaped(tape, _turned(tape, pairs.transposed(order), cos, sin).transposed(order), (*outer, width))
     if width < size:
-        y = concat(tape, y, heads.sliced(3, width, size - width), axis=3)
+        y = joined(tape, (y, heads.sliced(3, width, size - width)), 3)
     return y if x.rank == 4 else merge_heads(tape, y)

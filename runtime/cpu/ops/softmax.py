@@ -9,10 +9,12 @@ from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.copy import duplicate, reshaped
 from graphopt.runtime.cpu.ops.walks import count_of, positions
-from graphopt.runtime.cpu.planners import planner
+from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.strides import coalesce
+
+planner = Planners()
 
 _PIECE = 4096
 """A long row is summed in pieces, for accuracy."""
@@ -31,7 +33,7 @@ def softmax(tape: Tape, x: View, *, axis: int = -1) -> View:
     rows = x.transposed(order)
     shape, (strides,) = coalesce(rows.shape[:-1], rows.strides[:-1], rank=2)
     call = _softmax(x, result, shape, strides, width, is_log=tape.node is not None and tape.node.op == "LogSoftmax")
-    tape.launch(call, tape.tasks(x.size // width, 60 + 2 * width))
+    tape.launch(call, tape.tasks(x.size // width, 60 * (x.size // width) + 2 * x.size))
     return result
 
 

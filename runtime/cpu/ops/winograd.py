@@ -14,18 +14,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import F32, Builder, Call, Callee, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.memory import round_up
 from graphopt.runtime.cpu.ops.copy import contiguous, reshaped
-from graphopt.runtime.cpu.ops.epilogue import launch_product
 from graphopt.runtime.cpu.ops.images import as_pair
 from graphopt.runtime.cpu.ops.panels import Panels
-from graphopt.runtime.cpu.ops.products import Rows, bind_product
+from graphopt.runtime.cpu.ops.products import Rows, bind_product, evened
+from graphopt.runtime.cpu.sizes import ceil_div, is_fixed, least, less, most, select
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
 from graphopt.runtime.kernels.support import Windows
@@ -48,15 +49,17 @@ class _Cut(NamedTuple):
     span_blocks: int
 
 
-def choose_cut(tape: Tape, x: View, filters: int, windows: Windows) -> _Cut | None:
-    """None unless the method applies, and is expected to be clearly faster. `x` is (image, *position, channel)."""
-    images, channels, size = x.shape[0], x.shape[-1], windows.kernel[-1]
-    if len(windows.kernel) > 2 or max(windows.strides) > 1 or size < 3 or min(channels, filters) < max(tape.lanes, 16):
-        return None
+def choose_cut(tape: Tape, x: View, filters: int, windows: Windows) -> tuple[_Cut | None, int]:
+    """The cut, and a size that is 1 where the method is expected to be clearly faster. No cut if it never is.
+
+    `x` is (image, *position, channel).
+    """
+    images, channels, size = x.shape[0], int(x.shape[-1]), windows.kernel[-1]
+    applies = len(windows.kernel) <= 2 and max(windows.strides) == 1 and size >= 3 and tape.engine.winograd
+    if not applies or min(channels, filters) < max(tape.lanes, 16):
+        return None, 0
     output, kernel, dilations = as_pair(windows.output), as_pair(windows.kernel), as_pair(windows.dilations)
-    return (
-        _best_cut(tape.threads, images, channels, filters, output, kernel, dilations) if tape.engine.winograd else None
-    )
+    return _best_cut(tape.threads, images, channels, filters, output, kernel, dilations)
 
 
 @functools.lru_cache(maxsize=256)
@@ -68,37 +71,39 @@ def _best_cut(
     output: Sequence[int],
     kernel: Sequence[int],
     gaps: Sequence[int],
-) -> _Cut | None:
+) -> tuple[_Cut | None, int]:
     (height, width), (depth, size), (row_gap, gap) = output, kernel, gaps
     taps = size if size <= 5 else _OUTPUTS
-    groups, points, spans = -(-size // taps), taps + _OUTPUTS - 1, -(-width // (_OUTPUTS * gap))
-    wanted = min(max(_SCRATCH_ELEMENTS // (points * (channels + filters)), 60), 192)
-    span_blocks = -(-spans * gap // wanted) if spans * gap > 1.5 * wanted else 1
-    row_blocks = -(-height // max(wanted * span_blocks // (spans * gap), 1))
-    while images * row_blocks * span_blocks % threads and (row_blocks < height or span_blocks < spans):
-        row_blocks, span_blocks = (
-            (row_blocks + 1, span_blocks) if row_blocks < height else (row_blocks, span_blocks + 1)
-        )
-    rows, block_spans = -(-height // row_blocks), -(-spans // span_blocks)
-    cut = _Cut(taps, groups, rows, block_spans, -(-height // rows), -(-spans // block_spans))
-
+    groups, points, spans = ceil_div(size, taps), taps + _OUTPUTS - 1, ceil_div(width, _OUTPUTS * gap)
     # In multiply-adds. Moving an element costs several, and a block reads all of the weights.
+    weights, plain = points * depth * groups * channels * filters, depth * size * channels * filters
+    if 20 * (weights + 16 * points * (channels + filters)) >= 17 * _OUTPUTS * plain:
+        return None, 0
+    wanted = min(max(_SCRATCH_ELEMENTS // (points * (channels + filters)), 60), 192)
+    span_blocks = least(select(less(3 * wanted, 2 * spans * gap), ceil_div(spans * gap, wanted), 1), spans)
+    row_blocks = ceil_div(height, most(wanted * span_blocks // (spans * gap), 1))
+    row_blocks = evened(row_blocks, height, images * span_blocks, threads)
+    span_blocks = evened(span_blocks, spans, images * row_blocks, threads)
+    rows, block_spans = (most(ceil_div(*pair), 1) for pair in ((height, row_blocks), (spans, span_blocks)))
+    cut = _Cut(taps, groups, rows, block_spans, ceil_div(height, rows), ceil_div(spans, block_spans))
+
     tiles, halo = rows * block_spans * gap, (rows + (depth - 1) * row_gap) * (block_spans + groups - 1) * gap
-    weights = points * depth * groups * channels * filters
     block = (tiles + 2) * weights + 16 * points * (halo * channels + tiles * filters)
-    rounds = -(-images * cut.row_blocks * cut.span_blocks // threads)
-    plain = images * height * width * depth * size * channels * filters
-    return cut if rounds * threads * block + 14 * weights < 0.85 * plain else None
+    blocks = round_up(images * cut.row_blocks * cut.span_blocks, threads)
+    is_faster = less(20 * (blocks * block + 14 * weights), 17 * images * height * width * plain)
+    return (None, 0) if is_fixed(is_faster) and not is_faster else (cut, is_faster)
 
 
-def correlate_by_tiles(tape: Tape, x: View, right: Panels, bias: View | None, windows: Windows, cut: _Cut) -> View:
-    """The result as (image, *position, channel). `x` has that form too, with its channels dense."""
-    images, channels, filters = x.shape[0], x.shape[-1], right.columns
+def correlate_by_tiles(
+    tape: Tape, x: View, right: Panels, bias: View | None, windows: Windows, cut: _Cut, y: View
+) -> tuple[Callable[[Call], Call], int]:
+    """The call that fills `y` given its epilogue, and the tasks. The channels of `x` and `y` are last, and dense."""
+    images, channels, filters = x.shape[0], int(x.shape[-1]), right.columns
     (depth, size), (row_gap, gap) = as_pair(windows.kernel), as_pair(windows.dilations)
     points, (panels, _, panel) = cut.taps + _OUTPUTS - 1, right.data.shape[-3:]
     weights = tape.empty((points, panels, depth * cut.groups * channels, panel), F32)
     call = _transform_weights(right.data, weights, panels * depth, size, cut.groups, channels * panel, taps=cut.taps)
-    tape.launch(call, tape.tasks(panels * depth, weights.size / (panels * depth)))
+    tape.launch(call, tape.tasks(panels * depth, weights.size))
 
     rows, tiles = cut.block_rows + (depth - 1) * row_gap, (cut.block_spans + cut.groups - 1) * gap
     # A line more for each point, so that the points do not all fall into one set of the cache.
@@ -110,10 +115,10 @@ def correlate_by_tiles(tape: Tape, x: View, right: Panels, bias: View | None, wi
         (row * row_gap * tiles + group * gap) * channels for row in range(depth) for group in range(cut.groups)
     )
     shared = Panels(weights.broadcast((tape.threads, *weights.shape)), filters)
-    products, bind_blocks, tasks = bind_product(tape, Rows(starts, offsets, channels), shared, threads=1)
+    products = tape.empty((*starts.shape, filters), F32)
+    bind_blocks, tasks = bind_product(tape, Rows(starts, offsets, channels), shared, None, products, alone=True)
 
     x = reshaped(tape, x, (images, *as_pair(windows.input), channels))
-    y = tape.empty((images, *windows.output, filters), F32)
     zeros = View.of(np.zeros(max(channels, filters), F32))
     source = _Source(
         x, zeros, (*x.shape[1:], *x.strides[:3]), as_pair(windows.begins, 0), inputs, (*inputs.strides[:2], rows, tiles)
@@ -127,8 +132,7 @@ def correlate_by_tiles(tape: Tape, x: View, right: Panels, bias: View | None, wi
     def bind(epilogue: Call) -> Call:
         return _correlate_block(source, target, blocks, product, epilogue, taps=cut.taps)
 
-    launch_product(tape, y, filters, bind, math.prod(blocks[:3]))
-    return y
+    return bind, math.prod(blocks[:3])
 
 
 class _Source(NamedTuple):

@@ -9,13 +9,15 @@ import numpy as np
 import pytest
 
 from graphopt.runtime.cpu import program
+from graphopt.runtime.cpu.sizes import present
 from graphopt.runtime.cpu.view import Buffer
 
 PAGE = mmap.PAGESIZE
+NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 def _mapped(nbytes, guards):
-    block = np.frombuffer(mmap.mmap(-1, nbytes or PAGE), np.uint8)
+    block = np.frombuffer(mmap.mmap(-1, nbytes or PAGE, mmap.MAP_PRIVATE | NO_RESERVE), np.uint8)
     for guard in guards:
         assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(block.ctypes.data + guard), PAGE, 0)
     return block
@@ -41,31 +43,39 @@ def _fenced_copy(array, in_front):
 @contextlib.contextmanager
 def fenced(in_front=False):
     """For recordings that are both made and replayed inside. The page is behind each buffer, or in front of it."""
-    arenas, link, run = [], program.Program.__init__, program.Program.run
+    arenas, link, replay = [], program.Program.__init__, program.Program.replay
 
     class Arena:
+        """Each block has room to grow, as far as a guard lets it."""
+
         def __init__(self):
-            self.size, self.guards = 0, []
+            self.size, self.guards, self.offsets = 0, [], {}
             arenas.append(self)
 
-        def place(self, nbytes):
-            end, (size, guard, start) = self.size, _room(nbytes, in_front)
-            self.guards.append(end + guard)
-            self.size += size
-            return end + start
+        def place(self, block, nbytes):
+            if block not in self.offsets:
+                room = max(1 << 26, 2 * present(nbytes))
+                size, guard, _ = _room(room, in_front)
+                assert nbytes <= room
+                self.offsets[block] = self.size + (PAGE if in_front else guard - nbytes)
+                self.guards.append(self.size + guard)
+                self.size += size
 
-        def free(self, start, nbytes):
+        def free(self, block):
             pass
+
+        def finish(self):
+            return self.offsets, self.size
 
     def link_fenced(self, *arguments):
         link(self, *arguments)
         arena = arenas.pop()
         self.fenced_arena = _mapped(arena.size, arena.guards)
 
-    def run_fenced(self, *external, **options):
+    def replay_fenced(self, binding, external, *others):
         copies = [_fenced_copy(array, in_front) for array in external]
         self._engine.idle_arenas[:] = [self.fenced_arena]
-        done = run(self, *copies, **options)
+        done = replay(self, binding, copies, *others)
         self._engine.idle_arenas.clear()
         for array, copy in zip(external, copies, strict=True):
             if array.flags.writeable and copy is not array:
@@ -83,6 +93,6 @@ def fenced(in_front=False):
         if sys.platform != "win32":
             patch.setattr(program, "ArenaPlan", Arena)
             patch.setattr(program.Program, "__init__", link_fenced)
-            patch.setattr(program.Program, "run", run_fenced)
+            patch.setattr(program.Program, "replay", replay_fenced)
             patch.setattr(Buffer, "address", property(address))
         yield

@@ -68,10 +68,10 @@ def numpy_steps(executor, feeds):
         return instruction._replace(step=step)
 
     plan.instructions[:] = map(spy, originals)
-    plan.runner._recordings.clear()
+    plan.runner._segments.clear()
     executor.run(feeds)
     plan.instructions[:] = originals
-    plan.runner._recordings.clear()
+    plan.runner._segments.clear()
     return called
 
 
@@ -81,9 +81,21 @@ def lower(model):
 
 
 def commands(executor):
-    ((_, table),) = executor.plan().runner._recordings[0]._lookups
-    (segment,) = table.values()
-    return segment._program._count
+    (segment,) = executor.plan().runner._segments[0]
+    return sum(count for _, _, count in segment._program._whole)
+
+
+def recordings(executor):
+    """For each segment of the main graph, how many kinds it has met."""
+    return [len(segments) for segments in executor.plan().runner._segments.values()]
+
+
+def with_open_sizes(model):
+    """A copy whose inputs have no declared sizes, so that those of a run are symbolic."""
+    model = model.copy()
+    for value in model.graph.inputs:
+        value.declared = value.type = TensorType(value.dtype)
+    return model
 
 
 def check(model, feeds, *, native=True, tolerance=1e-5, threads=2, prepare=None):
@@ -91,13 +103,14 @@ def check(model, feeds, *, native=True, tolerance=1e-5, threads=2, prepare=None)
     expected = Executor(model).run(feeds)
     if prepare is not None:
         prepare(model := model.copy())
-    for in_front in False, True:
+    symbolic = with_open_sizes(model)
+    for form, in_front in (model, False), (symbolic, False), (symbolic, True):
         with fenced(in_front):
-            fallbacks = numpy_steps(tuned(model, threads), feeds)
+            fallbacks = numpy_steps(tuned(form, threads), feeds)
         assert not (native and fallbacks)
     executor = tuned(model, threads)
-    for _ in range(2):  # recorded, then replayed
-        for got, want in zip(executor.run(feeds), expected, strict=True):
+    for runner in executor, executor, tuned(symbolic, threads):  # recorded, replayed, and with symbolic sizes
+        for got, want in zip(runner.run(feeds), expected, strict=True):
             assert_close(got, want, tolerance)
     return executor
 

@@ -1,4 +1,5 @@
 import _thread
+import itertools
 import threading
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 
 import graphopt
 from graphopt.runtime.executor import Executor, RunStopped, Stopwatch
-from tests.runtime.cpu.support import assert_close, check, lower, sample, tuned
+from tests.runtime.cpu.support import assert_close, check, lower, numpy_steps, recordings, sample, tuned
 
 rng = np.random.default_rng(0)
 
@@ -55,7 +56,10 @@ def test_nested_scans_in_both_directions():
     ("update", "native"),
     [
         ("on = Less(i, bound) y = Add(x, x)", True),
-        ("on = Less(d, bound) y = Add(x, x)", True),
+        ("on = Less(d, bound) y = Add(x, x)", False),
+        ("s = Sub(bound, i) on = GreaterOrEqual(s, one) y = Add(x, x)", True),
+        ("s = Greater(i, bound) f = Not(s) g = Less(i, n) on = And(f, g) y = Add(x, x)", True),
+        ("s = Cast<to = 1>(i) f = Cast<to = 1>(bound) on = LessOrEqual(s, f) y = Add(x, x)", False),
         ("on = Not(go) y = Add(x, x)", True),
         ("s = ReduceSum<keepdims = 0>(x) t = Cast<to = 7>(s) on = Less(t, bound) y = Add(x, x)", False),
         ("on = Identity(go) y = Concat<axis = 0>(x, x)", False),
@@ -113,3 +117,21 @@ def test_a_loop_goes_on_where_it_was_suspended():
             d = Identity(c)  r = Add(a, one) }> }""")
     (y,) = tuned(model).run({"x": np.zeros((64, 4096), np.float32), "n": np.array(2000)})
     assert (y == 2000).all()
+
+
+@pytest.mark.parametrize("step", [1, 3, -2])
+@pytest.mark.parametrize("compare", ["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+def test_a_counted_loop_is_recorded_once(compare, step):
+    """As TensorFlow writes it, with the counter and the bound compared as floats."""
+    model = parse(f"""g (int64 n, float[?] a) => (int32 e, float[?, ?] rows) <int32 start = {{9}}, int32 by = {{{step}}}> {{
+        size = Size(a)
+        bound = Cast<to = 1>(size)
+        e, rows = Loop(n, , start) <body = body (int64 i, bool go, int32 c) => (bool on, int32 d, float[?] row) {{
+            d = Add(c, by)  f = Cast<to = 1>(d)  on = {compare}(f, bound)  row = Mul(a, f) }}> }}""")
+    executor, plain = tuned(model), Executor(model)
+    for limit, size in itertools.product((2, 40), range(2, 25)):
+        feeds = {"n": np.array(limit), "a": sample(rng, (size,), strided=False)}
+        for got, want in zip(executor.run(feeds), plain.run(feeds), strict=True):
+            assert_close(got, want)
+    assert len(kinds := recordings(executor)) == 1 and kinds[0] <= 2
+    assert not numpy_steps(executor, feeds)

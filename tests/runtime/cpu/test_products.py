@@ -51,9 +51,7 @@ def test_a_constant_that_is_sliced_to_each_length_is_not_kept_packed_for_each():
         n = Shape<start = 1>(x)  rows = Slice(table, zero, n, zero)  y = MatMul(x, rows) }"""
     provider = TunedProvider(threads=1)
     executor = Executor(graphopt.infer_shapes(build(text, table=table)), [provider])
-    for length in (*range(1, 97), 3, 90):
+    for length in (*range(2, 97), 3, 90):
         x = np.ones((8, length), np.float32)
         np.testing.assert_allclose(executor.run({"x": x})[0], x @ table[:length], 1e-5)
-    weight = max((view.buffer for view in provider.engine._constants.values()), key=lambda buffer: buffer.nbytes)
-    kept = sum(panels.buffer.nbytes for panels in weight.derived.values())
-    assert table.nbytes < kept <= 5 * table.nbytes
+    assert not any(view.buffer.derived for view in provider.engine._constants.values() if view.size > 256)

@@ -1,4 +1,4 @@
-"""Recordings share plans, buffers and epilogues. Random graphs at changing sizes mix all of those."""
+"""Random graphs at changing sizes mix views, epilogues, shared buffers and the ends of segments."""
 
 import os
 
@@ -20,7 +20,7 @@ STEPS = [
     lambda net, a, b, w: net.Sub(a, net.ReduceMean(b, Fixed([1]))),
     lambda net, a, b, w: net.Reshape(net.Identity(a), Fixed([-1, WIDTH])),
     lambda net, a, b, w: net.Slice(a, *map(Fixed, ([-1], [-99], [1], [-1]))),
-    lambda net, a, b, w: net.CumSum(a, Fixed(1)),  # with NumPy
+    lambda net, a, b, w: net.Asinh(a),  # with NumPy
 ]
 
 

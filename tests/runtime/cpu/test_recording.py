@@ -1,4 +1,5 @@
 import gc
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -11,11 +12,14 @@ from graphopt.ops import default_registry
 from graphopt.runtime import registry
 from graphopt.runtime.cpu import runner
 from graphopt.runtime.cpu.codegen import compiler
+from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.memory import ArenaPlan
 from graphopt.runtime.cpu.ops import products
+from graphopt.runtime.cpu.program import Program
+from graphopt.runtime.cpu.sizes import SizeTable
 from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.executor import Executor, Recorder
-from tests.runtime.cpu.support import Fixed, Net, assert_close, check, numpy_steps, sample, tuned
+from tests.runtime.cpu.support import Fixed, Net, assert_close, check, numpy_steps, recordings, sample, tuned
 
 rng = np.random.default_rng(0)
 WEIGHTS = sample(rng, (200, 150), strided=False)
@@ -73,7 +77,7 @@ def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
     model = net.model(getattr(net, op)(sample(rng, (1, 100, 4, 200)), Fixed(w)))
     executor = tuned(model)
     (native,) = executor.run(net.feeds)
-    (view,) = executor.plan().runner._engine._constants.values()
+    (view,) = executor.plan().runner._scope.engine._constants.values()
     assert view.buffer.data._array is None
     assert_close(executor.run(net.feeds, monitors=[Recorder()])[0], native)
     assert view.buffer.data._array is None
@@ -154,52 +158,51 @@ def test_a_users_kernel_wins_over_a_native_one(monkeypatch):
     check(product(), {"x0": np.ones((3, 200), np.float32)}, native=False)
 
 
-def test_memory_is_flat_at_changing_sizes(monkeypatch):
-    monkeypatch.setattr(runner, "MAX_RECORDED_BYTES", 20_000)
-    executor, x = tuned(product()), np.ones((1000, 200), np.float32)
-    executor.run({"x0": x})
+def test_memory_is_flat_over_ten_thousand_shapes():
+    model = parse("g (float[a, b] x) => (float[a, a] y) { t = Transpose(x) p = MatMul(x, t) y = Softmax(p) }")
+    executor, x = tuned(model, threads=1), np.ones(101 * 101, np.float32)
+    executor.run({"x": x.reshape(101, 101)})
     tracemalloc.start()
     try:
-        levels = []
-        for sizes in range(1, 600), range(600, 750), range(750, 900):
-            for rows in sizes:
-                executor.run({"x0": x[:rows]})
-            gc.collect()
-            levels.append(tracemalloc.get_traced_memory()[0])
+        for a, b in itertools.product(range(2, 102), repeat=2):
+            executor.run({"x": x[: a * b].reshape(a, b)})
+        assert tracemalloc.get_traced_memory()[0] < 300_000
     finally:
         tracemalloc.stop()
-    assert levels[2] - levels[1] < 50_000
+    assert recordings(executor)[0] <= 2
 
 
-def test_blocks_in_the_arena_never_overlap_and_are_reused():
-    plan, live, most = ArenaPlan(), {}, 0
-    for _ in range(2000):
+def test_recordings_are_bounded_where_a_guard_fixes_a_size(monkeypatch):
+    monkeypatch.setattr(runner, "MAX_KINDS", 4)
+    executor = tuned(parse("g (float[1, 1, 20] x, float[1, 1, k] w) => (float[1, 1, ?] y) { y = Conv(x, w) }"))
+    for size in range(1, 10):
+        (y,) = executor.run({"x": np.ones((1, 1, 20), np.float32), "w": np.ones((1, 1, size), np.float32)})
+        assert (y == size).all()
+    assert recordings(executor) == [4]
+
+
+def test_blocks_in_the_arena_never_overlap_at_any_sizes_and_are_reused():
+    table = SizeTable()
+    symbols = [table.symbol(value, 0) for value in (3, 40)]
+    plan, live, sizes, together = ArenaPlan(), [], [], []
+    for _ in range(400):
         if len(live) > rng.integers(12):
-            start = list(live)[rng.integers(len(live))]
-            plan.free(start, live.pop(start))
+            plan.free(live.pop(rng.integers(len(live))))
         else:
-            size = int(rng.integers(1, 5000))
-            start = plan.place(size)
-            assert start % 64 == 0 and all(start + size <= at or at + other <= start for at, other in live.items())
-            live[start] = size
-        most = max(most, sum(live.values()))
-    assert most <= plan.size < 2 * most
-
-
-def test_a_new_recording_plans_only_what_has_changed():
-    net = Net()
-    query = net.Relu(net.MatMul(sample(rng, (2, 200), strided=False), Fixed(WEIGHTS)))
-    past = net.value(sample(rng, (3, 150)))
-    mixed = net.Relu(net.MatMul(net.MatMul(query, net.Transpose(past)), past))
-    model = net.model(net.Tanh(net.MatMul(mixed, Fixed(WEIGHTS.T / 1e4))), net.Shape(past))
-    executor, plain, seen = tuned(model), Executor(model), []
-    for length in 3, 4, 40, 0, 5:
-        feeds = net.feeds | {"x1": sample(rng, (length, 150))}
-        for got, want in zip(executor.run(feeds), plain.run(feeds), strict=True):
-            assert_close(got, want)
-        outcomes = executor.plan().runner._history.outcomes
-        seen.append([outcomes[node] for node in model.graph.nodes if node.op == "MatMul"])
-    assert [before is after for before, after in zip(seen[0], seen[2], strict=True)] == [True, False, False, True]
+            sizes.append(int(rng.integers(1, 100)) * [50, *symbols][rng.integers(3)])
+            plan.place(len(sizes) - 1, sizes[-1])
+            live.append(len(sizes) - 1)
+            together.append(live.copy())
+    offsets, total = plan.finish()
+    rows = [[offsets[block] for block in range(len(sizes))], sizes, [total]]
+    program = Program(Engine(1), [], [], rows, symbols, table.entries)
+    for values, waste in ((3, 40), 2), ((1000, 0), 4), ((900, 5000), 4):
+        assert program.bind(binding := program.new_binding(), values)
+        starts, lengths, (end,), _ = binding.rows
+        for blocks in together:
+            spans = sorted((starts[block], starts[block] + lengths[block]) for block in blocks)
+            assert all(a[1] <= b[0] and b[0] % 64 == 0 for a, b in itertools.pairwise([*spans, (end, end)]))
+        assert end < waste * max(sum(lengths[block] for block in blocks) for blocks in together)
 
 
 def test_what_only_looks_like_an_array_never_reaches_native_code():

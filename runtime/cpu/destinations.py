@@ -1,0 +1,94 @@
+"""A decoder's cache, written straight to the caller's buffer, and in place where that already holds the past."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from graphopt.ir import Array, Node, Value
+from graphopt.runtime.executor.plan import Plan
+
+_EXTENDING = {"Concat": {0: 0}, "Attention": {1: 4, 2: 5}}
+_OVERWRITING = {"TensorScatter": {0: 0}, "ScatterND": {0: 0}}
+"""By operator and output: the input of which that is a copy, with more elements or with some changed."""
+
+_ABSENT = np.empty(0, bool)
+
+
+class Destinations:
+    """Each such output of a plan has two more slots in the frame: for a buffer apart, and for one that holds the past.
+
+    An empty array stands for no buffer, so that guards tell the cases apart as they do any inputs.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.slots: dict[Value, int] = {}
+        self._inputs = slice(1, 1 + len(plan.inputs))
+        self._caches: list[tuple[int, int, int | None]] = []
+        inputs = {value: index for index, value in enumerate(plan.inputs)}
+        for index, value in enumerate(plan.outputs):
+            node = value.producer
+            if node is None or value in self.slots or value in inputs:
+                continue
+            source = (_EXTENDING | _OVERWRITING).get(node.op, {}).get(node.outputs.index(value))
+            if source is not None:
+                slot = self.slots[value] = plan.slot_count + 2 * len(self.slots)
+                past = node.input(source)
+                may_share = past in inputs and (node.op in _EXTENDING or _reads_alone(node, past))
+                self._caches.append((index, slot, inputs[past] if past and may_share else None))
+        self.blank = [_ABSENT] * (2 * len(self.slots))
+
+    def offer(self, buffers: Sequence[Any], frame: list[Any]) -> None:
+        """Put those buffers into the frame that native code can write without changing what anything else sees."""
+        if not self._caches:
+            return
+        inputs = frame[self._inputs]
+        if any(type(x) is list for x in inputs):  # whose arrays might lie anywhere
+            return
+        arrays = [*inputs, *buffers]
+        spans = {index: byte_bounds(x) for index, x in enumerate(arrays) if type(x) is np.ndarray and x.size}
+        groups = _overlapping(spans)
+        for index, slot, past in self._caches:
+            own, buffer = len(inputs) + index, buffers[index]
+            if own not in spans or not _is_writable(buffer):
+                continue
+            if groups[own] == {own}:
+                frame[slot] = buffer
+            elif groups[own] == {own, past} and _starts_with(buffer, spans[own], arrays[past], spans[past]):
+                frame[slot + 1] = buffer
+
+
+def _reads_alone(node: Node, past: Value) -> bool:
+    """Then nothing sees the change, and the node gives the same if a failed run is repeated with NumPy."""
+    return node.inputs.count(past) == 1 and all(user is node or user.op in ("Shape", "Size") for user in past.users)
+
+
+def _overlapping(spans: dict[int, tuple[int, int]]) -> dict[int, set[int]]:
+    """For each span, those that it is joined to by overlaps."""
+    groups: dict[int, set[int]] = {}
+    group: set[int] = set()
+    reach = 0
+    for index in sorted(spans, key=spans.__getitem__):
+        start, end = spans[index]
+        group, reach = group if start < reach else set(), max(reach, end)
+        group.add(index)
+        groups[index] = group
+    return groups
+
+
+def _is_writable(array: Array) -> bool:
+    """And laid out forwards, with no two elements in one place."""
+    axes = sorted([(stride, size) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1])
+    pairs = itertools.pairwise([(array.itemsize, 1), *axes])
+    return array.flags.writeable and all(stride * size <= outer for (stride, size), (outer, _) in pairs)
+
+
+def _starts_with(buffer: Array, span: tuple[int, int], past: Array, past_span: tuple[int, int]) -> bool:
+    if (buffer.ndim, buffer.dtype, span[0]) != (past.ndim, past.dtype, past_span[0]):
+        return False
+    axes = zip(past.shape, past.strides, buffer.shape, buffer.strides, strict=True)
+    return all(size <= room and (size == 1 or stride == step) for size, stride, room, step in axes)
