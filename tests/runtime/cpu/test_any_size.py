@@ -35,7 +35,8 @@ MODELS = {
     "depthwise": 'x[a,18,b,n]; y = Conv<auto_pad="SAME_LOWER", strides=[2,1], group=18>(x, {w 18,1,3,5})',
     "winograd": "x[1,48,n]; c = Conv<pads=[6,6], dilations=[2]>(x, {w 48,48,7}, {w 48}) y = Add(c, x)",
     "winograd 2d": "x[1,64,b,n]; c = Conv<pads=[1,1,1,1]>(x, {w 64,64,3,3}) y = Relu(c)",
-    "deconv": "x[a,3,n]; y = ConvTranspose<strides=[2], pads=[1,1]>(x, {w 3,4,4}) t = ConvTranspose<strides=[2]>(x, {w 3,2,3})",
+    "deconv": """x[a,3,n]; y = ConvTranspose<strides=[2], pads=[1,1]>(x, {w 3,4,4})
+        t = ConvTranspose<strides=[2]>(x, {w 3,2,3})""",
     "pools": """x[1,5,b,n]; y = AveragePool<kernel_shape=[3,2], strides=[2,2], pads=[1,0,1,1], ceil_mode=1>(x)
         t = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)""",
     "resize": 'x[1,2,b,n]; y = Resize<mode="linear">(x, , {f 1,1,1.5,0.7}) t = Resize(x, , {f 1,1,2,3})',
@@ -56,8 +57,8 @@ MODELS = {
     "tile": "x[a,2] z[b,3]; s = Shape(z) y = Tile(x, s) t = ConstantOfShape(s)",
     "mask": """x[a,n]; s = Size(x) i = Div(s, {i 3}) r = Range({i -2}, i, {i 2}) c = Cast<to=1>(r) y = Mul(c, c)
         t = Trilu(x, {i 1}) u = Mod(r, {i -3})""",
-    "sizes": """x[a,n]; s = Shape(x) d = Sub(s, {5}) q = Div(d, {-2,3}) m = Mod(d, {4}) l = Less(q, m) y = Where(l, d, m)
-        p = ReduceProd(d) t = Cast<to=1>(p) e = Mul(s, {9}) u = Cast<to=3>(e)""",
+    "sizes": """x[a,n]; s = Shape(x) d = Sub(s, {5}) q = Div(d, {-2,3}) m = Mod(d, {4}) l = Less(q, m)
+        y = Where(l, d, m) p = ReduceProd(d) t = Cast<to=1>(p) e = Mul(s, {9}) u = Cast<to=3>(e)""",
     "branch": """x[a,b]; s = Size(x) c = Greater(s, {i 20}) y = If(c) <then_branch = yes () => (p) { p = Neg(x) },
         else_branch = no () => (q) { q = Transpose(x) }>""",
     "scan": """x[b,a] z[a]; y, t = Scan(z, x) <num_scan_inputs=1,

@@ -123,7 +123,8 @@ def test_a_loop_goes_on_where_it_was_suspended():
 @pytest.mark.parametrize("compare", ["Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
 def test_a_counted_loop_is_recorded_once(compare, step):
     """As TensorFlow writes it, with the counter and the bound compared as floats."""
-    model = parse(f"""g (int64 n, float[?] a) => (int32 e, float[?, ?] rows) <int32 start = {{9}}, int32 by = {{{step}}}> {{
+    model = parse(f"""g (int64 n, float[?] a) => (int32 e, float[?, ?] rows)
+        <int32 start = {{9}}, int32 by = {{{step}}}> {{
         size = Size(a)
         bound = Cast<to = 1>(size)
         e, rows = Loop(n, , start) <body = body (int64 i, bool go, int32 c) => (bool on, int32 d, float[?] row) {{

@@ -197,7 +197,8 @@ def test_blocks_in_the_arena_never_overlap_at_any_sizes_and_are_reused():
     rows = [[offsets[block] for block in range(len(sizes))], sizes, [total]]
     program = Program(Engine(1), [], [], rows, symbols, table.entries)
     for values, waste in ((3, 40), 2), ((1000, 0), 4), ((900, 5000), 4):
-        assert program.bind(binding := program.new_binding(), values)
+        binding = program.new_binding()
+        assert program.bind(binding, values)
         starts, lengths, (end,), _ = binding.rows
         for blocks in together:
             spans = sorted((starts[block], starts[block] + lengths[block]) for block in blocks)
