@@ -8,10 +8,12 @@ and work that overlaps in several threads could keep it off for good.
 import contextlib
 import gc
 import os
+import sys
 import threading
 from collections.abc import Iterator
 
 _ALLOCATIONS_PER_COLLECTION = 200_000
+_BYTES_PER_COLLECTION = 32 << 20
 
 
 class _RaisedThreshold:
@@ -61,6 +63,18 @@ def fewer_collections() -> Iterator[None]:
         yield
     finally:
         _threshold.release(holder)
+
+
+_uncollected_bytes = 0
+
+
+def collect_for(nbytes: int) -> None:
+    """Cycles that hold so much memory have become garbage. The collector counts only objects, so this counts bytes."""
+    global _uncollected_bytes
+    _uncollected_bytes += nbytes
+    if _uncollected_bytes >= _BYTES_PER_COLLECTION and gc.isenabled() and not sys.is_finalizing():
+        _uncollected_bytes = 0
+        gc.collect()
 
 
 @contextlib.contextmanager

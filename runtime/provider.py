@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphopt.errors import UnsupportedError
-from graphopt.ir import Array, Node
+from graphopt.ir import Array, Model, Node
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.registry import Step, find_kernel
 
@@ -35,11 +35,24 @@ class Absorbing:
         return self.step(*inputs)
 
 
+@dataclass(frozen=True)
+class Lowering:
+    """How a session fits its own copy of a model to a provider."""
+
+    before_placement: Callable[[Model], Model | None] | None = None
+    """Gives a form that runs better there, or None, and leaves the model as it is. Only the first provider is asked,
+    and only if the session optimizes."""
+    after_placement: Callable[[Model, str], None] | None = None
+    """Edits the nodes that are placed on the provider, whose name it is given. The copies are in place by then."""
+
+
 class Provider(abc.ABC):
     """Runs nodes on one device. If, Loop, Scan and function calls are the executor's own: no provider binds them."""
 
     name: str
     device: Device = CPU
+    lowering: Lowering | str = Lowering()
+    """Or where to import it from when it is needed, as `module:name`."""
 
     @abc.abstractmethod
     def refusal(self, node: Node) -> str | None:
@@ -74,7 +87,10 @@ class Provider(abc.ABC):
         return {}
 
     def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
-        """A faster `plan.run`, for a plan whose nodes are all this provider's. It serves the run's monitors too."""
+        """A faster `plan.run`, for a plan with some of this provider's nodes. The first that is offered is taken.
+
+        It runs the other nodes by their steps, serves the run's monitors, and takes `buffers` as `plan.run` does.
+        """
         return None
 
     def replayer(self, plan: Plan) -> Callable[[Callable[..., list[Any]], list[Any]], list[Any] | None] | None:
@@ -97,10 +113,6 @@ class CPUProvider(Provider):
     """Runs the NumPy kernels, which define what each operator means."""
 
     name = "CPUExecutionProvider"
-
-    def __init__(self, *, threads: int = 0) -> None:
-        self.threads = threads
-        """How many threads one operator may use; 0 leaves that open."""
 
     def refusal(self, node: Node) -> str | None:
         return None if find_kernel(node, self.name) else f"no kernel at opset {node.opset}"

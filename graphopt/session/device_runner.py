@@ -83,9 +83,13 @@ class DeviceRunner:
         results, owned = None, (False,) * len(plan.outputs)
         if copy_plan.replayer and not monitors:
             results = copy_plan.replayer(functools.partial(self.executor.execute, plan), arguments)
+        destinations = destinations or [Destination()] * len(plan.outputs)
+        buffers = (
+            [buffer for _, buffer in destinations] if any(place.buffer is not None for place in destinations) else []
+        )
         if results is None:
-            results, owned = self.executor.execute(plan, arguments, monitors), copy_plan.owned
-        results = self._deliver(plan, detach(results, set()), owned, destinations or [Destination()] * len(results))
+            results, owned = self.executor.execute(plan, arguments, monitors, buffers), copy_plan.owned
+        results = self._deliver(plan, results, owned, destinations)
         self._devices.transfers.synchronize()
         return results
 
@@ -94,9 +98,14 @@ class DeviceRunner:
     ) -> list[Any]:
         """Buffers are filled last: one may be a feed as well, of which another result is a view."""
         transfers = self._devices.transfers
+        filled = {index: x for index, x in enumerate(results) if x is not None and x is destinations[index].buffer}
+        results = detach([None if index in filled else result for index, result in enumerate(results)], set())
         first: dict[int, Copy] = {}
         fills: dict[int, Copy] = {}
         for index, (result, (target, buffer)) in enumerate(zip(results, destinations, strict=True)):
+            if index in filled:
+                results[index] = buffer
+                continue
             source = transfers.locate(result) or target
             is_shared = not source.is_host and not (owned[index] and result.flags.c_contiguous)
             if buffer is not None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from graphopt.collector import fewer_collections
+from graphopt.collector import collect_for, fewer_collections
 from graphopt.errors import UsageError, one_line, unknown_name
 from graphopt.io import pack_models, unpack_models
 from graphopt.ir import Model, Node
@@ -26,7 +27,7 @@ from graphopt.session.interface import ModelMetadata, NodeArg
 from graphopt.session.io_binding import IOBinding
 from graphopt.session.options import RunOptions, SessionOptions
 from graphopt.session.ort_value import OrtValue
-from graphopt.session.planning import build_executor, forbids_fallback
+from graphopt.session.planning import build_executor, forbids_fallback, host_provider
 from graphopt.session.prepare import Source, given_model, make_portable
 from graphopt.session.profiling import Profile
 from graphopt.session.results import detach
@@ -69,6 +70,7 @@ class InferenceSession:
 
     def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
         self._model = model
+        self._weight_bytes = _weight_bytes(model)
         self._options = replace(options, data_files={})  # the model holds what it needs of them
         self._output_names = frozenset(value.name for value in model.graph.outputs)
         self._profile = Profile() if options.enable_profiling else None
@@ -77,7 +79,7 @@ class InferenceSession:
     def _use_providers(self, providers: Sequence[Any] | None, provider_options: Any) -> None:
         options = self._options
         strict = options.config.get(_STRICT) == "1" or forbids_fallback(options)
-        resolved = resolve_providers(providers, provider_options, threads=options.intra_op_num_threads, strict=strict)
+        resolved = resolve_providers(providers, provider_options, host=lambda: host_provider(options), strict=strict)
         devices = DeviceGroup(resolved)
 
         def build(model: Model) -> DeviceRunner:
@@ -183,16 +185,20 @@ class InferenceSession:
 
     def as_function(self, returns: Any = None) -> ModelFunction:
         """The model as a function that gives back `returns`, with each output name in it replaced by that output."""
+        return self._as_function(self.run, returns)
+
+    def _as_function(self, run: Callable[[Any, Any], list[Any]], returns: Any) -> ModelFunction:
         if returns is None:
             returns = natural_structure([output.name for output in self.get_outputs()])
         inputs = [*self.get_inputs(), *self.get_overridable_initializers()]
-        function = ModelFunction(self.run, [value.name for value in inputs], returns)
+        function = ModelFunction(run, [value.name for value in inputs], returns)
         self._plan(function.fetches)
         return function
 
     @functools.cached_property
     def _function(self) -> ModelFunction:
-        return self.as_function()
+        """It is kept here, so it must not keep the session."""
+        return self._as_function(functools.partial(type(self).run, weakref.proxy(self)), None)
 
     # Values that stay on a device
 
@@ -285,6 +291,12 @@ class InferenceSession:
     def get_profiling_start_time_ns(self) -> int:
         return self._profile.started_at if self._profile else 0
 
+    def __del__(self) -> None:
+        """A graph is a reference cycle, whose weights would otherwise stay until the next full collection."""
+        weight_bytes = vars(self).get("_weight_bytes", 0)
+        vars(self).clear()
+        collect_for(weight_bytes)
+
     # Pickling carries the optimized model with its weights. The other side only places and plans it.
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -295,6 +307,11 @@ class InferenceSession:
         model, *given = unpack_models(packed)
         self._given = given[0] if given else None
         self._start(infer_shapes(model), options, request)
+
+
+def _weight_bytes(model: Model) -> int:
+    constants = {value.constant for node in model.graph.walk() for value in node.operands}
+    return sum(tensor.nbytes for tensor in constants if tensor is not None)
 
 
 class _Termination(Monitor):

@@ -11,6 +11,7 @@ from graphopt.ir import Model, Node
 from graphopt.manager import PassManager
 from graphopt.optimizer import optimize_in_place
 from graphopt.passes.lowering.expansion import expand_operators
+from graphopt.passes.lowering.providers import lower_placed, prepared_for
 from graphopt.passes.lowering.rounding import correctly_rounded
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.executor import Executor
@@ -24,16 +25,19 @@ def build_executor(
     portable: Model, providers: Sequence[Provider], devices: DeviceGroup, options: SessionOptions
 ) -> Executor:
     portable = correctly_rounded(_expanded(portable, providers, options))
-    if len(providers) > 1:
-        move = devices.move if devices.devices else None
-        return Executor(_placed(portable, providers, options), providers, move=move)
-    if type(providers[0]) is CPUProvider and (tuned := _tuned_provider(options)):
-        from graphopt.passes.lowering.cpu import LOWER_FOR_CPU
+    model = _placed(portable, providers, options) if len(providers) > 1 else portable.copy()
+    lower_placed(model, providers)
+    return Executor(model, providers, move=devices.move if devices.devices else None)
 
-        model = portable.copy()
-        PassManager([LOWER_FOR_CPU], target="smallest").run(model)
-        return Executor(model, [tuned])
-    return Executor(portable, providers)
+
+def host_provider(options: SessionOptions) -> Provider:
+    """The native one, unless it is turned off or cannot load."""
+    if options.config.get("graphopt.jit", os.environ.get("GRAPHOPT_JIT", "1")) == "0":
+        return CPUProvider()
+    from graphopt.runtime.cpu.provider import load_tuned_provider
+
+    winograd = options.config.get("graphopt.winograd") != "0"
+    return load_tuned_provider(threads=options.intra_op_num_threads, winograd=winograd) or CPUProvider()
 
 
 def forbids_fallback(options: SessionOptions) -> bool:
@@ -58,30 +62,15 @@ def _expanded(portable: Model, providers: Sequence[Provider], options: SessionOp
     return infer_shapes(model)
 
 
-def _tuned_provider(options: SessionOptions) -> Provider | None:
-    """None if it is turned off, or cannot load."""
-    if options.config.get("graphopt.jit", os.environ.get("GRAPHOPT_JIT", "1")) == "0":
-        return None
-    from graphopt.runtime.cpu.provider import load_tuned_provider
-
-    winograd = options.config.get("graphopt.winograd") != "0"
-    return load_tuned_provider(threads=options.intra_op_num_threads, winograd=winograd)
-
-
 def _placed(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:
-    """A copy with its nodes placed, the copies between devices inserted, and what a GPU runs as one kernel fused."""
-    from graphopt.passes.lowering.cuda import fuse_chains, fused_for
+    """A copy with its nodes placed, and the copies between devices inserted."""
     from graphopt.passes.placement import insert_copies, place_nodes
-    from graphopt.runtime.cuda.provider import CUDAProvider
 
-    model = fused_for(portable, providers) if optimizes(options) else portable.copy()
+    model = prepared_for(portable, providers) if optimizes(options) else portable.copy()
     reasons = place_nodes(model.graph, providers)
     others = [provider for provider in providers if provider.name != CPUProvider.name]
     for node, reason in reasons.items() if forbids_fallback(options) else ():
         if all(provider.refusal(node) for provider in others):
             raise UnsupportedError(f"{node} would fall back to the CPU, which the options forbid ({reason})")
     insert_copies(model.graph, providers)
-    for provider in others:
-        if isinstance(provider, CUDAProvider):
-            fuse_chains(model.graph, provider.name)
     return model

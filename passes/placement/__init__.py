@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, Pass
-from graphopt.passes.lowering.cuda import fused_for
+from graphopt.passes.lowering.providers import prepared_for
 from graphopt.passes.placement.memcpy import insert_copies
 from graphopt.passes.placement.place import place_nodes, remove_copies
 from graphopt.passes.placement.report import PlacementReport
@@ -52,7 +52,7 @@ def _infer_and_place(model: Model, context: Context, providers: Sequence[Provide
 def explain_placement(model: Model, providers: Sequence[Request]) -> PlacementReport:
     """Where a session would run each node of a model that is already optimized. The model is left as it is."""
     resolved = resolve_providers(providers, strict=True, must_run=False)
-    model = fused_for(model, resolved)
+    model = prepared_for(model, resolved)
     reasons = place_nodes(model.graph, resolved)
     insert_copies(model.graph, resolved)
     return PlacementReport.of(model.graph, resolved, reasons)

@@ -30,7 +30,7 @@ class Relocations:
     ) -> None:
         """`packed` are more sizes, each with its place in bytes. In that order, each overwrites 8 bytes."""
         words = list(map(plain, words))
-        patches = [(8 * position, word) for position, word in enumerate(words) if type(word) is Symbolic]
+        patches: list[tuple[int, int]] = [(8 * at, word) for at, word in enumerate(words) if type(word) is Symbolic]
         patches += [(place, plain(size)) for place, size in packed]
         self._symbols = slice(len(words), len(words) + len(symbols))
         template = [0 if type(word) is Symbolic else word for word in (*words, *symbols)]

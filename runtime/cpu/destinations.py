@@ -56,10 +56,19 @@ class Destinations:
             own, buffer = len(inputs) + index, buffers[index]
             if own not in spans or not _is_writable(buffer):
                 continue
+            # NumPy gets it read-only, as it does a feed, so that a result that is a view of it shows as much.
+            offered = buffer.view()
+            offered.flags.writeable = False
             if groups[own] == {own}:
-                frame[slot] = buffer
-            elif groups[own] == {own, past} and _starts_with(buffer, spans[own], arrays[past], spans[past]):
-                frame[slot + 1] = buffer
+                frame[slot] = offered
+            elif past is not None and groups[own] == {own, past} and spans[own][0] == spans[past][0]:
+                frame[slot + 1] = offered if _is_laid_out_alike(buffer, arrays[past]) else _ABSENT
+
+    def claim(self, buffers: Sequence[Any], frame: list[Any], results: list[Any]) -> None:
+        """Put each buffer that has been filled in its result's place."""
+        for index, slot, _ in self._caches:
+            if results[index] is frame[slot] or results[index] is frame[slot + 1]:
+                results[index] = buffers[index]
 
 
 def _reads_alone(node: Node, past: Value) -> bool:
@@ -87,8 +96,8 @@ def _is_writable(array: Array) -> bool:
     return array.flags.writeable and all(stride * size <= outer for (stride, size), (outer, _) in pairs)
 
 
-def _starts_with(buffer: Array, span: tuple[int, int], past: Array, past_span: tuple[int, int]) -> bool:
-    if (buffer.ndim, buffer.dtype, span[0]) != (past.ndim, past.dtype, past_span[0]):
+def _is_laid_out_alike(buffer: Array, past: Array) -> bool:
+    if (buffer.ndim, buffer.dtype) != (past.ndim, past.dtype):
         return False
     axes = zip(past.shape, past.strides, buffer.shape, buffer.strides, strict=True)
     return all(size <= room and (size == 1 or stride == step) for size, stride, room, step in axes)

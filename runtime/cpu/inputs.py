@@ -56,7 +56,7 @@ class Inputs:
                 (0, 1) if array.dtype == bool else (-(1 << 8 * array.itemsize - 1), (1 << 8 * array.itemsize - 1) - 1)
             )
             self._contents[slot] = [self._table.symbol(number, *limits) for number in _numbers(array)]
-            self._expect(self._contents[slot], value and value.contents)
+            self._expect(self._contents[slot], None if value is None else value.contents)
         return list(map(plain, self._contents[slot]))
 
     def _expect(self, sizes: Sequence[int], dims: Sequence[Dim] | None) -> None:
@@ -118,7 +118,7 @@ def _numbers(array: Array) -> list[int]:
 def _dims_of(value: Value | None) -> Sequence[Dim] | None:
     if value is not None and value.is_input and isinstance(value.declared, TensorType) and value.declared.shape:
         return value.declared.shape
-    return value and value.shape
+    return None if value is None else value.shape
 
 
 def _strides(array: Array, shape: Ints, byte_strides: Sequence[int]) -> Ints:

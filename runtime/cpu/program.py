@@ -163,13 +163,15 @@ class Program:
             arena = aligned(arena_bytes + arena_bytes // 2)
         memory, status = (arena, words, *external, *binding.tables), DONE
         for node, words[CURSOR], words[REMAINING] in self._by_node if monitors else self._whole:
-            for monitor in monitors if node else ():
-                monitor.before(node)
+            if node is not None:
+                for monitor in monitors:
+                    monitor.before(node)
             while (status := pool.replay(binding.address, memory)) == SUSPENDED:
                 for monitor in monitors:
                     monitor.enter()
-            for monitor in reversed(monitors) if node else ():
-                monitor.after(node, (), ())
+            if node is not None:
+                for monitor in reversed(monitors):
+                    monitor.after(node, (), ())
             if status != DONE:
                 words[TRIPS:HEADER_WORDS] = 0
                 break

@@ -15,6 +15,7 @@ from graphopt.runtime.cpu.ops.size_arithmetic import size_rule
 from graphopt.runtime.cpu.recorder import MAX_EVALUATED, Ways, is_viewable
 from graphopt.runtime.cpu.runner import Runner
 from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.devices.locations import is_short
 from graphopt.runtime.executor.constants import stored
 from graphopt.runtime.executor.plan import Plan
 from graphopt.runtime.provider import Absorbing, CPUProvider
@@ -24,8 +25,9 @@ from graphopt.runtime.registry import Step, find_kernel
 class TunedProvider(CPUProvider):
     """Runs what it can as native code, and the rest with the NumPy kernels."""
 
+    lowering = "graphopt.passes.lowering.cpu:LOWERING"
+
     def __init__(self, *, threads: int = 0, winograd: bool = True) -> None:
-        super().__init__(threads=threads)
         self.engine = Engine(threads, winograd=winograd)
         self._ways: dict[Node, Ways] = {}
 
@@ -45,8 +47,11 @@ class TunedProvider(CPUProvider):
         return Absorbing(_with_weights(step, weights), weights.keys()) if weights else step
 
     def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
+        own = [instruction for instruction in plan.instructions if instruction.node.provider in ("", self.name)]
+        if len(own) < len(plan.instructions) and all(is_short(value) for node, *_ in own for value in node.outputs):
+            return None  # a device's arithmetic on sizes, which NumPy does sooner than a segment starts
         values: list[Value | None] = list(plan.outputs)
-        for node, step, *_ in plan.instructions:
+        for node, step, *_ in own:
             if node.bodies and node not in self._ways:
                 self._ways[node] = Ways(step, PLANNERS.bind(node), pure=False)
                 values += node.inputs

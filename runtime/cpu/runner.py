@@ -48,7 +48,10 @@ class Runner:
             segment, binding = self._find(position, frame) or self._add(position, frame)
             segment.run(binding, frame)
             position = segment.end
-        return [frame[slot] for slot in self._results]
+        results = [frame[slot] for slot in self._results]
+        if buffers:
+            self._destinations.claim(buffers, frame, results)
+        return results
 
     def _find(self, position: int, frame: list[Any]) -> tuple[Segment, Binding] | None:
         segments = self._segments.get(position, ())

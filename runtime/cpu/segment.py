@@ -124,7 +124,7 @@ def _exportable(recorder: Recorder, view: View, is_returned: bool) -> View:
     whole = None if buffer.slot is None else recorder.inputs.views[buffer.slot]
     if view is whole:
         return view
-    if view.size and buffer.data is buffer.numbers is buffer.table is None:
+    if view.size and buffer.data is None and buffer.numbers is None and buffer.table is None:
         if whole is None and (not is_returned or _is_whole(view)):
             return view
         if whole is not None and whole.is_contiguous and not is_returned:

@@ -249,7 +249,8 @@ def _least(table: SizeTable, a: int, b: int) -> int:
     low, high = _gap(a, b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b
-    return table.derive(Op.LEAST, (a, b), min(present(a), present(b)), *map(min, bounds(a), bounds(b)))
+    lower, upper = map(min, bounds(a), bounds(b))
+    return table.derive(Op.LEAST, (a, b), min(present(a), present(b)), lower, upper)
 
 
 @_memoized(max)
@@ -257,7 +258,8 @@ def _most(table: SizeTable, a: int, b: int) -> int:
     low, high = _gap(a, b)
     if high <= 0 or low >= 0:
         return b if high <= 0 else a
-    return table.derive(Op.MOST, (a, b), max(present(a), present(b)), *map(max, bounds(a), bounds(b)))
+    lower, upper = map(max, bounds(a), bounds(b))
+    return table.derive(Op.MOST, (a, b), max(present(a), present(b)), lower, upper)
 
 
 def least(*sizes: int) -> int:

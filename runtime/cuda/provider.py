@@ -27,6 +27,7 @@ class CUDAProvider(ArrayProvider):
     """Making one and asking it about nodes needs neither a GPU nor CuPy. Binding a node does."""
 
     name = "CUDAExecutionProvider"
+    lowering = "graphopt.passes.lowering.cuda:LOWERING"
 
     def __init__(self, **options: Any) -> None:
         self._options = CUDAOptions.parse(options)

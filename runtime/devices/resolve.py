@@ -26,11 +26,11 @@ def resolve_providers(
     requests: Sequence[Request] | None,
     options: Sequence[Options] | None = None,
     *,
-    threads: int = 0,
+    host: Callable[[], Provider] = CPUProvider,
     strict: bool = False,
     must_run: bool = True,
 ) -> list[Provider]:
-    """The providers in the caller's order, followed by the CPU's unless that was named.
+    """The providers in the caller's order, followed by the CPU's, which `host` makes, unless that was named.
 
     One that is unknown or cannot run here is left out with a warning, or is an error if `strict`. Placement alone needs
     no hardware: without `must_run`, none is looked for.
@@ -38,7 +38,7 @@ def resolve_providers(
     providers: dict[str, Provider] = {}
     for request, given in _paired(requests, options):
         try:
-            provider = request if isinstance(request, Provider) else _make(request, given, threads)
+            provider = request if isinstance(request, Provider) else _make(request, given, host)
             if must_run and (problem := provider.why_unavailable()):
                 raise DeviceError(f"{provider.name} is not available: {printable(problem)}")
         except DeviceError as error:
@@ -49,7 +49,7 @@ def resolve_providers(
             if providers.setdefault(provider.name, provider) is not provider:
                 _warn(f"{provider.name} is listed twice; the first entry counts")
     if CPUProvider.name not in providers:
-        providers[CPUProvider.name] = _make("cpu", {}, threads)
+        providers[CPUProvider.name] = host()
     return list(providers.values())
 
 
@@ -63,7 +63,7 @@ def without_unused_options(requests: Sequence[Request] | None, options: Sequence
 
 def _is_absent(name: str) -> bool:
     try:
-        return _make(name, {}, 0).why_unavailable() is not None
+        return _make(name, {}).why_unavailable() is not None
     except GraphoptError:  # it may need its options
         return False
 
@@ -73,7 +73,7 @@ def available_providers() -> list[str]:
     names = []
     for name in ("cuda", *_entry_points()):
         try:
-            provider = _make(name, {}, 0)
+            provider = _make(name, {})
         except GraphoptError:
             continue
         if provider.why_unavailable() is None:
@@ -98,10 +98,10 @@ def _short(name: str) -> str:
     return name.strip().lower().removesuffix(_SUFFIX)
 
 
-def _make(name: str, options: Options, threads: int) -> Provider:
+def _make(name: str, options: Options, host: Callable[[], Provider] = CPUProvider) -> Provider:
     short = _short(name)
     if short == "cpu":
-        return CPUProvider(threads=threads)  # onnxruntime's options for it only tune an arena
+        return host()  # onnxruntime's options for it only tune an arena
     if short == "cuda":
         from graphopt.runtime.cuda.provider import CUDAProvider
 

@@ -75,14 +75,16 @@ class Executor:
         places = zip(plan.inputs, plan.input_devices, strict=True)
         return [feeds.get(value.name, self._defaults.get((value, device))) for value, device in places]
 
-    def execute(self, plan: Plan, arguments: Sequence[Any], monitors: Monitors = ()) -> list[Any]:
+    def execute(
+        self, plan: Plan, arguments: Sequence[Any], monitors: Monitors = (), buffers: Sequence[Any] = ()
+    ) -> list[Any]:
         """Run a plan on arguments that are already on `plan.input_devices`."""
         if not self._scoped:
-            return _run_quietly(plan, monitors, *arguments)
+            return _run_quietly(plan, monitors, *arguments, buffers=buffers)
         with contextlib.ExitStack() as stack:
             for provider in self._scoped:
                 stack.enter_context(provider.running() or contextlib.nullcontext())
-            return _run_quietly(plan, monitors, *arguments)
+            return _run_quietly(plan, monitors, *arguments, buffers=buffers)
 
     def _resolve(self, fetches: Sequence[str | Value]) -> list[Value]:
         graph = self.model.graph

@@ -55,12 +55,13 @@ class Plan:
         self._has_run = False
         self._compiled: Callable[..., list[Any]] | None = None
 
-    def run(self, monitors: Monitors, *inputs: Any) -> list[Any]:
-        if monitors:
+    def run(self, monitors: Monitors, *inputs: Any, buffers: Sequence[Any] = ()) -> list[Any]:
+        """`buffers` has an array or None for each output. An output that was written to its array is that array."""
+        if monitors or buffers:
             for monitor in monitors:
                 monitor.enter()
             if self.runner is not None and not any(monitor.needs_values for monitor in monitors):
-                return self.runner(monitors, *inputs)
+                return self.runner(monitors, *inputs, buffers=buffers)
         elif (run := self.runner or self._compiled) is not None:
             return run(monitors, *inputs)
         elif self._has_run and len(self.instructions) <= MAX_COMPILED_STEPS:

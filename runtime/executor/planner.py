@@ -77,9 +77,9 @@ class Planner:
         own = set(inputs)
         free = [value for value in reversed(needed) if value and value not in own and not stored(value)]
         plan = lay_out([*inputs, *free], steps[::-1], outputs, self.constants)
-        providers = {self._providers[bound.node.provider] for bound in steps}
-        if len(providers) == 1 and not self._lacking:
-            plan.runner = providers.pop().runner(plan)
+        if not self._lacking:
+            providers = {self._providers[bound.node.provider]: None for bound in reversed(steps)}
+            plan.runner = next(filter(None, (provider.runner(plan) for provider in providers)), None)
         return plan
 
     def _bind(self, node: Node) -> BoundNode:

@@ -1,6 +1,7 @@
 """Lowering for the tuned CPU path."""
 
-from graphopt.manager import Pipeline
+from graphopt.ir import Model
+from graphopt.manager import PassManager, Pipeline
 from graphopt.passes.lowering.cpu.attention import group_attention
 from graphopt.passes.lowering.cpu.logarithms import leave_logarithms_to_numpy
 from graphopt.passes.lowering.cpu.maps import group_elementwise
@@ -8,6 +9,7 @@ from graphopt.passes.lowering.cpu.nonzero import split_nonzero
 from graphopt.passes.lowering.cpu.projections import hoist_projections
 from graphopt.passes.lowering.cpu.rotation import group_rotation
 from graphopt.passes.lowering.cpu.weights import expand_weights
+from graphopt.runtime.provider import Lowering
 
 LOWER_FOR_CPU = Pipeline(
     [
@@ -22,3 +24,10 @@ LOWER_FOR_CPU = Pipeline(
     name="lower_for_cpu",
     doc="Group nodes into those that the native kernels run as one.",
 )
+
+
+def _lower(model: Model, provider: str) -> None:
+    PassManager([LOWER_FOR_CPU], target="smallest").run(model)
+
+
+LOWERING = Lowering(after_placement=_lower)

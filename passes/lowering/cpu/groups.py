@@ -9,11 +9,18 @@ from graphopt.runtime.cpu.ops.composites import find_composite
 from graphopt.runtime.cpu.ops.elementwise import find_expansion
 from graphopt.runtime.cpu.ops.groups import DOMAIN, Link
 from graphopt.runtime.cpu.ops.operations import accepts, find_operation
+from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import find_kernel
 
 
+def is_on_cpu(node: Node) -> bool:
+    return node.provider in ("", CPUProvider.name)
+
+
 def is_builtin(model: Model, node: Node) -> bool:
-    """Whether it means what the standard says: neither a function nor a user's kernel has taken its name."""
+    """Whether it runs here, and means what the standard says: no function or user's kernel has taken its name."""
+    if not is_on_cpu(node):
+        return False
     return not model.callee(node) and (kernel := find_kernel(node)) is not None and kernel.is_builtin
 
 

@@ -6,7 +6,7 @@ from graphopt.ir import DType, Model, Node, TensorType, Value
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.control_flow.carried import counts_trips
 from graphopt.passes.control_flow.loops import Loop
-from graphopt.passes.lowering.cpu.groups import is_builtin
+from graphopt.passes.lowering.cpu.groups import is_builtin, is_on_cpu
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.rewrite import Skip
 
@@ -18,14 +18,14 @@ def hoist_projections(model: Model, context: Context) -> None:
     An exported recurrent layer then reads its input weights once, and not once for each step.
     """
     for body in executed_graphs(model):
-        if (loop := body.owner) is None or loop.op != "Loop" or not body.inputs:
+        if (loop := body.owner) is None or loop.op != "Loop" or not body.inputs or not is_on_cpu(loop):
             continue
         try:
             counters = [body.inputs[0], *(item.parameter for item in Loop(loop).carried if counts_trips(item))]
         except Skip:
             continue
         for node in body:
-            if (pick := _picked_step(node, counters)) is not None and is_builtin(model, node):
+            if (pick := _picked_step(node, counters)) is not None and is_builtin(model, node) and is_on_cpu(pick):
                 _hoist(loop, node, pick)
                 context.count("hoist_projections")
 

@@ -7,7 +7,7 @@ import math
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Model, Node, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.cpu.groups import is_builtin
+from graphopt.passes.lowering.cpu.groups import is_builtin, is_on_cpu
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.runtime.executor import evaluate
 
@@ -28,7 +28,7 @@ def expand_weights(model: Model, context: Context) -> None:
     room = MAX_EXPANDED_BYTES
     for graph in executed_graphs(model):
         for node in graph:
-            weights = node.input(1) if node.op in _PRODUCTS else None
+            weights = node.input(1) if node.op in _PRODUCTS and is_on_cpu(node) else None
             if weights is None or weights.dtype is not DType.FLOAT or not (steps := _decoding(model, weights)):
                 continue
             sizes = [size if isinstance(size, int) else room for size in weights.shape or (room,)]

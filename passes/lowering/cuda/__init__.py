@@ -1,6 +1,7 @@
-"""Lowering for the CUDA provider: `fused_for` comes before placement, and `fuse_chains` after it."""
+"""Lowering for the CUDA provider."""
 
 from graphopt.passes.lowering.cuda.elementwise import fuse_chains
-from graphopt.passes.lowering.cuda.normalizations import fused_for
+from graphopt.passes.lowering.cuda.normalizations import with_fused_normalizations
+from graphopt.runtime.provider import Lowering
 
-__all__ = ["fuse_chains", "fused_for"]
+LOWERING = Lowering(with_fused_normalizations, lambda model, provider: fuse_chains(model.graph, provider))

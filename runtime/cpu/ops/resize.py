@@ -54,7 +54,8 @@ def resize(
     if keep_aspect_ratio_policy == "stretch" or sizes is None or not sizes.size:
         changes = _changes(tape, x, normalize_axes(axes or range(x.rank), x.rank), scales, sizes)
     else:
-        found = reference.changes(x.fixed().shape, None, scales and tape.read(scales), tape.read(sizes))
+        require(scales is None or not scales.size)
+        found = reference.changes(x.fixed().shape, None, None, tape.read(sizes))
         changes = {axis: _Change(*one[:2], int(np.float32(one.scale).view(np.int32))) for axis, one in found.items()}
     repeats_evenly = mode == "nearest" and (
         nearest_mode == "floor"

@@ -137,7 +137,8 @@ def cast(tape: Tape, x: View, *, to: int) -> View:
 @size_rule("Concat")
 def concat(tape: Tape, *parts: View, axis: int = 1) -> View:
     require(all(part.dtype == parts[0].dtype for part in parts) and sum(part.size for part in parts) <= MAX_READ)
-    numbers, places = [], []
+    numbers: list[int] = []
+    places = []
     for part in parts:
         places.append(np.arange(part.size).reshape(part.shape) + len(numbers))
         numbers += tape.elements(part)

@@ -85,9 +85,9 @@ def commands(executor):
     return sum(count for _, _, count in segment._program._whole)
 
 
-def recordings(executor):
+def recordings(executor, outputs=None):
     """For each segment of the main graph, how many kinds it has met."""
-    return [len(segments) for segments in executor.plan().runner._segments.values()]
+    return [len(segments) for segments in executor.plan(outputs).runner._segments.values()]
 
 
 def with_open_sizes(model):
