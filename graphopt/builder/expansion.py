@@ -86,6 +86,8 @@ def _call(node: Node, function: Callable[..., Any], op: Ops, inputs: list[Value 
     keywords = {**schema.defaults, **node.attributes}
     if "wanted" in inspect.signature(function).parameters:
         keywords["wanted"] = (*(value.is_wanted for value in node.outputs), *[False] * len(schema.outputs))
+    if "shared" in inspect.signature(function).parameters:
+        keywords["shared"] = tuple(bool(value and len(value.users) > 1) for value in (*node.inputs, *omitted))
     try:
         results = function(op, *inputs, *omitted, **keywords)
     except Skip:

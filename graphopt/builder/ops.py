@@ -12,7 +12,7 @@ from graphopt.builder.cse import Twins
 from graphopt.builder.settings import setting_names, setting_slots
 from graphopt.builder.skip import OpsetTooOld, Skip, known
 from graphopt.errors import unknown_name
-from graphopt.ir import Array, DType, Graph, Node, Tensor, Value, scopes
+from graphopt.ir import Array, DType, Graph, Node, Tensor, Type, Value, scopes
 from graphopt.ir.conformance import attribute_problem, signature_problem, typed_parameters
 from graphopt.ir.operator import Operator
 from graphopt.ir.schema import Schema, find_schema, operators, versions
@@ -73,6 +73,22 @@ class Ops(OperatorBuilders):
     def like(self, node: Node, /, *inputs: Input, **changes: Any) -> Value:
         """A node with the operator and attributes of another, but these inputs and changed settings (None removes)."""
         return self.node(node.op, *inputs, outputs=len(node.outputs), **{**node.attributes, **changes}).output
+
+    def body(self, function: Callable[..., Sequence[Value]], *types: Type) -> Graph:
+        """A graph for a Scan or a Loop. `function` takes a builder and inputs of these types, and returns the outputs.
+
+        It may read constants of its own, but no value from outside.
+        """
+        body = Graph("body", parent=self.graph)
+        inputs = [body.add_input("", each) for each in types]
+        for value, each in zip(inputs, types, strict=True):
+            value.type = each
+        inner = Ops(body, self._infer, Twins())
+        outputs = function(inner, *inputs)
+        for node in inner.needed_for(outputs):
+            body.insert(node)
+        body.set_outputs(outputs)
+        return body
 
     def needed_for(self, results: Iterable[Value]) -> list[Node]:
         """The staged nodes that some results depend on, in order."""

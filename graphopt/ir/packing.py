@@ -16,6 +16,10 @@ def unpack(raw: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Arr
     if dtype.bits >= 8:
         return np.frombuffer(raw, dtype.numpy).reshape(shape)
     count = math.prod(shape)
+    if 8 % dtype.bits == 0:
+        data = np.frombuffer(raw, np.uint8)
+        fields = np.stack([(data >> shift) & (2**dtype.bits - 1) for shift in range(0, 8, dtype.bits)], axis=1)
+        return fields.reshape(-1)[:count].view(dtype.numpy).reshape(shape)
     bits = np.unpackbits(np.frombuffer(raw, np.uint8), count=count * dtype.bits, bitorder="little")
     codes = np.packbits(bits.reshape(count, dtype.bits), axis=1, bitorder="little")
     return codes.view(dtype.numpy).reshape(shape)
@@ -23,6 +27,12 @@ def unpack(raw: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Arr
 
 def pack(array: Array, dtype: DType) -> memoryview:
     codes = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    if dtype.bits in (2, 4):
+        step, packed = 8 // dtype.bits, np.zeros(packed_size(dtype, codes.size), np.uint8)
+        for place in range(step):
+            field = codes[place::step]
+            packed[: field.size] |= (field & (2**dtype.bits - 1)) << (place * dtype.bits)
+        return packed.data
     if dtype.bits < 8:
         bits = np.unpackbits(codes[:, None], axis=1, count=dtype.bits, bitorder="little")
         codes = np.packbits(bits, bitorder="little")

@@ -48,7 +48,7 @@ def schema_of(function: Callable[..., Any], domain: str, since: int, *, takes_bu
         for each in parameters
         if each.kind <= each.VAR_POSITIONAL
     ]
-    reserved = ("wanted",) if takes_builder else ("wanted", "opset")
+    reserved = ("wanted", "shared") if takes_builder else ("wanted", "opset")
     keywords = [each for each in parameters if each.kind is each.KEYWORD_ONLY and each.name not in reserved]
     kinds = {each.name: _attribute_kind(name, each, hints.get(each.name)) for each in keywords}
     defaults = {

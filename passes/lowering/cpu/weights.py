@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import graphlib
 import math
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Model, Node, Value
+from graphopt.ir.traits import op_names
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.lowering.cpu.groups import is_builtin, is_on_cpu
 from graphopt.passes.lowering.cpu.scope import executed_graphs
@@ -15,8 +17,10 @@ MAX_EXPANDED_BYTES = 2 << 30
 """For a whole model. The weights beyond this are expanded in every run, one at a time."""
 
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
-_DECODING = frozenset({"Add", "Cast", "DequantizeLinear", "Mul", "QuantizeLinear", "Reshape", "Sub", "Transpose"})
-_MAX_STEPS = 6
+_DECODING = op_names(
+    "Add BitShift BitwiseAnd Cast DequantizeLinear Gather Mul Pad QuantizeLinear Reshape Slice Sub Transpose Unsqueeze"
+)
+_MAX_STEPS = 32
 
 
 @graph_pass
@@ -39,18 +43,26 @@ def expand_weights(model: Model, context: Context) -> None:
 
 def _decoding(model: Model, weights: Value) -> list[Node]:
     """The nodes that make the weights from constants, in order. None of them, unless that is all they do."""
-    steps: list[Node] = []
-    value = weights
-    while len(steps) < _MAX_STEPS and (node := value.producer) and node.op in _DECODING:
-        computed = [operand for operand in node.operands if operand.constant is None]
-        if len(computed) > 1 or value.is_output or not is_builtin(model, node):
-            break
-        steps.append(node)
-        if not computed:
-            # A transposed constant is as good as one, and may share its memory with other uses.
-            return [] if all(step.op in ("Transpose", "Reshape") for step in steps) else steps[::-1]
-        (value,) = computed
-    return []
+    steps: set[Node] = set()
+    pending = [weights] if weights.constant is None else []
+    while pending:
+        value = pending.pop()
+        node = value.producer
+        if node is None or node.op not in _DECODING or value.is_output or not is_builtin(model, node):
+            return []
+        if node not in steps:
+            steps.add(node)
+            pending += [operand for operand in node.operands if operand.constant is None]
+        if len(steps) > _MAX_STEPS:
+            return []
+    # A transposed constant is as good as one, and may share its memory with other uses.
+    if all(step.op in ("Transpose", "Reshape") for step in steps):
+        return []
+    return list(graphlib.TopologicalSorter({step: _sources(step) & steps for step in steps}).static_order())
+
+
+def _sources(node: Node) -> set[Node]:
+    return {value.producer for value in node.operands if value.producer}
 
 
 def _fold(node: Node) -> bool:
