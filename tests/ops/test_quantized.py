@@ -6,9 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 import graphopt
-from graphopt.ops import Call, default_registry
+from graphopt.ops import default_registry
 from graphopt.shapes import infer_shapes
-from tests.support import apply, ops, run_onnxruntime
+from tests.support import apply, run_onnxruntime
 
 FED = {
     "MatMulNBits": [0],

@@ -7,7 +7,6 @@ import math
 
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Model, Node, Value
-from graphopt.ir.traits import op_names
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.lowering.cpu.groups import is_builtin, is_on_cpu
 from graphopt.passes.lowering.cpu.scope import executed_graphs
@@ -17,8 +16,9 @@ MAX_EXPANDED_BYTES = 2 << 30
 """For a whole model. The weights beyond this are expanded in every run, one at a time."""
 
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
-_DECODING = op_names(
-    "Add BitShift BitwiseAnd Cast DequantizeLinear Gather Mul Pad QuantizeLinear Reshape Slice Sub Transpose Unsqueeze"
+_DECODING = frozenset(
+    {"Add", "BitShift", "BitwiseAnd", "Cast", "DequantizeLinear", "Mul", "QuantizeLinear", "Sub"}
+    | {"Gather", "Pad", "Reshape", "Slice", "Transpose", "Unsqueeze"}
 )
 _MAX_STEPS = 32
 
