@@ -2,18 +2,30 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
 import graphopt
-from graphopt.ops import default_registry
+from graphopt import DType
+from graphopt.errors import GraphoptError
+from graphopt.ops import Call, default_registry
 from graphopt.shapes import infer_shapes
-from tests.support import apply, run_onnxruntime
+from tests.support import apply, build, ops, run_onnxruntime
 
 FED = {
     "MatMulNBits": [0],
     "MatMulBnb4": [0],
     "GatherBlockQuantized": [1],
+    "DynamicQuantizeLSTM": [0, 4, 5, 6],
+    "QLinearAdd": [0, 3],
+    "QLinearMul": [0, 3],
+    "QLinearWhere": [0, 1, 4],
+    "QLinearConcat": [2, 5],
+    **{name: [0] for name in ("QGemm", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")},
+    **{f"QLinear{name}": [0] for name in ("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool")},
+    **{name: [0] for name in ("QuantizeLinear", "DequantizeLinear")},
+    **{name: [0] for name in ("Affine", "Crop", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")},
 }
 """The inputs that are no constants in a usual model."""
 
@@ -88,3 +100,112 @@ def test_generated_instances_agree_with_onnxruntime(name):
         except Exception as problem:
             problem.add_note(f"seed {seed}: {call.settings}, {[x is None or (x.dtype, x.shape) for x in call.inputs]}")
             raise
+
+
+RNG = np.random.default_rng(0)
+A = RNG.standard_normal((2, 3, 64), np.float32)
+PACKED = RNG.integers(0, 256, (512, 2, 16), np.uint8)
+SCALES = RNG.uniform(0.01, 0.1, (512, 2)).astype(np.float32)
+SIZES = {"K": 64, "N": 512, "block_size": 32}
+HEADER = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]> g '
+PRODUCT = "com.microsoft.MatMulNBits<K=64, N=512, block_size=32>"
+
+
+def stored_bytes(model):
+    return sum(value.initializer.nbytes for value in model.graph.initializers)
+
+
+def fused_by_onnxruntime(model, path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path)
+    onnxruntime.InferenceSession(model.to_proto().SerializeToString(), options)
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def test_a_weight_stays_packed_in_the_form_that_onnxruntime_fuses(tmp_path):
+    expanded = graphopt.optimize(check(*one_node("MatMulNBits", Call(A, PACKED, SCALES, **SIZES), [0])))
+    assert ops(expanded) == ["DequantizeLinear", "MatMul"]
+    assert expanded.graph.nodes[0].inputs[0].constant.dtype is DType.INT4
+    assert stored_bytes(expanded) == PACKED.nbytes + SCALES.nbytes
+    assert fused_by_onnxruntime(expanded, tmp_path / "fused.onnx") == ["MatMulNBits"]
+
+
+def test_a_tied_table_is_stored_once(tmp_path):
+    model = build(
+        f"""{HEADER}(int64[b, s] ids) => (float[b, s, 512] y) {{
+            table = Reshape(w, shape)
+            x = com.microsoft.GatherBlockQuantized<block_size=32>(table, ids, scales)
+            y = {PRODUCT}(x, w, scales)
+        }}""",
+        w=PACKED,
+        scales=SCALES,
+        shape=np.array([512, 32]),
+    )
+    feeds = {"ids": np.array([[5, -1, 511]])}
+    expanded = graphopt.optimize(apply(["expand_operators"], model)[0])
+    sizes = [value.initializer.nbytes for value in expanded.graph.initializers]
+    assert [size for size in sizes if size > SCALES.nbytes] == [PACKED.nbytes]
+    assert "MatMulNBits" in fused_by_onnxruntime(expanded, tmp_path / "fused.onnx")
+    for got in (run_onnxruntime(expanded, feeds), graphopt.InferenceSession(model).run(None, feeds)):
+        assert_close(got, run_onnxruntime(model, feeds))
+
+
+def test_equal_nodes_merge_and_their_sizes_fold():
+    model = build(
+        f"""{HEADER}(float[b, 64] x) => (float[b, 512] y, int64[1] n) {{
+            p = {PRODUCT}(x, w, scales)
+            q = {PRODUCT}(x, w, scales)
+            y = Add(p, q)
+            n = Shape<start=1>(q)
+        }}""",
+        w=PACKED,
+        scales=SCALES,
+    )
+    assert ops(graphopt.optimize(model)) == ["com.microsoft::MatMulNBits", "Add"]
+
+
+@pytest.mark.parametrize("name", ["QuantizeLinear", "DequantizeLinear"])
+def test_quantizing_a_constant_is_not_folded(name):
+    proto, _ = one_node(name, definition(name).sample(np.random.default_rng(0)), [])
+    assert ops(graphopt.optimize(graphopt.load(proto))) == [f"com.microsoft::{name}"]
+
+
+@pytest.mark.parametrize("dtype", [DType.INT4, DType.UINT4, DType.INT32])
+def test_rarer_types_dequantize(dtype):
+    check(*one_node("DequantizeLinear", Call(np.arange(7).astype(dtype.numpy), np.float32(0.3)), []))
+
+
+def test_packed_zero_points_count_beside_g_idx():
+    """onnxruntime ignores them there, so the judge is the same product without g_idx."""
+    zero_points, blocks = RNG.integers(0, 256, (512, 1), np.uint8), np.arange(64, dtype=np.int32) // 32
+    plain, grouped = (
+        one_node("MatMulNBits", Call(A, PACKED, SCALES, zero_points, g_idx, **SIZES), [0]) for g_idx in (None, blocks)
+    )
+    assert_close(
+        graphopt.InferenceSession(grouped[0].SerializeToString()).run(None, grouped[1]), run_onnxruntime(*plain)
+    )
+
+
+def test_an_empty_weight_gives_the_bias():
+    check(*one_node("MatMulNBits", Call(A, PACKED[:0], SCALES[:0], None, None, SCALES[:, 0], **SIZES), [0]))
+
+
+def test_an_empty_lookup():
+    call = Call(PACKED.reshape(512, 32), np.zeros((2, 0), np.int64), SCALES, block_size=32)
+    check(*one_node("GatherBlockQuantized", call, [1], symbolic=True))
+
+
+@pytest.mark.parametrize(
+    ("name", "call", "reason"),
+    [
+        ("MatMulNBits", Call(A, PACKED, SCALES, weight_prepacked=1, **SIZES), "weight_prepacked"),
+        ("MatMulNBits", Call(A, PACKED, SCALES, bits=3, **SIZES), "bits=3"),
+        ("MatMulNBits", Call(A, PACKED[:5], SCALES, **SIZES), "shape of B"),
+        ("MatMulBnb4", Call(A, PACKED.ravel(), SCALES.ravel(), quant_type=2, **SIZES), "quant_type=2"),
+    ],
+)
+def test_what_is_not_implemented_is_refused_by_name(name, call, reason):
+    proto, _ = one_node(name, call, [0])
+    with pytest.raises(GraphoptError, match=reason):
+        graphopt.InferenceSession(proto.SerializeToString())
