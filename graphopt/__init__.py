@@ -74,6 +74,7 @@ _EXPORTS = {
     "shapes": ("infer_shapes",),
 }
 _SUBMODULES = (
+    "analysis",
     "backend",
     "compat",
     "io",
@@ -85,6 +86,7 @@ _SUBMODULES = (
     "runtime",
     "session",
     "targets",
+    "surgery",
     "testing",
 )
 

@@ -15,10 +15,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphopt.ir import Graph, Tensor, Value
-from graphopt.builder.ops import Input
+from graphopt.ir.dtype import DTypeLike
+from graphopt.ir.operands import Input
 from graphopt.rewrite.pattern import Operand, OpPattern
 from graphopt.rewrite.view import NodeView
 """
+TYPES = ("to", "dtype", "output_dtype", "output_datatype")
 ELEMENTS = {"FLOAT": "float", "INT": "int", "STRING": "str", "TENSOR": "Tensor", "GRAPH": "Graph"}
 
 
@@ -55,9 +57,12 @@ def render() -> str:
                 views += [f"    {name}: {python_type(op, name, container='tuple[{}, ...]')}{optional}"]
         types = {name: python_type(op, name, container="Sequence[{}]") for name in names}
         wanted = "".join(f", {name}: {types[name]} | None = ..." for name in names)
-        given = "".join(f", {n}: {types[n]}{' | Value' * is_input(op, n)} | None = ..." for n in names)
+        given = "".join(
+            f", {n}: {types[n]}{' | Value' * is_input(op, n)}{' | DTypeLike' * (n in TYPES)} | None = ..."
+            for n in names
+        )
         patterns += [f"    def {op}(self, *operands: Operand | None{wanted}) -> OpPattern[{view}]: ..."]
-        builders += [f"    def {op}(self, *inputs: Input{given}) -> Value: ..."]
+        builders += [f"    def {op}(self, *inputs: Input | Sequence[int | str]{given}) -> Value: ..."]
     return "\n".join([HEADER, *views, "", *patterns, "", *builders, ""])
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
 import numpy.typing as npt
 
 from graphopt.builder.cse import Twins
 from graphopt.builder.settings import setting_names, setting_slots
 from graphopt.builder.skip import OpsetTooOld, Skip, known
 from graphopt.errors import unknown_name
-from graphopt.ir import Array, DType, Graph, Node, Tensor, Type, Value, scopes
+from graphopt.ir import DType, Graph, Node, Tensor, Type, Value, scopes
 from graphopt.ir.conformance import attribute_problem, signature_problem, typed_parameters
+from graphopt.ir.dtype import DTypeLike
+from graphopt.ir.operands import Input, as_values
 from graphopt.ir.operator import Operator
 from graphopt.ir.schema import Schema, find_schema, operators, versions
 
@@ -21,9 +22,6 @@ if TYPE_CHECKING:
     from graphopt.builder.signatures import OperatorBuilders
 else:
     OperatorBuilders = object
-
-Input: TypeAlias = Value | Tensor | Array | np.generic | float | Sequence[float] | None
-"""An array keeps its type. Plain numbers take the type that the operator's other inputs imply, or else int64."""
 
 Infer: TypeAlias = Callable[[Node], object]
 """Sets the facts of a new node's outputs."""
@@ -46,7 +44,7 @@ class Ops(OperatorBuilders):
     def opset(self) -> int:
         return self.graph.opset
 
-    def constant(self, data: Tensor | npt.ArrayLike, dtype: DType | None = None) -> Value:
+    def constant(self, data: Tensor | npt.ArrayLike, dtype: DTypeLike | None = None) -> Value:
         return Value.of(data, dtype)
 
     def node(self, op: str | Operator[..., Any], /, *inputs: Input, outputs: int = 1, **settings: Any) -> Node:
@@ -65,7 +63,9 @@ class Ops(OperatorBuilders):
             settings = _place_settings(op, schema, slots, settings)
         while slots and slots[-1] is None:
             slots.pop()
-        node = Node(self.graph, op_type, _values(slots, schema), settings, outputs=outputs, domain=domain)
+        node = Node(
+            self.graph, op_type, as_values(slots, schema, _known_dtype), settings, outputs=outputs, domain=domain
+        )
         if schema and (problem := signature_problem(node, schema) or (definition and attribute_problem(node, schema))):
             raise (Skip if definition else OpsetTooOld)(f"the new {node.op} {problem}")
         return self._stage(node)
@@ -125,11 +125,14 @@ class Ops(OperatorBuilders):
         self.staged.append(node)
         return node
 
+    def _unknown_operator(self, op: str) -> Exception:
+        return AttributeError(str(unknown_name("operator", op, operators())))
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, op: str) -> Callable[..., Value]:
             if not versions(op):
-                raise AttributeError(str(unknown_name("operator", op, operators())))
+                raise self._unknown_operator(op)
             return lambda *inputs, **settings: self.node(op, *inputs, **settings).output
 
 
@@ -168,27 +171,5 @@ def _is_default(op: str, name: str, content: Any) -> bool:
     return any(name in schema.defaults and schema.defaults[name] == content for schema in versions(op))
 
 
-def _values(inputs: list[Input], schema: Schema | None) -> list[Value | None]:
-    values: list[Value | None] = []
-    for slot, item in enumerate(inputs):
-        if item is None or isinstance(item, Value):
-            values.append(item)
-        elif isinstance(item, Tensor | np.ndarray | np.generic):
-            values.append(Value.of(item))
-        else:
-            values.append(Value.of(item, _implied_type(slot, inputs, schema)))
-    return values
-
-
-def _implied_type(slot: int, inputs: list[Input], schema: Schema | None) -> DType | None:
-    parameter = schema.input(slot) if schema else None
-    if schema is None or parameter is None:
-        return None
-    for other_slot, other in enumerate(inputs):
-        sibling = schema.input(other_slot)
-        if isinstance(other, Value) and sibling and sibling.type_name == parameter.type_name:
-            return known(other.dtype or None, f"the type of {other.name!r}")
-    if len(parameter.dtypes) == 1:
-        return next(iter(parameter.dtypes))
-    integers = np.asarray(inputs[slot]).dtype.kind != "f" or not np.size(np.asarray(inputs[slot]))
-    return DType.INT64 if integers and DType.INT64 in parameter.dtypes else DType.FLOAT
+def _known_dtype(value: Value) -> DType:
+    return known(value.dtype or None, f"the type of {value.name!r}")

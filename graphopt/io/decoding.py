@@ -38,6 +38,7 @@ def decode_model(proto: ModelProto, tensors: TensorReader, *, strict: bool) -> M
             raise ModelError(f"function {function.name!r} has two different definitions")
         model.functions[function.key] = function
     check_calls(model)
+    model.untyped_outputs = frozenset(value.name for value in model.graph.outputs if value.declared is None)
     model.training = tuple([read_training(info, model.graph, tensors) for info in proto.training_info])
     return model
 

@@ -18,6 +18,7 @@ from graphopt.io.training import training_names
 from graphopt.io.types import encode_type
 from graphopt.io.versions import FREE_INITIALIZERS, saved_ir_version
 from graphopt.io.writer import Writer, encode_function, encode_graph, encode_opsets
+from graphopt.ir import upward
 from graphopt.ir.model import Model
 from graphopt.ir.node import Node
 from graphopt.ir.notes import NO_NOTES
@@ -29,7 +30,7 @@ from graphopt.ir.value import Value
 
 def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
     with fewer_collections():
-        model = with_visible_captures(model)
+        model = with_visible_captures(_with_declared_outputs(model))
         ir_version = saved_ir_version(model)
         reserved = training_names(model.training)
         graph = encode_graph(model.graph, place, reserved, list_constants=ir_version < FREE_INITIALIZERS)
@@ -47,6 +48,14 @@ def encode_model(model: Model, place: Placement = inline) -> wire.Encoded:
                 *[wire.message(25, encode_function(function, place)) for function in model.functions.values()],
             ]
         )
+
+
+def _with_declared_outputs(model: Model) -> Model:
+    """The model, or a copy in which the outputs that an edit has left without a type have the inferred one."""
+    if all(v.declared or v.initializer or v.name in model.untyped_outputs for v in model.graph.outputs):
+        return model
+    declared: Model = upward.call("graphopt.shapes.declaring:with_declared_outputs", model)
+    return declared
 
 
 def serialized_size(model: Model) -> int:

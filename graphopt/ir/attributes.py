@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.ir.dtype import DType
 from graphopt.ir.schema import AttributeKind
 from graphopt.ir.tensor import Tensor, decode_text
 
@@ -37,6 +38,8 @@ def normalized(value: Any, kind: AttributeKind | None) -> Any:
     """The value as a file would give it back, so that a model means the same before and after saving."""
     if type(value) is int and kind is not AttributeKind.FLOAT:
         return value
+    if kind is AttributeKind.INT and isinstance(value, str | np.dtype | type):  # as in Cast's `to="float32"`
+        return int(DType.of(value))
     if isinstance(value, np.ndarray):
         listed = kind in (AttributeKind.INTS, AttributeKind.FLOATS, AttributeKind.STRINGS)
         if not (listed or (kind in (AttributeKind.INT, AttributeKind.FLOAT) and value.ndim == 0)):

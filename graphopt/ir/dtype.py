@@ -9,9 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from graphopt.errors import UsageError
+from graphopt.errors import UsageError, unknown_name
 
 Array: TypeAlias = npt.NDArray[Any]
+DTypeLike: TypeAlias = "DType | str | np.dtype[Any] | type[np.generic]"
 
 
 class DType(enum.IntEnum):
@@ -48,9 +49,18 @@ class DType(enum.IntEnum):
     FLOAT6E3M2 = 28
 
     @staticmethod
-    def of(dtype: np.dtype[Any]) -> DType:
-        """The element type that holds a NumPy dtype."""
-        return _from_numpy(dtype)
+    def of(dtype: DTypeLike) -> DType:
+        """The element type for a NumPy dtype or scalar type, or for a name: NumPy's `float32`, or ONNX's `float`."""
+        if isinstance(dtype, np.dtype):
+            return _from_numpy(dtype)
+        if isinstance(dtype, int):
+            return DType(dtype)
+        if not isinstance(dtype, str):
+            return _from_numpy(np.dtype(dtype))
+        found = DType.__members__.get(dtype.upper()) or _BY_NUMPY_NAME.get(dtype.lower())
+        if not found:
+            raise unknown_name("element type", dtype, {*map(str, DType), *_BY_NUMPY_NAME} - {"", "undefined"})
+        return found
 
     @property
     def numpy(self) -> np.dtype[Any]:

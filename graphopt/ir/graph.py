@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
-from graphopt.errors import GraphError
-from graphopt.ir import order, scopes, wiring
+from graphopt.errors import GraphError, unknown_name
+from graphopt.ir import mistakes, order, scopes, upward, wiring
 from graphopt.ir.node import MARKER_DOMAIN, Node
 from graphopt.ir.notes import NO_NOTES
+from graphopt.ir.operands import Input, as_values
 from graphopt.ir.registry import Registry
+from graphopt.ir.schema import find_schema, qualified
 from graphopt.ir.store import DiGraph, Observer, Store
 from graphopt.ir.tensor import SparseTensor, Tensor
-from graphopt.ir.types import TensorType, Type
+from graphopt.ir.types import TensorType, TypeLike, as_type
 from graphopt.ir.value import Value
+
+_VALUE_OR_NONE = frozenset({Value, type(None)})
+_Named = TypeVar("_Named", Node, Value)
 
 
 class Graph:
@@ -144,6 +149,14 @@ class Graph:
         stored = [value for value in self._initializers if not value._is_input]
         return [*self._inputs, *stored, *[value for node in self.nodes for value in node._outputs]]
 
+    def value(self, name: str) -> Value:
+        """The value of this name, here or else in a body. The error for a miss has the nearest names."""
+        return _named("value", name, [graph.values() for graph in self.graphs()])
+
+    def node(self, name: str) -> Node:
+        """The node of this name, here or else in a body. The error for a miss has the nearest names."""
+        return _named("node", name, [graph.nodes for graph in self.graphs()])
+
     def captures(self) -> list[Value]:
         """The values of enclosing graphs that are read in here, at any depth."""
         graphs = self.graphs()
@@ -176,21 +189,32 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph {self.name!r} of {self._count} nodes>"
 
+    def _repr_html_(self) -> str:
+        return str(upward.call("graphopt.reporting.notebook:graph_html", self))
+
     # The interface
 
-    def add_input(self, name: str, declared: Type | None, default: Tensor | None = None) -> Value:
-        """Append an input. Its facts stay unknown until shapes are inferred."""
-        value = Value(name)
+    def add_input(self, name: str, declared: TypeLike | None, default: Tensor | None = None) -> Value:
+        """Append an input, of a type such as `"float32[N, 3]"`. Its facts stay unknown until shapes are inferred."""
+        value, declared = Value(name), None if declared is None else as_type(declared)
         value.declared, value._is_input, value._tensor = declared, True, default
         self._inputs[value] = None
         wiring.adopt(self, value)
         return value
 
-    def set_input_type(self, value: Value, declared: Type) -> None:
+    def set_input_type(self, value: Value, declared: TypeLike) -> None:
         """Declare an input anew. Facts that followed from its old type are stale until shapes are inferred again."""
         if not value._is_input:
             raise GraphError(f"{value.name!r} is not an input")
-        value.declared = declared
+        value.declared = as_type(declared)
+        self._store.record()
+
+    def order_inputs(self, values: Iterable[Value]) -> None:
+        """Put all the inputs in another order."""
+        ordered = dict.fromkeys(values)
+        if ordered.keys() != self._inputs.keys():
+            raise GraphError("a new order must have each input of the graph")
+        self._inputs = ordered
         self._store.record()
 
     def remove_input(self, value: Value) -> None:
@@ -212,7 +236,7 @@ class Graph:
         self.set_initializer(value, value._tensor)
 
     def set_outputs(self, values: Iterable[Value]) -> None:
-        """A body can return only what it defines itself."""
+        """A body can return only what it defines itself. Saving declares the type of an output that has none."""
         self._hold(self._end, tuple(values))
 
     def pin(self, values: Iterable[Value]) -> None:
@@ -273,7 +297,7 @@ class Graph:
     def add_node(
         self,
         op_type: str,
-        inputs: Iterable[Value | None] = (),
+        inputs: Iterable[Input] = (),
         attributes: Mapping[str, Any] | None = None,
         *,
         outputs: int | Sequence[str] = 1,
@@ -281,9 +305,13 @@ class Graph:
         name: str = "",
         before: Node | None = None,
     ) -> Node:
-        """Make a node and insert it. `outputs` is their number or their names."""
+        """Make a node and insert it. An input may be an array or a number. `outputs` is their number or their names."""
         graph = self if before is None else before._graph
-        return graph.insert(Node(graph, op_type, inputs, attributes, outputs=outputs, domain=domain, name=name), before)
+        operands = _operands(inputs, qualified(domain, op_type), graph.opsets.get(domain, 0))
+        node = Node(graph, op_type, operands, attributes, outputs=outputs, domain=domain, name=name)
+        mistakes.check_operator(node)
+        mistakes.check_attributes(node, node._attributes)
+        return graph.insert(node, before)
 
     def insert(self, node: Node, before: Node | None = None) -> Node:
         """Insert a new node, by default at the end. Producers of its inputs that come later move up ahead of it.
@@ -331,8 +359,8 @@ class Graph:
             body._parent = target
         self._store.record(node)
 
-    def set_inputs(self, node: Node, inputs: Iterable[Value | None]) -> None:
-        inputs = tuple(inputs)
+    def set_inputs(self, node: Node, inputs: Iterable[Input]) -> None:
+        inputs = _operands(inputs, node.op, node.opset)
         graph = self._home(node)
         if node is graph._end or node is graph._pins:
             graph._hold(node, inputs)
@@ -340,8 +368,8 @@ class Graph:
             scopes.make_available(inputs, node)
             wiring.connect_inputs(node, inputs)
 
-    def set_input(self, node: Node, slot: int, value: Value | None) -> None:
-        inputs = [*node._inputs, *[None] * (slot + 1 - len(node._inputs))]
+    def set_input(self, node: Node, slot: int, value: Input) -> None:
+        inputs: list[Input] = [*node._inputs, *[None] * (slot + 1 - len(node._inputs))]
         inputs[slot] = value
         while inputs and inputs[-1] is None:
             inputs.pop()
@@ -351,6 +379,7 @@ class Graph:
         """Set attributes; None removes one. A body that is replaced is removed."""
         graph, before = self._home(node), node._bodies
         staged = Node(graph, node.op_type, (), {**node._attributes, **changes}, outputs=0, domain=node.domain)
+        mistakes.check_attributes(staged, staged._attributes.keys() - node._attributes.keys())
         added = [body for body in staged._bodies if body not in before]
         scopes.require_free_bodies(node, added)
         scopes.make_available([value for body in added for value in body.captures()], node)
@@ -361,14 +390,26 @@ class Graph:
                 wiring.dismantle(body)
         self._store.record(node)
 
-    def add_output(self, node: Node, name: str = "") -> Value:
-        """Give a node one more output."""
+    def add_output(self, node: Node | Value, name: str = "") -> Value:
+        """Give a node one more output. Given a value, make that one more output of this graph, under `name` if any."""
+        if isinstance(node, Value):
+            return self._return(node, name)
         value = Value(name)
         value._producer = node
         wiring.adopt(self._home(node), value)
         self._store.connect(node, value)
         node._outputs += (value,)
         self._store.record(node)
+        return value
+
+    def _return(self, value: Value, name: str) -> Value:
+        if name in (other.name for other in (*self._inputs, *self.outputs) if other is not value):
+            raise GraphError(f"the graph already has an input or output {name!r}")
+        if (value._is_input or value.is_output) and name not in ("", value.name):
+            value = self.add_node("Identity", [value]).output
+        if value not in self.outputs:
+            self.set_outputs([*self.outputs, value])
+        value.name = name or value.name
         return value
 
     def remove_outputs(self, node: Node, values: Collection[Value]) -> None:
@@ -454,9 +495,30 @@ class Graph:
 
     def _hold(self, marker: Node, values: tuple[Value | None, ...]) -> None:
         for value in values:
-            if value is None or (value._graph is not self and not scopes.is_new_constant(value)):
+            if not isinstance(value, Value):
+                raise GraphError(f"an output is a Value, such as graph.value(name) or node.output, not {value!r}")
+            if value._graph is not self and not scopes.is_new_constant(value):
                 raise GraphError(f"graph {self.name!r} cannot return {value!r}, which it does not define")
         wiring.connect_inputs(marker, values)
+
+
+def _operands(inputs: Iterable[Input], op: str, opset: int) -> tuple[Value | None, ...]:
+    if isinstance(inputs, Value):
+        raise GraphError(f"the inputs of {op} are a list, as in [x]")
+    given = tuple(inputs)
+    if _VALUE_OR_NONE.issuperset(map(type, given)):
+        return given  # type: ignore[return-value]
+    return tuple(as_values(given, find_schema(op, opset)))
+
+
+def _named(kind: str, name: str, scopes: Sequence[Sequence[_Named]]) -> _Named:
+    for items in scopes:
+        if found := [item for item in items if item.name == name and name]:
+            if len(found) > 1:
+                raise GraphError(f"{len(found)} {kind}s are named {name!r}")
+            return found[0]
+    names = dict.fromkeys(item.name for items in scopes for item in items if item.name)
+    raise GraphError(str(unknown_name(kind, name, names)))
 
 
 def _require_unused(value: Value) -> None:

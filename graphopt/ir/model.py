@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphopt.errors import UsageError
+from graphopt.ir import upward
 from graphopt.ir.clone import clone_graph
 from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
@@ -14,6 +15,7 @@ from graphopt.ir.notes import NO_NOTES, Notes
 from graphopt.ir.registry import Registry
 
 if TYPE_CHECKING:
+    from graphopt.builder.ops import Ops
     from graphopt.ir.protos import ModelProto
 
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -59,6 +61,8 @@ class Model:
     training: tuple[bytes, ...] = ()
     """Serialized TrainingInfoProtos. What they read of the main graph is pinned there."""
     origin: Origin | None = None
+    untyped_outputs: frozenset[str] = frozenset()
+    """The outputs that its file declares without a type. Saving leaves them so, and declares any other."""
 
     @property
     def opsets(self) -> dict[str, int]:
@@ -105,14 +109,22 @@ class Model:
 
     def to_proto(self) -> ModelProto:
         """A new ModelProto that holds all of this model's data."""
-        from graphopt.io.encoding import to_proto
+        proto: ModelProto = upward.call("graphopt.io.encoding:to_proto", self)
+        return proto
 
-        return to_proto(self)
+    def builder(self, graph: Graph | None = None) -> Ops:
+        """A builder whose `op.Relu(x)` and the like add nodes at the end of the main graph, or of a body.
+
+        Each result has its type at once. A wrong operator, attribute, type or shape raises GraphError.
+        """
+        builder: Ops = upward.call("graphopt.surgery.building:GraphBuilder", self, graph)
+        return builder
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from graphopt.io.pickling import reduce_model
+        return tuple(upward.call("graphopt.io.pickling:reduce_model", self))
 
-        return reduce_model(self)
+    def _repr_html_(self) -> str:
+        return str(upward.call("graphopt.reporting.notebook:model_html", self))
 
     def __deepcopy__(self, memo: object) -> Model:
         return self.copy()

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import printable
+from graphopt.ir import upward
 from graphopt.ir.attributes import normalized
 from graphopt.ir.notes import NO_NOTES, Notes
 from graphopt.ir.registry import standard_operators
@@ -224,3 +225,6 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self}>"
+
+    def _repr_html_(self) -> str:
+        return str(upward.call("graphopt.reporting.notebook:node_html", self))

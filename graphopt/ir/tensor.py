@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from graphopt.errors import ModelError
 from graphopt.ir import packing
-from graphopt.ir.dtype import Array, DType
+from graphopt.ir.dtype import Array, DType, DTypeLike
 from graphopt.ir.notes import NO_NOTES, Notes
 from graphopt.ir.storage import Region, spill
 
@@ -32,9 +32,9 @@ class Tensor:
     _array: Array | None
     _raw: bytes | Region | None
 
-    def __init__(self, data: npt.ArrayLike, dtype: DType | None = None, *, notes: Notes = NO_NOTES) -> None:
+    def __init__(self, data: npt.ArrayLike, dtype: DTypeLike | None = None, *, notes: Notes = NO_NOTES) -> None:
         """Copy an array. A large one goes to a temporary file, so that rewritten weights do not pile up in memory."""
-        array = np.asarray(data, dtype.numpy if dtype else None)
+        array = np.asarray(data, DType.of(dtype).numpy if dtype is not None and dtype is not DType.UNDEFINED else None)
         self.dtype = DType.of(array.dtype)
         self.shape = array.shape
         self.notes = notes

@@ -2,24 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from graphopt.errors import GraphError
-from graphopt.ir.dims import Dim, Shape, label_of, unknown
-from graphopt.ir.dtype import DType
+from graphopt.ir.dims import Dim, Expr, Shape, label_of, named, unknown
+from graphopt.ir.dtype import DType, DTypeLike
+
+_NOT_SIZES = frozenset({str, type(None)})
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, init=False)
 class TensorType:
-    """A dense or sparse tensor. A shape of None is an unknown rank; `()` is a scalar."""
+    """A dense or sparse tensor. A shape of None is an unknown rank; `()` is a scalar.
+
+    `TensorType("float32", ["N", 3, None])` has a named, a fixed and an unknown size.
+    """
 
     dtype: DType
     shape: Shape | None = None
     sparse: bool = False
     denotation: str = field(default="", compare=False)
     dim_denotations: tuple[str, ...] = field(default=(), compare=False)
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        shape: Iterable[Dim | str | None] | None = None,
+        sparse: bool = False,
+        denotation: str = "",
+        dim_denotations: tuple[str, ...] = (),
+    ) -> None:
+        if shape is not None and not (type(shape) is tuple and _NOT_SIZES.isdisjoint(map(type, shape))):
+            shape = tuple(map(_as_size, shape))
+        assign = object.__setattr__
+        assign(self, "dtype", dtype if type(dtype) is DType else DType.of(dtype))
+        assign(self, "shape", shape)
+        assign(self, "sparse", sparse)
+        assign(self, "denotation", denotation)
+        assign(self, "dim_denotations", dim_denotations)
 
     def __str__(self) -> str:
         dims = "[...]" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
@@ -65,6 +87,26 @@ class OpaqueType:
 
 
 Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType | OpaqueType
+TypeLike: TypeAlias = "Type | DTypeLike"
+"""A type, the text of a tensor's such as `"float32[N, 3, ?]"`, or an element type alone for any shape."""
+
+
+def as_type(given: TypeLike) -> Type:
+    if isinstance(given, TensorType | SequenceType | OptionalType | MapType | OpaqueType):
+        return given
+    if not isinstance(given, str) or "[" not in given:
+        return TensorType(given.strip() if isinstance(given, str) else given)
+    dtype, _, sizes = given.strip().partition("[")
+    if not sizes.endswith("]"):
+        raise GraphError(f'a type is written as in "float32[N, 3]", not {given!r}')
+    words = [word.strip() for word in sizes[:-1].split(",")] if sizes[:-1].strip() else []
+    return TensorType(dtype.strip(), [int(word) if word.lstrip("-").isdecimal() else word for word in words])
+
+
+def _as_size(size: Dim | str | None) -> Dim:
+    if size is None or isinstance(size, str):
+        return named(size) if size and size != "?" else unknown()
+    return size if isinstance(size, Expr) else unknown() if size < 0 else int(size)
 
 
 def union(a: Type, b: Type) -> Type:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy.typing as npt
 
 from graphopt.ir.dims import Dim, Shape
-from graphopt.ir.dtype import Array, DType
+from graphopt.ir.dtype import Array, DType, DTypeLike
 from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.tensor import SparseTensor, Tensor
 from graphopt.ir.types import TensorType, Type
@@ -67,7 +67,7 @@ class Value:
         self._users: Mapping[Node, Any] = NOBODY  # this value's row of the networkx adjacency
 
     @staticmethod
-    def of(data: Tensor | npt.ArrayLike, dtype: DType | None = None, *, name: str = "") -> Value:
+    def of(data: Tensor | npt.ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Value:
         """A constant. It becomes an initializer of the first graph that uses it."""
         tensor = data if isinstance(data, Tensor) else Tensor(data, dtype)
         value = Value(name, TensorType(tensor.dtype, tensor.shape))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
+from graphopt.ir import upward
+
 
 @dataclass
 class PassRecord:
@@ -39,6 +41,9 @@ class Report:
     def hits(self) -> Counter[str]:
         """How often each rule fired, over all passes."""
         return sum((record.hits for record in self.passes), Counter())
+
+    def _repr_html_(self) -> str:
+        return str(upward.call("graphopt.reporting.notebook:report_html", self))
 
     def __str__(self) -> str:
         width = max((len(record.name) for record in self.passes), default=0)

@@ -78,15 +78,15 @@ class _Look:
 
     @staticmethod
     def of(node: Node) -> _Look:
-        constants = [_brief(tensor) for value in node.operands if (tensor := value.constant) is not None]
-        settings = [f"{k}={_brief(v)}" for k, v in node.attributes.items() if not _is_dull(node, k)]
         operands = tuple(value for value in node.operands if value.constant is None)
-        return _Look(
-            Box("node", node.op, ", ".join(constants[:8] + settings), node.name),
-            operands,
-            node.outputs,
-            _constants(node),
-        )
+        return _Look(node_box(node), operands, node.outputs, _constants(node))
+
+
+def node_box(node: Node) -> Box:
+    """Its constants and attributes are in the text."""
+    constants = [_brief(tensor) for value in node.operands if (tensor := value.constant) is not None]
+    settings = [f"{name}={_brief(content)}" for name, content in node.attributes.items() if not _is_dull(node, name)]
+    return Box("node", node.op, ", ".join(constants[:8] + settings), node.name)
 
 
 def _constants(node: Node) -> tuple[Tensor | None, ...]:

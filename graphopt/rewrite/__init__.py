@@ -9,6 +9,7 @@ from graphopt.rewrite.match import Match
 from graphopt.rewrite.pattern import Pattern
 from graphopt.rewrite.pattern_rule import PatternRule, rule
 from graphopt.rewrite.rules import Rule, RuleSet, node_rule
+from graphopt.rewrite.searching import find
 from graphopt.rewrite.view import NodeView, setting
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "RuleSet",
     "Skip",
     "explain",
+    "find",
     "known",
     "node_rule",
     "require",

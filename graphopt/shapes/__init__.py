@@ -3,6 +3,7 @@
 Other packages use only the names here, apart from the operators' definitions.
 """
 
+from graphopt.shapes.declaring import Declarer
 from graphopt.shapes.inference import Inference, common_shape_rule, expand, infer_shapes
 from graphopt.shapes.integers import limits
 from graphopt.shapes.recording import without_shape
@@ -10,6 +11,7 @@ from graphopt.shapes.refutation import always_fails, cannot_run
 from graphopt.shapes.rules.indexing import known_slice_bounds, runs_back_to_the_end
 
 __all__ = [
+    "Declarer",
     "Inference",
     "always_fails",
     "cannot_run",

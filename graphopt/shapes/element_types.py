@@ -11,7 +11,7 @@ from graphopt.ir.schema import Schema
 
 def element_type(node: Node, definition: Operator[..., Any], slot: int) -> DType:
     """UNDEFINED if it is not known."""
-    if definition.dtypes and slot < len(chosen := definition.dtypes(node)) and (chosen[slot] or len(chosen) == 1):
+    if definition.dtypes and slot < len(chosen := definition.dtypes(node)) and chosen[slot]:
         return chosen[slot]
     fixed, sources = _signature(node.schema, slot)
     for source in sources:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.errors import GraphoptError, printable
 from graphopt.io import load, serialized_size
-from graphopt.ir import DType, Model, SequenceType, SparseTensor, TensorType, Type
+from graphopt.ir import DType, Model, SequenceType, SparseTensor, TensorType, Type, upward
 from graphopt.ir.dims import unknown
 from graphopt.shapes import infer_shapes
 from graphopt.testing.judges import Feeds, Judge
@@ -35,6 +35,9 @@ class Case:
         sets = [", ".join(f"{name!r}: {_literal(item)}" for name, item in feeds.items()) for feeds in self.feeds]
         listed = "".join(f"    {{{entries}}},\n" for entries in sets)
         return f"{_model_code(self.model)}\nfeeds = [\n{listed}]"
+
+    def _repr_html_(self) -> str:
+        return str(upward.call("graphopt.reporting.notebook:case_html", self))
 
     def __repr__(self) -> str:
         return self.as_code() if self.is_small else f"Case({self.model!r}, {len(self.feeds)} sets of feeds)"

@@ -77,7 +77,7 @@ def check_pass(
     for case in _proposals(search, given, cases, summary):
         outcome = examiner.examine(case)
         if outcome.fault:
-            raise NotEquivalent(failure_report(_name(passes), examiner, case, outcome))
+            raise failure(_name(passes), examiner, case, outcome)
         summary.cases += 1
         summary.fired += outcome.fired
         summary.proved += outcome.proved
@@ -89,7 +89,7 @@ def check_pass(
     return summary
 
 
-def failure_report(name: str, examiner: Examiner, case: Case, outcome: Outcome) -> str:
+def failure(name: str, examiner: Examiner, case: Case, outcome: Outcome) -> NotEquivalent:
     """Shrink a failing case, and show it."""
     fault = outcome.fault
     case = shrink(case, lambda smaller: examiner.examine(smaller).fault == fault)
@@ -104,7 +104,7 @@ def failure_report(name: str, examiner: Examiner, case: Case, outcome: Outcome) 
     lines += ["", case.as_code(), f"check_pass({name}, examples=[Case(model, feeds)], cases=0)"]
     if outcome.result is not None:
         lines += ["", "It became:", str(outcome.result)]
-    return "\n".join(lines)
+    return NotEquivalent("\n".join(lines), case, outcome.result)
 
 
 def _proposals(search: Search, examples: list[Case], count: int, summary: CheckSummary) -> Iterator[Case]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt import io
 from graphopt.errors import GraphoptError, UnsupportedError, UsageError, unknown_name
-from graphopt.ir import Model, Value
+from graphopt.ir import Model, Value, upward
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.session.feeds import reader
 from graphopt.testing.case import Case
@@ -28,7 +28,15 @@ _MADE_UP_SETS = 3
 
 
 class NotEquivalent(GraphoptError, AssertionError):
-    """A check failed, or proved nothing."""
+    """A check failed, or proved nothing. In a notebook it draws its case, and what became of it."""
+
+    def __init__(self, message: str, case: Case | None = None, result: Model | None = None) -> None:
+        super().__init__(message)
+        self.case = case
+        self.result = result
+
+    def _repr_html_(self) -> str:
+        return str(upward.call("graphopt.reporting.notebook:failure_html", self))
 
 
 def verify(
@@ -67,7 +75,7 @@ def assert_equivalent(
         return
     case = Case(original, [result.feeds or {}])
     shown = f"\n\nThe first model, and the feeds:\n\n{case.as_code()}" if result.feeds and case.is_small else ""
-    raise NotEquivalent(f"{result}{shown}")
+    raise NotEquivalent(f"{result}{shown}", case, as_model(second))
 
 
 def as_model(source: Source) -> Model:

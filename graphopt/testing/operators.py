@@ -5,10 +5,8 @@ from __future__ import annotations
 import random
 from typing import Any
 
-import numpy as np
-
 from graphopt.errors import GraphoptError
-from graphopt.ir import Graph, Model, Node
+from graphopt.ir import DType, Graph, Model, Node
 from graphopt.ir.operator import Operator
 from graphopt.ir.schema import versions
 from graphopt.ir.traits import Trait
@@ -79,13 +77,16 @@ def _instance(rng: random.Random, definition: Operator[..., Any]) -> Case | None
 
 
 def _type_problem(case: Case) -> str | None:
-    model = infer_shapes(case.model.copy())
+    model = case.model.copy()
+    for value in model.graph.outputs:
+        value.declared = None  # inference would fall back on it
+    infer_shapes(model)
     for feeds in case.feeds:
         for value, result in zip(model.graph.outputs, Judge(model).run(feeds), strict=True):
             shape = result.shape if value.shape is None else value.shape
             sizes = zip(shape, result.shape, strict=False)
             is_wrong = len(shape) != result.ndim or any(isinstance(a, int) and a != b for a, b in sizes)
-            if is_wrong or (value.dtype and np.dtype(value.dtype.numpy) != result.dtype):
+            if is_wrong or value.dtype is not DType.of(result.dtype):
                 return f"is inferred to give {value.type}, but gives {result.dtype}{list(result.shape)}"
     return None
 

@@ -35,7 +35,7 @@ def inline_functions(model: Model, context: Context, *, keep: Sequence[str] = ()
                 _inline_call(node, function)
                 context.count("inline_functions")
     if not model.training:  # training info may call them too
-        _drop_uncalled(model)
+        drop_uncalled_functions(model)
 
 
 @node_rule("If")
@@ -93,7 +93,7 @@ def replace_node(node: Node, results: Sequence[Value | None]) -> None:
     graph.remove(node)
 
 
-def _drop_uncalled(model: Model) -> None:
+def drop_uncalled_functions(model: Model) -> None:
     called, domains, pending = set(), {""}, [model.graph]
     while pending:
         for node in pending.pop().walk():

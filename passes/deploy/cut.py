@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphopt.errors import UsageError, abridged, unknown_name
-from graphopt.ir import Graph, Model, TensorType, Type, Value, scopes
+from graphopt.ir import Graph, Model, Value, scopes
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
-from graphopt.passes.deploy.interface import Declarer
 from graphopt.passes.initializers.constants import remove_dead_initializers
+from graphopt.shapes import Declarer
 
 
 @graph_pass
@@ -27,7 +27,7 @@ def cut(model: Model, context: Context, *, inputs: Sequence[str] = (), outputs: 
         raise UsageError(f"the cut also needs {abridged(missing, 8)}: add it, or a value that follows from it")
     context.infer_shapes()
     declarer = Declarer(graph)
-    types = {value: _boundary_type(value, declarer) for value in (*starts, *ends)}
+    types = {value: declarer.boundary_type(value) for value in (*starts, *ends)}
     graph.set_outputs([])
     stand_ins = {value: graph.add_input("", types[value]) for value in starts}
     for old, new in stand_ins.items():
@@ -64,10 +64,3 @@ def _needed_inputs(graph: Graph, ends: list[Value], starts: set[Value]) -> list[
             seen.add(value)
             pending += scopes.reads(value.producer) if value.producer else ()
     return [value for value in graph.inputs if value in seen and value not in starts]
-
-
-def _boundary_type(value: Value, declarer: Declarer) -> Type:
-    found = value.declared if value.is_input else declarer.declare(value, trust_names=value.is_output)
-    if found is None or (isinstance(found, TensorType) and not found.dtype):
-        raise UsageError(f"the type of {value.name!r} cannot be inferred, and the model does not declare it")
-    return found

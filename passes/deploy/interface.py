@@ -1,13 +1,14 @@
-"""Declared types for inputs and outputs, from what inference found."""
+"""A model's inputs and outputs, after their shapes have changed."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
 from graphopt.errors import UsageError, abridged, unknown_name
-from graphopt.ir import Dim, Expr, Graph, Model, TensorType, Type, Value, dims
+from graphopt.ir import Graph, Model, TensorType, Value, dims
 from graphopt.ir.scopes import is_foreign_body
 from graphopt.manager import Context, graph_pass
+from graphopt.shapes import Declarer
 
 
 def find_input(graph: Graph, name: str) -> Value:
@@ -22,41 +23,6 @@ def find_input(graph: Graph, name: str) -> Value:
     if found is None:
         raise unknown_name("input", name, (value.name for value in graph.inputs))
     return found
-
-
-class Declarer:
-    """Words inferred sizes in the names that the inputs give to theirs. Facts must be current."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._names: dict[Expr, Dim] = {}
-        for value in graph.inputs:
-            declared = value.declared.shape if isinstance(value.declared, TensorType) else None
-            for size, label in zip(value.shape or (), declared or (), strict=False):
-                named = isinstance(label, Expr) and any(map(str.isalnum, dims.label_of(label) or ""))
-                if isinstance(size, Expr) and named:
-                    self._names.setdefault(size, label)
-
-    def declare(self, value: Value, *, trust_names: bool = True) -> Type | None:
-        """The value's declared type, with the sizes that inference can put into numbers or names."""
-        old, shape = value.declared, value.shape
-        if shape is None or not value.dtype:
-            return old or value.type
-        if not isinstance(old, TensorType):
-            return TensorType(value.dtype, tuple(self._size(size, None) for size in shape))
-        usable = trust_names and old.shape is not None and len(old.shape) == len(shape)
-        before = old.shape if usable and old.shape else (None,) * len(shape)
-        return replace(old, shape=tuple(map(self._size, shape, before)))
-
-    def _size(self, size: Dim, old: Dim | None) -> Dim:
-        if isinstance(size, int):
-            return size
-        if isinstance(old, Expr) and dims.label_of(old):
-            return old
-        if all(symbol in self._names for symbol in size.symbols):
-            # An interface takes one name for one size, so `broadcast(batch, batch)` is `batch`.
-            named = dims.substitute(size, self._names)
-            return named if isinstance(named, int) else dims.named(str(named))
-        return dims.unknown()
 
 
 @graph_pass

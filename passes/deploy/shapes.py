@@ -11,10 +11,10 @@ import numpy as np
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Dim, Expr, Graph, Model, Node, TensorType, Value, dims
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.deploy.interface import Declarer, find_input
+from graphopt.passes.deploy.interface import find_input
 from graphopt.passes.deploy.thawing import thaw
 from graphopt.passes.shapes import settle_disputed_sizes
-from graphopt.shapes import Inference
+from graphopt.shapes import Declarer, Inference
 
 Size = int | str | None
 """A number, a name for a dynamic size, or None or -1 for a dynamic size that keeps the name it has."""

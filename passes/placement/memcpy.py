@@ -88,7 +88,7 @@ class _Editor:
             reader = reader and reader.within(graph)
             if reader is not None and (first is None or reader.precedes(first)):
                 first = reader
-        node = graph.add_node(op, [value], outputs=[name], before=first)
+        node = graph.insert(Node(first.graph if first else graph, op, [value], outputs=[name]), first)
         node.provider = self._owners[device]
         node.output.type, node.output.contents = value.type, value.contents
         self.copies.append(node)

@@ -4,6 +4,7 @@ import contextlib
 
 import networkx as nx
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -15,6 +16,9 @@ from graphopt.ir import Graph, Model, Tensor, Value
 PICK = st.integers(0, 40)
 PICKS = st.lists(PICK, max_size=3)
 NAME = st.sampled_from(["", "a", "b", "_1"])
+
+
+pytestmark = pytest.mark.filterwarnings("ignore::graphopt.GraphoptWarning")  # of made-up operators, and no types
 
 
 class RandomEdits(RuleBasedStateMachine):

@@ -9,6 +9,7 @@ from graphopt.reporting.page.markup import Markup, tag
 from graphopt.reporting.wording import shortened
 
 if TYPE_CHECKING:
+    from graphopt.manager import PassRecord
     from graphopt.reporting.optimization import PassRun
 
 _WIDTH = 1000
@@ -20,7 +21,7 @@ _COUNT_END = 845
 _CHANGE_END = 920
 
 
-def nodes_by_pass(runs: Sequence[PassRun]) -> Markup:
+def nodes_by_pass(runs: Sequence[PassRun | PassRecord]) -> Markup:
     """A row for the start, and one for each run of a pass that edited the graph."""
     start = runs[0].nodes_before
     scale = _BAR_LENGTH / max(1, start, *(run.nodes_after for run in runs))

@@ -38,7 +38,7 @@ class _Spot:
 
 
 def draw(boxes: Sequence[Box], side: str) -> tuple[Markup, float]:
-    """The drawing and its width. `side` is `before` or `after`."""
+    """The drawing and its width. `side` is `before`, `after` or `plain`."""
     layers = _layers(boxes)
     top = 1.0
     for layer in layers:
@@ -136,7 +136,7 @@ def _edges(spot: _Spot) -> list[Markup]:
 
 
 def _box(spot: _Spot, box: Box) -> Markup:
-    middle, radius = spot.top + spot.height / 2, 6 if box.kind in ("node", "constant") else 12
+    middle, radius = spot.top + spot.height / 2, 12 if box.kind in ("input", "output") else 6
     return tag(
         f"g.{box.kind}",
         tag("title", " \N{MIDDLE DOT} ".join(filter(None, (box.label, box.name, box.detail)))),

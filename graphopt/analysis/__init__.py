@@ -1,0 +1,7 @@
+"""Graph algorithms on a model, by networkx: regions, dominators, cut points and the critical path."""
+
+from graphopt.analysis.dependencies import node_graph, upstream
+from graphopt.analysis.paths import critical_path, cut_points, dominators, middle_cut
+from graphopt.analysis.regions import Region, partition
+
+__all__ = ["Region", "critical_path", "cut_points", "dominators", "middle_cut", "node_graph", "partition", "upstream"]

@@ -1,0 +1,68 @@
+"""Convex regions: sets of nodes that can run as one, since no path leaves a region and enters it again."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import networkx as nx
+
+from graphopt.analysis.dependencies import node_graph
+from graphopt.errors import GraphError
+from graphopt.ir import Graph, Node, Value, scopes
+from graphopt.manager.target import Target
+
+
+@dataclass(frozen=True)
+class Region:
+    """Nodes of one graph, in order, with the values that they read from outside and those that are read outside."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Value, ...]
+    """Constants and what their bodies capture are among them."""
+    outputs: tuple[Value, ...]
+
+    @staticmethod
+    def of(nodes: Iterable[Node]) -> Region:
+        inside = set(nodes)
+        graphs = {node.graph for node in inside}
+        if len(graphs) != 1 or not all(node.alive for node in inside):
+            raise GraphError("a region is one or more nodes of the same graph")
+        (graph,), ordered = graphs, sorted(inside, key=lambda node: node.position)
+        inputs = dict.fromkeys(v for node in ordered for v in scopes.reads(node) if v.producer not in inside)
+        outputs = [v for node in ordered for v in node.outputs if any(u.within(graph) not in inside for u in v.users)]
+        return Region(tuple(ordered), tuple(inputs), tuple(outputs))
+
+
+def partition(graph: Graph, accepts: Callable[[Node], bool] | Target) -> list[Region]:
+    """As few convex regions as hold all the nodes that are accepted, or that are legal in a target.
+
+    They come in an order in which they can run, and no two depend on each other. A target asks about inferred facts.
+    """
+    dependencies = node_graph(graph)
+    stages: dict[Node, int] = {}  # odd for the accepted nodes, and even for the rest
+    for node in dependencies:
+        earliest = max((stages[source] for source in dependencies.predecessors(node)), default=0)
+        stages[node] = earliest + (earliest % 2 != _is_accepted(node, accepts))
+    _move_later(dependencies, stages)
+    groups = itertools.groupby(sorted(stages, key=stages.__getitem__), stages.__getitem__)
+    return [Region.of(nodes) for stage, nodes in groups if stage % 2]
+
+
+def _is_accepted(node: Node, accepts: Callable[[Node], bool] | Target) -> bool:
+    if isinstance(accepts, Target):
+        inner = (other for body in node.bodies for other in body.walk())
+        return not any(accepts.why_illegal(other) for other in (node, *inner))
+    return bool(accepts(node))
+
+
+def _move_later(dependencies: nx.DiGraph[Node], stages: dict[Node, int]) -> None:
+    """What is computed from constants alone, such as a decoded weight, joins the first region that reads it."""
+    of_constants: dict[Node, None] = {}
+    for node in dependencies:
+        if all(value.constant is not None or value.producer in of_constants for value in scopes.reads(node)):
+            of_constants[node] = None
+    for node in reversed(of_constants):
+        latest = min((stages[reader] for reader in dependencies.successors(node)), default=stages[node])
+        stages[node] = latest - (latest - stages[node]) % 2

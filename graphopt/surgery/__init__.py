@@ -1,0 +1,21 @@
+"""Editing by hand: build a model, put steps around it, and join, cut or outline models."""
+
+from graphopt.surgery.building import new_model
+from graphopt.surgery.cutting import extract, split
+from graphopt.surgery.interface import expose, insert_after, postprocess, preprocess, rename
+from graphopt.surgery.merging import embed, merge
+from graphopt.surgery.outlining import outline
+
+__all__ = [
+    "embed",
+    "expose",
+    "extract",
+    "insert_after",
+    "merge",
+    "new_model",
+    "outline",
+    "postprocess",
+    "preprocess",
+    "rename",
+    "split",
+]
