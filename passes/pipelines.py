@@ -1,6 +1,7 @@
 """The default pipeline, and the catalog of everything that can be asked for by name."""
 
-from graphopt.manager import Fixpoint, Pass, Pipeline
+from graphopt.ir import Model
+from graphopt.manager import Context, Fixpoint, Pass, Pipeline, graph_pass
 from graphopt.passes.algebra import ALGEBRA
 from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpressions
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
@@ -87,6 +88,14 @@ HALF_PRECISION = Pipeline(
     doc="Convert to float16, and clean up after it.",
 )
 
+
+@graph_pass
+def fold_before_lowering(model: Model, context: Context, *, opset: int = 23) -> None:
+    """If the model is above this opset, fold its constants and sizes: older operators need them as attributes."""
+    if model.graph.opset > opset:
+        context.run(Pipeline([constants_to_initializers, RuleSet([CLEANUP, SHAPES], name="fold"), remove_dead_nodes]))
+
+
 CATALOG: list[Pass] = [
     DEFAULT,
     HALF_PRECISION,
@@ -99,6 +108,7 @@ CATALOG: list[Pass] = [
     remember_original,
     check_result,
     sparsify,
+    fold_before_lowering,
     convert_opset,
     expand_operators,
     assume_regular_attention,

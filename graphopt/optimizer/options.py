@@ -24,7 +24,7 @@ from graphopt.passes.fusions import assume_regular_attention, request_new_operat
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.opset import check_opset, convert_opset
-from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION
+from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION, fold_before_lowering
 
 _CHECKED_JOBS = ("inputs", "outputs", "opset", "fp16", "freeze_initializers", "drop_unused_inputs")
 
@@ -128,6 +128,7 @@ def _before(options: Options) -> Iterator[PassLike]:
     if (opset := options.get("opset")) is not None:
         if options.get("passes") is None:
             yield inline_functions  # calls settle the attributes that adapters read
+            yield fold_before_lowering.configured(opset=check_opset(opset))
         yield convert_opset.configured(opset=check_opset(opset), force=options.get("force_opset", False))
         yield assume_regular_attention
         yield request_new_operators

@@ -1,4 +1,4 @@
-"""Takes a model through the opsets one at a time."""
+"""Converts a model to another opset. Upwards, it goes through the opsets one at a time."""
 
 import operator
 from typing import Any
@@ -8,13 +8,12 @@ from graphopt.ir import Function, Graph, Model
 from graphopt.ir.schema import find_schema, newest_opsets
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.opset.adapters import ADAPTERS, NEED_FACTS
+from graphopt.passes.opset.ir_version import ir_version_of_opset, lowest_ir_version
 from graphopt.passes.opset.loadable import loadable_opset
+from graphopt.passes.opset.lowering import lower_model
 from graphopt.passes.opset.site import Site
 
 OLDEST_OPSET = 7
-
-_IR_VERSIONS = {1: 3, 9: 4, 10: 5, 11: 6, 12: 7, 15: 8, 19: 9, 21: 10, 23: 11, 24: 12, 25: 13, 28: 14}
-"""The IR version that each opset needs, where it changes."""
 
 
 def check_opset(opset: Any) -> int:
@@ -27,7 +26,7 @@ def check_opset(opset: Any) -> int:
 
 @graph_pass
 def convert_opset(model: Model, context: Context, *, opset: int = 23, force: bool = True) -> None:
-    """Raise the opset of the default domain, in bodies and functions too, and the IR version with it.
+    """Raise or lower the opset of the default domain, in bodies and functions too, and the IR version with it.
 
     Without `force`, it stops short, with a warning, of an opset at which onnxruntime would no longer load the model.
     """
@@ -36,11 +35,14 @@ def convert_opset(model: Model, context: Context, *, opset: int = 23, force: boo
     roots += [(function.body, function) for function in model.functions.values()]
     for root, function in roots:
         _check_convertible(root, model, function, target)
+    is_lowered = model.graph.opset > target
+    if any(root.opset > target for root, _ in roots):
+        lower_model(model, context, target)
     for root, function in roots:
         if "" in root.opsets or function is None:
             _convert(root, context, function, target)
-    needed = max(version for since, version in _IR_VERSIONS.items() if since <= target)
-    model.ir_version = max(model.ir_version, needed)
+    kept = min(model.ir_version, lowest_ir_version(model)) if is_lowered else model.ir_version
+    model.ir_version = max(kept, ir_version_of_opset(target))
 
 
 def _check_convertible(root: Graph, model: Model, function: Function | None, target: int) -> None:
@@ -48,8 +50,6 @@ def _check_convertible(root: Graph, model: Model, function: Function | None, tar
     if source == target:
         return
     owner = f"function {function.name!r}" if function else "the model"
-    if source > target:
-        raise UsageError(f"{owner} has opset {source}, and graphopt cannot lower it to {target}")
     if source < OLDEST_OPSET:
         raise UnsupportedError(f"{owner} has opset {source}, and conversion starts at opset {OLDEST_OPSET}")
     if model.training:

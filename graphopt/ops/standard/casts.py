@@ -6,6 +6,7 @@ from graphopt.ir.traits import Trait as T
 from graphopt.ops import costs
 from graphopt.ops.samplers.base import Recipe
 from graphopt.ops.samplers.elementwise import draw_cast, draw_cast_like, draw_fake_quantize
+from graphopt.ops.standard import expansions
 from graphopt.shapes import element_types
 from graphopt.shapes.rules import arithmetic, elementwise
 
@@ -28,6 +29,7 @@ OPERATORS: Definitions = [
     Operator(
         "CastLike",
         [T.CORRECTLY_ROUNDED, T.NEEDS_FLOAT32],
+        expansion=expansions.elementwise.cast_like,
         shape=elementwise.same_shape,
         contents=arithmetic.cast,
         cost=costs.free,
@@ -36,6 +38,7 @@ OPERATORS: Definitions = [
     Operator(
         "DequantizeLinear",
         [T.QUANTIZING, T.ROUNDS],
+        expansion=expansions.elementwise.dequantize_linear,
         dtypes=element_types.dequantized,
         shape=elementwise.same_shape,
         cost=costs.per_element(1),

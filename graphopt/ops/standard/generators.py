@@ -7,6 +7,7 @@ from graphopt.ops import costs
 from graphopt.ops.samplers.base import ANY, SOME_AXES, Recipe
 from graphopt.ops.samplers.elementwise import draw_unary
 from graphopt.ops.samplers.movement import draw_constant_of_shape, draw_range, draw_shape
+from graphopt.ops.standard import expansions
 from graphopt.shapes import element_types
 from graphopt.shapes.rules import elementwise, generators, layers
 
@@ -28,6 +29,7 @@ OPERATORS: Definitions = [
     Operator(
         "ConstantOfShape",
         [T.CORRECTLY_ROUNDED, T.NEEDS_FLOAT32],
+        expansion=expansions.layout.constant_of_shape,
         dtypes=element_types.filled,
         shape=generators.constant_of_shape,
         contents=generators.filled_contents,
@@ -96,6 +98,11 @@ OPERATORS: Definitions = [
         sample=Recipe(draw_shape),
     ),
     Operator(
-        "Size", [T.MEASURING], shape=generators.scalar, contents=generators.size_contents, sample=Recipe(draw_unary)
+        "Size",
+        [T.MEASURING],
+        expansion=expansions.layout.element_count,
+        shape=generators.scalar,
+        contents=generators.size_contents,
+        sample=Recipe(draw_unary),
     ),
 ]

@@ -6,6 +6,7 @@ from graphopt.ir.traits import Trait as T
 from graphopt.ops import costs
 from graphopt.ops.samplers.base import IMAGES, SINGLE, Recipe
 from graphopt.ops.samplers.layers import draw_global_pool, draw_pool, draw_resize
+from graphopt.ops.standard import expansions
 from graphopt.shapes.rules import indexing, windows
 
 OPERATORS: Definitions = [
@@ -18,6 +19,7 @@ OPERATORS: Definitions = [
     Operator(
         "GlobalAveragePool",
         [T.ROUNDS, T.SUMS],
+        expansion=expansions.reductions.global_average_pool,
         shape=windows.global_pool,
         cost=costs.per_input_element,
         sample=Recipe(draw_global_pool, SINGLE, IMAGES),
@@ -26,6 +28,7 @@ OPERATORS: Definitions = [
     Operator(
         "GlobalMaxPool",
         [T.CORRECTLY_ROUNDED, T.SELECTS],
+        expansion=expansions.reductions.global_max_pool,
         shape=windows.global_pool,
         cost=costs.per_input_element,
         sample=Recipe(draw_global_pool, SINGLE, IMAGES),

@@ -18,6 +18,7 @@ from graphopt.ops.samplers.movement import (
     draw_trilu,
     draw_unsqueeze,
 )
+from graphopt.ops.standard import expansions
 from graphopt.shapes.rules import containers, elementwise, layout, movement
 
 OPERATORS: Definitions = [
@@ -28,17 +29,31 @@ OPERATORS: Definitions = [
         contents=movement.concat,
         sample=Recipe(draw_concat, ANY, SOME_AXES),
     ),
-    Operator("DepthToSpace", [T.COPYING], shape=layout.depth_to_space, sample=Recipe(draw_blocks, FLOATS, (4,))),
+    Operator(
+        "DepthToSpace",
+        [T.COPYING],
+        expansion=expansions.layout.depth_to_space,
+        shape=layout.depth_to_space,
+        sample=Recipe(draw_blocks, FLOATS, (4,)),
+    ),
     Operator(
         "Expand",
         [T.MOVING, T.CACHEABLE_SHAPE],
+        expansion=expansions.layout.expand,
         shape=layout.expand,
         contents=movement.expand,
         input_ranks={1: 1},
         size_inputs=(1,),
         sample=Recipe(draw_expand),
     ),
-    Operator("Flatten", [T.RESHAPING], shape=layout.flatten, contents=movement.unchanged, sample=Recipe(draw_flatten)),
+    Operator(
+        "Flatten",
+        [T.RESHAPING],
+        expansion=expansions.layout.flatten,
+        shape=layout.flatten,
+        contents=movement.unchanged,
+        sample=Recipe(draw_flatten),
+    ),
     Operator(
         "Identity",
         [T.ELEMENTWISE, T.MOVING, T.KEEPS_TYPE],
@@ -64,10 +79,17 @@ OPERATORS: Definitions = [
         sample=Recipe(draw_reshape),
     ),
     Operator("ReverseSequence", [T.COPYING], shape=elementwise.reverse_sequence),
-    Operator("SpaceToDepth", [T.COPYING], shape=layout.space_to_depth, sample=Recipe(draw_blocks, FLOATS, (4,))),
+    Operator(
+        "SpaceToDepth",
+        [T.COPYING],
+        expansion=expansions.layout.space_to_depth,
+        shape=layout.space_to_depth,
+        sample=Recipe(draw_blocks, FLOATS, (4,)),
+    ),
     Operator(
         "Split",
         [T.MOVING],
+        expansion=expansions.layout.split,
         shapes=layout.split,
         contents=movement.split,
         input_ranks={1: 1},
@@ -76,6 +98,7 @@ OPERATORS: Definitions = [
     Operator(
         "Squeeze",
         [T.RESHAPING],
+        expansion=expansions.layout.squeeze,
         shape=layout.squeeze,
         contents=movement.unchanged,
         input_ranks={1: 1},
@@ -97,10 +120,17 @@ OPERATORS: Definitions = [
         contents=movement.transpose,
         sample=Recipe(draw_transpose, ANY, SOME_AXES),
     ),
-    Operator("Trilu", [T.COPYING, T.KEEPS_TYPE], input_ranks={1: 0}, sample=Recipe(draw_trilu, NUMBERS, (2, 3, 4))),
+    Operator(
+        "Trilu",
+        [T.COPYING, T.KEEPS_TYPE],
+        expansion=expansions.layout.trilu,
+        input_ranks={1: 0},
+        sample=Recipe(draw_trilu, NUMBERS, (2, 3, 4)),
+    ),
     Operator(
         "Unsqueeze",
         [T.RESHAPING],
+        expansion=expansions.layout.unsqueeze,
         shape=layout.unsqueeze,
         contents=movement.unchanged,
         input_ranks={1: 1},

@@ -6,6 +6,7 @@ from graphopt.ir.traits import Trait as T
 from graphopt.ops import costs
 from graphopt.ops.samplers.base import FLOATS, IMAGES, SINGLE, Recipe
 from graphopt.ops.samplers.layers import draw_convolution, draw_einsum, draw_gemm, draw_matmul
+from graphopt.ops.standard import expansions
 from graphopt.shapes.rules import reductions, windows
 
 OPERATORS: Definitions = [
@@ -29,6 +30,7 @@ OPERATORS: Definitions = [
     Operator(
         "Einsum",
         [T.WEIGHTED, T.SUMS],
+        expansion=expansions.products.einsum,
         shape=reductions.einsum,
         cost=costs.product(costs.einsum),
         sample=Recipe(draw_einsum, FLOATS, (2, 3)),
@@ -36,6 +38,7 @@ OPERATORS: Definitions = [
     Operator(
         "Gemm",
         [T.CACHEABLE_SHAPE, T.WEIGHTED, T.SUMS],
+        expansion=expansions.products.gemm,
         shape=reductions.gemm,
         cost=costs.product(costs.matrix_product, bias=2),
         sample=Recipe(draw_gemm, FLOATS, (2,)),

@@ -5,6 +5,7 @@ from graphopt.ir.traits import Trait as T
 from graphopt.ops import costs
 from graphopt.ops.samplers.base import FLOATS, NUMBERS, SOME_AXES, Recipe
 from graphopt.ops.samplers.elementwise import draw_arg_extreme, draw_cumulative, draw_reduction, draw_top_k
+from graphopt.ops.standard import expansions
 from graphopt.shapes.rules import arithmetic, indexing, reductions
 
 OPERATORS: Definitions = [
@@ -35,6 +36,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceL1",
         [T.REDUCTION, T.ROUNDS, T.WIDENING],
+        expansion=expansions.reductions.reduce_l1,
         shape=reductions.reduce,
         input_ranks={1: 1},
         sample=Recipe(draw_reduction, FLOATS, SOME_AXES),
@@ -42,6 +44,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceL2",
         [T.REDUCTION, T.ROUNDS, T.NEEDS_FLOAT32],
+        expansion=expansions.reductions.reduce_l2,
         shape=reductions.reduce,
         input_ranks={1: 1},
         sample=Recipe(draw_reduction, FLOATS, SOME_AXES),
@@ -49,6 +52,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceLogSum",
         [T.REDUCTION, T.ROUNDS, T.NEEDS_FLOAT32],
+        expansion=expansions.reductions.reduce_log_sum,
         shape=reductions.reduce,
         input_ranks={1: 1},
         sample=Recipe(draw_reduction, FLOATS, SOME_AXES),
@@ -56,6 +60,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceLogSumExp",
         [T.REDUCTION, T.ROUNDS, T.NEEDS_FLOAT32],
+        expansion=expansions.reductions.reduce_log_sum_exp,
         shape=reductions.reduce,
         input_ranks={1: 1},
         sample=Recipe(draw_reduction, FLOATS, SOME_AXES),
@@ -63,6 +68,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceMax",
         [T.REDUCTION, T.CORRECTLY_ROUNDED, T.SELECTS],
+        expansion=expansions.reductions.reduce_max,
         shape=reductions.reduce,
         contents=arithmetic.reduce,
         input_ranks={1: 1},
@@ -71,6 +77,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceMean",
         [T.REDUCTION, T.ROUNDS, T.SUMS],
+        expansion=expansions.reductions.reduce_mean,
         shape=reductions.reduce,
         input_ranks={1: 1},
         sample=Recipe(draw_reduction, NUMBERS, SOME_AXES),
@@ -78,6 +85,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceMin",
         [T.REDUCTION, T.CORRECTLY_ROUNDED, T.SELECTS],
+        expansion=expansions.reductions.reduce_min,
         shape=reductions.reduce,
         contents=arithmetic.reduce,
         input_ranks={1: 1},
@@ -102,6 +110,7 @@ OPERATORS: Definitions = [
     Operator(
         "ReduceSumSquare",
         [T.REDUCTION, T.ROUNDS, T.WIDENING],
+        expansion=expansions.reductions.reduce_sum_square,
         shape=reductions.reduce,
         input_ranks={1: 1},
         sample=Recipe(draw_reduction, FLOATS, SOME_AXES),
