@@ -9,7 +9,7 @@ from graphopt.builder.expansion import Expansion, build_expansion, stand_in_for,
 from graphopt.builder.ops import Infer
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphoptError, one_line
-from graphopt.ir import Graph, Model, Node, Tensor, Value
+from graphopt.ir import Graph, Model, Node, Tensor, TensorType, Value, dims
 from graphopt.ir.attributes import AttributeRef
 from graphopt.ir.clone import clone_node, splice
 from graphopt.passes.cleanup.inlining import replace_node
@@ -77,6 +77,9 @@ def _onnx_function(node: Node, infer: Infer) -> Expansion:
             graph.remove(inner)
     for value in (value for nested in graph.graphs() for value in nested.values()):
         value.name = ""
+    for value in (value for nested in graph.graphs()[1:] for value in (*nested.inputs, *nested.outputs)):
+        if value.shape is not None:  # onnxruntime asks for the ranks in a Scan
+            value.declared = TensorType(value.dtype, tuple(dims.unknown() for _ in value.shape))
     return Expansion(graph, inputs, outputs, node.inputs)
 
 

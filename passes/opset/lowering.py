@@ -17,8 +17,10 @@ from graphopt.manager import Context
 from graphopt.passes.opset.expansions import expansions_of, fresh_inference, inline
 from graphopt.passes.opset.form import Form, Rewrite
 from graphopt.passes.opset.steps_down import STEPS
+from graphopt.passes.opset.widening import can_widen, widened
 
 _Plan: TypeAlias = Form | Expansion
+_NOR = "; nor can it be expanded: "
 
 
 class LoweringError(UnsupportedError):
@@ -70,7 +72,7 @@ class Lowering:
             return expansion
         plans, refusals = self.plan(graph)
         for node, reason in refusals:
-            raise Skip(f"it would take a {node.op}, and {reason}")
+            raise Skip(f"it would take {node.op} ({reason.partition(_NOR)[0]})")
         self.apply(graph, plans)
         return expansion.refreshed()
 
@@ -117,7 +119,7 @@ class Lowering:
                 try:
                     return self.lowered(build())
                 except Skip as refusal:
-                    failure = f"; nor can it be expanded: {refusal}"
+                    failure = f"{_NOR}{refusal}"
             raise Skip(reason + failure)
         finally:
             self._open.pop()
@@ -125,6 +127,8 @@ class Lowering:
     def _replacements(self, node: Node) -> Iterator[Callable[[], Expansion]]:
         if node.op == "Constant" and (tensor := node.output.constant) is not None:  # of a type that only weights had
             yield lambda: self._rewritten(node, [], lambda op: op.constant(tensor), self.target)
+        if can_widen(node):
+            yield lambda: self._rewritten(node, node.inputs, functools.partial(widened, node), node.opset)
         yield from expansions_of(node, self.infer, self.target)
 
     def _by_steps(self, node: Node) -> _Plan | None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.builder.ops import Ops
-from graphopt.builder.skip import known
+from graphopt.builder.skip import Skip, known
 from graphopt.ir import DType, OptionalType, SequenceType, SparseTensor, Value, dims
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
@@ -115,7 +115,8 @@ def _split_count(form: Form) -> None:
         if total % count != 0:
             form.needs(isinstance(total, int), "a dynamic axis that may not split evenly")
             part = -(-total // count)
-            form.set_input(1, Value.of([*[part] * (count - 1), total - part * (count - 1)], DType.INT64))
+            lengths = [dims.maximum(0, dims.minimum(part, total - part * index)) for index in range(count)]
+            form.set_input(1, Value.of(lengths, DType.INT64))  # type: ignore[arg-type]
 
 
 @_step(10, "Slice")
@@ -244,7 +245,10 @@ def _gemm_rank(form: Form) -> None:
 
 @_step(18, "OptionalGetElement")
 def _optional_element(form: Form) -> Rewrite | None:
-    return None if isinstance(known(form.data.type, "the type of its input"), OptionalType) else _identity
+    if isinstance(given := known(form.data.type, "the type of its input"), OptionalType):
+        return None
+    form.needs(not (isinstance(given, SequenceType) and form.node.output.is_output and form.target < 14), "a sequence")
+    return _identity
 
 
 @_step(18, "OptionalHasElement")
@@ -273,11 +277,6 @@ def _grid_sample(form: Form) -> None:
 def _hamming_window(form: Form) -> None:
     given = np.float32([form.take("alpha"), form.take("beta")])
     form.needs((given == np.float32([25 / 46, 21 / 46])).all(), "another alpha than 25/46 or beta than 21/46")
-
-
-@_step(29, "MeanVarianceNormalization")
-def _mean_variance_normalization(form: Form) -> None:
-    form.attributes["axes"] = _from_front(form.get("axes") or range(_rank(form.data)), form.data)
 
 
 @_step(19, "Pad")
@@ -451,23 +450,36 @@ def _dilations(form: Form) -> None:
         _ceil_mode(form)
 
 
+def _windows(form: Form) -> list[tuple[int, int, int, int]]:
+    """For each spatial axis: the reach of the kernel, the stride, and the padding at each end."""
+    kernel = form.get("kernel_shape")
+    ones, pads = [1] * len(kernel), form.get("pads") or [0, 0] * len(kernel)
+    reach = [(width - 1) * gap + 1 for width, gap in zip(kernel, form.get("dilations") or ones, strict=True)]
+    return list(zip(reach, form.get("strides") or ones, pads[: len(kernel)], pads[len(kernel) :], strict=True))
+
+
+@_step(22, "AveragePool", "LpPool", "MaxPool")
+def _last_window(form: Form) -> None:
+    """Before, ceil_mode kept a last window that starts in the padding."""
+    if form.get("ceil_mode") and any(end + stride > reach for reach, stride, _, end in _windows(form)):
+        _ceil_mode(form)
+
+
 @_step(10, "AveragePool")
 def _ceil_mode(form: Form) -> None:
-    """More padding at the end gives the same windows, where padding does not count."""
+    """Other padding at the end gives the same windows, where padding does not count."""
     if not form.take("ceil_mode"):
         return
-    kernel = form.get("kernel_shape")
-    strides, pads = form.get("strides") or [1] * len(kernel), list(form.get("pads") or [0, 0] * len(kernel))
     form.needs(form.get("auto_pad") == "NOTSET", "ceil_mode with auto_pad")
     given, result = (known(value.shape, "its shape")[2:] for value in (form.data, form.node.output))
-    for axis, (width, stride) in enumerate(zip(kernel, strides, strict=True)):
-        end = axis + len(kernel)
-        extra = 0 if stride == 1 else (result[axis] - 1) * stride + width - given[axis] - pads[axis] - pads[end]
-        form.needs(isinstance(extra, int) and pads[end] + extra < width, "ceil_mode on a dynamic size")
-        form.needs(extra <= 0 or not form.get("count_include_pad"), "ceil_mode with count_include_pad")
-        form.needs(extra > -stride, "a last window that lies in the padding")
-        pads[end] += max(extra, 0)
-    form.attributes["pads"] = tuple(pads)
+    windows, ends = _windows(form), []
+    for (reach, stride, begin, end), length, count in zip(windows, given, result, strict=True):
+        needed = end if stride == 1 else (count - 1) * stride + reach - length - begin
+        if not isinstance(needed, int):
+            raise Skip(f"its ceil_mode on a dynamic size needs opset {form.schema.since}")
+        form.needs(needed <= end or not form.get("count_include_pad"), "ceil_mode with count_include_pad")
+        ends.append(max(needed, 0))
+    form.attributes["pads"] = (*(begin for _, _, begin, _ in windows), *ends)
 
 
 @_step(14, "BatchNormalization")
@@ -492,9 +504,10 @@ def _batch_first(form: Form) -> Rewrite | None:
 @_step(17, "LayerNormalization")
 @_step(10, "ThresholdedRelu")
 @_step(21, "GroupNormalization")
+@_step(29, "MeanVarianceNormalization")
 @_step(9, "Scan")
 def _no_older_form(form: Form) -> None:
-    """The version before is outside the standard, deprecated, or has a batch axis."""
+    """The version before is outside the standard, deprecated, less accurate, or has a batch axis."""
     form.needs(False, "this operator")
 
 

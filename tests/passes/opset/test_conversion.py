@@ -172,7 +172,7 @@ def test_refusals_name_the_node(opset, text, message):
         graphopt.optimize(build(text, opset), opset=21)
 
 
-@pytest.mark.parametrize(("opset", "message"), [(11, "cannot lower"), (99, "from 7 to"), ("21", "whole number")])
+@pytest.mark.parametrize(("opset", "message"), [(6, "from 7 to"), (99, "from 7 to"), ("21", "whole number")])
 def test_a_wrong_opset_is_a_usage_error(opset, message):
     with pytest.raises(UsageError, match=message):
         graphopt.optimize(model_at(18, X, "y = Relu(x)"), opset=opset)
