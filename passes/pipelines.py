@@ -31,6 +31,7 @@ from graphopt.passes.initializers.constants import (
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.layout import LAYOUT
 from graphopt.passes.layout.casts import remove_idle_cast
+from graphopt.passes.legalize import lower_ranks, narrow_types
 from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations, settle_disputed_sizes
@@ -111,6 +112,8 @@ CATALOG: list[Pass] = [
     fold_before_lowering,
     convert_opset,
     expand_operators,
+    narrow_types,
+    lower_ranks,
     assume_regular_attention,
     request_new_operators,
     fuse_group_normalization,

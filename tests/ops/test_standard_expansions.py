@@ -9,9 +9,10 @@ from graphopt.builder.expansion import ways_to_expand
 from graphopt.ir.registry import standard_operators
 from graphopt.passes.lowering.expansion import expand_operators, why_not_expanded
 from graphopt.shapes import infer_shapes
+from graphopt.testing import Verdict
 from tests.backend.node_suite import _arrays, cases
 from tests.passes.opset.test_conversion import model_at
-from tests.support import assert_same_results, ops, run_onnxruntime
+from tests.support import assert_same_results, ops, random_feeds, run_onnxruntime
 
 EXPANDABLE = sorted(op for op, definition in standard_operators().items() if definition.expansion)
 SPECIAL = np.float32([0, 0.5, 1, 1.5, 2.5, 0.49999997, 8388607.5, 8388609, 1e-30, 1e-40, 3e38, np.inf, np.nan])
@@ -83,7 +84,12 @@ DYNAMIC = [
 @pytest.mark.parametrize(("opset", "inputs", "body"), DYNAMIC)
 def test_dynamic_sizes(opset, inputs, body):
     model = model_at(opset, inputs, body)
-    assert_same_results(model, expanded(model, ops(model)[-1]))
+    result = expanded(model, ops(model)[-1])
+    for size in (3, 1):
+        assert_same_results(model, result, random_feeds(model, size))
+    assert (
+        graphopt.verify(model, result, [random_feeds(model, 0)]).verdict is not Verdict.DIFFERENT
+    )  # onnxruntime crashes
 
 
 @pytest.mark.parametrize(
@@ -130,7 +136,8 @@ def test_an_illegal_part_expands_further():
 def test_the_legal_way_is_taken(illegal, taken):
     model = model_at(13, "float[N,8] x", "y = Sigmoid(x)")
     assert len(ways_to_expand(model.graph.nodes[0])) == 2
-    assert taken in ops(result := expanded(model, "Sigmoid", illegal))
+    result = expanded(model, "Sigmoid", illegal)
+    assert taken in ops(result)
     assert_same_results(model, result)
 
 

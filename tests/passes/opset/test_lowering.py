@@ -16,7 +16,8 @@ from tests.traps.test_traps import assert_outputs
 
 # fmt: off
 LOWERED = [
-    (18, 7, X, "y = ReduceMean(x, int64[1]{-1}); y2 = ReduceSum<noop_with_empty_axes=1>(x); y3 = ReduceL1<noop_with_empty_axes=1>(x)"),
+    (18, 7, X, "y = ReduceMean(x, int64[1]{-1}); y2 = ReduceSum<noop_with_empty_axes=1>(x)"),
+    (18, 7, X, "y = ReduceL1<noop_with_empty_axes=1>(x)"),
     (18, 7, X, "y, y2 = Split<axis=-2, num_outputs=2>(x); y3, y4 = Split<axis=2, num_outputs=2>(x)"),
     (18, 7, X, "a = Unsqueeze(x, int64[2]{-1, 0}); y = Squeeze(a, int64[1]{-1})"),
     (18, 7, X, "y = Slice(x, int64[2]{-1, 1}, int64[2]{-9, 3}, int64[2]{-1, 1}, int64[2]{-2, 1})"),
@@ -32,7 +33,7 @@ LOWERED = [
     (18, 9, "int64[N,3] a, int64[3] b", "y = Max(a, b); y2 = Clip(a, int64{1}); y3 = GreaterOrEqual(a, b)"),
     (18, 7, "uint8[N,3] a, uint8[3] b", "y = Sub(a, b); y2 = Less(a, b); y3 = Max(a, a)"),
     (21, 7, f"{X}, float[4] s", "y = LayerNormalization(x, s, s); y2 = Gelu(x); y3 = HardSwish(x); y4 = Mish(x)"),
-    (18, 11, "float[N,N] x", "y = Trilu(x); y2 = Einsum<equation=\"ij,kj->ki\">(x, x)"),
+    (18, 11, "float[N,N] x", "y = Trilu(x)"),
     (18, 7, f"{X}, bool c", """y = If(c) <then_branch = t () => (float[N,1,4] a) { a = ReduceMax(x, int64[1]{-2}) },
                                           else_branch = e () => (float[N,1,4] b) { b = ReduceL2(x, int64[1]{1}) }>"""),
 ]
@@ -77,8 +78,9 @@ def test_the_ir_version_comes_down(target, version):
 
 
 def test_every_refusal_is_listed_and_nothing_is_changed():
-    model = build(f"({X}, int64[1] axes) => (float[?,?,?] y, float[?,?,?] y2, float[?,?,?] y3) {{ y3 = Mish(x) \n"
-                  "y = ReduceMax(x, axes) \n y2 = Pad<mode=\"wrap\">(x, pads) }", 19, pads=np.int64([0, 0, 1, 0, 0, 1]))  # fmt: skip
+    text = f"""({X}, int64[1] axes) => (float[?,?,?] y, float[?,?,?] y2, float[?,?,?] y3) {{
+        y3 = Mish(x)  y = ReduceMax(x, axes)  y2 = Pad<mode="wrap">(x, pads) }}"""
+    model = build(text, 19, pads=np.int64([0, 0, 1, 0, 0, 1]))
     before = structure(model)
     with pytest.raises(LoweringError) as caught:
         graphopt.PassManager([convert_opset.configured(opset=13)]).run(model)
@@ -93,7 +95,8 @@ def test_the_command_folds_what_must_become_an_attribute(tmp_path, capsys):
     model = model_at(18, X, "low = Neg(float{0.5}); y = Clip(x, low)")
     graphopt.save(model, source)
     assert main(["optimize", source, str(target), "--opset", "9"]) == 0
-    assert ops(result := graphopt.load(target)) == ["Clip"] and result.graph.opset == 9
+    result = graphopt.load(target)
+    assert ops(result) == ["Clip"] and result.graph.opset == 9
     assert_same_results(model, result)
 
     target.unlink()

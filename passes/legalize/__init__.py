@@ -1,0 +1,6 @@
+"""Passes that bring a model within the limits of a chip. They take those limits as options, and know no target."""
+
+from graphopt.passes.legalize.narrowing import is_unavoidable, narrow_types
+from graphopt.passes.legalize.ranks import lower_ranks
+
+__all__ = ["is_unavoidable", "lower_ranks", "narrow_types"]
