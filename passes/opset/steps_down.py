@@ -13,6 +13,7 @@ from graphopt.builder.skip import Skip, known
 from graphopt.ir import DType, OptionalType, SequenceType, SparseTensor, Value, dims
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
+from graphopt.ops.standard.expansions.support import reshape_allowing_zero
 from graphopt.passes.opset import resize_down
 from graphopt.passes.opset.form import Form, Rewrite, Step
 
@@ -284,6 +285,12 @@ def _pad_mode(form: Form) -> None:
     form.needs(form.get("mode") != "wrap", "the mode wrap")
 
 
+@_step(28, "BitShift")
+def _bit_shift(form: Form) -> None:
+    shifts = form.node.operands[1].array
+    form.needs(shifts is not None and (shifts < form.data.dtype.bits).all(), "a shift that may pass the width")
+
+
 @_step(28, "Mod")
 def _mod(form: Form) -> None:
     form.needs(form.get("fmod") or known(form.data.dtype or None, "its type").is_integer, "fmod=0 for floats")
@@ -415,13 +422,7 @@ def _reshape(form: Form) -> Rewrite | None:
             return None
     if form.data.shape is not None and all(dims.lower_bound(size) > 0 for size in given):
         return None
-
-    def copying_zeros(op: Ops, x: Value, shape: Value) -> Value:
-        # An empty tensor first gets 0 for all of its sizes, and any other gets leading sizes of 1.
-        is_filled = op.Cast(op.Cast(op.Size(x), to=DType.BOOL), to=DType.INT64)
-        return op.Reshape(op.Expand(op.Reshape(x, [-1]), op.Expand(is_filled, op.Shape(shape))), shape)
-
-    return copying_zeros
+    return reshape_allowing_zero
 
 
 # Layers

@@ -9,7 +9,7 @@ from graphopt.builder.expansion import ways_to_expand
 from graphopt.ir.registry import standard_operators
 from graphopt.passes.lowering.expansion import expand_operators, why_not_expanded
 from graphopt.shapes import infer_shapes
-from graphopt.testing import Verdict
+from graphopt.testing import Verdict, verify
 from tests.backend.node_suite import _arrays, cases
 from tests.passes.opset.test_conversion import model_at
 from tests.support import assert_same_results, ops, random_feeds, run_onnxruntime
@@ -64,7 +64,7 @@ Q4, KV4 = "float[B,4,L,8] q", "float[B,2,S,8] k, float[B,2,S,8] v"
 DYNAMIC = [
     (23, f"{Q4}, {KV4}, bool[B,1,L,S] m", "y = Attention<is_causal=1, softcap=2.0>(q, k, v, m)"),
     (23, "float[B,L,32] q, float[B,L,16] k, float[B,2,P,8] p",
-     'y, y2, y3 = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, k, "", p, p)'),
+     'y, pk, pv = Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(q, k, k, "", p, p)'),
     (23, "float[B,L,16] x, float[4,2] c, float[4,2] s, int64[B,L] p",
      "y = RotaryEmbedding<num_heads=2, rotary_embedding_dim=4, interleaved=1>(x, c, s, p)"),
     (21, "float[N,4,H,2] x, float[4] s", "y = GroupNormalization<num_groups=2>(x, s, s)"),
@@ -88,7 +88,7 @@ def test_dynamic_sizes(opset, inputs, body):
     for size in (3, 1):
         assert_same_results(model, result, random_feeds(model, size))
     assert (
-        graphopt.verify(model, result, [random_feeds(model, 0)]).verdict is not Verdict.DIFFERENT
+        verify(model, result, [random_feeds(model, 0)]).verdict is not Verdict.DIFFERENT
     )  # onnxruntime crashes
 
 

@@ -55,7 +55,9 @@ CASES = [
 @pytest.mark.parametrize(("inputs", "body"), CASES)
 @pytest.mark.parametrize("opset", [11, 18])
 def test_only_the_interface_keeps_its_rank(inputs, body, opset):
-    assert not too_high(lowered(converted(model_at(18, inputs, body), opset)))
+    """Before opset 14, an output that may be empty takes two nodes to get its shape."""
+    high = too_high(lowered(converted(model_at(18, inputs, body), opset)))
+    assert not [value for value in high if opset >= 14 or not value.sole_user.output.is_output]
 
 
 @pytest.mark.parametrize("limit", [3, 4, 5])

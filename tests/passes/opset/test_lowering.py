@@ -8,6 +8,7 @@ from graphopt.ir.schema import newest_opsets, operators, versions
 from graphopt.passes.opset import LoweringError, convert_opset
 from graphopt.passes.opset.adapters import ADAPTERS
 from graphopt.passes.opset.steps_down import STEPS
+from graphopt.testing import Verdict, verify
 from tests.backend.node_suite import _arrays, cases
 from tests.passes.opset.test_conversion import CASES, IMAGE, X, converted, model_at
 from tests.support import assert_same_results, build, ops, run_onnxruntime, structure
@@ -57,7 +58,7 @@ def test_a_batch_first_lstm_is_transposed():
     text = """(float[2,5,3] x, float[2,1,4] h) => (float[2,5,1,4] y, float[2,1,4] last) {
         y, last = LSTM<hidden_size=4, layout=1>(x, w, r, "", "", h) }"""
     model = build(text, 14, w=(1, 16, 3), r=(1, 16, 4))
-    assert graphopt.verify(model, converted(model, 7))
+    assert verify(model, converted(model, 7)).verdict is Verdict.SAME
 
 
 def test_a_function_is_lowered_and_keeps_no_initializer():
@@ -154,7 +155,17 @@ def test_the_node_suite_at_opset_11():
     assert agreed > 250
 
 
-REWORDED = ""
+REWORDED = """
+Abs-13 Add-14 ArgMax-12 ArgMax-13 ArgMin-12 ArgMin-13 Attention-25 AveragePool-11 BatchNormalization-9
+BatchNormalization-15 Cast-9 Cast-13 CastLike-24 CausalConvWithState-29 Ceil-13 Clip-13 Conv-11 ConvTranspose-11
+DepthToSpace-11 DepthToSpace-13 DequantizeLinear-19 DequantizeLinear-21 Div-14 Erf-13 EyeLike-22 Floor-13 Gather-13
+GatherElements-13 GatherND-12 GatherND-13 Gemm-13 LRN-13 LinearAttention-29 Loop-11 LpPool-11 MaxPool-11 MaxPool-12
+MaxUnpool-11 MeanVarianceNormalization-13 Mod-13 Mul-14 NegativeLogLikelihoodLoss-13 Pad-13 QuantizeLinear-25
+QuantizeLinear-28 Range-27 ReduceL1-13 ReduceL2-13 ReduceLogSum-13 ReduceLogSum-28 ReduceLogSumExp-13
+ReduceLogSumExp-28 ReduceMax-12 ReduceMax-13 ReduceMax-20 ReduceMean-13 ReduceMin-12 ReduceMin-13 ReduceMin-20
+ReduceProd-13 ReduceSumSquare-13 ScatterElements-16 ScatterND-16 Slice-13 SoftmaxCrossEntropyLoss-13 SpaceToDepth-28
+Sub-14 Transpose-21 Transpose-25
+"""
 """Steps whose text changed in onnx, and that were read: what the older version can express means the same there."""
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known
-from graphopt.ir import DType, Value, dims
+from graphopt.ir import DType, TensorType, Value, dims
 
 Size: TypeAlias = int | Value
 """A number, or an int64 vector of one element."""
@@ -95,8 +95,18 @@ def reshape(op: Ops, x: Value, target: Sequence[Size]) -> Value:
     if len(computed) == 1 and not any(may_be_zero[: computed[0]] + may_be_zero[computed[0] + 1 :]):
         written[computed[0]] = -1
     elif any(zero and not copied for zero, copied in zip(may_be_zero, is_copied, strict=True)):
-        return op.Reshape(x, vector(op, target), allowzero=1)
+        result = reshape_allowing_zero(op, x, vector(op, target))
+        result.type = TensorType(x.dtype, tuple(wanted))
+        return result
     return op.Reshape(x, vector(op, written))
+
+
+def reshape_allowing_zero(op: Ops, x: Value, shape: Value) -> Value:
+    """Before opset 14, a 0 in the target always copies a size. So an empty tensor first gets 0 for all of them."""
+    if op.opset >= 14:
+        return op.Reshape(x, shape, allowzero=1)
+    is_filled = op.Cast(op.Cast(op.Size(x), to=DType.BOOL), to=DType.INT64)
+    return op.Reshape(op.Expand(op.Reshape(x, [-1]), op.Expand(is_filled, op.Shape(shape))), shape)
 
 
 def transpose(op: Ops, x: Value, order: Sequence[int]) -> Value:
