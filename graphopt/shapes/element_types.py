@@ -66,4 +66,4 @@ def dequantized(node: Node) -> list[DType]:
 
 def stashed(node: Node) -> list[DType]:
     """A normalization's statistics have the type in which they were computed."""
-    return [DType.UNDEFINED, *[DType(node.get("stash_type"))] * (len(node.outputs) - 1)]
+    return [DType.UNDEFINED, *[DType(node.get("stash_type"))] * 2]

@@ -206,12 +206,13 @@ class _Editor:
         """Inputs with a default, and those that are outputs too, stay."""
         chosen = [value for value in inputs if value.initializer is None and not value.is_output]
         for value in chosen:
-            declared, narrow = value.declared, self._narrow.pop(value, None)
+            declared = value.declared
+            self._narrow.pop(value, None)
             assert isinstance(declared, TensorType)
             self._retype(value)
             graph.set_input_type(value, dataclasses.replace(declared, dtype=value.dtype))
-            for user in [user for user in value.users for user in user.output.users if user.op == "Cast"]:
-                if narrow is user.output or user.output.dtype is value.dtype:
+            for user in [user for widening in value.users for user in widening.output.users]:
+                if user.op == "Cast" and user.output.dtype is value.dtype:
                     graph.set_input(user, 0, value)
                     self._casts.append(user)
         results = {old for old, fits in zip(graph.outputs, outputs, strict=True) if fits and not old.is_input}

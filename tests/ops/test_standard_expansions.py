@@ -87,9 +87,7 @@ def test_dynamic_sizes(opset, inputs, body):
     result = expanded(model, ops(model)[-1])
     for size in (3, 1):
         assert_same_results(model, result, random_feeds(model, size))
-    assert (
-        verify(model, result, [random_feeds(model, 0)]).verdict is not Verdict.DIFFERENT
-    )  # onnxruntime crashes
+    assert verify(model, result, [random_feeds(model, 0)]).verdict is not Verdict.DIFFERENT  # onnxruntime crashes
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,10 @@ PROVED = [
     ("float[4,3] w, int64[N] i", "a = Add(i, int64{1}); b = Unsqueeze(a, int64[1]{0}); y = Gather(w, b)"),
     ("float[N,M,4] x", """s = Shape(x); n = Gather(s, int64[1]{0}); m = Gather(s, int64[1]{1}); rows = Mul(n, m);
                           t = Concat<axis=0>(rows, int64[1]{4}); y = Reshape<allowzero=1>(x, t)"""),
-    ("float[N,4] x", "y = Slice(x, int64[2]{1, -1}, int64[2]{9223372036854775807, -9223372036854775807}, int64[2]{0, 1}, int64[2]{1, -1})"),
-    ("float[N,4] x", "s = Shape(x); n = Gather(s, int64{0}); r = Range(int64{0}, n, int64{1}); a = Less(r, int64{2}); y = Not(a)"),
+    ("float[N,4] x", """y = Slice(x, int64[2]{1, -1}, int64[2]{9223372036854775807, -9223372036854775807},
+                                  int64[2]{0, 1}, int64[2]{1, -1})"""),
+    ("float[N,4] x", """s = Shape(x); n = Gather(s, int64{0}); r = Range(int64{0}, n, int64{1});
+                        y = Less(r, int64{2})"""),
     ("bool[N,4] m", "a = Cast<to=7>(m); b = CumSum(a, int64{1}); y = Sub(b, int64{1})"),
     ("float[N,4] x", "a = ArgMax<axis=1>(x); b = Div(a, int64{2}); y = Cast<to=1>(b)"),
     ("float[N,4] x", "a = Cast<to=11>(x); b = Transpose(a); c = Mul(b, double{0.75}); y = Cast<to=1>(c)"),

@@ -224,8 +224,8 @@ def test_each_step_without_an_adapter_only_adds():
 def test_the_command_converts_and_refuses(tmp_path, capsys):
     source, target = str(tmp_path / "in.onnx"), tmp_path / "out.onnx"
     graphopt.save(model_at(11, X, "h = HardSigmoid<alpha=0.16666667>(x); y = Mul(x, h)"), source)
-    assert main(["optimize", source, str(target), "--opset", "9"]) == 2
-    assert "cannot lower" in capsys.readouterr().err and not target.exists()
+    assert main(["optimize", source, str(target), "--opset", "6"]) == 2
+    assert "from 7 to" in capsys.readouterr().err and not target.exists()
     assert main(["optimize", source, str(target), "--opset", "21"]) == 0
     assert ops(graphopt.load(target)) == ["HardSwish"]
 
