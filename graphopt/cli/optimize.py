@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     detail.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
     detail.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
     parser.add_argument("--strict", action="store_true", help="refuse a model in which an initializer's name repeats")
-    parser.add_argument("--opset", type=int, metavar="N", help="raise the opset to N, and fuse into its operators")
+    parser.add_argument("--opset", type=int, metavar="N", help="convert to opset N, and fuse into its operators")
     parser.add_argument("--force-opset", action="store_true", help="go to N even if onnxruntime cannot load the result")
 
     passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")

@@ -58,7 +58,7 @@ def inline(expansion: Expansion, node: Node) -> list[Node]:
 def _onnx_function(node: Node, infer: Infer) -> Expansion:
     require(all(value.dtype for value in node.operands), "the types of its inputs are not known")
     try:
-        raw = functions.definition(node, [value and value.type for value in node.inputs])
+        raw = functions.definition(node, [value.type if value else None for value in node.inputs])
         body = functions.instantiate(functions.read_definition(node, raw), node)
     except (GraphoptError, RuntimeError, ValueError) as problem:
         raise Skip(one_line(problem)) from problem

@@ -276,8 +276,8 @@ def _grid_sample(form: Form) -> None:
 
 @_step(29, "HammingWindow")
 def _hamming_window(form: Form) -> None:
-    given = np.float32([form.take("alpha"), form.take("beta")])
-    form.needs((given == np.float32([25 / 46, 21 / 46])).all(), "another alpha than 25/46 or beta than 21/46")
+    given = np.array([form.take("alpha"), form.take("beta")], np.float32)
+    form.needs((given == np.array([25 / 46, 21 / 46], np.float32)).all(), "another alpha than 25/46 or beta than 21/46")
 
 
 @_step(19, "Pad")
