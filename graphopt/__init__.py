@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from graphopt.ir import DType, Graph, Model, Node, Tensor, Value
     from graphopt.manager import Context, Fixpoint, Instrument, Pass, PassManager, Pipeline, Report, Target, graph_pass
     from graphopt.optimizer import optimize
+    from graphopt.quantizer import quantize
     from graphopt.runtime.registry import kernel, run_operator
     from graphopt.session import GraphOptimizationLevel, InferenceSession, OrtValue, RunOptions, SessionOptions
     from graphopt.shapes import infer_shapes
@@ -48,6 +49,7 @@ __all__ = [
     "kernel",
     "load",
     "optimize",
+    "quantize",
     "run_operator",
     "save",
     "to_graphsurgeon",
@@ -69,6 +71,7 @@ _EXPORTS = {
         "graph_pass",
     ),
     "optimizer": ("optimize",),
+    "quantizer": ("quantize",),
     "runtime.registry": ("kernel", "run_operator"),
     "session": ("GraphOptimizationLevel", "InferenceSession", "OrtValue", "RunOptions", "SessionOptions"),
     "shapes": ("infer_shapes",),

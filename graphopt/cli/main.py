@@ -11,7 +11,20 @@ from typing import NoReturn
 from graphopt import __version__, collector
 from graphopt.errors import GraphoptError, printable
 
-COMMANDS = ("optimize", "run", "verify", "inspect", "diff", "bench", "rename", "expose", "merge", "split", "passes")
+COMMANDS = (
+    "optimize",
+    "quantize",
+    "run",
+    "verify",
+    "inspect",
+    "diff",
+    "bench",
+    "rename",
+    "expose",
+    "merge",
+    "split",
+    "passes",
+)
 
 BAD_INPUT = 2
 INTERRUPTED = 130

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError
+from graphopt.io.samples import Samples, SampleSource, read_samples
 from graphopt.ir import Model
 from graphopt.manager.base import Pass, PassError
 from graphopt.manager.budget import SizeBudget
@@ -30,6 +32,8 @@ class Context:
         size_budget: int | None = None,
         target: TargetLike | None = None,
         requested: Collection[str] = (),
+        samples: SampleSource | None = None,
+        providers: Sequence[Any] | None = None,
     ) -> None:
         self.model = model
         self.instruments = instruments
@@ -38,6 +42,9 @@ class Context:
         """The passes and rules that the user named. They run even if the target would leave them out."""
         self.skip = frozenset(skip) | (frozenset(self.target.skip) - self.requested)
         self.budget = SizeBudget.default(model) if size_budget is None else SizeBudget(size_budget)
+        self.providers = providers
+        """Where the samples run, as for a session. None for all that are available."""
+        self._samples = samples
         self.report = Report()
         self.assumptions: set[str] = set()
         """What the user vouches for beyond what the model proves, by the name of the pass that said so."""
@@ -51,6 +58,18 @@ class Context:
     def version(self) -> tuple[object, ...]:
         """Changes whenever the model is edited."""
         return self.model.graph, self.model.graph.edits
+
+    @property
+    def samples(self) -> Samples | None:
+        """The user's sample feeds, if any. They are read and checked when a pass first asks."""
+        if self._samples is not None and not isinstance(self._samples, Samples):
+            self._samples = read_samples(self._samples, self.model, lambda count: self.progress(count, 0))
+        return self._samples
+
+    def progress(self, done: int, total: int) -> None:
+        """Say how far a long pass is. A total of 0 is unknown."""
+        for instrument in self.instruments:
+            instrument.on_progress(done, total)
 
     def infer_shapes(self) -> Inference:
         """Bring every value's `type` and `contents` up to date. It is free if nothing was edited since last time."""

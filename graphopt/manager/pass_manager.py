@@ -1,10 +1,12 @@
 """Runs a pipeline over a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Real
+from typing import Any
 
 from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError
+from graphopt.io.samples import SampleSource
 from graphopt.ir import Model
 from graphopt.ir.registry import Registry
 from graphopt.manager.base import Pass, listed
@@ -21,7 +23,8 @@ class PassManager:
 
     `skip` names passes and rules to leave out, at any depth. `size_budget` is how many bytes the model may grow by:
     by default 1% of its weights, and at least 4 KiB. `registry` becomes the model's. `target` is asked about
-    each rewrite; `optimize` also runs its passes and legalizes.
+    each rewrite; `optimize` also runs its passes and legalizes. `samples` are feeds for the passes that need data,
+    and `providers` say where those run.
     """
 
     def __init__(
@@ -33,6 +36,8 @@ class PassManager:
         size_budget: int | None = None,
         registry: Registry | None = None,
         target: TargetLike | None = None,
+        samples: SampleSource | None = None,
+        providers: Sequence[Any] | None = None,
     ) -> None:
         if size_budget is not None and not (isinstance(size_budget, Real) and size_budget >= 0):
             raise UsageError(f"size_budget is a number of bytes, not {size_budget!r}")
@@ -43,6 +48,7 @@ class PassManager:
                 raise UsageError(f"an instrument is an instance of graphopt.Instrument, not {instrument!r}")
         self.size_budget = size_budget
         self.registry = registry
+        self.samples, self.providers = samples, providers
         self.target = resolve_target(target)
         present = {part.name for part in self.pipeline.walk()}
         names = [item.name if isinstance(item, Pass) else item for item in listed(skip)]
@@ -55,7 +61,16 @@ class PassManager:
             model.registry = self.registry
         with fewer_collections():
             requested = set(requested_names(self.pipeline.parts))
-            context = Context(model, self.instruments, self.skip, self.size_budget, self.target, requested)
+            context = Context(
+                model,
+                self.instruments,
+                self.skip,
+                self.size_budget,
+                self.target,
+                requested,
+                self.samples,
+                self.providers,
+            )
             for part in self.pipeline.parts:
                 context.run(part)
         return context.report

@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from graphopt.errors import unknown_name
 from graphopt.ir import Array, DType, Node, Value
@@ -26,6 +26,24 @@ Runner: TypeAlias = Callable[[str], Callable[[Mapping[str, Array]], Sequence[Any
 
 _ADDED_TO = ("without_operators", "without_types", "limits", "objections", "skip", "rules", "before", "after")
 _ONLY_INT64 = frozenset({DType.INT64})
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntegerForms:
+    """How to write a quantized model so that a runtime uses its integer kernels. The defaults are onnxruntime's."""
+
+    convolution_outputs: bool = True
+    """Whether a convolution needs its output and its bias quantized too."""
+    symmetric: bool = False
+    """Whether it takes only signed integers, with zero points of 0."""
+    saturates: bool = True
+    """Whether it may run on an x86 processor without VNNI, for which 8-bit weights must keep to 7 bits."""
+    dynamic: Literal["explicit", "implicit"] | None = "explicit"
+    """Whether it takes DynamicQuantizeLinear, quantizes the input of an 8-bit weight by itself, or does neither."""
+    block_size: int = 32
+    """How many 4-bit weights share a scale."""
+    forms_gemm: bool = True
+    """Whether it turns a MatMul and an Add into a Gemm that it then runs in float."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -54,6 +72,8 @@ class Target:
     objections: Sequence[Objection] = ()
     skip: Collection[str] = ()
     """Built-in passes and rules that do not run, unless the user names them."""
+    integer_forms: IntegerForms = IntegerForms()
+    """For `quantize`."""
 
     # What it brings
     rules: Sequence[Pass] = ()

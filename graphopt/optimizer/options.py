@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypedDict, cast
 
 from graphopt.errors import UsageError, unknown_name
+from graphopt.io.samples import SampleSource
 from graphopt.ir.domain import Domain
 from graphopt.ir.registry import Registry
 from graphopt.manager import Instrument, PassManager, Pipeline
@@ -64,6 +65,10 @@ class Options(TypedDict, total=False):
     """Cut the model to end at these values."""
     fp16: bool
     """Use float16 inside, wherever it is safe. The interface stays float32."""
+    calibration: SampleSource | None
+    """Sample feeds, for `fp16` and for passes that need data: a folder of them, or any iterable."""
+    providers: Sequence[Any] | None
+    """Where the samples run, as for a session. By default, on a GPU if there is one."""
     freeze_initializers: bool
     """Make constants of the weights that are also listed as inputs."""
     drop_unused_inputs: bool
@@ -111,6 +116,8 @@ def manager_for(options: Options) -> PassManager:
         size_budget=options.get("size_budget"),
         registry=options.get("registry"),
         target=target,
+        samples=options.get("calibration"),
+        providers=options.get("providers"),
     )
 
 

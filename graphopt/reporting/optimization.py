@@ -18,6 +18,7 @@ from graphopt.reporting.examples import Example, ExampleCollector
 from graphopt.reporting.summary import Summary, summarize
 
 if TYPE_CHECKING:
+    from graphopt.quantizer import Outcome
     from graphopt.testing import Verification
 
 _SUFFIXES = (".html", ".htm", ".json")
@@ -56,6 +57,7 @@ class Optimization:
     rules: list[FiredRule]
     hints: list[str]
     verification: dict[str, Any] | None
+    quantization: Outcome | None = None
 
 
 class Reporter(ExampleCollector):
@@ -82,6 +84,7 @@ class Reporter(ExampleCollector):
         result: Model,
         written_bytes: int | None,
         verification: Verification | None,
+        quantization: Outcome | None = None,
     ) -> None:
         """`written_bytes` is None if the result was not saved."""
         from graphopt.reporting.page import render
@@ -105,6 +108,7 @@ class Reporter(ExampleCollector):
             ],
             hints=report.hints,
             verification=None if verification is None else _without_feeds(verification),
+            quantization=quantization,
         )
         for path in self._paths:
             text = to_json("report", optimization) if path.suffix.lower() == ".json" else render(optimization)

@@ -1,5 +1,8 @@
 """A model for OpenVINO."""
 
+from graphopt.manager.target import IntegerForms
 from graphopt.targets import portable
 
-TARGET = portable.TARGET.extend("openvino", doc=__doc__)
+TARGET = portable.TARGET.extend(
+    "openvino", doc=__doc__, integer_forms=IntegerForms(convolution_outputs=False, dynamic="implicit", forms_gemm=False)
+)

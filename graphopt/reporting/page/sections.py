@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib import resources
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -12,6 +12,8 @@ from graphopt.errors import counted
 from graphopt.reporting.page.chart import nodes_by_pass
 from graphopt.reporting.page.drawing import draw
 from graphopt.reporting.page.markup import Content, Markup, tag
+from graphopt.reporting.page.quantization import error_notice, layers_section
+from graphopt.reporting.page.tables import table
 from graphopt.reporting.summary import Port, Summary, operator_changes
 from graphopt.reporting.wording import format_bytes, format_change, format_count, format_opsets, shortened
 
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _ARROW = "\N{RIGHTWARDS ARROW}"
-_OPEN_ROWS = 12
 _CARD_WIDTH = 540
 _VERDICTS = {
     "same": ("good", "Verified"),
@@ -42,17 +43,19 @@ def render(run: Optimization) -> str:
         tag("link", rel="icon", href="data:,"),
         tag("style", Markup(style)),
     )
-    outcome = run.target if run.written else "not written"
+    written = run.target if run.written else "not written"
     header = tag(
         "header",
         tag("p.eyebrow", "graphopt report"),
         tag("h1", name),
-        tag("p.quiet", tag("code", run.source), f" {_ARROW} ", tag("code", outcome)),
+        tag("p.quiet", tag("code", run.source), f" {_ARROW} ", tag("code", written)),
     )
     columns = tag("div.columns", _operators(run.before, run.after), _interface(run.before, run.after))
     footer = tag("footer.quiet", f"Written by graphopt {run.graphopt_version}.")
     hints = [tag("p.notice", tag("strong", "Hint"), " ", hint) for hint in run.hints]
-    body = tag("main", header, _figures(run), _verification(run), hints, _passes(run), columns, _rules(run), footer)
+    outcome = run.quantization
+    checks = [error_notice(outcome), hints, layers_section(outcome)] if outcome else [_verification(run), hints]
+    body = tag("main", header, _figures(run), checks, _passes(run), columns, _rules(run), footer)
     return "<!DOCTYPE html>\n" + tag("html", head, tag("body", body), lang="en").source
 
 
@@ -85,12 +88,12 @@ def _verification(run: Optimization) -> Markup:
         [tag("td.name", output.name), tag("td", output.verdict), _error(output.error), _error(output.relative_error)]
         for output in sorted(result["outputs"], key=lambda output: -output.verdict.severity)
     ]
-    table = _table(["Output", "Verdict", ">Largest error", ">Relative error"], rows, "output") if rows else None
+    rendered = table(["Output", "Verdict", ">Largest error", ">Relative error"], rows, "output") if rows else None
     return tag(
         f"div.notice.{mood}",
         tag("p", tag("strong", title), " ", result["reason"]),
         (tag("p", f"{label}: ", tag("code", text)) for label, text in findings.items() if text),
-        table if mood != "good" or not rows else tag("details", tag("summary", "Errors by output"), table),
+        rendered if mood != "good" or not rows else tag("details", tag("summary", "Errors by output"), rendered),
         id="verification",
     )
 
@@ -123,8 +126,8 @@ def _operators(before: Summary, after: Summary) -> Markup:
         counts = [tag("td.number", f"{count:,}") for count in (old, new)]
         change = tag(f"td.number.{kind}", f"{new - old:+,}" if new != old else "")
         rows.append([tag("td.name", op), tag("td.bar", tag("div", bar)), *counts, change])
-    table = _table(["Operator", "", ">Before", ">After", ">Change"], rows, "operator")
-    return tag("section", tag("h2", "Operators"), tag("div.card", table))
+    rendered = table(["Operator", "", ">Before", ">After", ">Change"], rows, "operator")
+    return tag("section", tag("h2", "Operators"), tag("div.card", rendered))
 
 
 def _interface(before: Summary, after: Summary) -> Markup:
@@ -142,18 +145,7 @@ def _interface(before: Summary, after: Summary) -> Markup:
         *ports("input", before.inputs, after.inputs),
         *ports("output", before.outputs, after.outputs),
     ]
-    return tag("section", tag("h2", "Interface"), tag("div.card", _table(["", "Name", "Type"], rows, "row")))
-
-
-def _table(titles: Sequence[str], rows: Sequence[Content], noun: str) -> Content:
-    """A title that starts with `>` is aligned right. A long table folds its tail away."""
-    head = tag("thead", tag("tr", (tag("th.number" if t.startswith(">") else "th", t.lstrip(">")) for t in titles)))
-    shown = len(rows) if len(rows) <= _OPEN_ROWS + 2 else _OPEN_ROWS
-    first, rest = ([tag("tr", row) for row in part] for part in (rows[:shown], rows[shown:]))
-    if not rest:
-        return tag("table", head, tag("tbody", first))
-    toggle = tag("details", tag("summary", f"{counted(len(rest), f'more {noun}')}"))
-    return tag("div.folded", tag("table", head, tag("tbody", first), tag("tbody.rest", rest)), toggle)
+    return tag("section", tag("h2", "Interface"), tag("div.card", table(["", "Name", "Type"], rows, "row")))
 
 
 def _rules(run: Optimization) -> Markup:
@@ -169,7 +161,7 @@ def _rules(run: Optimization) -> Markup:
         tag("h2", "Rules that fired"),
         None if run.rules else tag("p.card", "None: there was nothing to rewrite."),
         [tag("p.quiet.legend", legend), tag("div.rules", drawn)] if drawn else None,
-        tag("div.card", _table(["Whole-graph pass", "What it does", ">Times"], rows, "row")) if rows else None,
+        tag("div.card", table(["Whole-graph pass", "What it does", ">Times"], rows, "row")) if rows else None,
     )
 
 

@@ -1,0 +1,55 @@
+"""Each layer's share of the error: what the outputs lose when that layer alone is quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from graphopt.io.samples import Samples
+from graphopt.manager import Context
+from graphopt.passes.calibration.errors import Baseline
+from graphopt.passes.calibration.stages import Frontier, StageRunner, split_stages
+from graphopt.passes.calibration.sweep import fed_inputs, providers_of
+from graphopt.passes.quantization.layers import Weight
+from graphopt.passes.quantization.plan import Plan
+from graphopt.passes.quantization.schemes import Recipe
+from graphopt.passes.quantization.writing import write_plan
+
+
+def measure_harm(
+    context: Context, plan: Plan, recipe: Recipe, samples: Samples, outputs: Collection[str]
+) -> dict[Weight, float]:
+    """The mean squared relative error over the elements of some outputs, for each weight.
+
+    A weight's run branches off the float model's at its first layer, so the stages before it run only once.
+    """
+    model, providers = context.model, providers_of(context)
+    baseline = Baseline(context, model, samples)
+    floats = fed_inputs(model, samples)
+    wanted = {value for value in model.graph.outputs if value.name in outputs and value.producer is not None}
+    changed: dict[Weight, Frontier] = {weight: {} for weight in plan.encodings}
+    harm, elements = dict.fromkeys(plan.encodings, 0.0), 0
+    stages = split_stages(model, wanted, floats)
+    for index, stage in enumerate(stages):
+        context.progress(index * (index + 1), len(stages) * (len(stages) + 1))
+        float_runner = StageRunner(stage, *stage.extract(model), providers)
+        floats |= float_runner.run(floats, samples.labels)
+        finished = [value for value in stage.outputs if value in wanted]
+        elements += sum(baseline.deviation(value.name, floats[value]).elements for value in finished)
+        for weight, frontier in changed.items():
+            if any(layer.node.within(model.graph) in stage.nodes for layer in weight.layers):
+                part, copies = stage.extract(model)
+                write_plan(part, Plan({weight: plan.encodings[weight]}, plan.intervals).for_copy(copies), recipe)
+                runner = StageRunner(stage, part, copies, providers)
+            elif any(value in frontier for value in stage.inputs):
+                runner = float_runner
+            else:
+                continue
+            frontier |= runner.run(floats | frontier, samples.labels)
+            for value in finished:
+                deviation = baseline.deviation(value.name, frontier[value])
+                harm[weight] += min(deviation.error, 1e3) ** 2 * deviation.elements
+            for value in stage.expired:
+                frontier.pop(value, None)
+        for value in stage.expired:
+            del floats[value]
+    return {weight: total / max(elements, 1) for weight, total in harm.items()}
