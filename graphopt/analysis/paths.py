@@ -64,6 +64,10 @@ def middle_cut(model: Model) -> Value:
         raise GraphError("the model has no nodes to split")
     start = next((value for value in layers[0].operands if value.constant is None), layers[0].output)
     candidates = _on_every_path(graph, [start], list(path[-1].outputs), lambda value: value.contents is None)
+    # Where a layer begins, no pattern that a runtime fuses is cut in two.
+    candidates = [
+        value for value in candidates if any(Trait.HEAVY in user.traits for user in value.users)
+    ] or candidates
     costs = {node: operations(node) for node in graph}
     half = sum(costs.values()) / 2
     if not candidates:
