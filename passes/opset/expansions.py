@@ -51,7 +51,11 @@ def inline(expansion: Expansion, node: Node) -> list[Node]:
             new.type, new.contents = old.type, old.contents
         elif new is not None and new not in made and old.users:  # an operand passes through, and keeps its name
             graph.replace_uses(old, new)
+    operands = dict.fromkeys(node.operands)
     replace_node(node, results)
+    for value in operands:  # a weight that the expansion has repacked
+        if value.graph is not None and value.producer is None and value.constant is not None and not value.users:
+            graph.remove_initializer(value)
     return added
 
 
