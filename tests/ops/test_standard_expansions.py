@@ -116,6 +116,12 @@ def test_what_can_decide_a_discrete_result_keeps_every_bit(call):
     np.testing.assert_equal(run_onnxruntime(expanded(model, *ops(model)), feeds), run_onnxruntime(model, feeds))
 
 
+@pytest.mark.parametrize("op", ["Abs", "Ceil", "Floor", "Neg", "Round"])
+def test_a_zero_keeps_its_sign(op):
+    model, feeds = model_at(18, "float[N] x", f"y = {op}(x)"), {"x": np.float32([0, -0.0, 0.25, -0.25])}
+    assert run_onnxruntime(expanded(model, op), feeds)[0].tobytes() == run_onnxruntime(model, feeds)[0].tobytes()
+
+
 def test_erf_is_good_to_the_rounding_of_float32():
     x = np.float32([*np.linspace(-6, 6, 100_001), *np.geomspace(1e-30, 1, 1000), 1e30, -np.inf])
     (y,) = run_onnxruntime(expanded(model_at(9, "float[N] x", "y = Erf(x)"), "Erf"), {"x": x})

@@ -25,7 +25,9 @@ def sub(op: Ops, a: Value, b: Value) -> Value:
 
 
 def absolute(op: Ops, x: Value) -> Value:
-    return x if dtype_of(x).is_unsigned else op.Max(x, op.Neg(x))
+    if dtype_of(x).is_float:  # Max may pick -0
+        return op.Add(op.Relu(x), op.Relu(op.Neg(x)))
+    return x if x.dtype.is_unsigned else op.Max(x, op.Neg(x))
 
 
 def reciprocal(op: Ops, x: Value) -> Value:
@@ -70,7 +72,8 @@ def round_to_even(op: Ops, x: Value) -> Value:
     is_odd = op.Greater(half, op.Floor(half))
     goes_up = op.Or(op.Greater(fraction, 0.5), op.And(is_odd, op.Not(op.Less(fraction, 0.5))))
     rounded = op.Add(whole, op.Cast(goes_up, to=x.dtype))
-    return op.Mul(rounded, op.Sub(1.0, op.Mul(op.Cast(op.Less(x, 0.0), to=x.dtype), 2.0)))
+    is_negative = op.Less(op.Add(x, op.Div(1.0, x)), 0.0)  # -0 too
+    return op.Mul(rounded, op.Sub(1.0, op.Mul(op.Cast(is_negative, to=x.dtype), 2.0)))
 
 
 def mod(op: Ops, a: Value, b: Value, *, fmod: int) -> Value:
