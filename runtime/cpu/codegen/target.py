@@ -22,6 +22,11 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def has_byte_products(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane (VNNI)."""
+        return "avx512vnni" in self.features or (self.lanes < 16 and "avxvnni" in self.features)
+
+    @property
     def lanes(self) -> int:
         """The 32-bit elements in a vector register."""
         return 16 if "avx512bw" in self.features else 8 if "avx" in self.features else 4

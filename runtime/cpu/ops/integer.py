@@ -1,7 +1,8 @@
 """Dynamic quantization, and exact products of 8-bit integers.
 
 Both operands lose their zero points and become int16, whose products are summed in pairs. That is as fast as the 8-bit
-instruction of AVX2, which saturates.
+instruction of AVX2, which saturates. With VNNI, unsigned bytes times weights that are centred in a signed byte stay
+bytes, and the left operand's zero point becomes a bias.
 """
 
 from __future__ import annotations
@@ -10,11 +11,16 @@ import math
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I8, I16, I32, U8, Builder, Pointer, Val, native
-from graphopt.runtime.cpu.ops.copy import contiguous
+from graphopt.ir import Array
+from graphopt.runtime.cpu.codegen import F32, I8, I16, I32, U8, U32, Builder, ElementType, Pointer, Val, native
+from graphopt.runtime.cpu.ops.copy import contiguous, copy, reshaped
+from graphopt.runtime.cpu.ops.formula import Term, apply
+from graphopt.runtime.cpu.ops.fusion import compute
+from graphopt.runtime.cpu.ops.operations import cast
 from graphopt.runtime.cpu.ops.panels import Panels, packed
 from graphopt.runtime.cpu.ops.products import Rows, multiply
 from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.strides import dense_strides
@@ -29,23 +35,56 @@ def matmul_integer(tape: Tape, a: View, b: View, a_zero: View | None = None, b_z
     require(a.shape[-1] == depth and (a_zero is None or (a_zero.size, a_zero.dtype) == (1, a.dtype)))
     require(b_zero is None or (b_zero.is_known and b_zero.dtype == b.dtype and b_zero.shape in ((), (1,), (columns,))))
     zero = np.zeros((), b.dtype) if b_zero is None else b_zero.numpy()
-    pairs, rows = -(-depth // 2), math.prod(a.shape[:-1])
+    rows, shape = math.prod(a.shape[:-1]), (*a.shape[:-1], columns)
+    in_bytes = a.dtype == U8 and tape.engine.target.has_byte_products and _is_centred(tape, b, zero)
+    product = (_in_fours if in_bytes else _in_pairs)(tape, reshaped(tape, a, (rows, depth)), a_zero, b, zero)
+    return product.restrided(shape, dense_strides(shape))
+
+
+def _is_centred(tape: Tape, b: View, zero: Array) -> bool:
+    def test() -> bool:
+        low, high = (bound(axis=0).astype(I16) - zero for bound in (b.numpy().min, b.numpy().max))
+        return bool(low.min() >= -128 and high.max() <= 127)
+
+    return tape.once(b, ("centred", zero.tobytes()), test)
+
+
+def _interleaved(tape: Tape, b: View, zero: Array, dtype: ElementType) -> Panels:
+    """The weights less their zero point, with as many consecutive rows in each element as fill 32 bits."""
 
     def arrange() -> Panels:
-        matrix = np.zeros((pairs, columns, 2), I16)
-        for half in 0, 1:
-            part = b.numpy()[half::2]
-            np.subtract(part, zero, out=matrix[: len(part), :, half], dtype=I16)
+        together = 4 // dtype.itemsize
+        matrix = np.zeros((ceil_div(len(b.numpy()), together), b.shape[1], together), dtype)
+        for place in range(together):
+            part = b.numpy()[place::together]
+            np.subtract(part, zero, out=matrix[: len(part), :, place], dtype=dtype, casting="unsafe")
         return packed(tape, View.of(matrix.view(I32)[..., 0], like=b))
 
+    return tape.once(b, ("interleaved", dtype, zero.tobytes()), arrange)
+
+
+def _in_pairs(tape: Tape, a: View, a_zero: View | None, b: View, zero: Array) -> View:
+    (rows, depth), pairs = a.shape, ceil_div(int(b.shape[0]), 2)
     wide = tape.empty((rows, pairs), I32)
-    tape.launch(
-        _center(contiguous(tape, a), a_zero, wide.as_type(I16), rows, depth), tape.tasks(rows, rows * (10 + depth // 8))
-    )
-    right = tape.once(b, ("pairs", zero.tobytes()), arrange)
-    product = multiply(tape, Rows(wide.restrided((rows,), (pairs,)), (0,), pairs), right)
-    shape = (*a.shape[:-1], columns)
-    return product.restrided(shape, dense_strides(shape))
+    call = _center(contiguous(tape, a), a_zero, wide.as_type(I16), rows, depth)
+    tape.launch(call, tape.tasks(rows, rows * (10 + depth // 8)))
+    return multiply(tape, Rows(wide.restrided((rows,), (pairs,)), (0,), pairs), _interleaved(tape, b, zero, I16))
+
+
+def _in_fours(tape: Tape, a: View, a_zero: View | None, b: View, zero: Array) -> View:
+    (rows, depth), fours = a.shape, ceil_div(int(b.shape[0]), 4)
+    if depth % 4 or not a.is_contiguous:  # whatever fills up a row meets zeros
+        copy(tape, a, a := tape.empty((rows, 4 * fours), U8).sliced(1, 0, depth))
+
+    def negated_sums() -> View:
+        return View.of((zero.astype(np.int64) * int(depth) - b.numpy().sum(axis=0, dtype=np.int64)).astype(I32), like=b)
+
+    bias = None
+    if a_zero is not None:
+        sums = tape.once(b, ("sums", zero.tobytes()), negated_sums)
+        bias = compute(tape, apply("Mul", sums, Term.of(cast(I32), a_zero.restrided((), ()))))
+    starts = a.as_type(U32).restrided((rows,), (fours,))
+    return multiply(tape, Rows(starts, (0,), fours), _interleaved(tape, b, zero, I8), bias)
 
 
 @planner("DynamicQuantizeLinear")

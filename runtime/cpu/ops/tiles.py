@@ -5,6 +5,7 @@ tap of a convolution. So windows are never unfolded. The innermost loop keeps a 
 rows by one panel, and adds one row of the panel times six broadcast scalars in each step.
 
 With int32 in place of float32, each element of the operands is a pair of int16, and a step adds both products.
+Where the left operand is of uint32, its elements are four unsigned bytes, and those of the right one four signed ones.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from graphopt.runtime.cpu.codegen import F32, I16, I32, I64, Builder, Callee, Pointer, Val, Vals, Var, native
+from graphopt.runtime.cpu.codegen import F32, I16, I32, I64, U32, Builder, Callee, Pointer, Val, Vals, Var, native
 from graphopt.runtime.cpu.codegen.pinning import pinned
 from graphopt.runtime.cpu.ops.panels import panel_width
 
@@ -201,6 +202,8 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
 def _multiply_add(k: Builder, a: Val, b: Val, total: Val) -> Val:
     if total.dtype == F32:
         return k.fma(a, b, total)
+    if a.dtype == U32:
+        return pinned(k.call(f"llvm.x86.avx512.vpdpbusd.{32 * k.lanes}", total, total, a, b))
     a, b = a.bits_as(I16), b.bits_as(I16)
     if k.target.is_x86 and (k.lanes == 4 or "avx2" in k.target.features):
         name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[k.lanes]
@@ -235,6 +238,12 @@ def _copy_tile(
     rows: Val,
     columns: Val,
 ) -> None:
+    if k.lanes == 16:  # only AVX-512's masked stores are quick
+        for column in k.range(0, columns, k.lanes):
+            for row in k.range(0, rows):
+                vector = (source + (row * source_stride + column)).load(k.lanes, columns - column)
+                (target + (row * target_stride + column)).store(vector, columns - column)
+        return
     for column in k.range(0, columns):
         for row in k.range(0, rows):
             target[row * target_stride + column] = source[row * source_stride + column]

@@ -11,7 +11,7 @@ import pytest
 import graphopt
 from graphopt.errors import GraphoptWarning
 from graphopt.runtime.cpu import scheduler
-from graphopt.runtime.cpu.codegen import Builder, Target, cache, compiler, footprint, llvm
+from graphopt.runtime.cpu.codegen import I32, U32, Builder, Target, cache, compiler, footprint, llvm
 from graphopt.runtime.cpu.ops import depthwise, integer, panels, tiles
 from graphopt.runtime.cpu.runner import Runner
 from tests.runtime.cpu.support import Fixed, Net, check_node
@@ -178,12 +178,13 @@ def test_without_llvm_the_numpy_kernels_run(monkeypatch):
 )
 def test_kernels_compile_for_other_processors(target, instructions):
     check_node("MatMul", ONES, ONES)
-    check_node("MatMulInteger", ONES.astype(np.uint8), Fixed(ONES.astype(np.int8)))
+    check_node("MatMulInteger", ONES.astype(np.int8), Fixed(ONES.astype(np.int8)))
     check_node("DynamicQuantizeLinear", ONES, outputs=3)
     check_node("MaxPool", ONES[None], kernel_shape=[2])
     listing = ""
     for kernel in scheduler.replay, tiles.multiply_blocks, panels._pack, depthwise._slide, integer._quantize:
         by_types = {repr(variant[0][1]): variant for variant in kernel.variants if kernel is tiles.multiply_blocks}
+        by_types.pop(repr((tuple, U32, I32, I32, I32)), None)  # needs VNNI
         for variant in list(by_types.values()) or kernel.variants[:1]:
             kernel.write(k := Builder(target), variant)
             listing += llvm.compile_module(k.module("kernel"), target, assembly=True).decode()

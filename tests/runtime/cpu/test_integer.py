@@ -23,6 +23,8 @@ def test_matmul_integer(seed):
 def test_the_widest_products_do_not_saturate():
     a, b = np.full((7, 4001), 255, np.uint8), np.full((4001, 17), -128, np.int8)
     check_node("MatMulInteger", a, Fixed(b), None, Fixed(np.int8(127)))
+    check_node("MatMulInteger", a, Fixed(b), np.array(3, np.uint8))
+    check_node("MatMulInteger", a, Fixed(a.T), np.array(0, np.uint8), Fixed(np.uint8(128)))
 
 
 @pytest.mark.parametrize("seed", range(16))
