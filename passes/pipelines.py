@@ -13,7 +13,7 @@ from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.half import to_float16
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers, suggest_freezing
-from graphopt.passes.deploy.interface import redeclare_outputs
+from graphopt.passes.deploy.interface import narrow_interface, redeclare_outputs
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.folding import fold_constants
 from graphopt.passes.fusions import (
@@ -105,6 +105,7 @@ CATALOG: list[Pass] = [
     set_input_shapes,
     drop_ill_formed_branches,
     redeclare_outputs,
+    narrow_interface,
     drop_unused_inputs,
     remember_original,
     check_result,

@@ -113,6 +113,6 @@ def byte_count(text: str) -> int:
     return int(float(found[1]) * _UNITS[found[2] or ""])
 
 
-def add_target_argument(parser: argparse.ArgumentParser, purpose: str) -> None:
+def add_target_argument(parser: argparse.ArgumentParser | argparse._ArgumentGroup, purpose: str) -> None:
     names = "portable (the default), smallest, standard, onnxruntime, openvino, opencv, tract, mnn, tensorrt, webnn"
     parser.add_argument("--target", metavar="NAME|FILE", help=f"{purpose}: {names}, or a TOML file")

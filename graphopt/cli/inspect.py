@@ -9,12 +9,16 @@ import argparse
 from typing import TYPE_CHECKING
 
 from graphopt.cli.arguments import add_shape_arguments, comma_separated
+from graphopt.cli.legality import add_target_arguments, illegal_lines, target_options
 from graphopt.cli.plugin_options import add_operator_plugins, plugin_registry
 from graphopt.cli.terminal import print_lines, print_table
 from graphopt.errors import abridged, counted
 from graphopt.reporting.wording import format_bytes, format_count, format_opsets
 
 if TYPE_CHECKING:
+    from graphopt.ir import Model
+    from graphopt.manager.report import Illegal
+    from graphopt.optimizer import Options
     from graphopt.reporting.cost import Caveat, Cost
     from graphopt.reporting.summary import Summary
     from graphopt.reporting.weights import Parameters
@@ -34,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A,B",
         help="such as cuda,cpu: also show where the optimized model's nodes would run, which takes no GPU",
     )
+    add_target_arguments(parser, "also list what optimize would leave illegal for this target")
     add_operator_plugins(parser)
     parser.add_argument("--all", action="store_true", help="shorten no list")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -50,15 +55,16 @@ def run(arguments: argparse.Namespace) -> int:
     input_shapes, dims = dict(arguments.input_shape), dict(arguments.dim)
     cost = measure(model, input_shapes, dims)
     summary, parameters, placement = summarize(model), parameters_by_type(model), None
+    illegal = _illegal(model.copy(), arguments) if arguments.target else None
     if arguments.providers:
         from graphopt.optimizer import optimize_in_place
         from graphopt.passes.placement import explain_placement
 
-        optimize_in_place(model, input_shapes=input_shapes, dims=dims)
+        optimize_in_place(model, input_shapes=input_shapes, dims=dims, target="smallest")
         placement = explain_placement(model, arguments.providers)
     if arguments.json:
         details = {"parameters_by_type": parameters, "cost": cost, "placement": placement and placement.to_dict()}
-        print(to_json("inspect", summary, details))
+        print(to_json("inspect", summary, details, {} if illegal is None else {"illegal": illegal}))
         return 0
     _print_header(arguments.model, summary)
     _print_interface(summary, arguments.all)
@@ -67,7 +73,18 @@ def run(arguments: argparse.Namespace) -> int:
     _print_cost(summary, cost, arguments.all)
     if placement:
         print_lines(["", *placement.lines(every_node=arguments.all)])
+    if illegal is not None:
+        verdict = "this stays illegal:" if illegal else "nothing stays illegal."
+        lines = illegal_lines(illegal, everything=arguments.all)
+        print_lines(["", f"Optimized for {arguments.target}, {verdict}", *lines])
     return 0
+
+
+def _illegal(model: Model, arguments: argparse.Namespace) -> list[Illegal]:
+    from graphopt.optimizer import optimize_in_place
+
+    sizes: Options = {"input_shapes": dict(arguments.input_shape), "dims": dict(arguments.dim), "allow_illegal": True}
+    return optimize_in_place(model, **{**sizes, **target_options(arguments)}).illegal
 
 
 def _print_header(path: str, summary: Summary) -> None:

@@ -8,8 +8,9 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from graphopt.cli.arguments import add_target_argument, byte_count, comma_separated
+from graphopt.cli.arguments import byte_count, comma_separated
 from graphopt.cli.job_options import add_job_arguments, job_options
+from graphopt.cli.legality import add_target_arguments, illegal_lines, target_options
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
 from graphopt.cli.terminal import print_table
 from graphopt.cli.verify import add_judge_arguments, exit_status, given_feeds, print_verdict, print_verification
@@ -19,7 +20,7 @@ from graphopt.reporting.wording import format_bytes, format_change
 
 if TYPE_CHECKING:
     from graphopt.ir import Model
-    from graphopt.manager import Instrument, PassManager
+    from graphopt.manager import Instrument, PassManager, Report
     from graphopt.optimizer import Options
     from graphopt.reporting.optimization import Reporter
     from graphopt.testing import Verification
@@ -28,13 +29,15 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="IN", help="the model to read")
     parser.add_argument("destination", metavar="OUT", help="where to write the result; it may be IN")
-    add_target_argument(parser, "what to optimize for")
     detail = parser.add_mutually_exclusive_group()
     detail.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
     detail.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
     parser.add_argument("--strict", action="store_true", help="refuse a model in which an initializer's name repeats")
     parser.add_argument("--opset", type=int, metavar="N", help="convert to opset N, and fuse into its operators")
     parser.add_argument("--force-opset", action="store_true", help="go to N even if onnxruntime cannot load the result")
+
+    target = add_target_arguments(parser, "what to optimize for")
+    target.add_argument("--allow-illegal", action="store_true", help="write OUT even if the target does not take it")
 
     passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")
     for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
@@ -64,7 +67,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def options_from(arguments: argparse.Namespace) -> Options:
     return {
-        "target": arguments.target,
+        **target_options(arguments),
+        "allow_illegal": arguments.allow_illegal,
         "passes": arguments.passes,
         "skip": arguments.skip or (),
         "keep_functions": arguments.keep_functions or (),
@@ -86,6 +90,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
+    if arguments.judge not in ("graphopt", "onnxruntime"):
+        from graphopt.testing.judges import find_runner
+
+        find_runner(arguments.judge)  # refused before any work
     check_suffix(arguments.destination)
     require_writable(arguments.destination, spare=arguments.feeds or ())
     reporter = _reporter(arguments)
@@ -99,7 +107,7 @@ def run(arguments: argparse.Namespace) -> int:
             reporter.start(model)
         before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0
         source = model.copy() if arguments.verify else None
-        report = manager.run(model)
+        report = _run(manager, model)
         model.check()
         progress.step("verify" if source else "save")
         verification = _verify(arguments, source, manager, model) if source else None
@@ -113,6 +121,9 @@ def run(arguments: argparse.Namespace) -> int:
         if reporter:
             reporter.write(manager, report, model, size_after, verification)
     status = exit_status(verification) if verification else 0
+    if report.illegal:
+        print(f"graphopt: warning: the target {manager.target.name} does not take the result", file=sys.stderr)
+        print(*illegal_lines(report.illegal), sep="\n", file=sys.stderr)
     if arguments.quiet:
         if verification and status:
             print_verdict(verification, sys.stderr)
@@ -130,6 +141,16 @@ def run(arguments: argparse.Namespace) -> int:
     return status
 
 
+def _run(manager: PassManager, model: Model) -> Report:
+    from graphopt.optimizer.legalizing import IllegalModelError
+
+    try:
+        return manager.run(model)
+    except IllegalModelError as problem:
+        print(*illegal_lines(problem.illegal), sep="\n", file=sys.stderr)
+        raise UsageError(f"{problem.headline}, so nothing was written (--allow-illegal writes it anyway)") from None
+
+
 def _reporter(arguments: argparse.Namespace) -> Reporter | None:
     if not arguments.report:
         return None
@@ -140,17 +161,17 @@ def _reporter(arguments: argparse.Namespace) -> Reporter | None:
 
 def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, result: Model) -> Verification:
     from graphopt.optimizer.options import interface_jobs
-    from graphopt.testing.bisection import verify_run
     from graphopt.testing.closeness import Precision
+    from graphopt.testing.elsewhere import verify_on_target
     from graphopt.testing.equivalence import Baseline
 
     asked_for = source.copy()
     asked_for.registry = result.registry
-    interface_jobs(options_from(arguments)).run(asked_for)
+    interface_jobs({**options_from(arguments), "target": manager.target}).run(asked_for)
     precision = Precision.HALF if arguments.fp16 else Precision.ROUNDING
     feeds = given_feeds(arguments, asked_for)
     baseline = Baseline(asked_for, feeds, precision, arguments.judge, fewer_inputs=arguments.drop_unused_inputs)
-    return verify_run(baseline, source, manager, result)
+    return verify_on_target(baseline, source, manager, result)
 
 
 def _operator_counts(model: Model) -> Counter[str]:
@@ -171,3 +192,5 @@ def _print_summary(before: Counter[str], after: Counter[str], size_before: int, 
         ("Size", format_bytes(size_before), format_bytes(size_after), format_change(size_before, size_after)),
     ]
     print_table(["Operator", "Before", "After", "Change"], rows, totals=totals)
+    if new := sorted(after.keys() - before.keys()):
+        print(f"\nOperators that the model did not have: {printable(', '.join(new))}.")

@@ -34,7 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_judge_arguments(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
     feeds = "an .npz or .npy file, or a test_data_set folder (repeatable); made up if not given"
     parser.add_argument("--feeds", action="append", metavar="FILE", help=feeds)
-    parser.add_argument("--judge", choices=["graphopt", "onnxruntime"], default="graphopt", help="what runs the models")
+    judges = "graphopt, onnxruntime, openvino, opencv, tract, mnn, or FILE.py:function"
+    parser.add_argument("--judge", default="graphopt", metavar="NAME", help=f"what runs the models: {judges}")
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -85,6 +85,10 @@ def _from_entry_point(point: EntryPoint) -> Plugin:
 
 
 def _from_file(path: Path) -> Plugin:
+    return _plugin(path.stem, str(path), import_file(path))
+
+
+def import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise PluginError(f"the plugin {str(path)!r} is no file")
     name = f"graphopt_plugin_{zlib.crc32(os.fsencode(path.resolve())):08x}"
@@ -97,7 +101,7 @@ def _from_file(path: Path) -> Plugin:
     except (Exception, SystemExit) as problem:
         del sys.modules[name]
         raise _import_failure(repr(str(path)), problem, str(path)) from problem
-    return _plugin(path.stem, str(path), module)
+    return module
 
 
 def _plugin(name: str, source: str, exported: object) -> Plugin:

@@ -22,12 +22,22 @@ class PassRecord:
     """How often each rule fired."""
 
 
+@dataclass(frozen=True)
+class Illegal:
+    """A node that the target does not take, and why."""
+
+    node: str
+    reason: str
+
+
 @dataclass
 class Report:
     passes: list[PassRecord] = field(default_factory=list)
     """In the order they ran. Pipelines themselves have no record."""
     hints: list[str] = field(default_factory=list)
     """Advice for the user, such as an option that would save more."""
+    illegal: list[Illegal] = field(default_factory=list)
+    """What stays illegal on the target, if that was allowed."""
 
     @property
     def changed(self) -> bool:

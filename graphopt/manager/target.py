@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from graphopt.errors import unknown_name
+from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Array, DType, Node, Value
 from graphopt.ir.conformance import typed_parameters
-from graphopt.ir.schema import find_schema, versions
+from graphopt.ir.schema import find_schema, newest_opsets, operators, versions
 from graphopt.manager.base import Pass, listed
 from graphopt.manager.instruments import Rewrite
 
@@ -58,10 +59,10 @@ class Target:
     """The only operators that it takes, as `Relu` or `com.acme::Rope`."""
     without_operators: Collection[str] = ()
     domains: Collection[str] | None = None
-    """The only domains that it takes besides ONNX's own."""
-    types: Collection[DType] | None = None
+    """The only domains that it takes whole, besides ONNX's own."""
+    types: Collection[DType | str] | None = None
     """The only element types that it takes. Operands that ONNX fixes as int64, such as a shape, are exempt."""
-    without_types: Collection[DType] = ()
+    without_types: Collection[DType | str] = ()
     max_rank: int | None = None
     max_opset: int | None = None
     dynamic_sizes: bool = True
@@ -85,6 +86,18 @@ class Target:
     runner: Runner | None = None
     """Runs a model there, for `--verify`. It is called in a process of its own."""
 
+    def __post_init__(self) -> None:
+        """Names are checked here, and a type may be given by its name."""
+        for key, read in _NAMED.items():
+            if (given := getattr(self, key)) is not None:
+                object.__setattr__(self, key, frozenset(map(read, listed(given))))
+        for key in ("limits", "objections", "rules", "before", "after"):
+            object.__setattr__(self, key, tuple(listed(getattr(self, key))))
+        if self.max_rank is not None and self.max_rank < 1:
+            raise UsageError(f"max_rank must be at least 1, not {self.max_rank}")
+        if self.max_opset is not None and not 7 <= self.max_opset <= newest_opsets()[""]:
+            raise UsageError(f"max_opset must be from 7 to {newest_opsets()['']}, not {self.max_opset}")
+
     def extend(self, name: str, **changes: Any) -> Target:
         """A target like this one. Exclusions, limits, objections, skips and passes are added; all else is replaced."""
         fields = [field.name for field in dataclasses.fields(self)]
@@ -104,9 +117,9 @@ class Target:
         """`op` is as in `Node.op`."""
         if op in self.without_operators:
             return False
-        if self.operators is not None:
-            return op in self.operators
-        return self.domains is None or bool(versions(op)) or op.rpartition("::")[0] in self.domains
+        if op == "Constant" or op.rpartition("::")[0] in (self.domains or ()):
+            return True
+        return op in self.operators if self.operators is not None else self.domains is None or bool(versions(op))
 
     def takes_type(self, dtype: DType) -> bool:
         return dtype not in self.without_types and (self.types is None or dtype in self.types)
@@ -115,7 +128,7 @@ class Target:
         """Every reason; none for a legal node. Its values must have been inferred."""
         return list(dict.fromkeys(self._problems(node)))
 
-    def why_illegal_value(self, value: Value) -> Iterator[str]:
+    def _value_problems(self, value: Value) -> Iterator[str]:
         if value.dtype and not self.takes_type(value.dtype):
             yield f"{value.dtype} is not supported"
         if self.max_rank is not None and (value.rank or 0) > self.max_rank:
@@ -131,6 +144,10 @@ class Target:
                 return f"{new} by the target {self.name}"
         return next(filter(None, (objection(rewrite) for objection in self.objections)), None)
 
+    def needs_expansion(self, node: Node) -> bool:
+        """Whether it is illegal for its operator or its form, which other operators may mend."""
+        return not self.takes_operator(node.op) or any(limit(node) for limit in self.limits)
+
     def _problems(self, node: Node) -> Iterator[str]:
         if not self.takes_operator(node.op):
             yield f"{node.op} is not supported"
@@ -138,7 +155,7 @@ class Target:
             yield f"{node.op} is not supported at opset {self.max_opset}"
         if self.types is not None or self.without_types or self.max_rank is not None or not self.dynamic_sizes:
             for value in _data_of(node):
-                yield from self.why_illegal_value(value)
+                yield from self._value_problems(value)
         yield from filter(None, (limit(node) for limit in self.limits))
 
     def __repr__(self) -> str:
@@ -149,8 +166,49 @@ TargetLike: TypeAlias = Target | str | os.PathLike[str]
 """A target, the name of a built-in or installed one, or a TOML file."""
 
 
+def check_operator(op: str) -> str:
+    """The name as `Node.op` has it. One in a domain of ONNX must exist."""
+    name = op.removeprefix("ai.onnx::")
+    if name.rpartition("::")[0] not in newest_opsets() or name in _standard_names():
+        return name
+    if "." in name and "::" not in name:
+        raise UsageError(f"unknown operator {op!r}; did you mean {'::'.join(name.rsplit('.', 1))!r}?")
+    same_letters = [other for other in _standard_names() if other.lower() == name.lower()]
+    raise unknown_name("operator", op, same_letters or sorted(_standard_names()))
+
+
+@functools.cache
+def _standard_names() -> frozenset[str]:
+    return frozenset(operators())
+
+
+def _dtype(given: DType | str) -> DType:
+    names = {str(dtype): dtype for dtype in DType if dtype} | {"float32": DType.FLOAT, "float64": DType.DOUBLE}
+    if isinstance(given, str) and given.lower() not in names:
+        raise unknown_name("type", given, names)
+    return names[given.lower()] if isinstance(given, str) else DType(given)
+
+
+_NAMED: dict[str, Callable[[Any], object]] = {
+    "operators": check_operator,
+    "without_operators": check_operator,
+    "domains": str,
+    "types": _dtype,
+    "without_types": _dtype,
+    "skip": str,
+}
+
+
 def _data_of(node: Node) -> list[Value]:
-    """The values that a runtime holds in tensors. It reads a constant shape or list of axes when it loads the model."""
+    """Its values, but for those that ONNX fixes as int64, such as a shape, and a Cast to or from one of them."""
+    exempt = _fixed_as_int64(node)
+    if node.op == "Cast":
+        source, result = node.operands[0], node.output
+        exempt += [source] * (source.producer is not None and source in _fixed_as_int64(source.producer))
+        exempt += [result] * all(result in _fixed_as_int64(user) for user in result.users)
     values = [*node.operands, *(value for value in node.outputs if value.is_wanted)]
-    settings = [value for parameter, value in typed_parameters(node) if parameter.dtypes == _ONLY_INT64]
-    return [value for value in values if value.constant is None or value not in settings]
+    return [value for value in values if value not in exempt]
+
+
+def _fixed_as_int64(node: Node) -> list[Value]:
+    return [value for parameter, value in typed_parameters(node) if parameter.dtypes == _ONLY_INT64]

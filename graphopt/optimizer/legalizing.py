@@ -2,23 +2,132 @@
 
 from __future__ import annotations
 
-from graphopt.errors import UsageError
-from graphopt.ir import Model
-from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.expansion import expand_operators
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from graphopt.errors import UnsupportedError, counted
+from graphopt.ir import DType, Model, Node
+from graphopt.manager import Context, Pipeline, Target, graph_pass
+from graphopt.manager.pipeline import PassLike
+from graphopt.manager.report import Illegal
+from graphopt.passes.cleanup.dead_code import remove_dead_nodes
+from graphopt.passes.initializers.constants import remove_dead_initializers
+from graphopt.passes.legalize import lower_ranks, narrow_types
+from graphopt.passes.lowering.expansion import expand_operators, why_not_expanded
+from graphopt.passes.opset import LoweringError, convert_opset
+
+_WIDE = (DType.INT64, DType.DOUBLE)
+
+
+class IllegalModelError(UnsupportedError):
+    """The target does not take the result. `illegal` has each node, with the reason."""
+
+    def __init__(self, target: str, illegal: Sequence[Illegal]) -> None:
+        super().__init__(target, illegal)
+        self.target, self.illegal = target, illegal
+
+    @property
+    def headline(self) -> str:
+        return f"the target {self.target} does not take {counted(len({item.node for item in self.illegal}), 'node')}"
+
+    def __str__(self) -> str:
+        return f"{self.headline}, such as {self.illegal[0].node}: {self.illegal[0].reason}"
+
+
+def fitted(pipeline: Pipeline, target: Target, *, assume_fits: bool = False) -> Pipeline:
+    """The default pipeline, with the target's own passes and with those that its limits call for.
+
+    Legalizing follows `simplify`, so that what the target lacks can first be folded away, or fused into what it has.
+    """
+    simplify = next(part for part in pipeline.parts if part.name == "simplify")
+    before: list[PassLike] = list(target.before)
+    after: list[PassLike] = [*target.after, remove_dead_nodes, remove_dead_initializers] if target.after else []
+    if target.has_limits:
+        before.insert(0, expand_foreign)
+        after.insert(0, _Legalize([*_steps(target, assume_fits), simplify], name="legalize"))
+    index = pipeline.parts.index(simplify)
+    parts = [*pipeline.parts[:index], *before, simplify, *after, *pipeline.parts[index + 1 :]]
+    return pipeline.with_parts(Pipeline(parts).parts)
+
+
+def _steps(target: Target, assume_fits: bool) -> Iterator[PassLike]:
+    yield expand_illegal
+    if target.max_opset is not None:
+        yield from (lower_to_target, expand_illegal)
+    if target.max_rank is not None and target.max_rank >= 2:
+        yield lower_ranks.configured(limit=target.max_rank)
+    if wide := [dtype for dtype in _WIDE if not target.takes_type(dtype)]:
+        yield narrow_types.configured(types=wide, assume_fits=assume_fits)
+
+
+class _Legalize(Pipeline):
+    """Rewrite what the target does not take, and simplify again if that changed anything."""
+
+    def run(self, model: Model, context: Context) -> None:
+        version = context.version
+        for part in self.parts[:-1]:
+            context.run(part)
+        if context.version != version:
+            context.run(self.parts[-1])
+
+
+@graph_pass
+def expand_foreign(model: Model, context: Context) -> None:
+    """Write with standard operators those from other domains that the target does not take."""
+    target = context.target
+    if any(not node.is_standard for node in model.graph.walk()):
+        lacked = expand_operators.configured(where=lambda node: not node.is_standard and target.needs_expansion(node))
+        lacked.run(model, context)
 
 
 @graph_pass
 def expand_illegal(model: Model, context: Context) -> None:
     """Write each node that the target does not take with other operators, where its definition says how."""
-    context.infer_shapes()
-    context.run(expand_operators.configured(where=lambda node: bool(context.target.why_illegal(node))))
+    expand_operators.configured(where=context.target.needs_expansion, raise_opset=False).run(model, context)
 
 
 @graph_pass
-def check_legal(model: Model, context: Context) -> None:
-    """Refuse a model that the target does not take."""
+def lower_to_target(model: Model, context: Context) -> None:
+    """Lower the opset to the highest that the target takes. If that fails, `check_legal` says why."""
+    if (limit := context.target.max_opset) is not None and model.graph.opset > limit:
+        with contextlib.suppress(LoweringError):
+            convert_opset.configured(opset=limit).run(model, context)
+
+
+@graph_pass
+def check_legal(model: Model, context: Context, *, allow: bool = False) -> None:
+    """Refuse a model that the target does not take. With `allow`, only list its illegal nodes in the report."""
+    target = context.target
     context.infer_shapes()
-    for node in model.graph.walk():
-        for reason in context.target.why_illegal(node):
-            raise UsageError(f"{node}: {reason}")
+    nodes = [node for root in model.roots() for node in root.walk() if not model.callee(node)]
+    illegal = [Illegal(str(node), reason) for node in nodes for reason in _reasons(node, target)]
+    listed = {item.node for item in illegal}
+    illegal += [item for item in _opset_problems(model, target) if item.node not in listed]
+    if illegal and not allow:
+        raise IllegalModelError(target.name, illegal)
+    context.report.illegal = illegal
+
+
+def _reasons(node: Node, target: Target) -> Iterator[str]:
+    """Each with what the user can do about it, or with why graphopt did not."""
+    for reason in target.why_illegal(node):
+        if reason.startswith(node.op) and (why := why_not_expanded(node, target.needs_expansion)):
+            yield f"{reason}, and {why}"
+        elif wide := next((dtype for dtype in _WIDE if reason.startswith(f"{dtype} ")), None):
+            values = [value for value in (*node.operands, *node.outputs) if value.dtype is wide]
+            if any((value.is_input or value.is_output) and value.graph and not value.graph.parent for value in values):
+                yield f"{reason}; --narrow-interface changes the types of inputs and outputs"
+            else:
+                yield f"{reason}; --assume-fits narrows what cannot be shown to fit"
+        else:
+            yield reason + "; --dim and --input-shape fix them" * reason.startswith("dynamic sizes")
+
+
+def _opset_problems(model: Model, target: Target) -> list[Illegal]:
+    if target.max_opset is None or model.graph.opset <= target.max_opset:
+        return []
+    try:
+        Context(model.copy(), target=target).run(convert_opset.configured(opset=target.max_opset))
+    except LoweringError as problem:
+        return [Illegal(node, f"it has no form at opset {target.max_opset}: {why}") for node, why in problem.refusals]
+    return [Illegal("the model", f"opset {model.graph.opset} is not supported")]

@@ -5,24 +5,24 @@ from typing import Any, TypedDict, cast
 
 from graphopt.errors import UsageError, unknown_name
 from graphopt.io.samples import SampleSource
+from graphopt.ir import DType
 from graphopt.ir.domain import Domain
 from graphopt.ir.registry import Registry
 from graphopt.manager import Instrument, PassManager, Pipeline
 from graphopt.manager.base import listed
-from graphopt.manager.catalog import resolve_target
+from graphopt.manager.catalog import builtin_passes, resolve_target
 from graphopt.manager.pipeline import PassLike
 from graphopt.manager.target import Target, TargetLike
+from graphopt.optimizer.conflicts import ConflictCheck
 from graphopt.optimizer.extension import PluginLike, define_operators, extended, load_plugins, named_among, with_options
-from graphopt.optimizer.legalizing import check_legal, expand_illegal
-from graphopt.passes.cleanup.dead_code import remove_dead_nodes
+from graphopt.optimizer.legalizing import check_legal, fitted
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.deploy.cut import cut
 from graphopt.passes.deploy.inputs import drop_unused_inputs, freeze_initializers
-from graphopt.passes.deploy.interface import redeclare_outputs
+from graphopt.passes.deploy.interface import narrow_interface, redeclare_outputs
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.fusions import assume_regular_attention, request_new_operators
-from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.initializers.sparsity import densify, sparsify
 from graphopt.passes.opset import check_opset, convert_opset
 from graphopt.passes.pipelines import DEFAULT, HALF_PRECISION, fold_before_lowering
@@ -33,6 +33,12 @@ _CHECKED_JOBS = ("inputs", "outputs", "opset", "fp16", "freeze_initializers", "d
 class Options(TypedDict, total=False):
     target: TargetLike | None
     """What to optimize for: a name such as `"onnxruntime"`, a TOML file or a `Target`. By default `"portable"`."""
+    allow_illegal: bool
+    """Give a result even if the target does not take all of its nodes."""
+    narrow_interface: bool
+    """Make int64 inputs and outputs int32, and double ones float, if the target lacks those types."""
+    assume_fits: bool
+    """Narrow int64 and double for the target also where the values cannot be shown to fit."""
     passes: Iterable[PassLike] | None
     """Run these in place of the default pipeline."""
     skip: Iterable[str]
@@ -93,10 +99,11 @@ def manager_for(options: Options) -> PassManager:
     plugins = options.get("plugins")
     plugged, domains = load_plugins([plugins] if isinstance(plugins, Domain) else listed(plugins))
     target = resolve_target(options.get("target"))
+    _check_against(target, options)
     middle = [named_among(item, plugged) for item in _middle(options, target)]
     passes = [*_before(options), *middle, *_after(options)]
     if target.has_limits:
-        passes.append(check_legal)
+        passes.append(check_legal.configured(allow=bool(options.get("allow_illegal"))))
     if _changes_shapes(options) or any(options.get(job) for job in _CHECKED_JOBS):
         passes = [remember_original, *passes, check_result]
     if options.get("sparsify"):
@@ -109,9 +116,11 @@ def manager_for(options: Options) -> PassManager:
         pipeline = with_options(pipeline, {"inline_functions": {"keep": kept}})
     if pass_options := options.get("pass_options"):
         pipeline = with_options(pipeline, pass_options)
+    foreign = {part.name for item in plugged for part in item.walk()} - builtin_passes().keys()
+    watching = [ConflictCheck(foreign)] if foreign else []
     return PassManager(
         pipeline.parts,
-        instruments=options.get("instruments", ()),
+        instruments=[*watching, *listed(options.get("instruments"))],
         skip=options.get("skip", ()),
         size_budget=options.get("size_budget"),
         registry=options.get("registry"),
@@ -123,8 +132,18 @@ def manager_for(options: Options) -> PassManager:
 
 def interface_jobs(options: Options) -> PassManager:
     """Only the passes that change the interface on request. Their result is what the rest must stay equal to."""
-    names = ("freeze_initializers", "inputs", "outputs", "input_shapes", "dims", "dynamic_axes")
-    return PassManager(_before(cast(Options, {name: options.get(name) for name in names})))
+    names = ("freeze_initializers", "inputs", "outputs", "input_shapes", "dims", "dynamic_axes", "narrow_interface")
+    jobs = _before(cast(Options, {name: options.get(name) for name in names}))
+    return PassManager(jobs, target=options.get("target"))
+
+
+def _check_against(target: Target, options: Options) -> None:
+    opset = options.get("opset")
+    if opset is not None and target.max_opset is not None and check_opset(opset) > target.max_opset:
+        raise UsageError(f"the target {target.name} takes no opset above {target.max_opset}")
+    if target.takes_type(DType.INT64) and target.takes_type(DType.DOUBLE):
+        for name in filter(options.get, ("narrow_interface", "assume_fits")):
+            raise UsageError(f"--{name.replace('_', '-')} needs a target without int64 or double")
 
 
 def _before(options: Options) -> Iterator[PassLike]:
@@ -143,6 +162,8 @@ def _before(options: Options) -> Iterator[PassLike]:
         shapes, sizes, dynamic = options.get("input_shapes"), options.get("dims"), options.get("dynamic_axes")
         yield set_input_shapes.configured(shapes=shapes, sizes=sizes, dynamic=dynamic)
         yield drop_ill_formed_branches
+    if options.get("narrow_interface"):
+        yield narrow_interface
     if options.get("densify"):
         yield densify.configured(force=True)
 
@@ -155,10 +176,7 @@ def _middle(options: Options, target: Target) -> list[PassLike]:
     if _changes_shapes(options):  # each round of rewriting may reveal more of what the new shapes imply
         pipeline = pipeline.inserted(drop_ill_formed_branches, before="rewrite")
         pipeline = pipeline.inserted(redeclare_outputs, after="simplify")
-    for item in [expand_illegal] * target.has_limits + list(target.before):
-        pipeline = pipeline.inserted(item, before="simplify")
-    for item in [*target.after, remove_dead_nodes, remove_dead_initializers] if target.after else ():
-        pipeline = pipeline.inserted(item, before="suggest_opset")
+    pipeline = fitted(pipeline, target, assume_fits=bool(options.get("assume_fits")))
     return [extended(pipeline, target.rules, {}, {}, run_all=True)]
 
 

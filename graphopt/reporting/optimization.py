@@ -12,6 +12,7 @@ from graphopt.errors import UsageError, printable
 from graphopt.io import atomic_write, serialized_size
 from graphopt.ir import Model
 from graphopt.manager import PassManager, Report
+from graphopt.manager.report import Illegal
 from graphopt.reporting.destinations import require_writable
 from graphopt.reporting.documents import to_json
 from graphopt.reporting.examples import Example, ExampleCollector
@@ -57,6 +58,10 @@ class Optimization:
     rules: list[FiredRule]
     hints: list[str]
     verification: dict[str, Any] | None
+    optimized_for: str
+    """The name of the target. `target` is the file that was written."""
+    new_operators: list[str]
+    illegal: list[Illegal]
     quantization: Outcome | None = None
 
 
@@ -90,6 +95,7 @@ class Reporter(ExampleCollector):
         from graphopt.reporting.page import render
 
         docs = {part.name: part.summary for part in manager.pipeline.walk()}
+        after = summarize(result, serialized_size(result) if written_bytes is None else written_bytes)
         optimization = Optimization(
             graphopt_version=__version__,
             source=self._source,
@@ -97,7 +103,7 @@ class Reporter(ExampleCollector):
             written=written_bytes is not None,
             seconds=report.seconds,
             before=self._before,
-            after=summarize(result, serialized_size(result) if written_bytes is None else written_bytes),
+            after=after,
             passes=[
                 PassRun(run.name, run.path, run.nodes_before, run.nodes_after, run.edits, run.seconds, dict(run.hits))
                 for run in report.passes
@@ -108,6 +114,9 @@ class Reporter(ExampleCollector):
             ],
             hints=report.hints,
             verification=None if verification is None else _without_feeds(verification),
+            optimized_for=manager.target.name,
+            new_operators=sorted(after.operators.keys() - self._before.operators.keys()),
+            illegal=report.illegal,
             quantization=quantization,
         )
         for path in self._paths:

@@ -13,7 +13,7 @@ import numpy as np
 from graphopt.builder.cse import Twins
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import Skip, known, require
-from graphopt.errors import GraphoptWarning, RuleWarning
+from graphopt.errors import GraphoptWarning, RuleWarning, UsageError
 from graphopt.ir import Node, Value
 from graphopt.manager import Context, PassError, Rewrite
 from graphopt.rewrite.discrete import Sensitivity
@@ -242,6 +242,8 @@ class Rewriter:
         firing = ", ".join(name for name, _ in Counter(self._recent).most_common())
         ours = all(rule.origin.startswith("graphopt.") for rule in self._rules if rule.name in self._recent)
         message = f"the rules did not converge; still firing: {firing}"
+        if not ours and any(rule.origin.startswith("graphopt.") for rule in self._rules if rule.name in self._recent):
+            raise UsageError(f"a plugin and a built-in rule undo each other: {firing}; leave one out with --skip")
         warnings.warn(message, RuleWarning if ours else GraphoptWarning, stacklevel=2)
 
 

@@ -1,5 +1,5 @@
 """A model for MNN."""
 
-from graphopt.targets import portable
+from graphopt.targets import portable, runners
 
-TARGET = portable.TARGET.extend("mnn", doc=__doc__)
+TARGET = portable.TARGET.extend("mnn", doc=__doc__, runner=runners.MNN)

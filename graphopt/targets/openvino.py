@@ -1,8 +1,11 @@
 """A model for OpenVINO."""
 
 from graphopt.manager.target import IntegerForms
-from graphopt.targets import portable
+from graphopt.targets import portable, runners
 
 TARGET = portable.TARGET.extend(
-    "openvino", doc=__doc__, integer_forms=IntegerForms(convolution_outputs=False, dynamic="implicit", forms_gemm=False)
+    "openvino",
+    doc=__doc__,
+    runner=runners.OPENVINO,
+    integer_forms=IntegerForms(convolution_outputs=False, dynamic="implicit", forms_gemm=False),
 )

@@ -34,6 +34,10 @@ def new_operator(rewrite: Rewrite) -> str | None:
     return next((f"not all runtimes have {node.op}" for node in rewrite.formed(*_NEW_OPERATORS)), None)
 
 
+def rare_operator(rewrite: Rewrite) -> str | None:
+    return "Size is rare, and saves a node or two" if rewrite.formed("Size") else None
+
+
 def unusual_gemm(rewrite: Rewrite) -> str | None:
     """Many runtimes take a Gemm for a dense layer, and know no other."""
     if any(map(_is_unusual_gemm, rewrite.added)) and not any(map(_is_unusual_gemm, rewrite.matched)):
@@ -106,6 +110,7 @@ def unless_requested(objection: Objection) -> Objection:
 
 _OBJECTIONS = (
     new_operator,
+    rare_operator,
     unusual_gemm,
     disguised_layer_norm,
     breaks_hard_swish,

@@ -52,7 +52,7 @@ def verify(
 
     Without `feeds`, inputs are made up at several sizes, one of them large. Floats may differ by rounding: not at all
     if `exact`, and by that of float16 if `fp16`. An output that rounding alone moves as far as the models are apart
-    gets no verdict.
+    gets no verdict. The `judge` may also be another runtime by name, or a function like a target's `runner`.
     """
     precision = Precision.EXACT if exact else Precision.HALF if fp16 else Precision.ROUNDING
     return Baseline(as_model(first), feeds, precision, judge).compare(as_model(second))
@@ -97,10 +97,20 @@ class Baseline:
         """With `fewer_inputs`, the others may lack some of its inputs."""
         self.model, self.precision, self.judge, self.fewer_inputs = model, precision, judge, fewer_inputs
         self.feed_sets = None if feeds is None else [_conformed(model, each) for each in _listed(feeds)]
+        self.second_judge = judge
         self._known: tuple[Judge, list[list[Any]]] | None = None
 
     def narrowed(self, feeds: Feeds) -> Baseline:
-        return Baseline(self.model, feeds, self.precision, self.judge, fewer_inputs=self.fewer_inputs)
+        """Another runtime keeps all feeds, since it may fail on one set only after it has seen another."""
+        return self.judged_by(self.judge, feed_sets=[feeds]) if self.judge in ("graphopt", "onnxruntime") else self
+
+    def judged_by(
+        self, judge: JudgeName, second: JudgeName | None = None, feed_sets: list[Feeds] | None = None
+    ) -> Baseline:
+        """The same model with other feeds and another judge. A `second` one runs the models that it is compared to."""
+        other = Baseline(self.model, feed_sets, self.precision, judge, fewer_inputs=self.fewer_inputs)
+        other.second_judge = second or judge
+        return other
 
     def compare(self, other: Model, *, locate: bool = True) -> Verification:
         """`locate` also seeks the first tensor that diverges."""
@@ -113,10 +123,12 @@ class Baseline:
             return Verification(Verdict.NO_VERDICT, str(problem))
         assert self.feed_sets is not None
         try:
-            second_judge = open_judge(second, self.judge)
+            second_judge = open_judge(second, self.second_judge)
         except UnsupportedError as problem:
-            verdict = Verdict.NO_VERDICT if self.judge == "graphopt" else Verdict.DIFFERENT
-            return Verification(verdict, f"the second model cannot be run: {problem}")
+            reason = f"the second model cannot be run: {problem}"
+            if self.second_judge == "graphopt":
+                return Verification(Verdict.NO_VERDICT, reason)
+            return Verification(Verdict.DIFFERENT, reason, feeds=self.feed_sets[0])
         result = Comparison(judge, second_judge, self.precision).run(self.feed_sets, expected)
         if locate and result.feeds is not None:
             return replace(result, diverges_at=first_divergence(first, second, result.feeds, self.precision))

@@ -4,24 +4,31 @@ from __future__ import annotations
 
 import functools
 import os
+import weakref
 import zlib
 from collections.abc import Collection, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
-from graphopt.errors import GraphoptError, UnsupportedError, one_line, unknown_name
+import numpy as np
+
+from graphopt.errors import GraphoptError, UnsupportedError, UsageError, one_line, unknown_name
 from graphopt.io import MAX_MESSAGE_BYTES, save
-from graphopt.ir import Model, Node
+from graphopt.ir import Model, Node, TensorType, Value
 from graphopt.ir.traits import is_random
 from graphopt.manager import PassManager
 from graphopt.manager.budget import weight_bytes
+from graphopt.manager.target import Runner
 from graphopt.rewrite.discrete import Sensitivity, is_reproducible
 from graphopt.runtime.executor import Executor, Monitor, RunError
 from graphopt.shapes import infer_shapes
+from graphopt.targets import BUILT_IN, find_target
+from graphopt.targets.isolation import Isolated
 from graphopt.testing.reference import Noise, ReferenceProvider, noise_limits
 from graphopt.testing.undefined import ShortAndDefined
 
 Feeds: TypeAlias = dict[str, Any]
-JudgeName: TypeAlias = Literal["graphopt", "onnxruntime"]
+JudgeName: TypeAlias = str | Runner
+"""`graphopt`, the name of a target that has a runner, `FILE.py:function`, or a runner itself."""
 
 
 class Judge:
@@ -79,10 +86,59 @@ class OnnxruntimeJudge(Judge):
         return self.run({name: noise.rounded(item) for name, item in feeds.items()})
 
 
-def open_judge(model: Model, name: str = "graphopt", *, strict: bool = False) -> Judge:
-    if name not in ("graphopt", "onnxruntime"):
-        raise unknown_name("judge", name, ["graphopt", "onnxruntime"])
-    return Judge(model, strict=strict) if name == "graphopt" else OnnxruntimeJudge(model)
+class RunnerJudge(OnnxruntimeJudge):
+    """One model in another runtime, which reads it from a file."""
+
+    def __init__(self, model: Model, runner: Runner) -> None:
+        import tempfile
+
+        self.model = model
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        weakref.finalize(self, self._folder.cleanup)
+        save(model, path := f"{self._folder.name}/model.onnx")
+        try:
+            self._run = runner(path)
+        except UsageError:
+            raise
+        except Exception as problem:
+            raise UnsupportedError(f"it does not load: {one_line(problem)}") from None
+
+    def run(self, feeds: Mapping[str, Any], *monitors: Monitor) -> list[Any]:
+        graph = self.model.graph
+        try:
+            results = list(self._run({value.name: feeds[value.name] for value in graph.inputs if value.name in feeds}))
+        except Exception as problem:
+            raise RunError(one_line(problem)) from None
+        if len(results) != len(graph.outputs):
+            raise RunError(f"it gives {len(results)} outputs for {len(graph.outputs)}")
+        return list(map(_as_declared, results, graph.outputs))
+
+
+def _as_declared(result: Any, output: Value) -> Any:
+    """Some runtimes compute in narrower types, and have no scalars."""
+    declared = output.declared
+    if not isinstance(declared, TensorType) or not declared.dtype:
+        return result
+    array = np.asarray(result).astype(declared.dtype.numpy, copy=False)
+    return array.reshape(()) if declared.shape == () and array.size == 1 else array
+
+
+def open_judge(model: Model, name: JudgeName = "graphopt", *, strict: bool = False) -> Judge:
+    if name == "graphopt":
+        return Judge(model, strict=strict)
+    return OnnxruntimeJudge(model) if name == "onnxruntime" else RunnerJudge(model, find_runner(name))
+
+
+def find_runner(judge: JudgeName) -> Runner:
+    if not isinstance(judge, str):
+        return judge
+    runners = {} if ":" in judge else {name: runner for name in BUILT_IN if (runner := find_target(name).runner)}
+    if runners and judge not in runners:
+        raise unknown_name("judge", judge, ["graphopt", *runners])
+    runner = runners.get(judge) or Isolated.parse(judge)
+    if isinstance(runner, Isolated) and not runner.is_installed:
+        raise UsageError(f"{judge} is asked for as the judge, but {runner.package} is not installed")
+    return runner
 
 
 def seeded_alike(first: Model, second: Model) -> tuple[Model, Model]:

@@ -70,7 +70,8 @@ def suggest_opset(model: Model, context: Context) -> None:
     if total >= max(_WORTH_NODES, _WORTH_SHARE * len(nodes)):
         opset = max(current, *(_OPSETS[op] for op in wanted))
         names = " and ".join(filter(None, [", ".join(wanted[:-1]), wanted[-1]]))
-        lacking = [_COSTS[op] for op in wanted if op in _COSTS] if context.target.runner is None else []
+        is_for_one_runtime = context.target.runner or context.target.limits
+        lacking = [_COSTS[op] for op in wanted if op in _COSTS and not is_for_one_runtime]
         cost = f"The runtime must then have {'them' if wanted[1:] else 'it'}{': ' * bool(lacking)}{', '.join(lacking)}."
         context.hint(f"--opset {opset} could save about {round(total, -1)} more nodes, by forming {names}. {cost}")
 

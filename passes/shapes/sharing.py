@@ -173,9 +173,14 @@ class _Plan:
 
     def commit(self, part: _Part, rewriter: Rewriter) -> None:
         roots = [value.producer for value in part.values if value.producer]
-        rewriter.begin(roots[0], part.freed)
-        for old, root in zip(part.values, roots, strict=True):
-            new = self._build(self._steps[old], root, rewriter)
+        staged: dict[Node, Node] = {}
+        results = [
+            self._build(self._steps[old], root, staged, rewriter) for old, root in zip(part.values, roots, strict=True)
+        ]
+        rewriter.begin(roots[0], part.freed, list(staged))
+        for node, before in staged.items():
+            self._graph.insert(node, before)
+        for old, new in zip(part.values, results, strict=True):
             if new is not old:
                 returned = old.is_output
                 self._graph.replace_uses(old, new)
@@ -185,15 +190,16 @@ class _Plan:
             if not any(value.users for value in node.outputs):
                 self._graph.remove(node)
 
-    def _build(self, step: Step, before: Node, rewriter: Rewriter) -> Value:
+    def _build(self, step: Step, before: Node, staged: dict[Node, Node], rewriter: Rewriter) -> Value:
+        """`staged` gets each new node, with the one that it is to come before."""
         if step.value is not None:
             return step.value
         if step not in self._built:
             if step.op:
-                operands = [self._build(operand, before, rewriter) for operand in step.inputs]
+                operands = [self._build(operand, before, staged, rewriter) for operand in step.inputs]
                 builder = Ops(self._graph, rewriter.inference.infer, Twins())
                 node = builder.node(step.op, *operands, **dict(step.settings))
-                self._built[step] = self._graph.insert(node, before).output
+                self._built[step], staged[node] = node.output, before
             else:
                 assert step.holds is not None
                 dtype, shape, items = step.holds

@@ -4,6 +4,8 @@ import contextlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
+import numpy as np
+
 from graphopt.ir import Node, Value, dims
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.cuts import split_into
@@ -44,8 +46,24 @@ def merge_sibling_projections(nodes: list[Node], rewriter: Rewriter) -> None:
         constants = tuple((part.weight, part.weight_axis, *part.vectors.items()) for part in group)
         sites.setdefault(constants, []).append(group)
     for same_constants in sites.values():
-        with contextlib.suppress(Skip):
-            _merge(same_constants, rewriter)
+        for accepted in _accepted(same_constants, rewriter):
+            with contextlib.suppress(Skip):
+                _merge(accepted, rewriter)
+
+
+def _accepted(sites: list[Group], rewriter: Rewriter) -> Iterator[list[Group]]:
+    """The sites as they are, or if the target objects, in parts whose weights are more alike."""
+    group = sites[0]
+    try:
+        rewriter.ask_target(group[0].layer, [part.layer for part in group], ())
+    except Skip:
+        if len(group) >= 4:
+            order = np.argsort([np.abs(known(part.weight.array)).max() for part in group], kind="stable")
+            for half in map(sorted, np.array_split(order, 2)):
+                if _pays([group[index] for index in half]):
+                    yield from _accepted([[site[index] for index in half] for site in sites], rewriter)
+    else:
+        yield sites
 
 
 def _batches(groups: Iterable[Group]) -> Iterator[Group]:

@@ -48,11 +48,17 @@ def render(run: Optimization) -> str:
         "header",
         tag("p.eyebrow", "graphopt report"),
         tag("h1", name),
-        tag("p.quiet", tag("code", run.source), f" {_ARROW} ", tag("code", written)),
+        tag("p.quiet", tag("code", run.source), f" {_ARROW} ", tag("code", written), f", for {run.optimized_for}"),
     )
     columns = tag("div.columns", _operators(run.before, run.after), _interface(run.before, run.after))
     footer = tag("footer.quiet", f"Written by graphopt {run.graphopt_version}.")
     hints = [tag("p.notice", tag("strong", "Hint"), " ", hint) for hint in run.hints]
+    if run.new_operators:
+        hints.insert(0, tag("p.notice", tag("strong", "New operators"), " ", ", ".join(run.new_operators)))
+    if run.illegal:
+        rows = [[tag("td.name", item.node), tag("td", item.reason)] for item in run.illegal]
+        title = tag("p", tag("strong", f"Illegal on {run.optimized_for}"))
+        hints.insert(0, tag("div.notice.bad", title, table(["Node", "Reason"], rows, "node")))
     outcome = run.quantization
     checks = [error_notice(outcome), hints, layers_section(outcome)] if outcome else [_verification(run), hints]
     body = tag("main", header, _figures(run), checks, _passes(run), columns, _rules(run), footer)

@@ -1,0 +1,131 @@
+"""Runs a model in a process of its own, where a runtime may crash or hang."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from graphopt.errors import GraphoptError, UsageError, one_line
+from graphopt.ir import Array
+
+_PATIENCE_SECONDS = 600
+
+
+class RunnerError(GraphoptError):
+    """A runtime refuses a model, or fails on it."""
+
+
+@dataclass(frozen=True)
+class Isolated:
+    """A runner given as `module:function` or `FILE.py:function`. `package` is what it needs to be installed."""
+
+    reference: str
+    package: str = ""
+
+    @staticmethod
+    def parse(reference: str, folder: Path = Path()) -> Isolated:
+        """A user's runner. A file is sought from `folder`."""
+        source, _, function = reference.rpartition(":")
+        if not source or not function.isidentifier():
+            raise UsageError(f"a runner is given as FILE.py:function or module:function, not {reference!r}")
+        if source.endswith(".py"):
+            if not (folder / source).is_file():
+                raise UsageError(f"the runner {str(folder / source)!r} is no file")
+            return Isolated(f"{(folder / source).resolve()}:{function}")
+        return Isolated(reference, package=source.partition(".")[0])
+
+    @property
+    def is_installed(self) -> bool:
+        return not self.package or self.package in sys.modules or importlib.util.find_spec(self.package) is not None
+
+    def __call__(self, path: str) -> _Process:
+        return _Process(self.reference, path)
+
+
+class _Process:
+    """One loaded model. Requests and replies are pickles on the standard streams."""
+
+    def __init__(self, reference: str, path: str) -> None:
+        import subprocess
+        import tempfile
+
+        folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", f"import {__name__} as isolation; isolation.serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            cwd=folder.name,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        )
+        weakref.finalize(self, _end, self._process, folder)
+        self._ask((reference, os.path.abspath(path)))
+
+    def __call__(self, feeds: Mapping[str, Array]) -> Sequence[Any]:
+        return list(self._ask(dict(feeds)))
+
+    def _ask(self, request: object) -> Any:
+        import pickle
+        import threading
+
+        process = self._process
+        assert process.stdin and process.stdout
+        watchdog = threading.Timer(_PATIENCE_SECONDS, process.kill)
+        watchdog.start()
+        try:
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            failure, reply = pickle.load(process.stdout)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            hung = watchdog.finished.is_set()
+            raise RunnerError("it gives no answer" if hung else f"it crashes with status {process.wait()}") from None
+        finally:
+            watchdog.cancel()
+        if failure:
+            raise failure
+        return reply
+
+
+def _end(process: Any, folder: Any) -> None:
+    process.kill()
+    process.communicate()
+    folder.cleanup()
+
+
+def serve() -> None:
+    """The other end of a `_Process`."""
+    import pickle
+
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # runtimes print
+    run = None
+    while sys.stdin.buffer.peek(1):
+        request, failure, reply = pickle.load(sys.stdin.buffer), None, None
+        try:
+            if run is None:
+                run = _imported(request[0])(request[1])
+            else:
+                reply = run(request)
+        except UsageError as problem:
+            failure = UsageError(str(problem))
+        except Exception as problem:
+            failure = RunnerError(one_line(problem) or type(problem).__name__)  # type: ignore[assignment]
+        pickle.dump((failure, reply), replies)
+        replies.flush()
+
+
+def _imported(reference: str) -> Any:
+    from graphopt.manager.plugins import import_file
+
+    source, _, name = reference.rpartition(":")
+    module = import_file(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    if not callable(getattr(module, name, None)):
+        raise UsageError(f"{source} has no function {name!r}")
+    return getattr(module, name)
