@@ -9,7 +9,7 @@ from graphopt.ir import Dim, DType, Graph, Node, SequenceType, TensorType, Type,
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, symbols_of
 from graphopt.ir.dims.expr import Atom
-from graphopt.ir.scopes import encloses
+from graphopt.ir.scopes import encloses, is_foreign_body
 from graphopt.shapes.constraints import Permit
 from graphopt.shapes.context import Context, Sizes, Unknown
 from graphopt.shapes.integers import WITH_CONTENTS
@@ -17,6 +17,7 @@ from graphopt.shapes.recording import (
     VARIES,
     either,
     element_count,
+    forget_sizes,
     keep_sizes,
     record_contents,
     record_type,
@@ -51,10 +52,14 @@ class Bodies:
         return [(found, None) for found in infer(node, node.bodies[0])]
 
     def infer_blindly(self, node: Node) -> None:
-        """Infer the bodies of a node about which nothing is known."""
+        """Infer the bodies of a node about which nothing is known.
+
+        An operator from outside the standard runs its body as a model, so the declared sizes of its inputs hold.
+        """
         permit, self._context.permit = self._context.permit, None
         for body in node.bodies:
-            self._enter(body, [None] * len(body.inputs))
+            declared = [value.declared if is_foreign_body(body) else None for value in body.inputs]
+            self._enter(body, [forget_sizes(found, keep_numbers=True) for found in declared])
         self._context.permit = permit
 
     def _enter(self, body: Graph, types: Sequence[Type | None]) -> None:
