@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -113,7 +114,19 @@ class Baseline:
         return other
 
     def compare(self, other: Model, *, locate: bool = True) -> Verification:
-        """`locate` also seeks the first tensor that diverges."""
+        """`locate` also seeks the first tensor that diverges. What graphopt cannot run, onnxruntime judges."""
+        result = self._compare(other, locate=locate)
+        if result.verdict is not Verdict.NO_VERDICT or self.judge != "graphopt" or not find_spec("onnxruntime"):
+            return result
+        lack = _why_not_run(self.model) or _why_not_run(other)
+        if lack and not (_why_not_run(self.model, "onnxruntime") or _why_not_run(other, "onnxruntime")):
+            baseline = Baseline(
+                self.model, self.feed_sets, self.precision, "onnxruntime", fewer_inputs=self.fewer_inputs
+            )
+            return replace(baseline.compare(other, locate=locate), judged_by=f"onnxruntime, since {lack}")
+        return result
+
+    def _compare(self, other: Model, *, locate: bool) -> Verification:
         if problem := interface_problem(self.model, other, fewer_inputs=self.fewer_inputs):
             return Verification(Verdict.DIFFERENT, problem)
         first, second = seeded_alike(self.model, other)
@@ -139,7 +152,7 @@ class Baseline:
             try:
                 judge = open_judge(model, self.judge)
             except UnsupportedError as problem:
-                advice = "; onnxruntime may do as the judge" * (self.judge == "graphopt")
+                advice = "; install onnxruntime, which may do as the judge" * (not find_spec("onnxruntime"))
                 raise _CannotJudge(f"the first model cannot be run: {problem}{advice}") from None
             if self.feed_sets is None:
                 self.feed_sets, results = _made_up_feeds(judge)
@@ -151,6 +164,14 @@ class Baseline:
 
 class _CannotJudge(Exception):
     pass
+
+
+def _why_not_run(model: Model, judge: JudgeName = "graphopt") -> str:
+    try:
+        open_judge(model, judge)
+    except GraphoptError as problem:
+        return str(problem).rstrip(".")
+    return ""
 
 
 def _made_up_feeds(judge: Judge) -> tuple[list[Feeds], list[list[Any]]]:

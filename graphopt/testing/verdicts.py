@@ -46,10 +46,12 @@ class Verification:
     """The rewrite that made the difference, if it was sought."""
     feeds: dict[str, Any] | None = field(default=None, repr=False, compare=False)
     """Those on which the models differ."""
+    judged_by: str = ""
+    """What ran the models and why, if it is not the judge that was asked for."""
 
     def lines(self) -> list[str]:
         found = {self.verdict.value: self.reason, "first divergence": self.diverges_at, "caused by": self.culprit}
-        return [f"{label}: {text}" for label, text in found.items() if text]
+        return [f"{label}: {text}" for label, text in (*found.items(), ("judged by", self.judged_by)) if text]
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
