@@ -14,6 +14,17 @@ from graphopt.ir.traits import Trait
 _PASSING = operators_with(Trait.MOVING) | {"Cast", "CastLike", "Concat"}
 """The output's elements are some of the first input's (of any input's, for Concat)."""
 
+_EMBED = "com.microsoft::EmbedLayerNormalization"
+_GROUP_QUERY = "com.microsoft::GroupQueryAttention"
+_TABLE_SLOTS = {
+    **{(_EMBED, indices): table for indices, table in ((0, 2), (1, 4), (8, 3))},
+    (_GROUP_QUERY, 9): 7,
+    ("com.microsoft::GatherBlockQuantized", 1): 0,
+    ("com.microsoft::RotaryEmbedding", 1): 2,
+    ("RotaryEmbedding", 3): 1,
+}
+"""For an input that picks rows of a table, the input that is the table."""
+
 _LENGTH_SLOTS = {("GRU", 4), ("LSTM", 4), ("RNN", 4), ("ReverseSequence", 1), ("Range", 1)}
 _POSITIVE_SLOTS = {("Div", 1), ("Log", 0), ("Pow", 0), ("Reciprocal", 0), ("Sqrt", 0), ("Mod", 1), ("Resize", 2)}
 _WORDS = ("the", "quick", "brown", "fox", "", "Jumps")
@@ -58,6 +69,9 @@ class Usage:
     def _note(self, node: Node, slot: int) -> None:
         self.is_length |= (node.op, slot) in _LENGTH_SLOTS
         self.is_positive |= (node.op, slot) in _POSITIVE_SLOTS
+        if (node.op, slot) in _TABLE_SLOTS and (table := node.input(_TABLE_SLOTS[node.op, slot])) and table.shape:
+            rows = table.shape[node.get("gather_axis") or 0]
+            self.bounds.append(rows if isinstance(rows, int) else 1)
         other = node.input(1 - slot) if slot < 2 else None
         if other is None:
             return

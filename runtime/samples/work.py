@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from graphopt.ir import Graph, Shape, Value
+from graphopt.ir import Graph, Node, Shape, Value
 from graphopt.ir.dims import Dim, Expr, Symbol, evaluate, symbols_of
 from graphopt.ir.traits import Trait
 
@@ -32,6 +32,7 @@ class Workload:
             weights += sum(tensor.size for value in inner.values() if (tensor := value.constant))
             computed = (value for node in inner if Trait.RESHAPING not in node.traits for value in node.outputs)
             self._results.update((value.shape, depth) for value in computed if depth or value.static_shape is None)
+            self._results.update((scores, depth) for node in inner if (scores := _hidden_scores(node)))
         self._budget = min(_LEAST_BUDGET + _BUDGET_PER_WEIGHT * weights, _MOST_BUDGET)
 
     def is_affordable(self, shapes: Mapping[Value, Sequence[int]], length: int) -> bool:
@@ -54,6 +55,15 @@ class Workload:
             total += count * length**depth * max(elements, _STEP_OVERHEAD)
             largest = max(largest, elements)
         return total <= self._budget and largest <= _LARGEST_TENSOR
+
+
+def _hidden_scores(node: Node) -> Shape | None:
+    """Roughly the shape of the scores inside an attention operator, which grow faster than any of its results."""
+    query = node.input(0) if node.op_type.endswith("Attention") else None
+    if query is None or query.shape is None or len(query.shape) < 3 or query.static_shape is not None:
+        return None
+    heads = node.attributes.get("num_heads") or node.attributes.get("q_num_heads")
+    return *query.shape[:-1], query.shape[-2], heads if isinstance(heads, int) and len(query.shape) == 3 else 1
 
 
 def _loop_depth(graph: Graph) -> int:
