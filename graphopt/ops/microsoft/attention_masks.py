@@ -13,7 +13,7 @@ DEFAULT_FILTER = -10000.0
 def padding_bias(op: Ops, mask: Value, q: Value, keys: Value, filter_value: float) -> Value:
     """Of shape (batch, 1, 1 or queries, keys). A hidden key gets `filter_value`, which may be far from infinite."""
     rank = known(mask.rank, "the rank of the mask")
-    require(1 <= rank <= 3, f"a mask of rank {rank} is not implemented")
+    require(1 <= rank <= 3, "a mask of rank 0 or above 3 is not implemented")
     if rank == 1:
         visible = op.Unsqueeze(_within_bounds(op, op.Cast(mask, to=DType.INT64), size_of(op, q, 0), keys), axes=[1, 2])
     else:

@@ -117,7 +117,10 @@ def FusedGemm(
         return op.Mul(op.Tanh(op.Mul(y, known(activation_beta))), known(activation_alpha))
     if activation == "ParametricSoftplus":
         return op.Mul(op.Softplus(op.Mul(y, known(activation_beta))), known(activation_alpha))
-    require(activation in _GEMM_ACTIVATIONS, f"the activation {activation!r} is not implemented")
+    require(
+        activation in _GEMM_ACTIVATIONS,
+        f"an activation that onnxruntime does not fuse ({activation!r}) is not implemented",
+    )
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return op.node(activation, y, **{name: given[name] for name in _GEMM_ACTIVATIONS[activation]}).output
 
@@ -160,7 +163,10 @@ def FusedConv(
     y = op.Add(y, z) if z else y
     if not activation:
         return y
-    require(activation in _CONV_ACTIVATIONS, f"the activation {activation!r} is not implemented")
+    require(
+        activation in _CONV_ACTIVATIONS,
+        f"an activation that onnxruntime does not fuse ({activation!r}) is not implemented",
+    )
     names, given = _CONV_ACTIVATIONS[activation], activation_params or ()
     require(not names or len(given) == len(names), f"{activation} needs {len(names)} activation_params")
     return op.node(activation, y, **dict(zip(names, given, strict=False))).output
