@@ -52,8 +52,9 @@ def _needed(loop: Loop) -> set[Value]:
 def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
     """A carried value that never changes is read from outside the body, where it may be a constant."""
     loop = Loop(node)
-    fixed = [item for item in loop.carried if origin(item.result) is item.parameter or same(item.result, item.initial)]
-    invariant = loop.removable([item for item in fixed if not _is_dequantized(item.initial)])
+    invariant = loop.removable(
+        [item for item in loop.carried if origin(item.result) is item.parameter or same(item.result, item.initial)]
+    )
     require(invariant, "every carried value changes")
     _require_copies(invariant)
     stale = any(contradicts(declared_shape(item.parameter), item.initial.shape) for item in loop.carried)
@@ -65,12 +66,6 @@ def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
         if item.final.users:
             node.graph.replace_uses(item.final, item.initial)
     loop.remove(invariant)
-
-
-def _is_dequantized(value: Value) -> bool:
-    """onnxruntime 1.32 aborts while it optimizes a model in which a body captures such a value."""
-    producer = origin(value).producer
-    return producer is not None and producer.op_type == "DequantizeLinear"
 
 
 def _require_copies(items: Sequence[Carried]) -> None:

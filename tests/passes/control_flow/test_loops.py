@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from graphopt.passes.control_flow import CONTROL_FLOW
-from graphopt.passes.control_flow.carried import remove_invariant_loop_values
 from graphopt.passes.control_flow.trips import remove_loop_without_trips
 from tests.support import assert_rewrites, assert_same_results, assert_unchanged, build
 
@@ -193,16 +192,4 @@ def test_stale_declarations_do_not_become_errors():
             "float[?] y",
         ),
         ["Neg", "Exp"],
-    )
-
-
-def test_a_dequantized_weight_stays_carried():
-    """onnxruntime's optimizer aborts if a body captures it."""
-    assert_unchanged(
-        remove_invariant_loop_values,
-        """(int64 n, float[2] x, int8[2] q, float s) => (float[2] y) {
-            w = DequantizeLinear(q, s)
-            y, last = Loop(n, , x, w) <body = b (int64 i, bool c, float[2] a, float[2] v)
-                => (bool c2, float[2] a2, float[2] v2) { c2 = Identity(c)  a2 = Mul(a, v)  v2 = Identity(v) }>
-        }""",
     )
