@@ -63,7 +63,7 @@ def _scaled(op: Ops, function: Callable[[Value], Value], x: Value, alpha: float 
 
 def _sample_image_scaler(rng: np.random.Generator) -> Call:
     x = rng.standard_normal(rng.integers(1, 5, 4), np.float32)
-    return Call(x, scale=rng.uniform(-2, 2), bias=rng.standard_normal(x.shape[1]).tolist())
+    return Call(x, scale=rng.uniform(-2, 2), bias=list(rng.standard_normal(x.shape[1:2])))
 
 
 @LEGACY.operator(

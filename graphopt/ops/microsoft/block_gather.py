@@ -150,7 +150,7 @@ def _gather_narrow(op: Ops, table: Value, picks: Value, axis: int, real: DType, 
     if array is None or is_shared:
         return op.Gather(op.Cast(table, to=real), picks, axis=axis)
     count, *rest = np.moveaxis(array, axis, 0).shape
-    codes = np.moveaxis(array.view(np.uint8), axis, 0).reshape(count, math.prod(rest))
+    codes: Array = np.moveaxis(array.view(np.uint8), axis, 0).reshape(count, math.prod(rest))
     if bits == 4:
         codes = np.pad(codes & 15, [(0, 0), (0, codes.shape[1] % 2)])
         codes = codes[:, ::2] | codes[:, 1::2] << 4

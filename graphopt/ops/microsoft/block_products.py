@@ -42,7 +42,7 @@ def _packed(node: Node) -> dict[int, int]:
 
 def _sample_n_bits(rng: np.random.Generator) -> Call:
     bits, block = int(rng.choice([2, 4, 4, 8])), int(rng.choice([16, 32]))
-    depth, width = int(rng.choice([block, 2 * block, rng.integers(1, 70)])), int(rng.integers(1, 6))
+    depth, width = int(rng.choice([block, 2 * block, int(rng.integers(1, 70))])), int(rng.integers(1, 6))
     blocks, real = ceil_div(depth, block), rng.choice(["float32", "float16"], p=[0.75, 0.25])
     shape = (-1,) if rng.random() < 0.3 else (width, -1)
     zero_points = groups = None
