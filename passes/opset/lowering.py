@@ -134,6 +134,8 @@ class Lowering:
     def _by_steps(self, node: Node) -> _Plan | None:
         schema = node.schema
         assert schema is not None
+        # The version that onnxruntime has before opset 17 may fail to load before 11.
+        require(node.op != "LayerNormalization" or self.target >= 11, "this operator needs opset 17")
         if schema is find_schema(node.op, self.target):
             return None
         form = Form(node, schema, list(node.inputs), dict(node.attributes), len(node.outputs), self.target)

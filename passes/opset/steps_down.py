@@ -390,6 +390,11 @@ _step(14, "Identity")(_only_without(SequenceType))
 _step(16, "Identity", "If", "Loop")(_only_without(OptionalType))
 
 
+@_step(11, "Loop")
+def _carried_values(form: Form) -> None:
+    form.needs(len(form.inputs) > 2, "a loop that carries no value")
+
+
 @_step(11, "If")
 def _equal_branches(form: Form) -> None:
     for first, second in zip(*(body.outputs for body in form.node.bodies), strict=True):
