@@ -34,6 +34,8 @@ from graphopt.passes.layout.casts import remove_idle_cast
 from graphopt.passes.legalize import lower_ranks, narrow_types
 from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.opset import convert_opset
+from graphopt.passes.quantization.passes import QUANTIZE
+from graphopt.passes.quantization.rules import QUANTIZED
 from graphopt.passes.shapes import SHAPES, annotate_shapes, limit_annotations, settle_disputed_sizes
 from graphopt.passes.weights import WEIGHTS
 from graphopt.rewrite import RuleSet
@@ -53,6 +55,7 @@ REWRITE = RuleSet(
         ALGEBRA,
         WEIGHTS,
         CONTROL_FLOW,
+        QUANTIZED,
     ],
     name="rewrite",
     doc="All built-in rules, in one worklist.",
@@ -100,6 +103,7 @@ def fold_before_lowering(model: Model, context: Context, *, opset: int = 23) -> 
 CATALOG: list[Pass] = [
     DEFAULT,
     HALF_PRECISION,
+    QUANTIZE,
     freeze_initializers,
     cut,
     set_input_shapes,

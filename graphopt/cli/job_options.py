@@ -43,6 +43,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         cut = f"cut the model to {effect} at these values"
         jobs.add_argument(flag, type=comma_separated, nargs="+", action="extend", default=[], metavar="A,B", help=cut)
     jobs.add_argument("--fp16", action="store_true", help="use float16 inside, wherever it is safe")
+    samples = "sample feeds, for --fp16 and for passes that need data: .npz files or test_data_set folders"
+    jobs.add_argument("--calibration", metavar="FOLDER", help=samples)
     jobs.add_argument("--freeze-initializers", action="store_true", help="make constants of weights listed as inputs")
     jobs.add_argument("--drop-unused-inputs", action="store_true", help="remove inputs that nothing reads")
 
@@ -58,6 +60,7 @@ def job_options(arguments: argparse.Namespace) -> Options:
         "inputs": [name for names in arguments.inputs for name in names],
         "outputs": [name for names in arguments.outputs for name in names],
         "fp16": arguments.fp16,
+        "calibration": arguments.calibration,
         "freeze_initializers": arguments.freeze_initializers,
         "drop_unused_inputs": arguments.drop_unused_inputs,
     }

@@ -3,22 +3,23 @@
 import dataclasses
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any, Unpack, cast, overload
 
-from graphopt.errors import UsageError, unknown_name
+from graphopt.errors import UnsupportedError, UsageError, unknown_name
 from graphopt.io import load, to_proto
-from graphopt.ir import Model
+from graphopt.ir import Model, Node
 from graphopt.ir.protos import ModelProto
-from graphopt.manager import PassManager, Pipeline
+from graphopt.ir.traits import Trait
+from graphopt.manager import Context, PassManager, Pipeline, graph_pass
 from graphopt.manager.base import listed
 from graphopt.manager.catalog import resolve_target
 from graphopt.optimizer.options import Options, manager_for
 from graphopt.passes.deploy.checking import check_result, remember_original
-from graphopt.passes.quantization.isolation import isolate_layers
+from graphopt.passes.quantization.layers import find_weights
 from graphopt.passes.quantization.outcome import Outcome
-from graphopt.passes.quantization.passes import quantize_layers, raise_opset, smooth_outliers
+from graphopt.passes.quantization.passes import isolate_layers, quantize_layers, raise_opset, smooth_outliers
 from graphopt.passes.quantization.schemes import Recipe, Scheme
 from graphopt.quantizer.exclusion import Exclusion
 
@@ -70,6 +71,7 @@ def quantizing_manager(options: QuantizeOptions) -> PassManager:
     asked = {name: options.get(name) for name in ("max_error", "layer_errors", "outcome")}
     steps = [
         isolate_layers.configured(exclude=exclusion),
+        require_layers.configured(exclude=exclusion),
         smooth_outliers.configured(**shared),
         quantize_layers.configured(**shared, **asked),
     ]
@@ -83,6 +85,23 @@ def quantizing_manager(options: QuantizeOptions) -> PassManager:
     if check_result not in manager.pipeline.parts:
         manager.pipeline = Pipeline([remember_original, *manager.pipeline.parts, check_result])
     return manager
+
+
+@graph_pass
+def require_layers(model: Model, context: Context, *, exclude: Callable[[Node], bool]) -> None:
+    """Refuse a model in which there is nothing to quantize."""
+    context.infer_shapes()
+    if find_weights(model, exclude):
+        return
+    if any(exclude(node) for node in model.graph.walk()):
+        reason = "all are excluded"
+    elif any(value.initializer is not None for value in model.graph.inputs):
+        reason = "the weights are also inputs; give --freeze-initializers"
+    elif any(Trait.QUANTIZING in node.traits for node in model.graph.walk()):
+        reason = "the model is quantized already"
+    else:
+        reason = "no Conv, MatMul, Gemm, Gather or recurrent layer has a constant float weight"
+    raise UnsupportedError(f"there is no layer to quantize: {reason}")
 
 
 def _check(options: QuantizeOptions) -> None:

@@ -23,6 +23,7 @@ from graphopt.testing.generation.feeds import with_feeds
 from graphopt.testing.generation.graphs import known_operators
 from graphopt.testing.generation.search import Search
 from graphopt.testing.judges import JudgeName
+from graphopt.testing.lossy import LossyExaminer
 from graphopt.testing.shrinking import shrink
 
 Example: TypeAlias = Case | Model | io.Source
@@ -53,6 +54,7 @@ def check_pass(
     exact: bool | None = None,
     judge: JudgeName = "graphopt",
     seed: int = 0,
+    tolerance: float | None = None,
 ) -> CheckSummary:
     """Run a pass, a rule or a list of them on generated models, and raise an AssertionError unless all stay the same.
 
@@ -66,12 +68,18 @@ def check_pass(
         exact: whether results must keep their bits. By default, if only rules with `exact=True` have fired.
         judge: what runs the models.
         seed: the same seed gives the same models.
+        tolerance: for a lossy pass, the largest relative error of an output, as `quantize` measures it. The pass
+            gets each model's finite feeds as its samples, and is judged on them.
     """
     __tracebackhide__ = True
     passes = [resolve(part) for part in item] if isinstance(item, list | tuple) else [resolve(item)]  # type: ignore[arg-type]
     rng = random.Random(seed)
     given = [_as_case(rng, example) for example in ([examples] if _is_single(examples) else examples)]  # type: ignore[arg-type]
-    examiner = Examiner(passes, exact=exact, judge=judge)
+    if tolerance is not None and (exact or not tolerance >= 0):
+        raise UsageError("tolerance is a relative error such as 0.05, and does not go with exact=True")
+    examiner = (
+        Examiner(passes, exact=exact, judge=judge) if tolerance is None else LossyExaminer(passes, tolerance, judge)
+    )
     search = Search(rng, passes, given, known_operators(operators))
     summary, last = CheckSummary(), None
     for case in _proposals(search, given, cases, summary):

@@ -16,7 +16,12 @@ def to_float16(model: Model, context: Context) -> None:
     if 0 < model.graph.opset < 6:
         raise UnsupportedError(f"float16 needs Cast, which no runtime has at the model's opset {model.graph.opset}")
     context.infer_shapes()
-    chosen = half_nodes(model)
+    fits = {}
+    if context.samples is not None:
+        from graphopt.passes.deploy.magnitudes import measure_fit
+
+        fits = measure_fit(model, context)
+    chosen = half_nodes(model, fits)
     _Converter(model.graph, chosen).run()
     context.count("to_float16", len(chosen))
 

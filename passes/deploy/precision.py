@@ -1,8 +1,11 @@
 """Which nodes can work in float16.
 
-No data is run. A value is *delicate* if it may leave float16's range, or need its digits, although the model's
+A value is *delicate* if it may leave float16's range, or need its digits, although the model's
 activations are of ordinary size: a square, a sum, a position, a mask of -1e38. Nodes that read one stay float32 until
 an operator brings it back to ordinary size.
+
+Samples, if there are any, overrule that both ways: a value that they show to be out of range stays float32, and a
+stretch of delicate values that they show to be in range does not.
 
 The arithmetic that leads to a discrete result stays float32. So does the layer before it, and all that leads to an
 angle, unless an earlier layer has rounded their operands anyway.
@@ -10,8 +13,9 @@ angle, unless an earlier layer has rounded their operands anyway.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+import networkx as nx
 import numpy as np
 
 from graphopt.builder.expansion import has_expansion
@@ -91,7 +95,31 @@ def _is_own_float(value: Value, node: Node) -> bool:
     return value.dtype is DType.FLOAT and tensor is not None and all(tensor is not v.constant for v in node.operands)
 
 
-def half_nodes(model: Model) -> set[Node]:
+def half_nodes(model: Model, fits: Mapping[Value, bool]) -> set[Node]:
+    """`fits` says of the values that samples reach whether float16 holds them."""
+    unfit = {value for value, fit in fits.items() if not fit}
+    chosen, delicate = _choose(model, unfit, harmless=set())
+    harmless = _harmless(delicate, fits) if fits else set()
+    return _choose(model, unfit, harmless)[0] if harmless else chosen
+
+
+def _harmless(delicate: set[Value], fits: Mapping[Value, bool]) -> set[Value]:
+    """A stretch changes precision as a whole, or not at all. Positions and counts grow with data that was not seen."""
+    stretches: nx.utils.UnionFind[Value] = nx.utils.UnionFind(delicate)
+    for value in delicate:
+        stretches.union(value, *(delicate.intersection(value.producer.operands) if value.producer else ()))
+
+    def is_harmless(value: Value) -> bool:
+        nodes = [*filter(None, [value.producer]), *value.users]
+        constants = ((tensor, node) for node in nodes for operand in node.operands if (tensor := operand.constant))
+        has_fit_constants = all(_fits(tensor, node) for tensor, node in constants if tensor.dtype is DType.FLOAT)
+        return fits.get(value, False) and nodes[0].op not in ("Cast", "CumSum", "Range") and has_fit_constants
+
+    return {value for stretch in stretches.to_sets() if all(map(is_harmless, stretch)) for value in stretch}
+
+
+def _choose(model: Model, unfit: set[Value], harmless: set[Value]) -> tuple[set[Node], set[Value]]:
+    """The nodes for float16, and the delicate values."""
     sensitive, angles = Sensitivity(model), angles_of(model)
     chosen: dict[Node, None] = {}
     half: set[Value] = set()
@@ -100,10 +128,14 @@ def half_nodes(model: Model) -> set[Node]:
     for node in model.graph.walk():
         inputs, outputs = half_slots(node)
         data = [value for slot, value in enumerate(node.inputs) if value and slot in inputs]
-        risky = _widens(node) or any(value in delicate for value in node.operands)
+        risky = (_widens(node) and harmless.isdisjoint(node.outputs)) or any(
+            value in delicate for value in node.operands
+        )
         if risky or any((tensor := value.constant) and not _fits(tensor, node) for value in data):
             if not _narrows(node, delicate):
                 delicate.update(value for value in node.outputs if value.dtype is DType.FLOAT)
+            continue
+        if not unfit.isdisjoint((*data, *node.outputs)):
             continue
         decides = sensitive.is_produced_by(node)
         if (decides and is_plain(node)) or (is_sink(node) and any(value in sensitive for value in data)):
@@ -124,7 +156,7 @@ def half_nodes(model: Model) -> set[Node]:
     on_constants = [
         node for node in chosen if Trait.WEIGHTED not in _traits(node) and activations.isdisjoint(node.operands)
     ]
-    return _without_needless_rounding(set(chosen), on_constants)
+    return _without_needless_rounding(set(chosen), on_constants), delicate
 
 
 def _without_needless_rounding(chosen: set[Node], on_constants: list[Node]) -> set[Node]:

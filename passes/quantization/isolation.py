@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir import DType, Model, Node, Tensor, TensorType, Value
-from graphopt.manager import Context, graph_pass
+from graphopt.manager import Context
 from graphopt.passes.quantization.emit import Emitter, set_operand
 from graphopt.passes.quantization.layers import OPERATORS, weights_of
 
@@ -15,13 +15,7 @@ _HALF = (DType.FLOAT16, DType.BFLOAT16)
 _ROWS_AT_A_TIME = 1024
 
 
-def nothing(node: Node) -> bool:
-    return False
-
-
-@graph_pass
-def isolate_layers(model: Model, context: Context, *, exclude: Callable[[Node], bool] = nothing) -> None:
-    """Write each Gemm as a MatMul, put half-precision layers between Casts, and find tied weights."""
+def isolate(model: Model, context: Context, exclude: Callable[[Node], bool]) -> None:
     context.infer_shapes()
     layers = [node for node in model.graph.walk() if node.op in OPERATORS and not exclude(node)]
     widened: dict[Value, Value] = {}

@@ -1,42 +1,39 @@
-"""The passes that quantize."""
+"""The passes that quantize. Every run of graphopt loads this list, so each imports its work only when it runs."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
-from graphopt.errors import UnsupportedError, UsageError, abridged, counted
-from graphopt.io.samples import Samples
-from graphopt.ir import Model, Node, Value
-from graphopt.ir.clone import clone_graph
-from graphopt.manager import Context, graph_pass
-from graphopt.passes.calibration.errors import Baseline
+from graphopt.ir import Model, Node
+from graphopt.manager import Context, Pipeline, graph_pass
 from graphopt.passes.opset import convert_opset
-from graphopt.passes.quantization.fitting import fit
-from graphopt.passes.quantization.harm import measure_harm
-from graphopt.passes.quantization.isolation import nothing
-from graphopt.passes.quantization.layers import Kind, Weight, find_weights
-from graphopt.passes.quantization.outcome import LayerOutcome, Outcome
-from graphopt.passes.quantization.plan import Plan
-from graphopt.passes.quantization.schemes import Recipe, Scheme
-from graphopt.passes.quantization.smoothing import smooth
-from graphopt.passes.quantization.widening import widen
-from graphopt.passes.quantization.writing import write_plan
 
-HELD_OUT_SHARE = 6
-"""One sample in so many is not calibrated on."""
+if TYPE_CHECKING:
+    from graphopt.passes.quantization.outcome import Outcome
 
-MOST_HELD_OUT = 32
+DEFAULT_SCHEME = "int8-dynamic"
 
-_splits: WeakKeyDictionary[Samples, tuple[Samples, Samples]] = WeakKeyDictionary()
+
+def _nothing(node: Node) -> bool:
+    return False
 
 
 @graph_pass
-def raise_opset(model: Model, context: Context, *, scheme: str = "int8-dynamic") -> None:
-    """Raise the opset to the lowest that has the scheme's operators."""
+def raise_opset(model: Model, context: Context, *, scheme: str = DEFAULT_SCHEME) -> None:
+    """Raise the opset to the lowest that has the operators of a quantization scheme."""
+    from graphopt.passes.quantization.schemes import Recipe
+
     if model.graph.opset < (needed := Recipe.of(scheme, context.target).opset):
         convert_opset.configured(opset=needed).run(model, context)
+
+
+@graph_pass
+def isolate_layers(model: Model, context: Context, *, exclude: Callable[[Node], bool] = _nothing) -> None:
+    """Write each Gemm as a MatMul, put half-precision layers between Casts, and find tied weights."""
+    from graphopt.passes.quantization.isolation import isolate
+
+    isolate(model, context, exclude)
 
 
 @graph_pass
@@ -44,16 +41,20 @@ def smooth_outliers(
     model: Model,
     context: Context,
     *,
-    scheme: str = "int8-dynamic",
-    exclude: Callable[[Node], bool] = nothing,
+    scheme: str = DEFAULT_SCHEME,
+    exclude: Callable[[Node], bool] = _nothing,
     full_range: bool = False,
 ) -> None:
     """Rescale channels so that activations and weights round well. The model computes the same."""
+    from graphopt.passes.quantization.layers import find_weights
+    from graphopt.passes.quantization.procedure import split_samples
+    from graphopt.passes.quantization.schemes import Recipe
+    from graphopt.passes.quantization.smoothing import smooth
+
     recipe = Recipe.of(scheme, context.target, full_range=full_range)
     context.infer_shapes()
-    samples = None if context.samples is None else _split(context.samples)[0]
-    if samples is not None or recipe.scheme is not Scheme.STATIC:
-        smooth(context, find_weights(model, exclude), recipe, samples)
+    samples = None if context.samples is None else split_samples(context.samples)[0]
+    smooth(context, find_weights(model, exclude), recipe, samples)
 
 
 @graph_pass
@@ -61,108 +62,26 @@ def quantize_layers(
     model: Model,
     context: Context,
     *,
-    scheme: str = "int8-dynamic",
-    exclude: Callable[[Node], bool] = nothing,
+    scheme: str = DEFAULT_SCHEME,
+    exclude: Callable[[Node], bool] = _nothing,
     full_range: bool = False,
     max_error: float | None = None,
     layer_errors: bool = False,
     outcome: Outcome | None = None,
 ) -> None:
     """Store weights as integers, and quantize the inputs of their layers as the scheme says."""
+    from graphopt.passes.quantization.layers import find_weights
+    from graphopt.passes.quantization.procedure import quantize_weights
+    from graphopt.passes.quantization.schemes import Recipe
+
     recipe = Recipe.of(scheme, context.target, full_range=full_range)
-    if context.samples is None and (recipe.scheme is Scheme.STATIC or max_error is not None):
-        raise UsageError(f"{'int8' if max_error is None else '--max-error'} needs sample feeds: give --calibration")
-    if model.graph.opset < recipe.opset:
-        raise UsageError(f"{scheme} needs opset {recipe.opset}, and the model has {model.graph.opset}")
     context.infer_shapes()
-    weights = find_weights(model, exclude)
-    if not weights:
-        raise UnsupportedError(f"there is no layer to quantize: {_why_none(model, exclude)}")
-    outcome = outcome or Outcome()
-    calibration, evaluation = (None, None) if context.samples is None else _split(context.samples)
-    first = plan = fit(context, weights, recipe, calibration)
-    harm: dict[Weight, float] = {}
-    if calibration is not None and evaluation is not None:
-        trials = _Trials(context, recipe, evaluation)
-        too_wrong = [name for name, error in trials.errors(plan).items() if max_error is not None and error > max_error]
-        if too_wrong or layer_errors:
-            outputs = too_wrong or [value.name for value in model.graph.outputs]
-            some = calibration.select(_spread(len(calibration), _harm_samples(weights)))
-            harm = measure_harm(context, plan, recipe, some, outputs)
-        if too_wrong and max_error is not None:
-            plan = widen(plan, recipe, harm, lambda trial: max(trials.errors(trial).values()), max_error)
-        outcome.errors, outcome.held_out = trials.errors(plan), calibration is not evaluation
-        outcome.calibration_samples, outcome.evaluation_samples = len(calibration), len(evaluation)
-    outcome.scheme, outcome.layers = scheme, [_layer_outcome(weight, first, plan, harm) for weight in weights]
-    _hint_at_unreached(context, plan, recipe)
-    write_plan(model, plan, recipe)
-    context.count("quantize_layers", len(plan.encodings))
+    if weights := find_weights(model, exclude):
+        quantize_weights(context, weights, recipe, max_error=max_error, layer_errors=layer_errors, outcome=outcome)
 
 
-def _split(samples: Samples) -> tuple[Samples, Samples]:
-    """Those to calibrate on, and those to measure the error on, which are spread evenly."""
-    if len(samples) == 1:
-        return samples, samples
-    if samples not in _splits:
-        count = min(max(len(samples) // HELD_OUT_SHARE, 1), MOST_HELD_OUT)
-        held = _spread(len(samples), count)
-        _splits[samples] = samples.select(set(range(len(samples))) - held), samples.select(held)
-    return _splits[samples]
-
-
-def _spread(total: int, count: int) -> set[int]:
-    """One position from each stretch, at another offset each time, so that no pattern in the order is followed."""
-    stride = max(total // count, 1)
-    return {index * stride + (stride - 1 - index) % stride for index in range(count)}
-
-
-def _harm_samples(weights: list[Weight]) -> int:
-    """Each runs once for every layer, so a large model gets few."""
-    return min(max(200_000_000 // sum(weight.tensor.size for weight in weights), 2), 8)
-
-
-class _Trials:
-    """Measures the errors of plans, each on a copy of the float model."""
-
-    def __init__(self, context: Context, recipe: Recipe, samples: Samples) -> None:
-        self._model, self._recipe = context.model, recipe
-        self._baseline = Baseline(context, context.model, samples)
-        self._cache: dict[object, dict[str, float]] = {}
-
-    def errors(self, plan: Plan) -> dict[str, float]:
-        key = tuple((weight, encoding.grid) for weight, encoding in plan.encodings.items())
-        if key not in self._cache:
-            copies: dict[Value, Value] = {}
-            trial = dataclasses.replace(self._model, graph=clone_graph(self._model.graph, copies=copies))
-            write_plan(trial, plan.for_copy(copies), self._recipe)
-            self._cache[key] = self._baseline.errors(trial)
-        return self._cache[key]
-
-
-def _layer_outcome(weight: Weight, first: Plan, plan: Plan, harm: dict[Weight, float]) -> LayerOutcome:
-    encoding = plan.encodings.get(weight)
-    return LayerOutcome(
-        name=weight.name,
-        operator=" and ".join(dict.fromkeys(layer.node.op for layer in weight.layers)),
-        parameters=weight.tensor.size,
-        type=str(encoding.grid.dtype if encoding else weight.tensor.dtype),
-        widened=encoding is not first.encodings[weight],
-        share=harm[weight] / (sum(harm.values()) or 1) if harm else None,
-    )
-
-
-def _why_none(model: Model, exclude: Callable[[Node], bool]) -> str:
-    if any(map(exclude, model.graph.walk())):
-        return "all are excluded"
-    if any(value.initializer is not None for value in model.graph.inputs):
-        return "its weights are also inputs; give --freeze-initializers"
-    if any("Quantize" in node.op or "Dequantize" in node.op or "Integer" in node.op for node in model.graph.walk()):
-        return "the model is quantized already"
-    return "no Conv, MatMul, Gemm, Gather or recurrent layer has a constant float weight"
-
-
-def _hint_at_unreached(context: Context, plan: Plan, recipe: Recipe) -> None:
-    layers = [(weight, layer) for weight in plan.encodings for layer in weight.layers if layer.kind is not Kind.LOOKUP]
-    static = [pair for pair in layers if recipe.scheme is Scheme.STATIC and recipe.quantizes_input(pair[0])]
-    if names := [repr(weight.name) for weight, layer in static if layer.input not in plan.intervals]:
-        context.hint(f"no sample reaches {counted(len(names), 'layer')}, whose inputs stay float: {abridged(names, 3)}")
+QUANTIZE = Pipeline(
+    [raise_opset, isolate_layers, smooth_outliers, quantize_layers],
+    name="quantize",
+    doc="What `quantize` runs on the optimized model.",
+)
