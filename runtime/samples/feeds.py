@@ -201,8 +201,11 @@ def _labels(declared: Type | None) -> list[str]:
 
 
 def _required_sizes(value: Value) -> dict[int, int]:
-    """The sizes, by axis, that a weight applied straight to the input dictates."""
+    """The sizes, by axis, that inference found or that a weight applied straight to the input dictates."""
     required = {}
+    for axis, dim in enumerate(value.shape or ()):
+        if isinstance(dim, int):  # declared with a name, such as a cache's head size, but forced by the graph
+            required[axis] = dim
     for node in value.users:
         weight = node.input(1) if node.input(0) is value else None
         shape = weight.constant.shape if weight and weight.constant else ()
