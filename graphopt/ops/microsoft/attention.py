@@ -1,7 +1,7 @@
 """Multi-head attention, with and without its input projection."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -46,7 +46,11 @@ def _attend(
     if added:  # onnxruntime's standard Attention does not broadcast a mask over the queries
         added = op.Expand(added, op.Concat(as_list(op, queries), as_list(op, keys), axis=0))
     added = op.Add(added, bias) if added and bias else added or bias
-    settings = {"scale": scale or None, "is_causal": int(causal), "qk_matmul_output_mode": 2 if with_scores else None}
+    settings: dict[str, Any] = {
+        "scale": scale or None,
+        "is_causal": int(causal),
+        "qk_matmul_output_mode": 2 if with_scores else None,
+    }
     count = 4 if with_scores else 3 if past else 1
     y, *others = op.node("Attention", q, k, v, added, *past, outputs=count, **settings).outputs
     k, v = others[:2] or (k, v)
@@ -55,7 +59,7 @@ def _attend(
 
 def _multi_head_shapes(node: Node, context: ShapeContext) -> list[Sequence[Dim | None]]:
     heads: int = node.get("num_heads")
-    query, key, value = (known(operand and operand.shape) for operand in map(node.input, range(3)))
+    query, key, value = (known(known(operand).shape) for operand in map(node.input, range(3)))
     if len(key) == 3:
         length, size, value_size = same(context, key[1], value[1]), key[2] // heads, value[2] // heads
     else:

@@ -1,7 +1,7 @@
 """Products with the transposes, scale or activation that onnxruntime's optimizer has moved into them."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -91,7 +91,7 @@ def _sample_gemm(rng: np.random.Generator) -> Call:
     (rows, depth, columns), flip_a, flip_b = sizes(rng, 3), one_of(rng, 0, 1), one_of(rng, 0, 1)
     a, b = floats(rng, *(rows, depth)[:: 1 - 2 * flip_a]), floats(rng, *(depth, columns)[:: 1 - 2 * flip_b])
     activation = one_of(rng, *_GEMM_ACTIVATIONS)
-    settings = {f"activation_{name}": one_of(rng, 0.25, 0.5) for name in _GEMM_ACTIVATIONS[activation]}
+    settings: dict[str, Any] = {f"activation_{name}": one_of(rng, 0.25, 0.5) for name in _GEMM_ACTIVATIONS[activation]}
     settings |= {"alpha": one_of(rng, 1.0, 2.0), "beta": one_of(rng, 1.0, 0.5), "transA": flip_a, "transB": flip_b}
     return Call(a, b, one_of(rng, None, floats(rng, columns)), activation=activation, **settings)
 
@@ -121,7 +121,7 @@ def FusedGemm(
         activation in _GEMM_ACTIVATIONS,
         f"an activation that onnxruntime does not fuse ({activation!r}) is not implemented",
     )
-    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    given: dict[str, Any] = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
     return op.node(activation, y, **{name: given[name] for name in _GEMM_ACTIVATIONS[activation]}).output
 
 
@@ -129,6 +129,7 @@ def _sample_conv(rng: np.random.Generator) -> Call:
     batch, group, channels, filters = sizes(rng, 4, most=2)
     activation, stride = one_of(rng, *_CONV_ACTIVATIONS), one_of(rng, 1, 2)
     x, w = floats(rng, batch, group * channels, 6, 6), floats(rng, group * filters, channels, 3, 3)
+    pads = one_of(rng, None, [1] * 4)
     z = floats(rng, batch, len(w), 6 // stride, 6 // stride)
     return Call(
         *(x, w, one_of(rng, None, floats(rng, len(w))), one_of(rng, None, z)),
@@ -136,7 +137,8 @@ def _sample_conv(rng: np.random.Generator) -> Call:
         activation_params=[0.1, 0.6][: len(_CONV_ACTIVATIONS[activation])] or None,
         group=group,
         strides=[stride] * 2,
-        **one_of(rng, {"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"}),
+        pads=pads,
+        auto_pad=None if pads else "SAME_UPPER",
     )
 
 
@@ -158,7 +160,7 @@ def FusedConv(
     strides: Sequence[int] | None = None,
 ) -> Image:
     """`z` is added before the activation. The shape follows from Conv's rule."""
-    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
+    window: dict[str, Any] = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
     y = op.node("Conv", x, w, b, auto_pad=auto_pad, group=group, **window).output
     y = op.Add(y, z) if z else y
     if not activation:
@@ -169,4 +171,5 @@ def FusedConv(
     )
     names, given = _CONV_ACTIVATIONS[activation], activation_params or ()
     require(not names or len(given) == len(names), f"{activation} needs {len(names)} activation_params")
-    return op.node(activation, y, **dict(zip(names, given, strict=False))).output
+    settings: dict[str, Any] = dict(zip(names, given, strict=False))
+    return op.node(activation, y, **settings).output

@@ -1,7 +1,7 @@
 """The attention of decoders: grouped heads, rotation, and a cache whose rows may be filled to different lengths."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -157,7 +157,7 @@ def GroupQueryAttention(
             first = op.Gather(op.Reshape(position_ids, [-1]), np.int64(0))
             angles = op.Where(op.Equal(total, queries), op.Add(positions, first), position_ids)
         width = 2 * static_size(known(cos_cache), 1)
-        rotation = {"interleaved": int(rotary_interleaved == 1), "rotary_embedding_dim": width}
+        rotation: dict[str, Any] = {"interleaved": int(rotary_interleaved == 1), "rotary_embedding_dim": width}
         q, k = (op.node("RotaryEmbedding", x, cos_cache, sin_cache, angles, **rotation).output for x in (q, k))
 
     present = k, v

@@ -1,5 +1,7 @@
 """Rotary position embeddings."""
 
+from typing import Any
+
 import numpy as np
 
 from graphopt.ops import Call
@@ -16,7 +18,11 @@ def _sample(rng: np.random.Generator) -> Call:
     positions = rng.integers(0, 6, one_of(rng, (1,), (batch, length)))
     rotated = one_of(rng, None, 4, 8)
     cos, sin = floats(rng, 2, 10, (rotated or 8) // 2)
-    settings = {"interleaved": one_of(rng, None, 1), "scale": one_of(rng, None, 2.0), "rotary_embedding_dim": rotated}
+    settings: dict[str, Any] = {
+        "interleaved": one_of(rng, None, 1),
+        "scale": one_of(rng, None, 2.0),
+        "rotary_embedding_dim": rotated,
+    }
     return Call(x, positions, cos, sin, num_heads=heads if rotated else one_of(rng, None, heads), **settings)
 
 
@@ -46,5 +52,9 @@ def RotaryEmbedding(
         heads = num_heads if rotary_embedding_dim else static_size(x, 2) // (2 * static_size(cos_cache, 1))
     fits = not rotary_embedding_dim or 2 * static_size(cos_cache, 1) == rotary_embedding_dim
     require(fits, "tables that are wider than half of rotary_embedding_dim are not implemented")
-    settings = {"interleaved": int(interleaved == 1), "num_heads": heads, "rotary_embedding_dim": rotary_embedding_dim}
+    settings: dict[str, Any] = {
+        "interleaved": int(interleaved == 1),
+        "num_heads": heads,
+        "rotary_embedding_dim": rotary_embedding_dim,
+    }
     return op.node("RotaryEmbedding", x, cos_cache, sin_cache, position_ids, **settings).output
