@@ -49,9 +49,14 @@ def test_sampling_repeats_and_gives_up_clearly():
     sampler = FeedSampler(graphopt.load(decoder()))
     assert np.array_equal(sampler.sample(seed=1)["input_ids"], sampler.sample(seed=1)["input_ids"])
     with pytest.raises(UsageError, match=r"needs real ones.*Reshape"):
-        several(parse("g (float[n] x) => (float[7, 143] y) <int64[2] to = {7, 143}> { y = Reshape(x, to) }"))
+        several(parse("g (float[n, m] x) => (float[7, 143] y) <int64[2] to = {7, 143}> { y = Reshape(x, to) }"))
     with pytest.raises(UsageError, match="more than"):
         several(parse("g (float[100000, 100000] x) => (float[?, ?] y) { y = Neg(x) }"))
+
+
+def test_a_size_that_the_graph_forces_is_used():
+    model = parse("g (float[n] x) => (float[7, 143] y) <int64[2] to = {7, 143}> { y = Reshape(x, to) }")
+    assert FeedSampler(graphopt.load(model)).sample()["x"].shape == (1001,)
 
 
 def large(text):
