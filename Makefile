@@ -45,6 +45,7 @@ lint: $(VENV)/.lint
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q graphopt passes runtime  # as pip does for any other install
 	touch $@
 
 $(VENV)/.%: $(VENV)/.base

@@ -22,6 +22,8 @@ class Region:
     mapping: mmap.mmap
     offset: int
     length: int
+    is_spilled: bool = False
+    """Whether the file is our own, which nobody else can change."""
 
     def view(self, start: int = 0, length: int | None = None) -> memoryview:
         """The bytes, not copied. The view stays valid for good: released pages are read again on demand."""
@@ -83,7 +85,7 @@ class _SpillFile:
         return self.process == os.getpid() and self.used + needed <= len(self.mapping)
 
     def append(self, data: memoryview) -> Region:
-        region = Region(self.mapping, self.used, data.nbytes)
+        region = Region(self.mapping, self.used, data.nbytes, is_spilled=True)
         self.file.seek(self.used)
         while data:
             data = data[self.file.write(data) :]

@@ -73,6 +73,11 @@ class Tensor:
             self._array.flags.writeable = False
         return self._array
 
+    @property
+    def is_spilled(self) -> bool:
+        """Whether it lies in a temporary file, aligned, and not in the model's, which may be overwritten."""
+        return isinstance(self._raw, Region) and self._raw.is_spilled
+
     def chunks(self) -> Iterator[bytes | memoryview]:
         """The raw layout in pieces, so that a large tensor is never resident all at once. Not for strings."""
         if isinstance(self._raw, Region):

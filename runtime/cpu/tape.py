@@ -97,7 +97,8 @@ class Tape(abc.ABC):
 
     def run_now(self, call: Call, tasks: int = 1) -> None:
         """Run a kernel whose views are all known, without holding on to them."""
-        words = [word.buffer.array().ctypes.data + word.offset if type(word) is View else word for word in call.words]
+        arrays = {word.buffer: word.buffer.array() for word in call.words if type(word) is View}
+        words = [arrays[word.buffer].ctypes.data + word.offset if type(word) is View else word for word in call.words]
         require(Program(self.engine, [Command(Call(call.address, words), tasks, self.node)], ()).run())
 
     def once(self, source: View, purpose: Hashable, compute: Callable[[], _T]) -> _T:

@@ -16,7 +16,7 @@ _TRANSIENT_LOANS = 8
 class Weight:
     """A constant's elements, copied out of the model's file, which may be overwritten while a session lives."""
 
-    __slots__ = ("_array", "_dtype", "_loans", "_refill", "_shape", "pinned")
+    __slots__ = ("_array", "_dtype", "_loans", "_refill", "_shape", "_spilled", "pinned")
 
     def __init__(self, tensor: Tensor) -> None:
         self._dtype, self._shape = tensor.dtype.numpy, tensor.shape
@@ -25,10 +25,15 @@ class Weight:
         self._loans = 0
         self.pinned = False
         """Whether something holds on to the plain elements."""
-        self.array()
+        self._spilled = tensor if tensor.is_spilled else None
+        """What a rule has computed can be packed from where it lies, without a copy."""
+        if self._spilled is None:
+            self.array()
 
     def array(self) -> Array:
         """Contiguous and read-only."""
+        if self._spilled is not None and not self.pinned and self._loans <= _TRANSIENT_LOANS:
+            return self._spilled.numpy()
         if (array := self._array) is None:
             rebuilt = self._rebuilt()
             # Meanwhile a recording in another thread may have made its own, and taken the address.
@@ -38,7 +43,7 @@ class Weight:
     def borrow(self) -> Array:
         """For a NumPy kernel. One odd input must not double a model's memory for good, so only a habit is kept."""
         self._loans += 1
-        array = self.array() if self._loans > _TRANSIENT_LOANS else self._array
+        array = self.array() if self._spilled is not None or self._loans > _TRANSIENT_LOANS else self._array
         return self._rebuilt() if array is None else array
 
     def _rebuilt(self) -> Array:
@@ -49,7 +54,7 @@ class Weight:
 
     def supersede(self, refill: Callable[[Array], None]) -> None:
         """Drop the plain elements, now that `refill` can get them back from a packed form should they be needed."""
-        if not self.pinned:
+        if not self.pinned and self._spilled is None:
             self._refill, self._array = refill, None
 
 

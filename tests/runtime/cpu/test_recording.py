@@ -84,6 +84,15 @@ def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
     np.testing.assert_array_equal(view.numpy(), w)
 
 
+def test_a_weight_in_a_temporary_file_is_packed_without_a_copy(monkeypatch):
+    net, w = Net(), sample(rng, (300, 400), strided=False)
+    model = net.model(net.MatMul(x := sample(rng, (3, 300)), Fixed(w)))
+    monkeypatch.setattr(Weight, "_rebuilt", None)
+    executor = tuned(model)
+    for monitors in (), [Recorder()], ():
+        assert_close(executor.run(net.feeds, monitors=monitors)[0], x @ w)
+
+
 def test_a_weight_that_two_threads_rebuild_keeps_its_first_address():
     weight, first = Weight(Tensor(WEIGHTS)), []
 
