@@ -3,7 +3,7 @@
     python benchmarks/scoreboard.py FOLDER... [--tools graphopt,onnxslim] [--latency] [--json FILE]
 
 A FOLDER holds model.onnx and inputs_K.npz (see zoo.py). Every tool runs from this interpreter's
-environment, with its defaults (graphopt-23 adds --opset 23).
+environment, with its defaults (graphopt-23 adds --opset 23, and graphopt-smallest that target).
 Nodes are counted through subgraphs and inlined functions, and Constant nodes are left out,
 so that turning them into initializers earns nothing.
 """
@@ -38,6 +38,7 @@ GRAPHOPT = (
 TOOLS = {
     "graphopt": GRAPHOPT.format(""),
     "graphopt-23": GRAPHOPT.format("'--opset', '23'"),
+    "graphopt-smallest": GRAPHOPT.format("'--target', 'smallest'"),
     "onnxsim": "import onnxsim; onnxsim.simplify(src, output_path=dst)",
     "onnxslim": "import onnxslim; onnxslim.slim(src, dst)",
     "onnxscript": "import onnx_ir as ir, onnxscript.optimizer as o; ir.save(o.optimize(ir.load(src)), dst)",

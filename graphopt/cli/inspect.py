@@ -18,7 +18,6 @@ from graphopt.reporting.wording import format_bytes, format_count, format_opsets
 if TYPE_CHECKING:
     from graphopt.ir import Model
     from graphopt.manager.report import Illegal
-    from graphopt.optimizer import Options
     from graphopt.reporting.cost import Caveat, Cost
     from graphopt.reporting.summary import Summary
     from graphopt.reporting.weights import Parameters
@@ -83,8 +82,9 @@ def run(arguments: argparse.Namespace) -> int:
 def _illegal(model: Model, arguments: argparse.Namespace) -> list[Illegal]:
     from graphopt.optimizer import optimize_in_place
 
-    sizes: Options = {"input_shapes": dict(arguments.input_shape), "dims": dict(arguments.dim), "allow_illegal": True}
-    return optimize_in_place(model, **{**sizes, **target_options(arguments)}).illegal
+    options = target_options(arguments)
+    options.update({"input_shapes": dict(arguments.input_shape), "dims": dict(arguments.dim), "allow_illegal": True})
+    return optimize_in_place(model, **options).illegal
 
 
 def _print_header(path: str, summary: Summary) -> None:

@@ -78,6 +78,11 @@ def expand_foreign(model: Model, context: Context) -> None:
     if any(not node.is_standard for node in model.graph.walk()):
         lacked = expand_operators.configured(where=lambda node: not node.is_standard and target.needs_expansion(node))
         lacked.run(model, context)
+    if target.domains is not None or target.operators is not None:  # a runtime may refuse the mere import
+        used = {"", *(node.domain for root in model.roots() for node in root.walk())}
+        used |= {function.domain for function in model.functions.values()}
+        for domain in model.graph.opsets.keys() - used:
+            del model.graph.opsets[domain]
 
 
 @graph_pass

@@ -103,11 +103,11 @@ def serve() -> None:
     """The other end of a `_Process`."""
     import pickle
 
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # runtimes print
     run = None
-    while sys.stdin.buffer.peek(1):
-        request, failure, reply = pickle.load(sys.stdin.buffer), None, None
+    while requests.peek(1):
+        request, failure, reply = pickle.load(requests), None, None
         try:
             if run is None:
                 run = _imported(request[0])(request[1])

@@ -75,8 +75,9 @@ data, sizes = P.var("data"), P.const("sizes")
 def spell_out_reshape(m: Match, op: Ops) -> Value:
     """Write the size that a 0 in a Reshape's target stands for."""
     shape = known(m.root.output.shape, "the shape")
-    require(0 in m.array(sizes) and all(isinstance(size, int) and size for size in shape), "there is no such size")
-    return op.Reshape(m[data], list(shape))
+    numbers = [size for size in shape if isinstance(size, int) and size]
+    require(0 in m.array(sizes) and len(numbers) == len(shape), "there is no such size")
+    return op.Reshape(m[data], numbers)
 
 
 TARGET = portable.TARGET.extend(

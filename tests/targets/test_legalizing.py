@@ -109,6 +109,14 @@ def test_what_may_not_fit_needs_the_option():
     assert_same_results(model, graphopt.optimize(model, target="chip.toml", assume_fits=True))
 
 
+def test_standard_leaves_no_other_domain():
+    header = '<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>'
+    model = build(f"{header} g (float[N,4] x) => (float[N,4] y) {{ y = com.microsoft.FastGelu (x) }}")
+    result = graphopt.optimize(model, target="standard")
+    assert [entry.domain for entry in result.to_proto().opset_import] == [""]
+    assert_same_results(model, result)
+
+
 def test_standard_refuses_an_operator_that_has_no_definition():
     model = build(
         '<ir_version: 10, opset_import: ["" : 18, "acme" : 1]> g (float[N] x) => (float[N] y) { y = acme.F (x) }'

@@ -60,7 +60,9 @@ def render(run: Optimization) -> str:
         title = tag("p", tag("strong", f"Illegal on {run.optimized_for}"))
         hints.insert(0, tag("div.notice.bad", title, table(["Node", "Reason"], rows, "node")))
     outcome = run.quantization
-    checks = [error_notice(outcome), hints, layers_section(outcome)] if outcome else [_verification(run), hints]
+    checks: Content = (
+        [error_notice(outcome), hints, layers_section(outcome)] if outcome else [_verification(run), hints]
+    )
     body = tag("main", header, _figures(run), checks, _passes(run), columns, _rules(run), footer)
     return "<!DOCTYPE html>\n" + tag("html", head, tag("body", body), lang="en").source
 
