@@ -43,6 +43,10 @@ class IntegerForms:
     """Whether it takes DynamicQuantizeLinear, quantizes the input of an 8-bit weight by itself, or does neither."""
     block_size: int = 32
     """How many 4-bit weights share a scale."""
+    whole_blocks: bool = False
+    """Whether the block size must divide a layer's number of inputs."""
+    private_weights: bool = True
+    """Whether it fuses only a weight that nothing else reads."""
     forms_gemm: bool = True
     """Whether it turns a MatMul and an Add into a Gemm that it then runs in float."""
 

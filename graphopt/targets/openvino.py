@@ -7,5 +7,7 @@ TARGET = portable.TARGET.extend(
     "openvino",
     doc=__doc__,
     runner=runners.OPENVINO,
-    integer_forms=IntegerForms(convolution_outputs=False, dynamic="implicit", forms_gemm=False),
+    integer_forms=IntegerForms(
+        convolution_outputs=False, dynamic="implicit", whole_blocks=True, private_weights=False, forms_gemm=False
+    ),
 )

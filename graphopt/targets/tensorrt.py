@@ -82,6 +82,13 @@ TARGET = portable.TARGET.extend(
         _quantization,
     ],
     integer_forms=IntegerForms(
-        convolution_outputs=False, symmetric=True, saturates=False, dynamic=None, block_size=64, forms_gemm=False
+        convolution_outputs=False,
+        symmetric=True,
+        saturates=False,
+        dynamic=None,
+        block_size=64,
+        whole_blocks=True,
+        private_weights=False,
+        forms_gemm=False,
     ),
 )

@@ -60,9 +60,9 @@ class Recipe:
         return max(self.scheme.opset, 13 if self.forms.dynamic == "implicit" else 0)
 
     def scheme_of(self, weight: Weight) -> Scheme:
-        """onnxruntime has no 4-bit kernel for a weight that several products of one graph share."""
+        """Where 4-bit weights must be private, one that several products of a graph share cannot have 4 bits."""
         graphs = [layer.node.graph for layer in weight.layers if layer.kind is Kind.PRODUCT]
-        is_reused = len(set(graphs)) < len(graphs) and self.forms.dynamic == "explicit"
+        is_reused = len(set(graphs)) < len(graphs) and self.forms.private_weights
         return Scheme.DYNAMIC if self.scheme is Scheme.INT4 and is_reused else self.scheme
 
     def quantizes_input(self, weight: Weight) -> bool:
@@ -77,7 +77,8 @@ class Recipe:
             may_saturate = self.forms.saturates and not self.full_range and self.quantizes_input(weight)
             return INT7 if may_saturate else INT8
         block, is_signed = self.forms.block_size, self.forms.symmetric
-        if weight.kinds == {Kind.PRODUCT} and weight.depth >= block // 2:
+        fills_blocks = weight.depth % block == 0 if self.forms.whole_blocks else weight.depth >= block // 2
+        if weight.kinds == {Kind.PRODUCT} and fills_blocks:
             return Grid(DType.INT4, -8, 7, block) if is_signed else Grid(DType.UINT4, 0, 15, block)
         if weight.kinds == {Kind.LOOKUP} and not is_signed and weight.depth % block == 0:
             return Grid(DType.UINT4, 0, 15, block)

@@ -44,16 +44,16 @@ class _Writer:
         # onnxruntime fuses a weight without a quantized input only if it is private, and in the layer's own graph.
         # So a shared one is stored transposed, and the runtime folds each layer's Transpose into such a constant.
         is_direct = self._is_dynamic(weight) or any(layer in self.intervals for layer in weight.layers)
-        transposed = Kind.LOOKUP in weight.kinds or (len(weight.layers) > 1 and not is_direct)
+        transposed = Kind.LOOKUP in weight.kinds or (
+            len(weight.layers) > 1 and not is_direct and self.recipe.forms.private_weights
+        )
         arrays = zip(_arrays(weight, encoding, transposed), ("quantized", "scale", "zero_point"), strict=False)
         stored = [home.add_initializer(Tensor(array), name and f"{name}_{role}") for array, role in arrays]
         for layer in weight.layers:
             if layer.kind is Kind.LOOKUP:
                 write_lookup(layer, stored, depth, encoding.grid)
             elif layer.kind is Kind.PRODUCT:
-                emit = Emitter(layer.node)
-                own = [emit("Transpose", v, perm=[1, 0]) if transposed and v.rank == 2 else v for v in stored]
-                self._write_product(layer, own, encoding, is_dynamic=self._is_dynamic(weight))
+                self._write_product(weight, layer, stored, transposed=transposed)
             else:
                 self._write_other(layer, stored, encoding, weight.axis, channels)
         for value in stored:
@@ -63,12 +63,17 @@ class _Writer:
     def _is_dynamic(self, weight: Weight) -> bool:
         return self.recipe.scheme_of(weight) is Scheme.DYNAMIC and self.recipe.forms.dynamic == "explicit"
 
-    def _write_product(self, layer: Layer, stored: list[Value], encoding: Encoding, *, is_dynamic: bool) -> None:
+    def _write_product(self, weight: Weight, layer: Layer, stored: list[Value], *, transposed: bool) -> None:
+        emit, encoding, is_dynamic = Emitter(layer.node), self.plan.encodings[weight], self._is_dynamic(weight)
         _correct_bias(layer, encoding)
+        if transposed and (is_dynamic or self.recipe.forms.private_weights):
+            stored, transposed = [emit("Transpose", v, perm=[1, 0]) if v.rank == 2 else v for v in stored], False
         if is_dynamic:
             return self._write_dynamic(layer, stored)
-        block = {"axis": 0, "block_size": encoding.grid.block} if encoding.grid.block else {"axis": 1}
-        set_operand(layer.node, 1, Emitter(layer.node)("DequantizeLinear", *stored, **block))
+        inputs, outputs = (1, 0) if transposed else (0, 1)
+        block = {"axis": inputs, "block_size": encoding.grid.block} if encoding.grid.block else {"axis": outputs}
+        floats = emit("DequantizeLinear", *stored, **block)
+        set_operand(layer.node, 1, emit("Transpose", floats, perm=[1, 0]) if transposed else floats)
         if self.recipe.forms.forms_gemm:
             _keep_from_gemm(layer.output)
 

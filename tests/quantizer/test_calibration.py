@@ -14,6 +14,7 @@ from graphopt.passes.calibration import Range, observe, record, stages
 from graphopt.quantizer import BoundNotMet, Outcome
 from tests.quantizer import models
 from tests.quantizer.models import CASES, SCHEMES, WIDTH, error, normal, vectors
+from tests.runtime.devices.strict import StrictProvider
 from tests.support import assert_same_results, build, ops
 
 
@@ -295,3 +296,19 @@ def test_layers_are_left_out_by_operator():
     assert [layer.operator for layer in outcome.layers] == ["MatMul"]
     with pytest.raises(UsageError, match="unknown layer 'frist'; did you mean 'first'"):
         graphopt.quantize(models.mlp(), exclude=["frist"])
+
+
+@pytest.mark.parametrize("case", ["convnet", "tied", "bodies"])
+def test_the_samples_run_on_a_device(case):
+    class Counting(StrictProvider):
+        bound = 0
+
+        def bind(self, node):
+            self.bound += node.op in ("Conv", "MatMul")
+            return super().bind(node)
+
+    make, samples = CASES[case]
+    device, outcomes = Counting(), [Outcome(), Outcome()]
+    for providers, outcome in zip(([device], ["cpu"]), outcomes, strict=True):
+        graphopt.quantize(make(), calibration=samples(6), providers=providers, outcome=outcome)
+    assert device.bound and outcomes[0].errors["y"] == pytest.approx(outcomes[1].errors["y"], rel=0.2)
