@@ -48,12 +48,14 @@ OPERATORS: Definitions = [
     Operator(
         "DynamicQuantizeLinear",
         [T.QUANTIZING, T.ORDERS],
+        expansion=expansions.quantization.dynamic_quantize_linear,
         shapes=elementwise.dynamic_quantize,
         cost=costs.per_element(1),
     ),
     Operator(
         "QuantizeLinear",
         [T.QUANTIZING, T.ORDERS],
+        expansion=expansions.quantization.quantize_linear,
         dtypes=element_types.quantized,
         shape=elementwise.same_shape,
         cost=costs.per_element(1),

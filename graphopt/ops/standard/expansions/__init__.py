@@ -11,7 +11,17 @@ from graphopt.ops.standard.expansions import (
     layout,
     normalizations,
     products,
+    quantization,
     reductions,
 )
 
-__all__ = ["activations", "attention", "elementwise", "layout", "normalizations", "products", "reductions"]
+__all__ = [
+    "activations",
+    "attention",
+    "elementwise",
+    "layout",
+    "normalizations",
+    "products",
+    "quantization",
+    "reductions",
+]
