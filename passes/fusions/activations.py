@@ -2,7 +2,7 @@
 
 import math
 
-from graphopt.ir import DType, Value
+from graphopt.ir import DType, Node, Value
 from graphopt.passes.common.signs import sign_of_zero_is_unseen
 from graphopt.passes.fusions.reading import is_near, polynomial, require_fusable_type, scaled, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -14,15 +14,11 @@ _GELU_ARGUMENTS = {"Erf": {1: math.sqrt(0.5)}, "Tanh": {1: _TANH_SLOPE, 3: _TANH
 
 curve = P.op({"Erf", "Tanh"}, argument)
 gate, halved = curve + 1, x * 0.5 | x / 2
+GELU = x * gate * 0.5 | (x * gate) / 2 | (x / 2) * gate | x * (gate / 2 | curve * 0.5 + 0.5) | halved * curve + halved
 
 
-@rule(
-    x * gate * 0.5 | (x * gate) / 2 | (x / 2) * gate | x * (gate / 2 | curve * 0.5 + 0.5) | halved * curve + halved,
-    opset=20,
-    exact=False,
-)
-def fuse_gelu(m: Match, op: Ops) -> Value:
-    """`x * (1 + erf(x / sqrt(2))) / 2` is Gelu, and so is its approximation by tanh."""
+def gelu_source(m: Match) -> tuple[Value, Node]:
+    """The input of a match of `GELU`, and its Erf or Tanh. Declines if it is no Gelu after all."""
     require_fusable_type(m[x])
     found, wanted = polynomial(m[argument], m[x]), _GELU_ARGUMENTS[m[curve].op]
     same = found.keys() == wanted.keys() and all(is_near(found[n], wanted[n], m[x].dtype) for n in wanted)
@@ -30,7 +26,14 @@ def fuse_gelu(m: Match, op: Ops) -> Value:
     if m.root.op == "Add":  # this form gives 0 where Gelu gives -0, which a sum of products does not pass on
         summed = all(user.op in ("Conv", "Gemm", "MatMul") for user in m.root.output.users)
         require(summed or sign_of_zero_is_unseen(m.root.output), "the sign of a zero could change")
-    return op.Gelu(m[x], approximate="tanh" if m[curve].op == "Tanh" else None)
+    return m[x], m[curve].node
+
+
+@rule(GELU, opset=20, exact=False)
+def fuse_gelu(m: Match, op: Ops) -> Value:
+    """`x * (1 + erf(x / sqrt(2))) / 2` is Gelu, and so is its approximation by tanh."""
+    source, function = gelu_source(m)
+    return op.Gelu(source, approximate="tanh" if function.op == "Tanh" else None)
 
 
 clip = P.Clip(argument)
