@@ -93,6 +93,10 @@ class Provider(abc.ABC):
         """
         return None
 
+    def for_passing_plans(self) -> Provider:
+        """What binds the nodes of a plan that serves one shape, and is soon dropped. It must keep nothing of them."""
+        return self
+
     def replayer(self, plan: Plan) -> Callable[[Callable[..., list[Any]], list[Any]], list[Any] | None] | None:
         """For a device: a shortcut past runs of the main graph that repeat, including their work on the host.
 

@@ -198,7 +198,8 @@ class InferenceSession:
     @functools.cached_property
     def _function(self) -> ModelFunction:
         """It is kept here, so it must not keep the session."""
-        return self._as_function(functools.partial(type(self).run, weakref.proxy(self)), None)
+        session = weakref.proxy(self)
+        return self._as_function(lambda names, feeds: session.run(names, feeds), None)
 
     # Values that stay on a device
 

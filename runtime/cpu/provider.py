@@ -46,6 +46,9 @@ class TunedProvider(CPUProvider):
                     weights[slot] = weight
         return Absorbing(_with_weights(step, weights), weights.keys()) if weights else step
 
+    def for_passing_plans(self) -> CPUProvider:
+        return CPUProvider()
+
     def runner(self, plan: Plan) -> Callable[..., list[Any]] | None:
         own = [instruction for instruction in plan.instructions if instruction.node.provider in ("", self.name)]
         if len(own) < len(plan.instructions) and all(is_short(value) for node, *_ in own for value in node.outputs):

@@ -176,7 +176,8 @@ class Planner:
                 [slot for slot, value in enumerate(expansion.inputs) if value and value.is_input],
             )
             # A planner of its own lets the plan's constants go when the cache drops it.
-            return Planner(self._functions, [self._cpu]).plan(graph.nodes, graph.outputs, graph.inputs), slots
+            planner = Planner(self._functions, [self._cpu.for_passing_plans()])
+            return planner.plan(graph.nodes, graph.outputs, graph.inputs), slots
 
         def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:
             plan, slots = plan_for(*map(functions.type_of, inputs))

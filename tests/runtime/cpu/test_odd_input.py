@@ -8,7 +8,7 @@ import pytest
 from graphopt.errors import GraphoptError
 from graphopt.runtime.executor import Executor
 from tests.runtime.cpu.fences import fenced
-from tests.runtime.cpu.support import Fixed, Net, assert_close, sample, tuned
+from tests.runtime.cpu.support import Fixed, Net, assert_close, sample, tuned, with_open_sizes
 
 TRIALS = int(os.environ.get("GRAPHOPT_TEST_TRIALS", "8"))
 SMALL, VAST = (0, 1, -1, 2, -2, 3, 7, -9), (2**62, -(2**63))
@@ -60,6 +60,18 @@ NODES = [
     ("Expand", [(1, 3), ints(2, 2, 3)], {}),
     ("Slice", [(4, 9), ints(0, 8), ints(3, 1), ints(0, 1), ints(2, -3)], {}),
     ("Transpose", [(2, 3, 4)], {"perm": [2, 0, 1]}),
+    ("Reshape", [(2, 3, 4), ints(0, -1, 2)], {"allowzero": 0}),
+    ("Squeeze", [(2, 1, 1), ints(1, -1)], {}),
+    ("Unsqueeze", [(2, 3), ints(0, -1)], {}),
+    ("Flatten", [(2, 3, 4)], {"axis": 1}),
+    ("Split", [(2, 3), ints(3)], {"axis": 1}),
+    ("Range", [np.array(1), np.array(9), np.array(2)], {}),
+    ("Trilu", [(2, 3, 4), np.array(1)], {"upper": 0}),
+    ("CumSum", [(2, 9), np.array(1)], {"exclusive": 0, "reverse": 1}),
+    ("ArgMax", [(2, 3, 9)], {"axis": 1, "keepdims": 0}),
+    ("Div", [ints(7, -9, 4), ints(2, 4, -1)], {}),
+    ("ReduceSum", [ints(7, -9, 4)[None], ints(1)], {"keepdims": 1}),
+    ("TensorScatter", [(2, 3, 5, 2), (2, 3, 2, 2), ints(0, 3)], {"axis": 2}),
     ("DepthToSpace", [(1, 8, 2, 3)], {"blocksize": 2}),
 ]
 
@@ -108,7 +120,7 @@ def test_both_paths_agree(op, operands, attributes):
         model = net.model(getattr(net, op)(*inputs, **given))
         want = outcome(Executor, model, net.feeds)
         with fenced(in_front=trial % 2):
-            got = outcome(tuned, model, net.feeds)
+            got = outcome(tuned, with_open_sizes(model) if trial % 4 > 1 else model, net.feeds)
         assert type(got) is type(want), (trial, given, [np.shape(getattr(x, "array", x)) for x in inputs], got, want)
         if not isinstance(want, GraphoptError):
             assert_close(got, want, 1e-4)
