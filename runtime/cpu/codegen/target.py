@@ -24,7 +24,17 @@ class Target:
     @property
     def has_byte_products(self) -> bool:
         """Whether one instruction adds four products of bytes to each lane (VNNI)."""
-        return "avx512vnni" in self.features or (self.lanes < 16 and "avxvnni" in self.features)
+        return self.is_x86 and ("avx512vnni" in self.features or (self.lanes < 16 and "avxvnni" in self.features))
+
+    @property
+    def has_signed_byte_products(self) -> bool:
+        """The same, where both bytes are signed (Arm's SDOT)."""
+        return self.is_arm and "dotprod" in self.features
+
+    @property
+    def has_pair_products(self) -> bool:
+        """Whether one instruction sums two products of bytes, and another two of int16, across a whole register."""
+        return self.is_x86 and ("ssse3" if self.lanes == 4 else "avx2") in self.features
 
     @property
     def lanes(self) -> int:
