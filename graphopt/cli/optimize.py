@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from graphopt.manager import Instrument, PassManager, Report
     from graphopt.optimizer import Options
     from graphopt.reporting.optimization import Reporter
-    from graphopt.testing import Verification
+    from graphopt.testing import Validation, Validator, Verification
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     checking = parser.add_argument_group("checking")
     checking.add_argument("--verify", action="store_true", help="run both models, and write nothing if they differ")
     add_judge_arguments(checking)
+    validate = "prove or test each rewrite on its own nodes, and write nothing if one is refuted"
+    checking.add_argument("--validate", action="store_true", help=validate)
     reports = "write what was done to FILE.html or FILE.json (repeatable)"
     checking.add_argument("--report", action="append", default=[], metavar="FILE", help=reports)
 
@@ -101,6 +103,8 @@ def run(arguments: argparse.Namespace) -> int:
         instruments: list[Instrument] = [] if arguments.quiet else [progress]
         if reporter:
             instruments.append(reporter)
+        validator = _validator(arguments)
+        instruments += [validator] if validator else []
         manager = manager_for({**options_from(arguments), "instruments": instruments})
         model = load(arguments.source, strict=arguments.strict)
         if reporter:
@@ -108,25 +112,26 @@ def run(arguments: argparse.Namespace) -> int:
         before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0
         source = model.copy() if arguments.verify else None
         report = _run(manager, model)
+        validation = report.validation = validator.result if validator else None
         model.check()
         progress.step("verify" if source else "save")
         verification = _verify(arguments, source, manager, model) if source else None
-        if verification and verification.verdict == "different":
-            print_verdict(verification, sys.stderr)
+        statuses = {exit_status(found) for found in (verification, validation) if found}
+        if 1 in statuses:
+            _print_doubts(verification, validation)
             print("No model was written." if reporter else "Nothing was written.", file=sys.stderr)
             if reporter:
                 reporter.write(manager, report, model, None, verification)
-            return exit_status(verification)
+            return 1
         size_after = save(model, arguments.destination, external_data=arguments.external_data or None)
         if reporter:
             reporter.write(manager, report, model, size_after, verification)
-    status = exit_status(verification) if verification else 0
+    status = max(statuses, default=0)
     if report.illegal:
         print(f"graphopt: warning: the target {manager.target.name} does not take the result", file=sys.stderr)
         print(*illegal_lines(report.illegal), sep="\n", file=sys.stderr)
     if arguments.quiet:
-        if verification and status:
-            print_verdict(verification, sys.stderr)
+        _print_doubts(verification, validation)
         return status
     if arguments.verbose:
         print(report, end="\n\n")
@@ -134,6 +139,8 @@ def run(arguments: argparse.Namespace) -> int:
     if verification:
         print()
         print_verification(verification)
+    if validation:
+        print("", *map(printable, validation.lines()), sep="\n")
     written = ", ".join([arguments.destination, *arguments.report])
     print(f"\nWrote {printable(written)} in {time.perf_counter() - start:.1f} s.")
     for hint in report.hints:
@@ -149,6 +156,22 @@ def _run(manager: PassManager, model: Model) -> Report:
     except IllegalModelError as problem:
         print(*illegal_lines(problem.illegal), sep="\n", file=sys.stderr)
         raise UsageError(f"{problem.headline}, so nothing was written (--allow-illegal writes it anyway)") from None
+
+
+def _validator(arguments: argparse.Namespace) -> Validator | None:
+    if not arguments.validate:
+        return None
+    from graphopt.testing.validation import Validator
+
+    return Validator()
+
+
+def _print_doubts(verification: Verification | None, validation: Validation | None) -> None:
+    if verification and exit_status(verification):
+        print_verdict(verification, sys.stderr)
+    if validation and exit_status(validation):
+        lines = [f"Checked {validation.headline}.", *validation.problem_lines()]
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def _reporter(arguments: argparse.Namespace) -> Reporter | None:

@@ -14,7 +14,7 @@ from graphopt.errors import counted, printable
 
 if TYPE_CHECKING:
     from graphopt.ir import Model
-    from graphopt.testing import Verification
+    from graphopt.testing import Validation, Verification
 
 _STATUS = {"same": 0, "different": 1, "no verdict": 3}
 _SHOWN_OUTPUTS = 20
@@ -57,7 +57,7 @@ def given_feeds(arguments: argparse.Namespace, model: Model) -> list[dict[str, A
     return [load_feeds(path, model) for path in arguments.feeds] if arguments.feeds else None
 
 
-def exit_status(result: Verification) -> int:
+def exit_status(result: Verification | Validation) -> int:
     return _STATUS[result.verdict]
 
 

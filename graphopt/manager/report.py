@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from graphopt.ir import upward
+
+if TYPE_CHECKING:
+    from graphopt.testing import Validation
 
 
 @dataclass
@@ -38,6 +42,8 @@ class Report:
     """Advice for the user, such as an option that would save more."""
     illegal: list[Illegal] = field(default_factory=list)
     """What stays illegal on the target, if that was allowed."""
+    validation: Validation | None = None
+    """What is known of each rewrite, if the run was validated."""
 
     @property
     def changed(self) -> bool:

@@ -4,9 +4,9 @@ import os
 from typing import Unpack, overload
 
 from graphopt.io import load, to_proto
-from graphopt.ir import Model
+from graphopt.ir import Model, upward
 from graphopt.ir.protos import ModelProto
-from graphopt.manager import Report
+from graphopt.manager import PassManager, Report
 from graphopt.optimizer.options import Options, manager_for
 
 
@@ -23,10 +23,17 @@ def optimize(
     """
     manager = manager_for(options)
     model = source.copy() if isinstance(source, Model) else load(source)
-    manager.run(model)
+    _run(manager, model, options)
     return to_proto(model) if isinstance(source, ModelProto) else model
 
 
 def optimize_in_place(model: Model, **options: Unpack[Options]) -> Report:
     """Like `optimize`, without the copy, and with a report of what was done."""
-    return manager_for(options).run(model)
+    return _run(manager_for(options), model, options)
+
+
+def _run(manager: PassManager, model: Model, options: Options) -> Report:
+    if not options.get("validate"):
+        return manager.run(model)
+    report: Report = upward.call("graphopt.testing.validation.entry:run_validated", manager, model)
+    return report

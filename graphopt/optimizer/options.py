@@ -85,6 +85,8 @@ class Options(TypedDict, total=False):
     """Store every sparse tensor dense, whatever the budget."""
     sparsify: bool
     """Store mostly-zero weights sparse."""
+    validate: bool
+    """Check each rewrite on its own nodes. A refuted one raises, and one that cannot be checked warns."""
     instruments: Iterable[Instrument]
     """Objects that watch each pass and each rewrite."""
 

@@ -63,6 +63,7 @@ class Optimization:
     new_operators: list[str]
     illegal: list[Illegal]
     quantization: Outcome | None = None
+    validation: dict[str, Any] | None = None
 
 
 class Reporter(ExampleCollector):
@@ -118,6 +119,7 @@ class Reporter(ExampleCollector):
             new_operators=sorted(after.operators.keys() - self._before.operators.keys()),
             illegal=report.illegal,
             quantization=quantization,
+            validation=report.validation.as_document() if report.validation else None,
         )
         for path in self._paths:
             text = to_json("report", optimization) if path.suffix.lower() == ".json" else render(optimization)

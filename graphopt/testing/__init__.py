@@ -1,4 +1,4 @@
-"""Prove a rewrite right: generated models, and checks that two models compute the same."""
+"""Generated models, checks that two models compute the same, and validation of each rewrite."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from graphopt.testing.checking import CheckSummary, check_pass
     from graphopt.testing.operators import check_operator
     from graphopt.testing.strategies import cases
+    from graphopt.testing.validation import Validation, Validator
 
 __all__ = [
     "Case",
     "CheckSummary",
     "NotEquivalent",
     "OutputComparison",
+    "Validation",
+    "Validator",
     "Verdict",
     "Verification",
     "assert_equivalent",
@@ -26,7 +29,9 @@ __all__ = [
     "verify",
 ]
 
-_GENERATING = {
+_LAZY = {
+    "Validation": "validation",
+    "Validator": "validation",
     "CheckSummary": "checking",
     "check_operator": "operators",
     "check_pass": "checking",
@@ -36,6 +41,6 @@ _GENERATING = {
 if not TYPE_CHECKING:  # `graphopt verify` has no use for the generators
 
     def __getattr__(name: str) -> object:
-        if name not in _GENERATING:
+        if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_GENERATING[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

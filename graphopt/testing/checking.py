@@ -1,4 +1,4 @@
-"""`check_pass`: tries to prove a pass wrong."""
+"""`check_pass`: looks for a model that a pass gets wrong."""
 
 from __future__ import annotations
 
@@ -18,16 +18,18 @@ from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.equivalence import NotEquivalent
-from graphopt.testing.examination import Examiner, Outcome
+from graphopt.testing.examination import Examiner, Outcome, is_valid
 from graphopt.testing.generation.feeds import with_feeds
 from graphopt.testing.generation.graphs import known_operators
 from graphopt.testing.generation.search import Search
 from graphopt.testing.judges import JudgeName
 from graphopt.testing.lossy import LossyExaminer
 from graphopt.testing.shrinking import shrink
+from graphopt.testing.validation import Validation
 
 Example: TypeAlias = Case | Model | io.Source
 
+_VALIDATED_CASES = 6
 _PATIENCE = 3
 """While nothing has fired, the search goes on for this many times the cases asked for."""
 
@@ -39,10 +41,17 @@ class CheckSummary:
     cases: int = 0
     fired: int = 0
     """The cases that the pass changed."""
-    proved: int = 0
-    """Those of them whose results agreed on something other than NaN."""
+    agreed: int = 0
+    """Those of them whose results agreed on something other than NaN. That is a test, and no proof."""
     hits: Counter[str] = field(default_factory=Counter)
     """How often each rule fired."""
+    validation: Validation = field(default_factory=Validation)
+    """What was proved or tested of the single rewrites in the examples and in a few generated cases."""
+
+    @property
+    def proved(self) -> int:
+        """The old name of `agreed`. Real proofs are counted by `validation.proved`."""
+        return self.agreed
 
 
 def check_pass(
@@ -82,19 +91,42 @@ def check_pass(
     )
     search = Search(rng, passes, given, known_operators(operators))
     summary, last = CheckSummary(), None
+    agreeing: list[Case] = []
     for case in _proposals(search, given, cases, summary):
         outcome = examiner.examine(case)
         if outcome.fault:
             raise failure(_name(passes), examiner, case, outcome)
         summary.cases += 1
         summary.fired += outcome.fired
-        summary.proved += outcome.proved
+        summary.agreed += outcome.agreed
         summary.hits += outcome.hits
         last = case
-        if outcome.proved:
+        if outcome.agreed:
             search.note_hit(case)
-    _require_proof(passes, summary, given[0] if given else last)
+            agreeing += [case] if summary.cases > len(given) else []
+    _require_evidence(passes, summary, given[0] if given else last)
+    if judge == "graphopt" and tolerance is None:
+        spread = agreeing[:: 1 + len(agreeing) // _VALIDATED_CASES]
+        summary.validation = _validate(_name(passes), examiner, [*given, *spread])
     return summary
+
+
+def _validate(name: str, examiner: Examiner, cases: Iterable[Case]) -> Validation:
+    """The provers reach values and sizes that no feed had."""
+    __tracebackhide__ = True
+    validator = examiner.validator()
+    for case in cases:
+        if is_valid(case.model):
+            examiner.transform(case.model, validator)
+        if validator.result.refuted:
+            case = shrink(case, lambda smaller: examiner.validate(smaller).refuted > 0 and is_valid(smaller.model))
+            lines = [
+                f"{name} changes the results on other inputs than the feeds.",
+                *examiner.validate(case).problem_lines(),
+            ]
+            lines += ["", case.as_code(), f"check_pass({name}, examples=[Case(model, feeds)], cases=0)"]
+            raise NotEquivalent("\n".join(lines), case)
+    return validator.result
 
 
 def failure(name: str, examiner: Examiner, case: Case, outcome: Outcome) -> NotEquivalent:
@@ -118,7 +150,7 @@ def failure(name: str, examiner: Examiner, case: Case, outcome: Outcome) -> NotE
 def _proposals(search: Search, examples: list[Case], count: int, summary: CheckSummary) -> Iterator[Case]:
     yield from examples
     for _ in range(10 * _PATIENCE * count):  # most proposals are valid, but none may be
-        if summary.cases - len(examples) >= count * (1 if summary.proved else _PATIENCE):
+        if summary.cases - len(examples) >= count * (1 if summary.agreed else _PATIENCE):
             return
         if (case := search.propose()) is not None:
             yield case
@@ -146,20 +178,20 @@ def _name(passes: Sequence[Pass]) -> str:
     return passes[0].name if len(passes) == 1 else f"[{', '.join(item.name for item in passes)}]"
 
 
-def _require_proof(passes: Sequence[Pass], summary: CheckSummary, sample: Case | None) -> None:
+def _require_evidence(passes: Sequence[Pass], summary: CheckSummary, sample: Case | None) -> None:
     __tracebackhide__ = True
     name = _name(passes)
     silent = [item for item in passes if isinstance(item, Rule) and not summary.hits[item.name]]
     if not summary.fired or (silent and len(passes) > 1):
         name = _name(silent or passes)
         lines = [
-            f"{name} never fired on {summary.cases} models, so nothing was proved. Give `examples` on which it does."
+            f"{name} never fired on {summary.cases} models, so nothing was tested. Give `examples` on which it does."
         ]
         if sample is not None and silent and isinstance(silent[0], PatternRule):
             lines += ["On one of them:", str(explain(silent[0], sample.model))]
         raise NotEquivalent("\n".join(lines))
-    if not summary.proved:
+    if not summary.agreed:
         raise NotEquivalent(
-            f"{name} fired on {summary.fired} models, but nothing was proved: "
+            f"{name} fired on {summary.fired} models, but nothing was tested: "
             "their outputs were all NaN or empty, or the judge could not run them"
         )

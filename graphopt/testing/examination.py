@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -9,20 +11,21 @@ from dataclasses import dataclass, field
 
 from graphopt.errors import GraphoptError, GraphoptWarning, RuleWarning, UnsupportedError, one_line
 from graphopt.ir import Model, SparseTensor, Tensor
-from graphopt.manager import CheckStructure, Pass, PassManager, Report
+from graphopt.manager import CheckStructure, Instrument, Pass, PassManager, Report
 from graphopt.rewrite import Rule, RuleSet
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.interfaces import interface_problem
 from graphopt.testing.judges import Judge, JudgeName, open_judge, seeded_alike
+from graphopt.testing.validation import Validation, Validator
 from graphopt.testing.verdicts import Verdict
 
 
 @dataclass
 class Outcome:
     fired: bool = False
-    proved: bool = False
+    agreed: bool = False
     """Whether the results were compared, and agreed on something other than NaN."""
     hits: Counter[str] = field(default_factory=Counter)
     fault: str = ""
@@ -47,13 +50,24 @@ class Examiner:
         # Mutation and shrinking now and then give a model that our kernels run, but that is not valid ONNX.
         return Outcome() if outcome.fault and not is_valid(case.model) else outcome
 
-    def transform(self, model: Model) -> tuple[Model, Report]:
-        result = model.copy()
+    def validator(self) -> Validator:
+        return Validator(exact=self._exact)
+
+    def validate(self, case: Case) -> Validation:
+        """What the provers say of each rewrite, as far as the passes get."""
+        validator = self.validator()
+        with contextlib.suppress(GraphoptError, GraphoptWarning):
+            self.transform(case.model, validator)
+        return validator.result
+
+    def transform(self, model: Model, *instruments: Instrument) -> tuple[Model, Report]:
+        result, manager = model.copy(), copy.copy(self._manager)
+        manager.instruments = [*manager.instruments, *instruments]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", GraphoptWarning)
             warnings.simplefilter("error", RuleWarning)
             warnings.filterwarnings("error", ".*did not (converge|settle)", GraphoptWarning)
-            return result, self._manager.run(result)
+            return result, manager.run(result)
 
     def _examine(self, case: Case) -> Outcome:
         try:
@@ -98,7 +112,7 @@ class Examiner:
             return
         comparison = Comparison(first, second, outcome.precision, signed_zeros=type(first) is Judge)
         found = comparison.run(feed_sets, expected)
-        outcome.proved = found.verdict is Verdict.SAME
+        outcome.agreed = found.verdict is Verdict.SAME
         if found.verdict is Verdict.DIFFERENT:
             outcome.fault, outcome.detail = "changes the results", found.reason
 

@@ -46,7 +46,7 @@ class LossyExaminer(Examiner):
             for feeds in case.feeds:
                 for deviation, want, got in zip(deviations.values(), first.run(feeds), second.run(feeds), strict=True):
                     deviation.add(want, got)
-                    outcome.proved |= says_something(want)
+                    outcome.agreed |= says_something(want)
         except GraphoptError as problem:
             outcome.fault, outcome.detail = "gives a model that does not run", str(problem)
             return

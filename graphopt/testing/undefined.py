@@ -39,6 +39,12 @@ class ShortAndDefined(WorkLimit):
 
 
 def require_defined(node: Node, inputs: Sequence[Any]) -> None:
+    require_specified(node, inputs)
+    _require_small_result(node, inputs)
+
+
+def require_specified(node: Node, inputs: Sequence[Any]) -> None:
+    """Raises Undefined unless ONNX says what the node gives for these inputs."""
     dtypes = [DType.of(item.dtype) if isinstance(item, np.ndarray) else DType.UNDEFINED for item in inputs]
     if problem := type_problem(node, dtypes):  # NumPy would promote, where any other runtime refuses
         raise Undefined(problem)
@@ -50,7 +56,6 @@ def require_defined(node: Node, inputs: Sequence[Any]) -> None:
         channels = inputs[0].shape[1:2] or (1,)
         if any(item.shape != channels for item in inputs[1:]):
             raise Undefined("the statistics must have one number for each channel")
-    _require_small_result(node, inputs)
     if not isinstance(first, np.ndarray):
         return
     if first.dtype.kind == "f":

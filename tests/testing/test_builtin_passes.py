@@ -39,4 +39,4 @@ def test_it_fires_and_is_right(name):
 
 def test_the_default_pipeline_is_right():
     summary = check_pass(["assume_regular_attention", "default"], cases=100)
-    assert summary.proved > 50
+    assert summary.agreed > 50

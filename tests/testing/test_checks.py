@@ -115,10 +115,10 @@ def cancel(m, op):
     return m[x]
 
 
-def test_a_check_is_repeatable_and_says_what_it_proved():
+def test_a_check_is_repeatable_and_says_what_it_tested():
     summary = check_pass(cancel, cases=30)
     assert summary == check_pass(cancel, cases=30)
-    assert summary.cases == 30 > summary.fired >= summary.proved > 10
+    assert summary.cases == 30 > summary.fired >= summary.agreed == summary.proved > 10
     assert check_pass(cancel, cases=20, judge="onnxruntime").proved
 
 
@@ -135,7 +135,7 @@ def test_a_rule_that_never_fires_fails():
 
 def test_a_check_on_nothing_but_nan_fails():
     case = Case(model("a = Neg(x); b = Neg(a); y = Exp(b)"), [{"x": np.full((1, 4), np.nan, np.float32)}])
-    with pytest.raises(NotEquivalent, match="nothing was proved"):
+    with pytest.raises(NotEquivalent, match="nothing was tested"):
         check_pass(cancel, examples=[case], cases=0)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import counted
 from graphopt.reporting.page.chart import nodes_by_pass
@@ -61,7 +61,9 @@ def render(run: Optimization) -> str:
         hints.insert(0, tag("div.notice.bad", title, table(["Node", "Reason"], rows, "node")))
     outcome = run.quantization
     checks: Content = (
-        [error_notice(outcome), hints, layers_section(outcome)] if outcome else [_verification(run), hints]
+        [error_notice(outcome), hints, layers_section(outcome)]
+        if outcome
+        else [_verification(run), _validation(run), hints]
     )
     body = tag("main", header, _figures(run), checks, _passes(run), columns, _rules(run), footer)
     return "<!DOCTYPE html>\n" + tag("html", head, tag("body", body), lang="en").source
@@ -104,6 +106,42 @@ def _verification(run: Optimization) -> Markup:
         rendered if mood != "good" or not rows else tag("details", tag("summary", "Errors by output"), rendered),
         id="verification",
     )
+
+
+def _validation(run: Optimization) -> Markup | None:
+    result = run.validation
+    if result is None:
+        return None
+    mood = _VERDICTS[result["verdict"]][0]
+    title = {"good": "Validated", "bad": "A rewrite is refuted", "unsure": "Not every rewrite could be checked"}[mood]
+    counts = f"{result['proved']:,} proved, {result['tested']:,} tested, {result['unchecked']:,} neither"
+    kinds = [
+        [tag("td", kind), tag("td", result["meanings"][kind]), tag("td.number", f"{count:,}")]
+        for kind, count in result["evidence"].items()
+    ]
+    rules = [
+        [tag("td.name", rule), tag("td", ", ".join(f"{count:,} {kind}" for kind, count in found.items()))]
+        for rule, found in result["rules"].items()
+    ]
+    return tag(
+        f"div.notice.{mood}",
+        tag("p", tag("strong", title), f" Of {counted(result['rewrites'], 'rewrite')}: {counts}"),
+        (_problem("Refuted", problem) for problem in result["refutations"]),
+        (_problem("Not checked", problem) for problem in result["gaps"]),
+        table(["Evidence", "What it shows", ">Rewrites"], kinds, "row"),
+        tag("p.quiet", f"Taken for granted: {result['assumptions']}."),
+        tag("details", tag("summary", "Evidence by rule"), table(["Rule", "Evidence"], rules, "rule")),
+        id="validation",
+    )
+
+
+def _problem(label: str, problem: Mapping[str, Any]) -> Content:
+    where = f" at {problem['at']}" if problem["at"] else ""
+    line = tag("p", f"{label}: ", tag("code", problem["rule"]), f"{where}: {problem['reason']}")
+    if (example := problem["counterexample"]) is None:
+        return line
+    parts = {"Before": example["before"], "After": example["after"], "With": "\n".join(example["inputs"])}
+    return [line, tag("div.scroll", (tag("pre", f"{title}:\n{text}") for title, text in parts.items() if text))]
 
 
 def _error(size: float) -> Markup:
