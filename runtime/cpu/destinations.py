@@ -13,7 +13,7 @@ from graphopt.ir import Array, Node, Value
 from graphopt.runtime.executor.plan import Plan
 
 _EXTENDING = {"Concat": {0: 0}, "Attention": {1: 4, 2: 5}}
-_OVERWRITING = {"TensorScatter": {0: 0}, "ScatterND": {0: 0}}
+_OVERWRITING = {"TensorScatter": {0: 0}, "ScatterND": {0: 0}, "graphopt.cpu::Append": {0: 0}}
 """By operator and output: the input of which that is a copy, with more elements or with some changed."""
 
 _ABSENT = np.empty(0, bool)

@@ -3,6 +3,7 @@
 from graphopt.ir import Model
 from graphopt.manager import PassManager, Pipeline
 from graphopt.passes.lowering.cpu.attention import group_attention
+from graphopt.passes.lowering.cpu.caches import group_cache_updates
 from graphopt.passes.lowering.cpu.logarithms import leave_logarithms_to_numpy
 from graphopt.passes.lowering.cpu.maps import group_elementwise
 from graphopt.passes.lowering.cpu.nonzero import split_nonzero
@@ -17,6 +18,7 @@ LOWER_FOR_CPU = Pipeline(
         expand_weights,
         hoist_projections,
         split_nonzero,
+        group_cache_updates,
         group_attention,
         group_rotation,
         group_elementwise,

@@ -3,6 +3,7 @@
 from graphopt.runtime.cpu.ops import (
     arrangement,
     attention,
+    caches,
     conv_transpose,
     convolution,
     copy,
@@ -28,6 +29,7 @@ from graphopt.runtime.cpu.planners import Planners
 PLANNERS = Planners.merged(
     arrangement.planner,
     attention.planner,
+    caches.planner,
     conv_transpose.planner,
     convolution.planner,
     copy.planner,

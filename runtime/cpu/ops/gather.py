@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import I32, I64, Builder, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, copy
-from graphopt.runtime.cpu.ops.walks import count_of, move_row, positions
+from graphopt.runtime.cpu.ops.walks import count_of, move_row, positions, spread
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
@@ -56,7 +54,7 @@ def scatter_nd(tape: Tape, x: View, indices: View, updates: View, *, reduction: 
         0 < (depth := int(indices.shape[-1])) <= x.rank and updates.shape == (*indices.shape[:-1], *x.shape[depth:])
     )
     require(updates.size or not indices.size)
-    result = _changeable(tape, x)
+    result = changeable(tape, x)
     if updates.size:
         shape, (picks,) = coalesce(indices.shape[:-1], indices.strides[:-1], rank=2)
         lookup = indices, indices.strides[-1], x.shape[:depth], result.strides[:depth]
@@ -67,26 +65,7 @@ def scatter_nd(tape: Tape, x: View, indices: View, updates: View, *, reduction: 
     return result
 
 
-@planner("TensorScatter", since=24)
-def tensor_scatter(
-    tape: Tape, cache: View, update: View, starts: View | None = None, *, axis: int = -2, mode: str = "linear"
-) -> View:
-    axis = normalize_axis(axis, cache.rank)
-    require(axis and mode in ("linear", "circular") and (update.dtype, update.rank) == (cache.dtype, cache.rank))
-    require(all(update.shape[other] == cache.shape[other] for other in range(cache.rank) if other != axis))
-    require(update.size and update.shape[axis] <= cache.shape[axis])
-    starts = View.of(np.zeros((), I64)).broadcast(cache.shape[:1]) if starts is None else starts
-    require(starts.dtype in (I32, I64) and starts.shape == cache.shape[:1])
-    result, order = _changeable(tape, cache), (0, axis, *range(1, axis), *range(axis + 1, cache.rank))
-    source, target = contiguous(tape, update.transposed(order)), result.transposed(order)
-    rows, (steps,) = coalesce(target.shape[2:], target.strides[2:], rank=2)
-    sizes = *source.shape[:2], target.shape[1], starts.strides[0], *target.strides[:2]
-    call = _write_steps(as_bits(source), as_bits(target), starts, sizes, rows, steps, wraps=mode == "circular")
-    tape.launch(call, tape.tasks(source.shape[0], update.size // 4))
-    return result
-
-
-def _changeable(tape: Tape, x: View) -> View:
+def changeable(tape: Tape, x: View) -> View:
     """The same elements, in memory that may be written: where they are, if the caller has asked for that."""
     result, holds_past = tape.result(0, x.shape, x.dtype, None)
     if not holds_past:
@@ -139,31 +118,4 @@ def _scatter(
 ) -> None:
     size = count_of(k, rows)
     for item, (pick,) in positions(k, k.index(0), count_of(k, shape), shape, [picks]):
-        _spread(k, source + item * size, target + _offset(k, lookup, pick), rows, steps)
-
-
-@native
-def _write_steps(
-    k: Builder, source: Pointer, target: Pointer, starts: Pointer, sizes: Vals, rows: Vals, steps: Vals, *, wraps: bool
-) -> None:
-    batch, length, capacity, start_stride, entry_stride, step_stride = sizes
-    for entry in k.range(*k.share(batch)):
-        start = starts[entry * start_stride].to(I64)
-        k.require((start >= 0) & (start < 1 << 62 if wraps else start <= capacity - length))
-        for step in k.range(0, length):
-            at = (start + step) % capacity if wraps else start + step
-            block = source + (entry * length + step) * count_of(k, rows)
-            _spread(k, block, target + (entry * entry_stride + at * step_stride), rows, steps)
-
-
-def _spread(k: Builder, source: Pointer, target: Pointer, shape: Vals, strides: Vals) -> None:
-    """Copy consecutive elements to a strided block."""
-    *outer, width = shape
-    for row in k.range(0, count_of(k, outer)):
-        from_row, to_row = source + row * width, target + k.dot(k.unravel(row, outer), strides[:-1])
-        for is_dense in k.branches(strides[-1].eq(1)):
-            if is_dense:
-                move_row(k, from_row, to_row, width)
-            else:
-                for column in k.range(0, width):
-                    to_row[column * strides[-1]] = from_row[column]
+        spread(k, source + item * size, target + _offset(k, lookup, pick), rows, steps)

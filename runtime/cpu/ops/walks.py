@@ -54,3 +54,16 @@ def move_row(k: Builder, source: Pointer | Val, target: Pointer, width: Val) -> 
         for position in k.range(0, width, step):
             at = k.min(position, width - lanes) if is_long else position
             (target + at).store(source.splat(step) if isinstance(source, Val) else (source + at).load(step))
+
+
+def spread(k: Builder, source: Pointer, target: Pointer, shape: Sequence[Val], strides: Sequence[Val]) -> None:
+    """Copy consecutive elements to a strided block."""
+    *outer, width = shape
+    for row in k.range(0, count_of(k, outer)):
+        from_row, to_row = source + row * width, target + k.dot(k.unravel(row, outer), strides[:-1])
+        for is_dense in k.branches(strides[-1].eq(1)):
+            if is_dense:
+                move_row(k, from_row, to_row, width)
+            else:
+                for column in k.range(0, width):
+                    to_row[column * strides[-1]] = from_row[column]

@@ -124,3 +124,26 @@ def test_a_plain_run_copies_the_cache_once_whatever_its_layout():
     past = sample(rng, (1, 30, 2, 8), strided=False).transpose(0, 2, 1, 3)
     assert executor.run(step(past))[1].flags.c_contiguous
     assert commands(executor) == 3
+
+
+@pytest.mark.parametrize("binds", ["nothing", "slices", "one array"])
+def test_the_cache_of_grouped_query_attention(binds, pasts_read):
+    native, plain = sessions(b"""<ir_version: 11, opset_import: ["": 21, "com.microsoft": 1]>
+        g (float[2, n, 16] x, float[2, 2, p, 8] past, float[2, 2, p, 8] other, int32[2] last, int32 total)
+        => (float[2, n, 16] y, float[2, 2, t, 8] present, float[2, 2, t, 8] values) { y, present, values =
+        com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(x, x, x, past, other, last, total) }""")
+    assert [node.op_type for node in native._executor.model.graph].count("Append") == 2
+    room = sample(rng, (2, 2, 12, 8), strided=False)
+    for total in range(4, 12):
+        past, present = (room, room) if binds == "one array" else (room[:, :, : total - 1], room[:, :, :total])
+        feeds = {"x": sample(rng, (2, 1, 16)), "past": past, "other": sample(rng, past.shape)}
+        feeds |= {"last": np.int32([total - 1, total - 3]), "total": np.array(total, np.int32)}
+        expected = plain.run(None, feeds)
+        pasts_read.clear()
+        if binds == "nothing":
+            y, present, values = native.run(None, feeds)
+        else:
+            y, values = run_bound(native, feeds, present, "values")
+            assert [shape for address, shape in pasts_read if address == room.ctypes.data] == [present.shape]
+        for got, want in zip((y, present, values), expected, strict=True):
+            assert_close(got, want)
