@@ -44,6 +44,8 @@ class Lowering:
     and only if the session optimizes."""
     after_placement: Callable[[Model, str], None] | None = None
     """Edits the nodes that are placed on the provider, whose name it is given. The copies are in place by then."""
+    takes: Callable[[Model, Node], bool] = lambda model, node: False
+    """Whether `after_placement` gives a kernel to a node from outside the standard, which is then not expanded."""
 
 
 class Provider(abc.ABC):

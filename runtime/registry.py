@@ -22,7 +22,9 @@ __all__ = ["Kernel", "Kernels", "Namespace", "Step", "builtin_kernels", "find_ke
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _LOWERED = {
-    "graphopt.cpu": tuple(f"graphopt.runtime.cpu.ops.{name}" for name in ("caches", "groups", "nonzero", "rotary"))
+    "graphopt.cpu": tuple(
+        f"graphopt.runtime.cpu.ops.{name}" for name in ("caches", "groups", "nonzero", "packed_products", "rotary")
+    )
 }
 """The modules with the kernels of each domain that only lowering makes nodes of."""
 

@@ -11,7 +11,7 @@ from graphopt.ir import Model, Node
 from graphopt.manager import PassManager
 from graphopt.optimizer import optimize_in_place
 from graphopt.passes.lowering.expansion import expand_operators
-from graphopt.passes.lowering.providers import lower_placed, prepared_for
+from graphopt.passes.lowering.providers import is_taken, lower_placed, prepared_for
 from graphopt.passes.lowering.rounding import correctly_rounded
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.executor import Executor
@@ -37,7 +37,9 @@ def host_provider(options: SessionOptions) -> Provider:
     from graphopt.runtime.cpu.provider import load_tuned_provider
 
     winograd = options.config.get("graphopt.winograd") != "0"
-    return load_tuned_provider(threads=options.intra_op_num_threads, winograd=winograd) or CPUProvider()
+    rounds = options.config.get("session.qdq_matmulnbits_accuracy_level") == "4"
+    threads = options.intra_op_num_threads
+    return load_tuned_provider(threads=threads, winograd=winograd, rounds_activations=rounds) or CPUProvider()
 
 
 def forbids_fallback(options: SessionOptions) -> bool:
@@ -49,7 +51,7 @@ def _expanded(portable: Model, providers: Sequence[Provider], options: SessionOp
     devices = [provider for provider in providers if provider.name != CPUProvider.name] or providers
 
     def lacks_kernel(node: Node) -> bool:
-        return not node.is_standard and all(provider.refusal(node) for provider in devices)
+        return not node.is_standard and not any(is_taken(portable, node, provider) for provider in devices)
 
     if not any(lacks_kernel(node) and has_expansion(node) for node in portable.graph.walk()):
         return portable

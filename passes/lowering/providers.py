@@ -5,7 +5,7 @@ from __future__ import annotations
 import pkgutil
 from collections.abc import Sequence
 
-from graphopt.ir import Model
+from graphopt.ir import Model, Node
 from graphopt.runtime.provider import Lowering, Provider
 from graphopt.shapes import infer_shapes
 
@@ -21,6 +21,11 @@ def lower_placed(model: Model, providers: Sequence[Provider]) -> None:
     for provider in providers:
         if lower := _lowering(provider).after_placement:
             lower(model, provider.name)
+
+
+def is_taken(model: Model, node: Node, provider: Provider) -> bool:
+    """Whether the provider can run the node, as it is or once it is lowered."""
+    return not provider.refusal(node) or _lowering(provider).takes(model, node)
 
 
 def _lowering(provider: Provider) -> Lowering:

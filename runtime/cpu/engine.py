@@ -18,12 +18,14 @@ from graphopt.runtime.strides import dense_strides
 
 
 class Engine:
-    def __init__(self, threads: int = 0, *, winograd: bool = True) -> None:
+    def __init__(self, threads: int = 0, *, winograd: bool = True, rounds_activations: bool = False) -> None:
         """Loads LLVM, and raises whatever that raises. Zero threads are as many as the process may use."""
         self.target: Target = llvm.host()
         self.pool = shared_pool()
         self.threads = min(threads if threads > 0 else usable_cores(), MAX_THREADS)
         self.winograd = winograd
+        self.rounds_activations = rounds_activations
+        """Whether a product with dequantized weights may round its other operand to int8."""
         self.lock = threading.RLock()
         """Held while recording."""
         self.idle_arenas: list[Array] = []

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.ir import Array, Dim, TensorType, Value
 from graphopt.runtime.cpu.sizes import SizeTable, Symbolic, plain, present
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, View, is_addressable, require
+from graphopt.runtime.cpu.view import Buffer, View, is_addressable, is_native, require
 from graphopt.runtime.strides import Ints, dense_strides
 
 MAX_READ = 64
@@ -37,7 +37,7 @@ class Inputs:
         if slot not in self._layouts:
             self._layouts[slot] = [self._table.symbol(size, 0) for size in array.shape]
             self._layouts[slot] += map(self._table.symbol, array.strides)
-        require(array.dtype in NATIVE_TYPES)
+        require(is_native(array.dtype))
         sizes, byte_strides = self._layouts[slot][: array.ndim], self._layouts[slot][array.ndim :]
         self._expect(sizes, _dims_of(value))
         shape = tuple([int(size) if size < 2 else plain(size) for size in sizes])

@@ -27,8 +27,8 @@ class TunedProvider(CPUProvider):
 
     lowering = "graphopt.passes.lowering.cpu:LOWERING"
 
-    def __init__(self, *, threads: int = 0, winograd: bool = True) -> None:
-        self.engine = Engine(threads, winograd=winograd)
+    def __init__(self, *, threads: int = 0, winograd: bool = True, rounds_activations: bool = False) -> None:
+        self.engine = Engine(threads, winograd=winograd, rounds_activations=rounds_activations)
         self._ways: dict[Node, Ways] = {}
 
     def bind(self, node: Node) -> Step:
@@ -65,10 +65,10 @@ class TunedProvider(CPUProvider):
         return Runner(plan, self.engine, self._ways, is_outermost=is_outermost)
 
 
-def load_tuned_provider(*, threads: int, winograd: bool) -> TunedProvider | None:
+def load_tuned_provider(*, threads: int, winograd: bool, rounds_activations: bool) -> TunedProvider | None:
     """None, with a warning, where LLVM does not load or the system does not let generated code run."""
     try:
-        return TunedProvider(threads=threads, winograd=winograd)
+        return TunedProvider(threads=threads, winograd=winograd, rounds_activations=rounds_activations)
     except (ImportError, OSError, RuntimeError, AttributeError) as problem:
         reason = one_line(problem)
         warnings.warn(f"native kernels are not available ({reason}); using NumPy's", GraphoptWarning, stacklevel=2)

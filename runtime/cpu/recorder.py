@@ -15,7 +15,7 @@ from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.inputs import MAX_READ, Inputs
 from graphopt.runtime.cpu.sizes import SizeTable, is_fixed
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Decline, View, is_addressable, require
+from graphopt.runtime.cpu.view import Buffer, Decline, View, is_addressable, is_native, require
 from graphopt.runtime.executor.constants import stored
 from graphopt.runtime.registry import Step
 from graphopt.runtime.strides import Ints
@@ -55,7 +55,7 @@ class Invalid(Decline):
 
 
 def is_viewable(tensor: Tensor) -> bool:
-    return tensor.dtype is not DType.STRING and tensor.dtype.bits >= 8 and tensor.dtype.numpy in NATIVE_TYPES
+    return tensor.dtype is not DType.STRING and tensor.dtype.bits >= 8 and is_native(tensor.dtype.numpy)
 
 
 class Scope(NamedTuple):
@@ -188,7 +188,7 @@ class Recorder(Tape):
             return None
         results = self.step(*[None if view is None else view.numpy() for view in operands])
         results = results if type(results) is tuple else (results,)
-        require(all(array is None or (type(array) is np.ndarray and array.dtype in NATIVE_TYPES) for array in results))
+        require(all(array is None or (type(array) is np.ndarray and is_native(array.dtype)) for array in results))
         if any(array is not None and array.size > MAX_EVALUATED for array in results) and ways.planner:
             return None
         return [None if array is None else View.of(array) for array in results]

@@ -17,7 +17,7 @@ from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
 from graphopt.runtime.cpu.sizes import bounds, least, most
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Buffer, Table, View, is_addressable, require
+from graphopt.runtime.cpu.view import Buffer, Table, View, is_addressable, is_native, require
 from graphopt.runtime.registry import Step
 from graphopt.runtime.strides import Ints, dense_strides
 
@@ -50,7 +50,7 @@ class Tape(abc.ABC):
 
     def empty(self, shape: Sequence[int], dtype: ElementType, order: Sequence[int] | None = None) -> View:
         """A new temporary. `order` lists its axes from the outermost in memory to the innermost."""
-        require(dtype in NATIVE_TYPES and is_addressable(shape, dtype))
+        require(is_native(dtype) and is_addressable(shape, dtype))
         buffer = Buffer(math.prod(shape) * dtype.itemsize * self._enabled)
         return View(buffer, dtype, tuple(shape), dense_strides(shape, order))
 

@@ -16,10 +16,14 @@ from graphopt.runtime.cpu.weights import Weight
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
-"""The types that a view can have."""
 
 _MAX_BYTES = 1 << 40
 _CACHED_COPIES, _SMALLEST_CACHE = 4, 64 << 10
+
+
+def is_native(dtype: ElementType) -> bool:
+    """Whether a view can have the type. bfloat16 goes by its name, since importing it is slow."""
+    return dtype in NATIVE_TYPES or dtype.name == "bfloat16"
 
 
 class Decline(Exception):

@@ -22,7 +22,7 @@ def group_cache_updates(model: Model, context: Context) -> None:
             pad = _feeding(model, where, 1, "Pad")
             pad = pad if pad and len(pad.operands) == 2 and pad.get("mode") == "constant" else None
             past, *pads = pad.operands if pad else where.operands[1:2]
-            inputs = [past, *node.operands[1:], where.operands[0], *pads]
+            inputs = [past, *node.operands[1:], where.operands[0], *(pads or [None]), _rows_read(node)]
             merged = graph.add_node("Append", inputs, domain=DOMAIN, name=node.name, before=node).output
             merged.type = node.output.type
             graph.replace_uses(node.output, merged)
@@ -43,6 +43,29 @@ def _feeding(model: Model, node: Node, slot: int, op: str) -> Node | None:
     if producer is None or producer.op != op or value.sole_user is None or node.inputs.count(value) > 1:
         return None
     return producer if producer.graph is node.graph and is_builtin(model, producer) else None
+
+
+def _rows_read(scatter: Node) -> Value | None:
+    """Where the Slice ends through which alone the model reads the new cache."""
+    readers = [user for user in scatter.output.users if not user.is_marker and user.op != "Shape"]
+    if len(readers) != 1 or (reader := readers[0]).op != "Slice" or reader.graph is not scatter.graph:
+        return None
+    starts, ends, axes, steps = map(reader.input, range(1, 5))
+    is_by_rows = axes is not None and axes.ints in ((-2,), ((scatter.output.rank or 0) - 2,))
+    if not (is_by_rows and starts and starts.ints == (0,)) or (steps and steps.ints != (1,)):
+        return None
+    return None if ends is None or _depends_on(ends, scatter) else ends
+
+
+def _depends_on(value: Value, node: Node) -> bool:
+    pending, seen = [value.producer], set()
+    while pending:
+        if (source := pending.pop()) is node or (source and source.bodies):
+            return True
+        if source is not None and source not in seen:
+            seen.add(source)
+            pending += [operand.producer for operand in source.operands]
+    return False
 
 
 def _is_zero(value: Value) -> bool:

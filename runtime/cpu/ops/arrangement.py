@@ -11,7 +11,7 @@ from graphopt.runtime.cpu.ops.copy import copy, reshaped
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.sizes import least, most
 from graphopt.runtime.cpu.tape import Tape
-from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, View, require
+from graphopt.runtime.cpu.view import Decline, View, is_native, require
 from graphopt.runtime.strides import Ints
 
 planner = Planners()
@@ -83,7 +83,7 @@ def tile(tape: Tape, x: View, repeats: View) -> View:
 @planner("ConstantOfShape", since=9)
 def constant_of_shape(tape: Tape, shape: View, *, value: Array | None = None) -> View:
     number, sizes = np.zeros((), F32) if value is None else value.reshape(()), tape.sizes(shape)
-    require(shape.rank == 1 and number.dtype in NATIVE_TYPES and all(size >= 0 for size in sizes))
+    require(shape.rank == 1 and is_native(number.dtype) and all(size >= 0 for size in sizes))
     return View.of(number).broadcast(sizes)
 
 

@@ -14,6 +14,7 @@ from graphopt.runtime.cpu.ops.gather import changeable
 from graphopt.runtime.cpu.ops.groups import DOMAIN
 from graphopt.runtime.cpu.ops.walks import count_of, move_row, spread
 from graphopt.runtime.cpu.planners import Planners
+from graphopt.runtime.cpu.sizes import least
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.registry import Kernels, run_operator
@@ -32,16 +33,23 @@ def tensor_scatter(
     return _written(tape, changeable(tape, cache), update, starts, axis, wraps=mode == "circular")
 
 
-@KERNELS.add("Append", domain=DOMAIN, since=0, host_inputs=[4])
-def append_with_numpy(past: Array, update: Array, starts: Array, kept: Array, pads: Array | None = None) -> Array:
+@KERNELS.add("Append", domain=DOMAIN, since=0, host_inputs=[4, 5])
+def append_with_numpy(
+    past: Array, update: Array, starts: Array, kept: Array, pads: Array | None = None, used: Array | None = None
+) -> Array:
     grown = past if pads is None else run_operator("Pad", past, pads)
     result: Array = run_operator("TensorScatter", np.where(kept, grown, np.zeros((), past.dtype)), update, starts)
     return result
 
 
 @planner(f"{DOMAIN}::Append", since=0)
-def append(tape: Tape, past: View, update: View, starts: View, kept: View, pads: View | None = None) -> View:
-    """It copies the rows that are kept once, or not at all where they lie in the result's buffer already."""
+def append(
+    tape: Tape, past: View, update: View, starts: View, kept: View, pads: View | None = None, used: View | None = None
+) -> View:
+    """It copies the rows that are kept once, or not at all where they lie in the result's buffer already.
+
+    There it leaves alone what follows the `used` rows, which may be nearly all of a buffer for the longest text.
+    """
     *others, growth, last = [0] * 2 * past.rank if pads is None else tape.sizes(pads)
     require(past.rank > 2 and len(others) == 2 * past.rank - 2 and not any(others) and not last and growth >= 0)
     *outer, length, width = past.shape
@@ -52,8 +60,12 @@ def append(tape: Tape, past: View, update: View, starts: View, kept: View, pads:
     source = result if holds_past else past if past.strides[-1] == 1 else duplicate(tape, past)
     tensors = as_bits(source), as_bits(result), kept
     strides = tuple([view.strides[:-1] for view in tensors])
-    call = _keep_rows(tensors, shape, strides, length, in_place=holds_past)
-    tape.launch(call, tape.tasks(math.prod(outer), result.size // 4))
+    rows = shape[-2]
+    if holds_past and used is not None:
+        (end,) = tape.sizes(used)
+        rows = least(end, rows) if end >= 0 else rows
+    call = _keep_rows(tensors, (*outer, rows, width), strides, length, in_place=holds_past)
+    tape.launch(call, tape.tasks(math.prod(outer), math.prod(outer) * rows * (2 if holds_past else width // 4)))
     return _written(tape, result, update, starts, -2, wraps=False)
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphopt.ir import DType, Node
-from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, ElementType, Val, functions
+from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, ElementType, Val, functions, halves
 from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, require
 from graphopt.runtime.registry import Kernel
 
@@ -19,7 +19,11 @@ _F = TypeVar("_F", bound=Callable[..., Val])
 _Typing = Callable[[Sequence[ElementType]], ElementType]
 
 _COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
-_CAST_TARGETS = frozenset(map(DType.of, _COMPUTED_TYPES))
+_HALVES = {
+    DType.FLOAT16: (halves.from_float16, halves.to_float16),
+    DType.BFLOAT16: (halves.from_bfloat16, halves.to_bfloat16),
+}
+_CAST_TARGETS = frozenset([*map(DType.of, _COMPUTED_TYPES), *_HALVES])
 
 DIVISIONS = "Div", "Mod"
 
@@ -120,7 +124,9 @@ def _root(k: Builder, x: Val) -> Val:
 
 def _cast_type(to: int, types: Sequence[ElementType]) -> ElementType:
     (source,), target = types, DType(to).numpy
-    require(source in _COMPUTED_TYPES)
+    require(source in _COMPUTED_TYPES or DType.of(source) in _HALVES)
+    if to in _HALVES:  # by way of float32, which must not round first
+        require(source == F32 or source.itemsize <= 2 or (source.kind != "f" and to == DType.FLOAT16))
     return target
 
 
@@ -205,6 +211,10 @@ def _pow(k: Builder, x: Val, y: Val | float) -> Val:
 @operation("Cast", since=6)
 def _cast(k: Builder, x: Val, *, to: int) -> Val:
     target = DType(to).numpy
+    if (source := DType.of(x.dtype)) in _HALVES:
+        x = _HALVES[source][0](x.bits_as(halves.U16))
+    if to in _HALVES:
+        return _HALVES[DType(to)][1](x.to(F32)).bits_as(target)
     if x.dtype.kind == "f" and target.kind in "iu":  # what no integer holds has no defined result: NumPy's is kept
         limits = np.iinfo(target)
         k.require(~k.any(~((x >= float(limits.min)) & (x < float(limits.max + 1)))))

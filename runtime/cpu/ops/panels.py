@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import I32, Builder, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.codegen import I32, Builder, Call, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View
@@ -22,6 +22,8 @@ class Panels(NamedTuple):
     data: View
     """Of the shape (*batch, panel, depth, panel width), with zeros past the last column."""
     columns: int
+    unpack: tuple[Call, int] | None = None
+    """Where the data is narrower than its shape says: what unpacks a part of a panel, and the bits in a panel's row."""
 
     @property
     def depth(self) -> int:

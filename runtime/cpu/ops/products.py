@@ -102,7 +102,8 @@ def bind_product(
 
     def bind(epilogue: Call) -> Call:
         operands = left.starts, right.data, initial, result
-        return multiply_blocks(operands, batch, tuple(batch_strides), rows, row_strides, runs, sizes, blocks, epilogue)
+        layout = batch, tuple(batch_strides), rows, row_strides, runs
+        return multiply_blocks(operands, *layout, sizes, blocks, right.unpack, epilogue)
 
     return bind, entries * blocks.down * blocks.across
 

@@ -42,7 +42,7 @@ def _register(op: str, reduction: Callable[[Source, Ints], Term]) -> None:
         chosen = tuple(
             [normalize_axis(axis, x.rank) for axis in listed or range(0 if noop_with_empty_axes else x.rank)]
         )
-        if isinstance(x, View) and x.dtype.kind != "f" and op in _OF_INTEGERS:
+        if isinstance(x, View) and x.dtype.kind in "iub" and op in _OF_INTEGERS:
             result: Source = reduce_integers(tape, _OF_INTEGERS[op], x, chosen)
         else:
             result = reduction(x, chosen)

@@ -76,9 +76,13 @@ def multiply_blocks(
     runs: Pointer,
     sizes: Vals,
     blocks: Blocks[Val],
+    unpack: tuple[Callee, Val] | None,
     epilogue: Callee,
 ) -> None:
-    """One task is one block of one matrix of the batch. `products.bind_product` makes the arguments."""
+    """One task is one block of one matrix of the batch. `products.bind_product` makes the arguments.
+
+    `unpack(column, start, stop, thread)` provides those rows of a panel, and returns where its first row would be.
+    """
     left, right, bias, result = operands
     height, columns, depth, run_count, width, bias_step = sizes
     panel = panel_width(k.lanes)
@@ -111,13 +115,17 @@ def multiply_blocks(
                 following = k.select(
                     column + panel < end, (column + panel) * depth + start * panel, begin * depth + stop * panel
                 )
+                weights, share = right + (right_start + column * depth), (stop - start) // _UNROLL * _LINE
+                if unpack is not None:
+                    weights = k.pointer(unpack[0](column, start, stop, k.thread), right.dtype)
+                    following, share = (count * unpack[1] // (32 * panel) for count in (following, share))
                 _multiply_panel(
                     k,
                     stretch._replace(target=stretch.target + column),
-                    right + (right_start + column * depth),
+                    weights,
                     k.min(end - column, panel),
                     bias + (first_column + column) * bias_step,
-                    (right + (right_start + following), (stop - start) // _UNROLL * _LINE),
+                    (right + (right_start + following), share),
                 )
         with k.when(epilogue.is_given):
             k.require(epilogue(first_row + strip, strip_rows, first_column + begin, end - begin).eq(0))

@@ -139,6 +139,8 @@ def test_the_cache_of_grouped_query_attention(binds, pasts_read):
         feeds = {"x": sample(rng, (2, 1, 16)), "past": past, "other": sample(rng, past.shape)}
         feeds |= {"last": np.int32([total - 1, total - 3]), "total": np.array(total, np.int32)}
         expected = plain.run(None, feeds)
+        if binds == "one array":
+            expected[1][:, :, total:] = room[:, :, total:]
         pasts_read.clear()
         if binds == "nothing":
             y, present, values = native.run(None, feeds)
