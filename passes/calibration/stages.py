@@ -11,7 +11,7 @@ from graphopt.errors import UsageError
 from graphopt.io.spool import Spool
 from graphopt.ir import Model, Node, Value, scopes
 from graphopt.ir.clone import clone_node
-from graphopt.ir.traits import is_deterministic
+from graphopt.ir.traits import is_deterministic, is_random
 from graphopt.passes.placement import insert_copies, place_nodes
 from graphopt.runtime.devices.device import CPU
 from graphopt.runtime.devices.group import DeviceGroup
@@ -45,14 +45,19 @@ class Stage:
         """The stage as a model, and the copy in it of each value."""
         graph = model.graph.sibling({})
         copies = {value: graph.add_input(f"input{slot}", value.type) for slot, value in enumerate(self.inputs)}
-        for value, copy in copies.items():
-            copy.type = value.type
+        for value in self.inputs:
+            copies[value].type = value.type
         for node in self.nodes:
             for value in scopes.reads(node):
                 if value not in copies and value.initializer is not None:
                     copies[value] = graph.add_initializer(value.initializer, value.name)
             clone_node(node, graph, None, copies)
         graph.set_outputs(copies[value] for value in self.outputs)
+        if any(map(is_random, graph.walk())):  # so that results repeat, and two models draw the same numbers
+            for seed, node in enumerate(filter(is_random, model.graph.walk())):
+                copy = copies[node.outputs[0]].producer if node.outputs[0] in copies else None
+                if copy and copy.schema and "seed" in copy.schema.attributes and copy.get("seed") is None:
+                    graph.set_attributes(copy, {"seed": seed})
         return dataclasses.replace(model, graph=graph), copies
 
 

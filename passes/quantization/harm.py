@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from graphopt.io.samples import Samples
+from graphopt.ir.traits import is_deterministic
 from graphopt.manager import Context
 from graphopt.passes.calibration.errors import Baseline
 from graphopt.passes.calibration.stages import Frontier, StageRunner, split_stages
@@ -33,6 +34,7 @@ def measure_harm(
         context.progress(index * (index + 1), len(stages) * (len(stages) + 1))
         float_runner = StageRunner(stage, *stage.extract(model), providers)
         floats |= float_runner.run(floats, samples.labels)
+        draws = not all(map(is_deterministic, stage.nodes))  # a runner that is used again would draw other numbers
         finished = [value for value in stage.outputs if value in wanted]
         elements += sum(baseline.deviation(value.name, floats[value]).elements for value in finished)
         for weight, frontier in changed.items():
@@ -41,7 +43,7 @@ def measure_harm(
                 write_plan(part, Plan({weight: plan.encodings[weight]}, plan.intervals).for_copy(copies), recipe)
                 runner = StageRunner(stage, part, copies, providers)
             elif any(value in frontier for value in stage.inputs):
-                runner = float_runner
+                runner = StageRunner(stage, *stage.extract(model), providers) if draws else float_runner
             else:
                 continue
             frontier |= runner.run(floats | frontier, samples.labels)

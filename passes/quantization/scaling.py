@@ -79,6 +79,8 @@ class _Search:
         self.weights, self.group = weights, ScalingGroup(axis)
         self.pending: list[Value] = []
         self.crossed: set[Node] = set()
+        self.factors: dict[Node, Value] = {}
+        """For each Mul, the one operand that is scaled."""
 
     def run(self, start: Value) -> ScalingGroup | None:
         self._include(start)
@@ -86,10 +88,10 @@ class _Search:
             value = self.pending.pop()
             if value.producer is None or not self._produces(value.producer):
                 return None
-            if not all(self._reads(user) for user in value.users):
+            if not all(self._reads(user, value) for user in value.users):
                 return None
         channels = {(value.shape or ())[self.group.axis :][:1] for value in self.group.values}
-        return self.group if len(channels) == 1 and self.group.sources else None
+        return self.group if len(channels) == 1 and channels != {()} and self.group.sources else None
 
     def _include(self, value: Value) -> None:
         if value not in self.group.values:
@@ -100,11 +102,11 @@ class _Search:
         weight = self.weights.get(node)
         return weight if weight and weight.layers[0].channel_axis == self.group.axis else None
 
-    def _reads(self, node: Node) -> bool:
+    def _reads(self, node: Node, value: Value) -> bool:
         if weight := self._layer(node):
             self.group.readers.append(weight)
             return True
-        return node.op == "Shape" or self._crosses(node)
+        return node.op == "Shape" or self.factors.get(node) is value or self._crosses(node)
 
     def _produces(self, node: Node) -> bool:
         constants = [(node, slot) for slot, value in enumerate(node.inputs) if value and value.array is not None]
@@ -115,13 +117,12 @@ class _Search:
             self.group.sources += constants
             is_last_axis = node.get("axis") in (-1, (node.output.rank or 0) - 1) and self.group.axis == -1
             return is_last_axis and len(node.outputs) == 1 and len(constants) == len(node.operands) - 1
-        if node.op == "Mul" and node not in self.crossed:
+        if node.op == "Mul":
             return self._takes_factor(node, constants)
         return self._crosses(node)
 
     def _takes_factor(self, mul: Node, constants: list[tuple[Node, int]]) -> bool:
         """One operand is enough. A single number is left alone, as runtimes know an activation by it."""
-        self.crossed.add(mul)
         if constants:
             self.group.sources.append(constants[0])
             tensor = mul.operands[constants[0][1]].constant
@@ -131,6 +132,7 @@ class _Search:
             if node and node.op == "Add" and node.operands[1].constant:
                 node = node.operands[0].producer
             if node and self._layer(node) and value.sole_user is mul and mul.operands[0] is not mul.operands[1]:
+                self.factors[mul] = value
                 self._include(value)
                 return True
         return False

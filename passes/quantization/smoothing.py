@@ -32,6 +32,9 @@ _COMPENSATED = 0.3
 """The share of the weights' noise that is left when they are rounded by the layer's output."""
 
 _SMALLEST_SIZE = 0.25
+"""Relative to a typical channel. One that is silent in the samples may not be on other data, and would be clipped."""
+
+_LARGEST_SIZE = 1e4
 _SAMPLED_OUTPUTS = 256
 
 
@@ -75,18 +78,20 @@ def _best_factors(
     rounds_input = recipe.quantizes_input(group.readers[0])
     noise = _Noise(group, channels, recipe, _COMPENSATED if compensated else 1.0)
     sizes = [item.magnitude if rounds_input else np.sqrt(item.power) for item in channels.values()]
-    size = _relative(np.max([item / max(item.max(), 1e-30) for item in sizes], axis=0))
-    gain = _relative(np.sqrt(noise.gains))
+    headroom = np.median([item.headroom[1] for item in channels.values()]) if recipe.scheme is Scheme.STATIC else 1
+    floor = _SMALLEST_SIZE * float(headroom)
+    size = _relative(np.max([item / max(item.max(), 1e-30) for item in sizes], axis=0), floor)
+    gain = _relative(np.sqrt(noise.gains), _SMALLEST_SIZE)
     candidates = [size**a / gain**b for a, b in itertools.product(_STRENGTHS, _WEIGHT_STRENGTHS)]
     errors = [noise.with_factors(factors, rounds_input=rounds_input) for factors in candidates]
     best = int(np.argmin(errors))
     return candidates[best] if errors[best] < errors[0] * (0.98 if group.sources else _WORTH_A_NODE) else None
 
 
-def _relative(sizes: Array) -> Array:
-    """Over a typical one. A channel that is nearly silent in the samples may not be on other data, so none is tiny."""
-    typical = np.median(sizes[sizes > 0]) if sizes.any() else 1.0
-    return np.maximum(sizes / typical, _SMALLEST_SIZE)
+def _relative(sizes: Array, floor: float) -> Array:
+    """Over a typical one."""
+    typical = max(np.median(sizes[sizes > 0]), sizes.max() / _LARGEST_SIZE) if sizes.any() else 1.0
+    return np.maximum(sizes / typical, floor)
 
 
 class _Noise:
@@ -117,7 +122,9 @@ class _Noise:
         for largest, power, block in self._readers:
             grouped, starts = factors.reshape(power.shape), np.arange(0, power.shape[1], block)
             peaks = np.maximum.reduceat(largest * grouped[..., None].astype(np.float32), starts, axis=1)
-            total += float((np.square(peaks).sum(2) * np.add.reduceat(power / grouped**2, starts, axis=1)).sum())
+            total += float(
+                (np.square(peaks, dtype=float).sum(2) * np.add.reduceat(power / grouped**2, starts, axis=1)).sum()
+            )
         for value, channels in self._channels.items() if rounds_input else ():
             step = ((channels.high / factors).max() - (channels.low / factors).min()) / 255
             total += step**2 / 12 * float(self._gains.get(value, self.gains) @ factors**2)

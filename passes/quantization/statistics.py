@@ -16,6 +16,8 @@ LARGEST_DEPTH = 12288
 """A layer with more inputs gets no matrix of moments, which would take gigabytes."""
 
 _SHRINKAGE = 0.25
+_USUAL_VARIATION = 1.5
+_MOST_HEADROOM = 4.0
 _BATCH_ELEMENTS = 1 << 22
 _MASK_MAGNITUDE = 1e9
 
@@ -56,6 +58,8 @@ class Channels:
     low: Array
     high: Array
     power: Array
+    headroom: tuple[float, float] = 1.0, 1.0
+    """How many times further than the samples other data may reach, below and above."""
 
     @property
     def magnitude(self) -> Array:
@@ -64,13 +68,20 @@ class Channels:
     @classmethod
     def of(cls, activations: Activations) -> Channels | None:
         """None for a value that no sample reaches."""
-        low = high = squares = np.zeros(())
-        count = 0
+        peaks = sums = squares = np.zeros(())  # the first two are [end, channel]
+        arrays = count = 0
         for array in activations.by_channel():
-            low, high = np.minimum(low, array.min((0, 2))), np.maximum(high, array.max((0, 2)))
-            squares = squares + np.einsum("ijk,ijk->j", array, array)
+            extremes = np.maximum([-array.min((0, 2)), array.max((0, 2))], 0)
+            peaks, sums, arrays = np.maximum(peaks, extremes), sums + extremes, arrays + 1
+            squares = squares + np.einsum("ijk,ijk->j", array, array, dtype=np.float64)
             count += array.size // array.shape[1]
-        return cls(low, high, squares / count) if count else None
+        if not count:
+            return None
+        # Where the channels' peaks are far above those of an average sample, as in late layers, each answers to what
+        # few samples show. Other data will then excite some of them more than any sample did.
+        variation = peaks.sum(1) / np.maximum(sums.sum(1) / arrays, 1e-30)
+        below, above = np.clip((variation / _USUAL_VARIATION) ** 2, 1, _MOST_HEADROOM)
+        return cls(-peaks[0], peaks[1], squares / count, (below, above))
 
 
 class Moments:

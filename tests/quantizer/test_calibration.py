@@ -11,6 +11,7 @@ import pytest
 import graphopt
 from graphopt.errors import UsageError
 from graphopt.passes.calibration import Range, observe, record, stages
+from graphopt.passes.quantization.passes import smooth_outliers
 from graphopt.quantizer import BoundNotMet, Outcome
 from tests.quantizer import models
 from tests.quantizer.models import CASES, SCHEMES, WIDTH, error, normal, vectors
@@ -312,3 +313,46 @@ def test_the_samples_run_on_a_device(case):
     for providers, outcome in zip(([device], ["cpu"]), outcomes, strict=True):
         graphopt.quantize(make(), calibration=samples(6), providers=providers, outcome=outcome)
     assert device.bound and outcomes[0].errors["y"] == pytest.approx(outcomes[1].errors["y"], rel=0.2)
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "m = Mul(a, c) z = Add(a, m)",
+        "g = MatMul(a, w2) m = Mul(a, g) z = Add(a, m)",
+        "g = MatMul(x, narrow) z = Add(a, g)",
+        "g = MatMul(a, w2) r = LeakyRelu(g) s = Add(r, c) z = Add(s, a)",
+        "g = MatMul(x, w2) z = Mul(g, a)",
+        "z = Mul(a, a)",
+    ],
+)
+def test_smoothing_across_operators_that_nearly_commute(between):
+    outliers = models.with_outliers(WIDTH)
+    weights = {"w1": normal(1, WIDTH, WIDTH) * outliers, "w2": normal(2, WIDTH, WIDTH), "narrow": normal(3, WIDTH, 1)}
+    text = f"(float[N,64] x) => (float[N,64] y) {{ a = MatMul(x, w1) {between} y = MatMul(z, w3) }}"
+    model = build(text, w3=normal(4, WIDTH, WIDTH) / outliers[:, None] ** 2, c=normal(5, WIDTH), **weights)
+    result = model.copy()
+    assert run_pass(smooth_outliers.configured(scheme="int8"), result, vectors(3)).changed
+    assert error(model, result, vectors(1, seed=500)) < 1e-5
+
+
+def test_channels_that_seldom_fire_get_headroom():
+    def reach(samples):
+        model = build("(float[N,64] x) => (float[N,64] y) { y = MatMul(x, w) }", w=normal(1, WIDTH, WIDTH))
+        result = graphopt.quantize(model, calibration=samples, skip=["smooth_outliers"])
+        return 255 * next(node for node in result.graph if node.op == "QuantizeLinear").operands[1].array
+
+    steady = [{"x": np.random.default_rng(n).uniform(0, 1, (32, WIDTH))} for n in range(12)]
+    assert reach(steady) <= 1
+    assert 2 < reach([{"x": feeds["x"] * (np.arange(WIDTH) % 6 == n % 6)} for n, feeds in enumerate(steady)]) <= 4
+
+
+def test_a_model_that_draws_random_numbers_gives_the_same_bytes_and_a_true_error():
+    model = build(
+        "(float[N,64] x) => (float[N,64] y) { a = MatMul(x, v) n = RandomNormalLike(a) s = Add(a, n) y = MatMul(s, w) }",
+        v=normal(1, WIDTH, WIDTH),
+        w=normal(2, WIDTH, WIDTH),
+    )
+    options = {"calibration": vectors(), "layer_errors": True, "outcome": (outcome := Outcome())}
+    assert as_bytes(graphopt.quantize(model, **options)) == as_bytes(result := graphopt.quantize(model, **options))
+    assert outcome.errors["y"] < 0.05 and not any(node.get("seed") for node in result.graph)
