@@ -15,6 +15,7 @@ from graphopt.ir.traits import Trait
 from graphopt.manager import Context, PassManager, Pipeline, graph_pass
 from graphopt.manager.base import listed
 from graphopt.manager.catalog import resolve_target
+from graphopt.optimizer.legalizing import expand_illegal
 from graphopt.optimizer.options import Options, manager_for
 from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.quantization.layers import find_weights
@@ -75,6 +76,7 @@ def quantizing_manager(options: QuantizeOptions) -> PassManager:
         smooth_outliers.configured(**shared),
         quantize_layers.configured(**shared, **asked),
     ]
+    steps += [expand_illegal] * target.has_limits  # the rest of the model is legal by then
     target = dataclasses.replace(
         target,
         before=(exclusion.find_layers, raise_opset.configured(scheme=scheme), *target.before),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from graphopt.ir import Array, DType, Model, Node, Tensor, Value
@@ -29,10 +31,15 @@ class _Writer:
     def run(self, model: Model) -> None:
         layers = [layer for weight in self.plan.encodings for layer in weight.layers]
         # A layer that no sample reached has no interval, and keeps its float input.
-        self.intervals = {layer: interval for layer in layers if (interval := self.plan.intervals.get(layer.input))}
+        self.intervals = {
+            layer: interval
+            for layer in layers
+            if layer.kind in (Kind.PRODUCT, Kind.CONVOLUTION) and (interval := self.plan.intervals.get(layer.input))
+        }
+        integer_layers = {layer.node for layer in self.intervals}
         for value, point in place_points(model.graph, self.intervals, self.recipe.forms).items():
             if interval := self.plan.intervals.get(value):
-                _quantize_activation(value, point, interval)
+                _quantize_activation(value, point, interval, integer_layers)
         for weight, encoding in self.plan.encodings.items():
             self._write(weight, encoding)
 
@@ -136,15 +143,19 @@ def _correct_bias(layer: Layer, encoding: Encoding) -> None:
         set_operand(node, slot, Value.of(encoding.correction + (np.float32(0) if bias is None else bias.array)))
 
 
-def _quantize_activation(value: Value, point: Point, interval: Interval) -> None:
+def _quantize_activation(value: Value, point: Point, interval: Interval, integer_layers: Container[Node]) -> None:
     assert value.graph is not None
     parameters = Value.of(interval.scale), Value.of(interval.zero)
     readers = list(value.users) if point.readers is None else point.readers
-    emit = Emitter(value.graph)
-    codes = emit("QuantizeLinear", value, *parameters)
+    codes = Emitter(value.graph)("QuantizeLinear", value, *parameters)
     for reader in readers:
-        # Each reader has a DequantizeLinear of its own, in its own graph: that pair is what a runtime fuses.
-        restored = Emitter(reader.graph if reader.is_marker else reader)("DequantizeLinear", codes, *parameters)
+        emit = Emitter(reader.graph if reader.is_marker else reader)
+        if reader.op in ("Conv", "ConvTranspose", "Gemm") and reader not in integer_layers:
+            # Behind a DequantizeLinear, onnxruntime would quantize this float layer by itself, and coarsely.
+            steps = emit("Sub", emit("Cast", codes, to=DType.FLOAT), np.float32(interval.zero))
+            restored = emit("Mul", steps, parameters[0])
+        else:  # each reader has one of its own, in its own graph: that pair is what a runtime fuses
+            restored = emit("DequantizeLinear", codes, *parameters)
         restored.type = value.type
         reader.graph.set_inputs(reader, [restored if other is value else other for other in reader.inputs])
         if reader.is_marker:

@@ -349,7 +349,7 @@ def test_channels_that_seldom_fire_get_headroom():
 
 def test_a_model_that_draws_random_numbers_gives_the_same_bytes_and_a_true_error():
     model = build(
-        "(float[N,64] x) => (float[N,64] y) { a = MatMul(x, v) n = RandomNormalLike(a) s = Add(a, n) y = MatMul(s, w) }",
+        "(float[N,64] x) => (float[N,64] y) { a = MatMul(x, v) n = RandomNormalLike(a) s = Add(a,n) y = MatMul(s,w) }",
         v=normal(1, WIDTH, WIDTH),
         w=normal(2, WIDTH, WIDTH),
     )

@@ -257,3 +257,21 @@ def test_a_weight_that_two_branches_share_is_stored_once_and_fused_in_each(schem
     assert sum(tensor.size == WIDTH * WIDTH for tensor in stored(result)) == 1
     assert sum(node.op_type in INTEGER_KERNELS for node in as_onnxruntime_runs_it(result)[0]) == 2
     assert error(model, result, samples) < BOUNDS[scheme]
+
+
+@pytest.mark.parametrize("middle", ["Conv", "ConvTranspose"])
+def test_onnxruntime_does_not_quantize_a_float_layer_between_integer_ones(middle):
+    model = build(
+        f"""(float[N,4,H,W] x) => (float[N,8,H,W] y) {{
+            a = Conv(x, w1) [middle] b = {middle}(a, w2, b2) c = Relu(b) y = Conv(c, w3) }}""",
+        w1=normal(1, 8, 4, 1, 1),
+        w2=normal(2, 8, 8, 1, 1),
+        b2=normal(3, 8),
+        w3=normal(4, 8, 8, 1, 1),
+    )
+    exclude = ["middle"] if middle == "Conv" else []
+    result = graphopt.quantize(model, calibration=models.images(), exclude=exclude, skip=["weights"])
+    nodes, constants = as_onnxruntime_runs_it(result)
+    assert [node.op_type for node in nodes].count("QLinearConv") == 2
+    assert not any(node.op_type == "DequantizeLinear" and node.input[0] in constants for node in nodes)
+    assert error(model, result, models.images()) < 0.03

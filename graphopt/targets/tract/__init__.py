@@ -35,6 +35,7 @@ _RULES = [
 TARGET = portable.TARGET.extend(
     "tract",
     doc=__doc__,
+    without_types=["int4", "uint4"],
     runner=runners.TRACT,
     without_operators=[*_MISSING.split(), *_WRONG.split()],
     limits=[crops, runs_backwards],
