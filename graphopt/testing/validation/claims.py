@@ -82,7 +82,7 @@ class Excerpt:
         for source, body in record.bodies.items():
             self._return(self._scopes[source], [self._value(output, record) for output in body.outputs])
         scope, node = self._scope_of(record), record.node
-        inputs = [item and self._value(item, record) for item in record.inputs]
+        inputs = [self._value(item, record) if item else None for item in record.inputs]
         attributes = {name: copied(content) for name, content in record.attributes.items()}
         names = [value.name for value in record.outputs]
         if (
@@ -186,6 +186,19 @@ class Claim:
         ]
         return not WITH_CONTENTS.issuperset(types)
 
+    @functools.cached_property
+    def sizing_data(self) -> set[str]:
+        """The inputs of unknown contents from which a result's size, or a number of trips, is computed."""
+        pending = [value for node in self.nodes for slot in _sizing_slots(node) if (value := node.input(slot))]
+        seen = set(pending)
+        while pending:
+            node = pending.pop().producer
+            if node is not None and Trait.MEASURING not in node.traits:
+                reads = {*node.operands, *(value for body in node.bodies for value in body.outputs)}
+                pending += reads - seen
+                seen |= reads
+        return {name for name, item in self.inputs.items() if item.is_data} & {value.name for value in seen}
+
     def has(self, *traits: Trait) -> bool:
         return any(trait in node.traits for node in self.nodes for trait in traits)
 
@@ -199,6 +212,13 @@ class Claim:
 
 
 _KEYED_ELEMENTS = 1 << 14
+
+
+def _sizing_slots(node: Node) -> tuple[int, ...]:
+    if node.op == "Loop":
+        return (0,)
+    definition = node.definition
+    return (*definition.size_inputs, *definition.factor_inputs) if definition else ()
 
 
 def _graph_key(graph: Graph, slots: Mapping[str, int], keys: dict[Value, Hashable]) -> Hashable:
@@ -234,6 +254,9 @@ def _as_input(facts: Facts, copies: Sequence[Value], mentions: list[Symbol]) -> 
         isinstance(item, Symbol) and (item.lower, item.upper) == limits(dtype) and mentions.count(item) == 1
         for item in contents
     )
+    if dtype is DType.BOOL and contents and len(contents) == 1 and (symbols := symbols_of(contents)):
+        # Sampled sizes would hardly ever meet a condition such as `rate == 16000`.
+        is_anything = all(mentions.count(symbol) == 1 for symbol in symbols)
     return Input(dtype, facts.type.shape, None if is_anything or not is_read else contents, is_read)
 
 

@@ -74,10 +74,11 @@ class Runner:
 
     def check(self) -> Finding:
         if self._computes:
-            fills = self._fills()
-            return self._sample(lambda sizing: fills, needs_all=False)
+            return self._test()
         if self._has_data:
             finding = self._sample(id_fills, needs_all=True)
+            if finding.evidence is Evidence.TESTED and not self._same_bits:
+                return self._test()  # a tolerance would let a large id pass for its neighbour
             proof = Evidence.IDS if self._is_fixed else Evidence.IDS_AT_SOME_SIZES
         else:
             finding = self._sample(lambda sizing: [Data(self._claim).ordinary], needs_all=True)
@@ -90,6 +91,10 @@ class Runner:
         found = self._run(sizing, fill) if sizing.elements() <= _ELEMENT_BUDGET else None
         return found if found and found.evidence is Evidence.REFUTED else None
 
+    def _test(self) -> Finding:
+        fills, self._agreed = self._fills(), 0
+        return self._sample(lambda sizing: fills, needs_all=False)
+
     def _fills(self) -> list[Fill]:
         data = Data(self._claim)
         common: list[Fill] = [data.ordinary, data.wide, data.negative]
@@ -100,7 +105,8 @@ class Runner:
 
     def _sample(self, fills: Callable[[Sizing], Iterable[Fill]], *, needs_all: bool) -> Finding:
         """With `needs_all`, a size counts only once all of its fills have run."""
-        spent = 0
+        spent = search_budget = 0
+        weights = sum(tensor.size for tensor in self._claim.constants)
 
         def candidates() -> Iterator[Sizing]:
             yield from sizings(self._claim)
@@ -113,7 +119,8 @@ class Runner:
             if cost > MAX_ELEMENTS:
                 self._obstacle = "its own nodes are too large to run"
                 continue
-            if spent and spent + cost > (_ELEMENT_BUDGET if self._agreed else max(_SEARCH_BUDGET, 4 * cost)):
+            search_budget = search_budget or max(_SEARCH_BUDGET, 4 * cost)
+            if spent + cost > (_ELEMENT_BUDGET if self._agreed else search_budget):
                 continue
             results: list[bool] = []
             for fill in fills(sizing):
@@ -121,7 +128,7 @@ class Runner:
                 if found and found.evidence is Evidence.REFUTED:
                     return found
                 results.append(found is not None)
-                spent += cost
+                spent += cost if found else cost - weights  # a run that fails rarely gets to them
                 if not any(results) and (needs_all or len(results) == _TRIES_AT_ONE_SIZE):
                     break
                 if any(results) and not needs_all and (self._agreed > 1 or spent + cost > _ELEMENT_BUDGET):

@@ -29,6 +29,7 @@ _LAST_RESORTS = (4, 8, 32, 64, 128, 224, 256, 512, 576, 1024, 4096, 16_000)
 _VARIED_SYMBOLS = 4
 _NEAR_CONSTANTS = 4
 _LONGEST_AXIS = 1 << 17
+_LARGEST_REQUEST = 7
 _UNKNOWN_RANKS = ((2, 3), (3,), (2, 3, 1), (2, 1, 3), (2, 3, 4), (2, 3, 1, 4), ())
 _PERIOD = 65_521
 """Drawing each element of a large tensor would cost more than the check. A prime lines up with no axis."""
@@ -111,7 +112,11 @@ class Sizing:
         if not item.is_read:
             return np.broadcast_to(np.zeros((), item.dtype.numpy), shape)
         if item.contents is None:
-            return fill(name, item.dtype, shape)
+            data = fill(name, item.dtype, shape)
+            if name in self.claim.sizing_data and item.dtype.numpy.kind in "iuf":  # a large one would fill the memory
+                with np.errstate(all="ignore"):
+                    return np.asarray(np.nan_to_num(np.fmod(data, _LARGEST_REQUEST)))
+            return data
         return np.array([number(dim, self.sizes) for dim in item.contents]).astype(item.dtype.numpy).reshape(shape)
 
 

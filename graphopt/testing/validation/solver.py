@@ -145,7 +145,7 @@ class _Problem:
                 arrays[name] = np.array([number(term) for term in terms], tensor.dtype.numpy)
         sizes: Mapping[Symbol, int] = {symbol: int(number(term)) for symbol, term in self._symbols.items()}
         sizing = Sizing.of(self._claim, sizes)
-        return sizing and (sizing, lambda name, dtype, shape: np.resize(arrays[name], shape))
+        return (sizing, lambda name, dtype, shape: np.resize(arrays[name], shape)) if sizing else None
 
 
 def _same_shape(a: Sequence[Term], b: Sequence[Term]) -> list[Term]:

@@ -113,7 +113,11 @@ class Execution:
             if node.bodies or not node.inputs or not node.is_standard or not is_pure(node) or node.opset < 8:
                 raise Unsupported
             values.update(
-                zip(node.outputs, self._run(node, [value and values[value] for value in node.inputs]), strict=False)
+                zip(
+                    node.outputs,
+                    self._run(node, [values[value] if value else None for value in node.inputs]),
+                    strict=False,
+                )
             )
         if not values.keys() >= set(graph.outputs):
             raise Unsupported
@@ -192,7 +196,7 @@ class Execution:
         dtype, definition = DType.UNDEFINED, node.definition
         sizing = (*definition.size_inputs, *definition.factor_inputs) if definition else ()
         for slot, operand in enumerate(operands):
-            items = operand and operand.listed()
+            items = operand.listed() if operand else None
             if operand is None:
                 arguments.append(None)
             elif items is None:

@@ -77,6 +77,17 @@ def test_ids_tell_more_elements_apart_than_a_type_has_numbers(dtype):
     assert found.refuted == 1
 
 
+def test_a_tolerance_does_not_hide_a_moved_element():
+    @rule(P.Gather(x, P.const()), exact=False)
+    def ignore_indices(m, op):
+        return m[x]
+
+    indices = np.arange(200_000)
+    indices[-1] -= 1
+    text = "(float[200000] x) => (float[?] y) { a = Gather(x, i)  y = Identity(a) }"
+    assert validated([ignore_indices], text, i=indices).refuted == 1
+
+
 def test_z3_finds_the_one_number_that_fails():
     @rule(P.Where(P.Equal(x, P.const()), P.const(), x))
     def never_equal(m, op):
@@ -117,6 +128,29 @@ def test_check_pass_uses_the_provers():
 def test_the_nodes_around_a_rewrite_may_rule_out_its_counterexample(name, text):
     found = validated([name], text)
     assert (found.rewrites, found.verdict) == (1, "same")
+
+
+def test_data_that_sets_a_size_stays_small(monkeypatch):
+    @rule(P.Neg(P.Neg(P.Pad(x, pads := P.var()))))
+    def only_pad(m, op):
+        return op.Pad(m[x], m[pads])
+
+    requests = []
+    run = running.Judge.run
+    monkeypatch.setattr(
+        running.Judge, "run", lambda self, feeds, *rest: requests.append(feeds["p"]) or run(self, feeds, *rest)
+    )
+    text = "(float[N] x, int64[2] p) => (float[?] y) { a = Pad(x, p)  b = Neg(a)  y = Neg(b) }"
+    assert validated([only_pad], text).tested == 1
+    assert 1 < np.abs(requests).max() < 10
+
+
+def test_a_branch_knows_its_condition():
+    text = """(float[1] x, bool c) => (float[?] y) { y = If(c) <
+        then_branch = t () => (float[?] a) { a = If(c) <
+            then_branch = u () => (float[?] p) { p = Neg(x) }, else_branch = v () => (float[?] q) { q = Exp(x) }> },
+        else_branch = e () => (float[?] b) { b = Abs(x) }> }"""
+    assert validated(["settle_nested_condition"], text).rules == {"settle_nested_condition": {"tested": 1}}
 
 
 def test_a_factor_may_move_to_the_other_operand_of_a_product():
