@@ -5,8 +5,10 @@ from graphopt.manager import PassManager, Pipeline
 from graphopt.passes.lowering.cpu.attention import group_attention
 from graphopt.passes.lowering.cpu.caches import group_cache_updates
 from graphopt.passes.lowering.cpu.halves import widen_halves
+from graphopt.passes.lowering.cpu.integer_layers import lower_integer_layers
 from graphopt.passes.lowering.cpu.logarithms import leave_logarithms_to_numpy
 from graphopt.passes.lowering.cpu.maps import group_elementwise
+from graphopt.passes.lowering.cpu.narrow_moves import narrow_moves
 from graphopt.passes.lowering.cpu.nonzero import split_nonzero
 from graphopt.passes.lowering.cpu.packing import can_pack, pack_weights
 from graphopt.passes.lowering.cpu.projections import hoist_projections
@@ -19,6 +21,8 @@ LOWER_FOR_CPU = Pipeline(
         group_cache_updates,
         widen_halves,
         leave_logarithms_to_numpy,
+        narrow_moves,
+        lower_integer_layers,
         pack_weights,
         expand_weights,
         hoist_projections,

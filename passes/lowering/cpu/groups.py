@@ -12,6 +12,8 @@ from graphopt.runtime.cpu.ops.operations import accepts, find_operation
 from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import find_kernel
 
+BYTE_TYPES = DType.UINT8, DType.INT8
+
 
 def is_on_cpu(node: Node) -> bool:
     return node.provider in ("", CPUProvider.name)
@@ -37,7 +39,17 @@ def is_composite(model: Model, node: Node) -> bool:
     if not is_builtin(model, node) or not node.operands or find_composite(node) is None:
         return False
     data, *parameters = node.operands
+    if node.op in ("QuantizeLinear", "DequantizeLinear"):
+        return is_byte_conversion(node) and data.constant is None
     return data.dtype is DType.FLOAT and all(value.dtype is DType.FLOAT or value.constant for value in parameters)
+
+
+def is_byte_conversion(node: Node) -> bool:
+    """Whether a QuantizeLinear or a DequantizeLinear is between float32 and 8-bit integers, and not in blocks."""
+    data, scale = node.operands[:2]
+    real, codes = (data, node.output) if node.op == "QuantizeLinear" else (node.output, data)
+    is_plain = not node.get("block_size") and node.get("precision", 0) in (0, DType.FLOAT)
+    return is_plain and real.dtype is scale.dtype is DType.FLOAT and codes.dtype in BYTE_TYPES
 
 
 def add_group(op: str, nodes: Sequence[Node]) -> Value:

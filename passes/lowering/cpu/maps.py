@@ -21,8 +21,8 @@ def group_elementwise(model: Model, context: Context) -> None:
         is_link=lambda node: (is_elementwise(model, node) and not _may_be_on_sizes(node)) or is_composite(model, node),
         max_nodes=MAX_LINKS,
         max_operands=MAX_OPERANDS,
-        may_feed=lambda node: not _must_be_stored(node),
-        may_end=lambda node: node.output.dtype is DType.FLOAT,
+        may_feed=lambda node: not _must_be_stored(node) and not _waits_for_another_product(node),
+        may_end=lambda node: node.output.dtype is DType.FLOAT or node.op == "QuantizeLinear",
     )
     for graph in executed_graphs(model):
         context.count("group_elementwise", chaining.fuse(graph, lambda nodes: add_group("Map", nodes)))
@@ -38,3 +38,18 @@ def _must_be_stored(node: Node) -> bool:
     """Only a view can lose axes, or be given more, as the parameters of a normalization are."""
     is_parameter = any(user.op in COMPOSITES and node.output in user.inputs[1:] for user in node.output.users)
     return is_parameter or node.get("keepdims") == 0
+
+
+def _waits_for_another_product(node: Node) -> bool:
+    """Whether it makes codes that then meet later ones, as where two branches of a network are added.
+
+    A chain is the epilogue of one product. Ending here, the earlier branch is stored as bytes and not as int32.
+    """
+    decode = node.output.sole_user if node.op == "QuantizeLinear" else None
+    join = decode.output.sole_user if decode is not None and decode.op == "DequantizeLinear" else None
+    for operand in join.operands if join is not None else ():
+        codes = operand.producer.operands[0] if operand.producer and operand.producer.op == "DequantizeLinear" else None
+        other = codes.producer if codes is not None and codes.sole_user else None
+        if other is not None and other.op == node.op and other.graph is node.graph and other.position > node.position:
+            return True
+    return False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from graphopt.runtime.cpu.codegen.values import F32, F64, I32, I64, Val
 
 _SIGN = -(1 << 31)
-_ROUNDER = 1.5 * 2**23
+ROUNDER = 1.5 * 2**23
 """Adding this rounds to a whole number, and leaves that in the low bits."""
 
 _LN2_HIGH = 0.693359375  # of so few bits that its multiples are exact
@@ -52,12 +52,12 @@ def minimum(a: Val, b: Val) -> Val:
 def exp(x: Val) -> Val:
     k = x.k
     x = k.min(k.max(x, -104), 89)
-    shifted = k.fma(x, 1 / math.log(2), _ROUNDER)
-    doublings = shifted - _ROUNDER
+    shifted = k.fma(x, 1 / math.log(2), ROUNDER)
+    doublings = shifted - ROUNDER
     rest = k.fma(doublings, -_LN2_LOW, k.fma(doublings, -_LN2_HIGH, x))
     series = polynomial(rest, [1 / math.factorial(power) for power in range(8)])
     # In two factors, so that the result can underflow gradually and overflow.
-    count = shifted.bits_as(I32) - x.like(_ROUNDER).bits_as(I32)
+    count = shifted.bits_as(I32) - x.like(ROUNDER).bits_as(I32)
     half = count >> 1
     return series * ((half + 127) << 23).bits_as(F32) * ((count - half + 127) << 23).bits_as(F32)
 
@@ -71,8 +71,8 @@ def decay(x: Val) -> Val:
     """A quicker `exp` for x <= 0, within 3e-7 where that is not tiny. Below the normal numbers it is zero."""
     k = x.k
     x = k.max(x, -88)
-    shifted = k.fma(x, 1 / math.log(2), _ROUNDER + 127)
-    rest = k.fma(shifted - (_ROUNDER + 127), -math.log(2), x)
+    shifted = k.fma(x, 1 / math.log(2), ROUNDER + 127)
+    rest = k.fma(shifted - (ROUNDER + 127), -math.log(2), x)
     return polynomial(rest, _DECAY) * (shifted.bits_as(I32) << 23).bits_as(F32)
 
 

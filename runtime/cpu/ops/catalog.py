@@ -11,7 +11,6 @@ from graphopt.runtime.cpu.ops import (
     einsum,
     elementwise,
     gather,
-    integer,
     lines,
     loops,
     nonzero,
@@ -25,6 +24,9 @@ from graphopt.runtime.cpu.ops import (
     softmax,
     views,
 )
+from graphopt.runtime.cpu.ops.integer import convolution as integer_convolution
+from graphopt.runtime.cpu.ops.integer import dynamic
+from graphopt.runtime.cpu.ops.integer import products as integer_products
 from graphopt.runtime.cpu.planners import Planners
 
 PLANNERS = Planners.merged(
@@ -38,7 +40,9 @@ PLANNERS = Planners.merged(
     einsum.planner,
     elementwise.planner,
     gather.planner,
-    integer.planner,
+    dynamic.planner,
+    integer_convolution.planner,
+    integer_products.planner,
     lines.planner,
     loops.planner,
     nonzero.planner,

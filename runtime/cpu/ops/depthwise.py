@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I64, Builder, Call, Callee, Pointer, Val, Vals, functions, native
+from graphopt.runtime.cpu.codegen import F32, I8, I64, U8, Builder, Call, Callee, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.codegen.pinning import opaque, pinned
 from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, filled, reshaped
 from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
@@ -63,12 +63,13 @@ def _copied(target: View, source: View) -> View:
 
 @planner("MaxPool")
 def max_pool(tape: Tape, x: View, *, wanted: tuple[bool, ...], **attributes: Any) -> View:
-    require(not any(wanted[1:]))
+    require(not any(wanted[1:]) and x.dtype in (F32, U8, I8))
     return _launch(tape, x, _pool_windows(x, attributes), "max", (None, None))
 
 
 @planner("AveragePool")
 def average_pool(tape: Tape, x: View, *, count_include_pad: int = 0, **attributes: Any) -> View:
+    require(x.dtype == F32)
     windows = _pool_windows(x, attributes)
     counts = [View.of(np.ones(1, F32))]
     for axis, (begin, size, end) in enumerate(zip(windows.begins, windows.input, windows.ends, strict=True)):
@@ -95,7 +96,7 @@ def _pool_windows(x: View, attributes: dict[str, Any]) -> Windows:
         attributes.get(name) for name in ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "ceil_mode")
     )
     windows = sliding_windows(x.shape[2:], *geometry)
-    require(x.dtype == F32 and x.size and fits_window_kernel(windows) and 0 not in windows.output)
+    require(x.size and fits_window_kernel(windows) and 0 not in windows.output)
     return windows
 
 
@@ -105,17 +106,18 @@ def _launch(tape: Tape, x: View, windows: Windows, mode: str, tables: tuple[View
     if x.strides[-1] != 1 and channels > 1:
         x = duplicate(tape, x)
     x = reshaped(tape, x, (images, *as_pair(windows.input), channels))
-    y = tape.empty((images, *windows.output, channels), F32)
+    y = tape.empty((images, *windows.output, channels), x.dtype)
     height, width = as_pair(windows.output)
     down, across = zip(*map(as_pair, (windows.kernel, windows.strides, windows.dilations)), strict=True)
-    outside = filled(tape, channels, -math.inf if mode == "max" else 0, F32)
+    lowest, lanes = -math.inf if x.dtype == F32 else np.iinfo(x.dtype).min, tape.lanes * 4 // x.dtype.itemsize
+    outside = filled(tape, channels, lowest if mode == "max" else 0, x.dtype)
     sizes = images, height, width, channels, *as_pair(windows.input), *as_pair(windows.begins, 0)
-    options = {"mode": mode, "across": _Across(*across), "is_narrow": channels < tape.lanes}
+    options = {"mode": mode, "across": _Across(*across), "is_narrow": channels < lanes}
 
     def bind(epilogue: Call) -> Call:
         return _slide(x, y, outside, tables, sizes, x.strides[:3], down, epilogue, **options)
 
-    tasks = tape.tasks(images * height * ceil_div(width, _TILE), y.size * (math.prod(windows.kernel) + 4) // tape.lanes)
+    tasks = tape.tasks(images * height * ceil_div(width, _TILE), y.size * (math.prod(windows.kernel) + 4) // lanes)
     offer_epilogue(tape, y, [launch_way(tape, bind, tasks)])
     return channels_first(y)
 
@@ -143,7 +145,7 @@ def _slide(
     images, height, width, channels, input_height, input_width, top, left = sizes
     image_stride, row_stride, column_stride = strides
     window_rows, row_step, row_gap = down
-    lanes, count = k.lanes, channels if is_narrow else None
+    lanes, count = k.lanes * 4 // x.dtype.itemsize, channels if is_narrow else None
     readers: dict[int, list[tuple[int, int]]] = {}
     for pixel in range(_TILE):
         for tap in range(across.size):
@@ -165,7 +167,7 @@ def _slide(
                 at = tile * across.stride - left + column
                 is_inside = (at >= 0) & (at < input_width)
                 masks[index] = opaque(k.select(is_inside, k.index(-1), 0))
-                offsets[index] = k.select(is_inside, at * column_stride * 4, outside.address)
+                offsets[index] = k.select(is_inside, at * column_stride * x.dtype.itemsize, outside.address)
             for start in k.range(0, channels, lanes):
                 channel = start if is_narrow else k.min(start, channels - lanes)  # the last vector may overlap
                 first = (tables[1] + channel if mode == "weigh" else outside).load(lanes, count)
@@ -182,7 +184,7 @@ def _slide(
                     weights = [tap.load(lanes, count) for tap in taps]
                     for holds in k.branches(is_inside):
                         for index, column in enumerate(columns if holds else ()):
-                            value = k.pointer((line & masks[index]) + offsets[index], F32).load(lanes, count)
+                            value = k.pointer((line & masks[index]) + offsets[index], x.dtype).load(lanes, count)
                             for pixel, tap in readers[column]:
                                 total = totals[pixel]
                                 total.value = pinned(_combine(k, mode, total.value, value, weights, tap))

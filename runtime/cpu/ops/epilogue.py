@@ -1,6 +1,8 @@
 """Element-wise work on a product's result, done block by block while that is still in the cache.
 
 The product is compiled once, and calls the epilogue, a small kernel of its own, for each block that it finishes.
+A product either stores its result, which the epilogue then overwrites, or hands it over in scratch memory. The epilogue
+may then end in a narrower type.
 """
 
 from __future__ import annotations
@@ -10,6 +12,7 @@ from typing import NamedTuple
 
 from graphopt.runtime.cpu.codegen import Builder, Call, ElementType, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.ops.formula import Formula
+from graphopt.runtime.cpu.ops.walks import strips
 from graphopt.runtime.cpu.program import Command
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
@@ -23,6 +26,12 @@ class Way(NamedTuple):
     bind: Callable[[Call], Call]
 
 
+class _Offer(NamedTuple):
+    width: int
+    ways: Sequence[Way]
+    hands_over: bool
+
+
 def launch_way(tape: Tape, bind: Callable[[Call], Call], tasks: int) -> Way:
     """The kernel calls `epilogue(first_row, rows, first_column, columns)` on each finished block, if it `is_given`."""
     return Way(tape.launch(bind(Call(0, [])), tasks), bind)
@@ -30,13 +39,23 @@ def launch_way(tape: Tape, bind: Callable[[Call], Call], tasks: int) -> Way:
 
 def offer_epilogue(tape: Tape, result: View, ways: Sequence[Way]) -> None:
     """In each run one of the ways fills the whole buffer of `result`, as a matrix with the columns of its last axis."""
-    tape.producers[result.buffer] = result.shape[-1], ways
+    tape.producers[result.buffer] = _Offer(result.shape[-1], ways, hands_over=False)
+
+
+def launch_with_epilogue(tape: Tape, result: View, bind: Callable[[Call], Call], tasks: int) -> None:
+    """For a kernel that stores nothing, but calls `epilogue(first_row, rows, first_column, columns, address, stride)`.
+
+    Until a formula is attached, that copies the block from the address into `result`, which is contiguous.
+    """
+    store = _take_over(result, result.shape[-1], (result,), (0,), formula=Formula(()), forms=("handed over",))
+    way = Way(tape.launch(bind(store), tasks), bind)
+    tape.producers[result.buffer] = _Offer(result.shape[-1], [way], hands_over=True)
 
 
 def as_epilogue(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View | None:
     """Compute a formula inside the product that makes one of its operands, if there is one that allows it.
 
-    The operands broadcast to `shape`. The result overwrites the product's.
+    The operands broadcast to `shape`.
     """
     for operand in operands:
         if not (operand.buffer in tape.producers and _is_spent(tape, operand, shape, dtype)):
@@ -48,17 +67,15 @@ def as_epilogue(tape: Tape, formula: Formula, operands: Sequence[View], shape: I
 
 def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> bool:
     """Whether the view is the product's whole result, and nothing else has read that or will."""
-    buffer = product.buffer
-    if buffer.shared or product.shape != shape or not 0 < product.size * dtype.itemsize == buffer.nbytes:
+    buffer, offer = product.buffer, tape.producers[product.buffer]
+    if buffer.shared or product.shape != shape or not 0 < product.size * product.dtype.itemsize == buffer.nbytes:
         return False
-    if (
-        product.offset
-        or product.dtype.itemsize != dtype.itemsize
-        or not product.transposed(product.order).is_contiguous
-    ):
+    if product.offset or not product.transposed(product.order).is_contiguous:
+        return False
+    if product.dtype.itemsize != dtype.itemsize and not offer.hands_over:
         return False
     for command in tape.recent():
-        if command is tape.producers[buffer][1][-1].command:
+        if command is offer.ways[-1].command:
             return True
         if buffer in command.buffers:
             break
@@ -66,7 +83,7 @@ def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> boo
 
 
 def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: View, dtype: ElementType) -> View | None:
-    width, ways = tape.producers[product.buffer]
+    width, ways, hands_over = tape.producers[product.buffer]
     order, extent = product.order, (product.size // width, width)
     strides, forms = [], []
     for operand in operands:
@@ -78,13 +95,18 @@ def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: Vie
             return None
         strides.append(row_stride)
         forms.append("vectors" if column_stride else "row" if row_stride else "scalar")
-    is_flat = all(
-        form == "scalar" or (form == "vectors" and stride == width) for form, stride in zip(forms, strides, strict=True)
-    )
-    result = product.as_type(dtype)
-    epilogue = _finish(
-        result, width, int(is_flat), tuple(operands), tuple(strides), formula=formula, forms=tuple(forms)
-    )
+    if hands_over:
+        result = tape.empty(product.shape, dtype, order)
+        kinds = tuple(["handed over" if view is product else form for view, form in zip(operands, forms, strict=True)])
+        # The product's own buffer is not named, so that it takes no memory.
+        sources = tuple([result.as_type(view.dtype) if view is product else view for view in operands])
+        epilogue = _take_over(result, width, sources, tuple(strides), formula=formula, forms=kinds)
+    else:
+        result, pairs = product.as_type(dtype), zip(forms, strides, strict=True)
+        is_flat = all(form == "scalar" or (form == "vectors" and stride == width) for form, stride in pairs)
+        epilogue = _finish(
+            result, width, int(is_flat), tuple(operands), tuple(strides), formula=formula, forms=tuple(forms)
+        )
     for command, bind in ways:
         tape.launch(bind(epilogue), command.tasks).node = command.node
         tape.cancelled.append(command)
@@ -117,3 +139,34 @@ def _finish(
                 for index in range(len(sources))
             ]
             (target + column).store(formula.emit(k, operands), count)
+
+
+@native
+def _take_over(
+    k: Builder,
+    result: Pointer,
+    width: Val,
+    sources: tuple[Pointer, ...],
+    strides: Vals,
+    *,
+    formula: Formula,
+    forms: tuple[str, ...],
+) -> None:
+    """Of the source that is handed over, only the type counts."""
+    first_row, rows, first_column, columns, address, block_stride = (k.context[index] for index in range(6))
+    starts, steps = [], []
+    for source, stride, form in zip(sources, strides, forms, strict=True):
+        corner = source + (first_row * stride + (first_column if form == "vectors" else 0))
+        starts.append(k.pointer(address, source.dtype) if form == "handed over" else corner)
+        steps.append(block_stride if form == "handed over" else stride)
+    scalars = {index: source[0] for index, source in enumerate(sources) if forms[index] == "scalar"}
+    target = result + (first_row * width + first_column)
+    for column, lanes, count in strips(k, k.index(0), columns, 4 if k.lanes == 16 else 2):
+        for row in k.range(0, rows):
+            operands = []
+            for index, (start, step, form) in enumerate(zip(starts, steps, forms, strict=True)):
+                if form in ("scalar", "row"):
+                    operands.append((scalars[index] if form == "scalar" else start[row * step]).splat(lanes))
+                else:
+                    operands.append((start + (row * step + column)).load(lanes, count))
+            (target + (row * width + column)).store(formula.emit(k, operands), count)

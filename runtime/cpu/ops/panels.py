@@ -59,7 +59,7 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
     def pack_for_good() -> View:
         target = pack(tape.beside(matrices, shape, matrices.dtype))
         weight = matrices.buffer.data
-        if isinstance(weight, Weight) and _is_permutation(matrices):
+        if isinstance(weight, Weight) and is_permutation(matrices):
             # With no reference back to the weight, which would keep it until the collector runs.
             layout = View(Buffer(0), matrices.dtype, matrices.shape, matrices.strides, matrices.offset)
             weight.supersede(lambda array: _unpack(target.numpy(), layout.over(array)))
@@ -70,7 +70,7 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
     return Panels(pack(tape.empty(shape, matrices.dtype)), columns)
 
 
-def _is_permutation(view: View) -> bool:
+def is_permutation(view: View) -> bool:
     return view.size * view.dtype.itemsize == view.buffer.nbytes and view.transposed(view.order).is_contiguous
 
 

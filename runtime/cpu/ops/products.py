@@ -168,7 +168,7 @@ def evened(parts: int, limit: int, others: int, threads: int) -> int:
 
 
 def matrix_product(tape: Tape, a: View, b: View, bias: View | None = None) -> View:
-    """`a @ b` for operands of two or more axes, of float32 or of pairs of int16."""
+    """`a @ b` for operands of two or more axes."""
     require(a.shape[-1] == b.shape[-2] and a.dtype == b.dtype)
     batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*batch, a.shape[-2], b.shape[-1])

@@ -3,9 +3,6 @@
 A row of the left operand is a list of runs at fixed offsets from the row's start: one for a plain matrix, one for each
 tap of a convolution. So windows are never unfolded. The innermost loop keeps a tile of the result in registers, six
 rows by one panel, and adds one row of the panel times six broadcast scalars in each step.
-
-With int32 in place of float32, each element of the operands is a pair of int16, and a step adds both products.
-Where the left operand is of uint32, its elements are four unsigned bytes, and those of the right one four signed ones.
 """
 
 from __future__ import annotations
@@ -13,8 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from graphopt.runtime.cpu.codegen import F32, I16, I32, I64, U32, Builder, Callee, Pointer, Val, Vals, Var, native
-from graphopt.runtime.cpu.codegen.pinning import pinned
+from graphopt.runtime.cpu.codegen import I64, Builder, Callee, Pointer, Val, Vals, Var, native
 from graphopt.runtime.cpu.ops.panels import panel_width
 
 TILE_ROWS = 6
@@ -92,16 +88,16 @@ def multiply_blocks(
     by_columns = blocks.by_columns.ne(0)
     major, minor = k.unravel(number, (number, k.select(by_columns, blocks.down, blocks.across)))
     down, across = k.select(by_columns, minor, major), k.select(by_columns, major, minor)
-    top, bottom = (_boundary(k, height, TILE_ROWS, down + step, blocks.down) for step in (0, 1))
-    begin, end = (_boundary(k, columns, panel, across + step, blocks.across) for step in (0, 1))
-    row_starts = _row_starts(k, top, bottom - top, rows, row_strides)
+    top, bottom = (boundary(k, height, TILE_ROWS, down + step, blocks.down) for step in (0, 1))
+    begin, end = (boundary(k, columns, panel, across + step, blocks.across) for step in (0, 1))
+    starts = row_starts(k, top, bottom - top, rows, row_strides)
 
     for strip in k.range(top, bottom, blocks.strip):
         strip_rows = k.min(bottom - strip, blocks.strip)
         for first_run in k.range(0, run_count, blocks.runs_per_pass):
             stretch = _Pass(
                 left + left_start,
-                row_starts + (strip - top),
+                starts + (strip - top),
                 strip_rows,
                 runs + 3 * first_run,
                 k.min(run_count - first_run, blocks.runs_per_pass),
@@ -185,7 +181,7 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
         for row, left in enumerate(lefts):
             scalar = left[0].splat(lanes)
             for vector, weight in enumerate(weights):
-                totals[row, vector].value = _multiply_add(k, scalar, weight, totals[row, vector].value)
+                totals[row, vector].value = k.fma(scalar, weight, totals[row, vector].value)
 
     for run in k.range(0, 3 * tile.run_count, 3):
         offset, length, start = (tile.runs[run + field] for field in range(3))
@@ -207,26 +203,12 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
         (tile.target + (tile.target_stride * row + vector * lanes)).store(sum(others, first))
 
 
-def _multiply_add(k: Builder, a: Val, b: Val, total: Val) -> Val:
-    if total.dtype == F32:
-        return k.fma(a, b, total)
-    if a.dtype == U32:
-        return pinned(k.call(f"llvm.x86.avx512.vpdpbusd.{32 * k.lanes}", total, total, a, b))
-    a, b = a.bits_as(I16), b.bits_as(I16)
-    if k.target.is_x86 and (k.lanes == 4 or "avx2" in k.target.features):
-        name = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}[k.lanes]
-        return pinned(total + k.call(f"llvm.x86.{name}", total, a, b))
-    products = a.to(I32) * b.to(I32)
-    even, odd = (k.shuffle(products, products, range(start, products.lanes, 2)) for start in (0, 1))
-    return total + (even + odd)
-
-
-def _boundary(k: Builder, size: Val, unit: int, part: Val, parts: Val) -> Val:
+def boundary(k: Builder, size: Val, unit: int, part: Val, parts: Val) -> Val:
     """Where one of `parts` nearly equal parts starts, each of them whole units."""
     return k.min((size + (unit - 1)) // unit * part // parts * unit, size)
 
 
-def _row_starts(k: Builder, first: Val, count: Val, shape: Vals, strides: Vals) -> Pointer:
+def row_starts(k: Builder, first: Val, count: Val, shape: Vals, strides: Vals) -> Pointer:
     starts, done = k.stack(I64, MAX_BLOCK_ROWS), k.var(k.index(0))
     for _ in k.repeat(lambda: done.value < count):
         at = k.unravel(first + done.value, shape)

@@ -11,10 +11,11 @@ import pytest
 import graphopt
 from graphopt.errors import GraphoptWarning
 from graphopt.runtime.cpu import scheduler
-from graphopt.runtime.cpu.codegen import I32, U32, Builder, Target, cache, compiler, footprint, llvm
-from graphopt.runtime.cpu.ops import depthwise, integer, panels, tiles
+from graphopt.runtime.cpu.codegen import Builder, Target, cache, compiler, footprint, llvm
+from graphopt.runtime.cpu.ops import depthwise, panels, tiles
+from graphopt.runtime.cpu.ops.integer import dynamic
 from graphopt.runtime.cpu.runner import Runner
-from tests.runtime.cpu.support import Fixed, Net, check_node
+from tests.runtime.cpu.support import Net, check_node
 
 ONES = np.ones((2, 2), np.float32)
 
@@ -172,20 +173,17 @@ def test_without_llvm_the_numpy_kernels_run(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "instructions"),
     [
-        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", ("avx", "avx2", "avx512bw")), ["%zmm", "vpmaddwd"]),
-        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",)), ["fmla", "smull"]),
+        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", ("avx", "avx2", "avx512bw")), ["%zmm"]),
+        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",)), ["fmla"]),
     ],
 )
 def test_kernels_compile_for_other_processors(target, instructions):
     check_node("MatMul", ONES, ONES)
-    check_node("MatMulInteger", ONES.astype(np.int8), Fixed(ONES.astype(np.int8)))
     check_node("DynamicQuantizeLinear", ONES, outputs=3)
     check_node("MaxPool", ONES[None], kernel_shape=[2])
     listing = ""
-    for kernel in scheduler.replay, tiles.multiply_blocks, panels._pack, depthwise._slide, integer._quantize:
-        by_types = {repr(variant[0][1]): variant for variant in kernel.variants if kernel is tiles.multiply_blocks}
-        by_types.pop(repr((tuple, U32, I32, I32, I32)), None)  # needs VNNI
-        for variant in list(by_types.values()) or kernel.variants[:1]:
+    for kernel in scheduler.replay, tiles.multiply_blocks, panels._pack, depthwise._slide, dynamic._quantize:
+        for variant in kernel.variants[:1]:
             kernel.write(k := Builder(target), variant)
             listing += llvm.compile_module(k.module("kernel"), target, assembly=True).decode()
     assert all(instruction in listing for instruction in instructions)
@@ -194,7 +192,7 @@ def test_kernels_compile_for_other_processors(target, instructions):
 @pytest.mark.parametrize("lanes", sorted({4, 16} - {llvm.host().lanes}))
 def test_other_vector_widths_give_the_same_results(lanes):
     """The geometry of NEON and of AVX-512."""
-    tests = ["-k", "many_blocks or deep or saturate", os.path.dirname(__file__)]
+    tests = ["-k", "many_blocks or deep", os.path.dirname(__file__)]
     subprocess.run([sys.executable, "-m", "tests.runtime.cpu.widths", str(lanes), *tests], check=True)
 
 
