@@ -52,7 +52,7 @@ def suggest_opset(model: Model, context: Context) -> None:
     current, nodes = model.graph.opset, list(model.graph.walk())
     savings: Counter[str] = Counter()
     for node in nodes:
-        if node.op in _LANDMARKS and node.operands and node.outputs and (found := _operator_at(node)):
+        if node.op in _LANDMARKS and node.operands and node.outputs and (found := operator_at(node)):
             savings[found[0]] += found[1]
     reachable = min((LAST_LOADABLE.get(node.op, LAST_FAST_ATTENTION) for node in nodes), default=0) if savings else 0
     reachable = min(reachable, context.target.max_opset or reachable)
@@ -76,7 +76,7 @@ def suggest_opset(model: Model, context: Context) -> None:
         context.hint(f"--opset {opset} could save about {round(total, -1)} more nodes, by forming {names}. {cost}")
 
 
-def _operator_at(node: Node) -> tuple[str, int] | None:
+def operator_at(node: Node) -> tuple[str, int] | None:
     """The operator that a node is a telltale part of, and the nodes that forming it usually saves.
 
     A glance at the neighbours must do, since this runs on every model.

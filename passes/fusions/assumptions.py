@@ -76,6 +76,6 @@ def _told(function: TrustingFunction, trust: Trust) -> RuleFunction:
     return functools.wraps(function)(lambda m, op: function(m, op, trust))
 
 
-def trusting_rule(pattern: Pattern, **options: Any) -> Callable[[TrustingFunction], TrustingRule]:
-    """Like `rule`, for opset 23 on. The function checks the shapes itself."""
-    return lambda function: TrustingRule(function, pattern, opset=23, exact=False, trust_shape=True, **options)
+def trusting_rule(pattern: Pattern, *, opset: int = 23, **options: Any) -> Callable[[TrustingFunction], TrustingRule]:
+    """Like `rule`. The function checks the shapes itself."""
+    return lambda function: TrustingRule(function, pattern, opset=opset, exact=False, trust_shape=True, **options)

@@ -44,7 +44,7 @@ def unscaled(value: Value) -> tuple[Value, float]:
     return value, 1.0
 
 
-def _read_scores(value: Value, op: Ops, trust: Trust, depth: int = _DEPTH) -> Scores:
+def read_scores(value: Value, op: Ops, trust: Trust, depth: int = _DEPTH) -> Scores:
     node = value.producer
     if node is None or not depth or value.sole_user is None or node.graph is not op.graph:
         raise Skip("the scores are not computed for this Softmax alone")
@@ -54,28 +54,28 @@ def _read_scores(value: Value, op: Ops, trust: Trust, depth: int = _DEPTH) -> Sc
     source, factor = unscaled(value)
     if source is not value:
         cap = made_by(source, "Tanh") if source.sole_user else None
-        inner = _read_scores(cap.operands[0] if cap else source, op, trust, depth - 1)
+        inner = read_scores(cap.operands[0] if cap else source, op, trust, depth - 1)
         require(not inner.terms and inner.softcap is None, "the scale applies to the mask or the cap too")
         return replace(inner, scale=inner.scale * factor, softcap=factor if cap else None)
     if node.op == "Add":
         left, right = node.operands
         try:
-            inner, term = _read_scores(left, op, trust, depth - 1), right
+            inner, term = read_scores(left, op, trust, depth - 1), right
         except Skip:
-            inner, term = _read_scores(right, op, trust, depth - 1), left
+            inner, term = read_scores(right, op, trust, depth - 1), left
         return replace(inner, terms=(*inner.terms, term))
     require(node.op == "Where", f"the scores come from {node.op}")
     require(trust.regular, "Where hides a score that is not finite, and a mask does not")
     condition, *cases = node.operands
     hidden = [(filling(case) or 0) <= masks.HIDING for case in cases]
     require(hidden[0] != hidden[1], "Where does not fill with a number that hides a key")
-    inner = _read_scores(cases[hidden[0]], op, trust, depth - 1)
+    inner = read_scores(cases[hidden[0]], op, trust, depth - 1)
     require(not inner.terms, "Where overrides an earlier mask")
     zero = op.constant(0, value.dtype)
     return replace(inner, terms=(op.Where(condition, *(c if h else zero for c, h in zip(cases, hidden, strict=True))),))
 
 
-def _keys(op: Ops, columns: Value, queries: Value) -> Value:
+def untransposed(op: Ops, columns: Value, queries: Value) -> Value:
     """The transpose of the last two axes, undoing the one that the graph has."""
     shape = known(columns.shape, "the shape")
     source, order = columns, list(range(len(shape)))
@@ -95,7 +95,7 @@ def _keys(op: Ops, columns: Value, queries: Value) -> Value:
     return source if order == sorted(order) else op.Transpose(source, perm=order)
 
 
-def _by_head(value: Value) -> tuple[Dim, ...]:
+def by_head(value: Value) -> tuple[Dim, ...]:
     """Batch, heads, positions and features. With three axes, the heads are part of the batch."""
     shape = known(value.shape, "the shape")
     return shape if len(shape) == 4 else (shape[0], 1, *shape[1:])
@@ -103,7 +103,7 @@ def _by_head(value: Value) -> tuple[Dim, ...]:
 
 def _check_sizes(queries: Value, keys: Value, values: Value, trust: Trust) -> None:
     require(queries.rank in (3, 4) and queries.rank == keys.rank == values.rank, "the ranks are not all 3 or all 4")
-    q, k, v = map(_by_head, (queries, keys, values))
+    q, k, v = map(by_head, (queries, keys, values))
     require(trust.same(q[0], k[0]) and trust.same(q[0], v[0]), "the batch may be broadcast")
     require(trust.same(k[1], v[1]) and (k[1] == 1 or trust.same(q[1], k[1])), "the heads may be broadcast")
     trust.require_filled(*q, *k, *v)
@@ -112,7 +112,7 @@ def _check_sizes(queries: Value, keys: Value, values: Value, trust: Trust) -> No
 def _full_mask(op: Ops, mask: Value, queries: Value, keys: Value, trust: Trust) -> Value:
     """onnxruntime broadcasts a mask over the batch and the heads, but not over queries or keys."""
     shape = padded(known(mask.shape, "the mask's shape"), known(queries.rank))
-    wanted = [_by_head(queries)[2], _by_head(keys)[2]]
+    wanted = [by_head(queries)[2], by_head(keys)[2]]
     if len(shape) == 3 and shape[0] != 1:
         mask = op.Unsqueeze(mask, axes=[1])
     if known(mask.rank) < 2:
@@ -127,7 +127,7 @@ def _full_mask(op: Ops, mask: Value, queries: Value, keys: Value, trust: Trust) 
     return op.Expand(mask, op.Concat(*sizes, axis=0))
 
 
-def _merges_heads(result: Value) -> bool:
+def merges_heads(result: Value) -> bool:
     user = result.sole_user
     return user is not None and user.op == "Transpose" and user.get("perm") in (SWAP_HEADS, POSITIONS_FIRST)
 
@@ -137,19 +137,26 @@ softmax = P.Softmax(scores)
 wide_softmax = P.Softmax(P.Cast(scores, to=DType.FLOAT))
 chances = softmax | P.Cast(wide_softmax)
 without_nan = P.Where(P.IsNaN(chances), 0, chances)
+ATTENTION = P.MatMul(chances | without_nan, values)
 
 
-@trusting_rule(P.MatMul(chances | without_nan, values), grows=True)
-def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
-    """`Softmax(Q @ K' * scale + mask) @ V` is Attention, with a causal mask or a soft cap as its attributes."""
+def read_attention(m: Match, op: Ops, trust: Trust) -> tuple[Scores, Value, Value]:
+    """The scores, keys and values of a match of `ATTENTION`. Their sizes are not checked."""
     require_fusable_type(m[values])
     require(m[scores].dtype is m[values].dtype, "the scores have another type than the values")
     require(trust.regular or without_nan not in m, "the graph replaces every NaN, and Attention only some")
     rank = known(m[scores].rank, "the rank")
     require(m[softmax if softmax in m else wide_softmax].axis in (-1, rank - 1), "the Softmax is not over the keys")
-    found = _read_scores(m[scores], op, trust)
+    found = read_scores(m[scores], op, trust)
     require(found.queries.rank == found.columns.rank == rank >= 3, "the ranks differ, or there is no batch")
-    queries, keys = found.queries, _keys(op, found.columns, found.queries)
+    return found, untransposed(op, found.columns, found.queries), m[values]
+
+
+@trusting_rule(ATTENTION, grows=True)
+def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
+    """`Softmax(Q @ K' * scale + mask) @ V` is Attention, with a causal mask or a soft cap as its attributes."""
+    found, keys, _ = read_attention(m, op, trust)
+    queries, rank = found.queries, known(found.queries.rank)
     _check_sizes(queries, keys, m[values], trust)
 
     mask, causal = None, False
@@ -157,7 +164,7 @@ def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
         staged = len(op.staged)
         mask = functools.reduce(op.Add, found.terms)
         shape = padded(known(mask.shape, "the mask's shape"), rank)
-        full = (*known(queries.shape)[:-1], _by_head(keys)[2])
+        full = (*known(queries.shape)[:-1], by_head(keys)[2])
         require(all(map(trust.fits, shape, full)), "the mask may enlarge the scores")
         covers = all(map(PROOF.fits, shape, full)) and all(map(PROOF.same, shape[-2:], full[-2:]))
         causal = covers and masks.is_causal(mask)
@@ -166,7 +173,7 @@ def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
             mask = _full_mask(op, mask, queries, keys, trust)
             # Preparing the mask pays if other layers share it, or if it is small and the heads' Transposes go too.
             shared = all(len(term.users) != 1 or term.constant is not None for term in found.terms)
-            cheap = len(op.staged) - staged <= 2 or (shape[1] == 1 and _merges_heads(m.root.output))
+            cheap = len(op.staged) - staged <= 2 or (shape[1] == 1 and merges_heads(m.root.output))
             require(shared or cheap, "the mask would need more work than Attention saves")
 
     heads = 1 if rank == 3 else None

@@ -50,7 +50,7 @@ def _from_stack(op: Ops, value: Value, width: int) -> Value | None:
     return op.Slice(whole, starts=[index * width], ends=[(index + 1) * width], axes=[2])
 
 
-def _packed(op: Ops, value: Value, heads: int) -> Value:
+def packed_heads(op: Ops, value: Value, heads: int) -> Value:
     """The same as (batch, position, heads * features), if the graph splits it into heads from there."""
     batch, _, length, features = known(value.shape, "the shape")
     width = heads * _number(features)
@@ -58,7 +58,7 @@ def _packed(op: Ops, value: Value, heads: int) -> Value:
         return _with_three_axes(op, split, batch, length, width)
     if (rotation := made_by(value, "RotaryEmbedding")) and value.sole_user:
         require(not made_by(rotation.operands[0], "RotaryEmbedding"), "it is rotated twice")
-        return op.like(rotation, _packed(op, rotation.operands[0], heads), *rotation.inputs[1:], num_heads=heads)
+        return op.like(rotation, packed_heads(op, rotation.operands[0], heads), *rotation.inputs[1:], num_heads=heads)
     if heads == 1:  # its Transpose moves nothing, and is gone
         return _with_three_axes(op, value, batch, length, width)
     if (piece := _from_stack(op, value, width)) is not None:
@@ -68,7 +68,7 @@ def _packed(op: Ops, value: Value, heads: int) -> Value:
         return op.Transpose(_with_three_axes(op, merged, length, batch, width), perm=[1, 0, 2])
     source, axis, positions = part_of(value)
     require(axis == 1 and positions.step == 1 and _transposed(source, SWAP_HEADS), "it is not split into heads here")
-    whole, start = _packed(op, source, _number(known(source.shape)[1])), positions.start * _number(features)
+    whole, start = packed_heads(op, source, _number(known(source.shape)[1])), positions.start * _number(features)
     return op.Slice(whole, starts=[start], ends=[start + width], axes=[2])
 
 
@@ -84,7 +84,7 @@ def pack_attention_heads(m: Match, op: Ops) -> dict[Value, Value]:
     require(not any(value.omitted for value in node.outputs), "it leaves out an output")
     _, heads, _, features = known(node.output.shape, "the shape")
     counts = [_number(heads), *[_number(known(node.operands[1].shape, "the shape")[1])] * 2]
-    packed = [_packed(op, value, count) for value, count in zip(node.operands, counts, strict=False)]
+    packed = [packed_heads(op, value, count) for value, count in zip(node.operands, counts, strict=False)]
     settings = {**node.attributes, "q_num_heads": counts[0], "kv_num_heads": counts[1]}
     result, *others = op.node("Attention", *packed, *node.inputs[3:], outputs=len(node.outputs), **settings).outputs
     if order == POSITIONS_FIRST:

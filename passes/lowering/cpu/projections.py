@@ -25,12 +25,12 @@ def hoist_projections(model: Model, context: Context) -> None:
         except Skip:
             continue
         for node in body:
-            if (pick := _picked_step(node, counters)) is not None and is_builtin(model, node) and is_on_cpu(pick):
-                _hoist(loop, node, pick)
+            if (pick := picked_step(node, counters)) is not None and is_builtin(model, node) and is_on_cpu(pick):
+                hoist_product(loop, node, pick)
                 context.count("hoist_projections")
 
 
-def _picked_step(node: Node, counters: list[Value]) -> Node | None:
+def picked_step(node: Node, counters: list[Value]) -> Node | None:
     """The Gather of an outer sequence by the trip number, if the node multiplies that by a constant matrix."""
     is_plain = node.op == "MatMul" or (node.op == "Gemm" and node.get("alpha") == node.get("beta") == 1)
     if not is_plain or node.get("transA") or len(node.operands) < 2 or node.operands[0].dtype is not DType.FLOAT:
@@ -46,7 +46,7 @@ def _picked_step(node: Node, counters: list[Value]) -> Node | None:
     return pick if fits and (sequence.rank or 0) > 1 and step.rank is not None else None
 
 
-def _hoist(loop: Node, node: Node, pick: Node) -> None:
+def hoist_product(loop: Node, node: Node, pick: Node) -> None:
     outer, body = loop.graph, node.graph
     (sequence, index), (_, weights, *addend) = pick.operands, node.operands
     assert weights.constant is not None

@@ -1,5 +1,0 @@
-"""A model for onnxruntime."""
-
-from graphopt.targets import portable, runners
-
-TARGET = portable.TARGET.extend("onnxruntime", doc=__doc__, runner=runners.ONNXRUNTIME)
