@@ -47,6 +47,8 @@ class IntegerForms:
     """Whether the block size must divide a layer's number of inputs."""
     private_weights: bool = True
     """Whether it fuses only a weight that nothing else reads."""
+    dynamic_lstm: bool = False
+    """Whether it has `com.microsoft::DynamicQuantizeLSTM`."""
     forms_gemm: bool = True
     """Whether it turns a MatMul and an Add into a Gemm that it then runs in float."""
 

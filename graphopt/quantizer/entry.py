@@ -20,7 +20,7 @@ from graphopt.optimizer.options import Options, manager_for
 from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.quantization.layers import find_weights
 from graphopt.passes.quantization.outcome import Outcome
-from graphopt.passes.quantization.passes import isolate_layers, quantize_layers, raise_opset, smooth_outliers
+from graphopt.passes.quantization.passes import isolate_layers, quantize_layers, raise_opset_for_scheme, smooth_outliers
 from graphopt.passes.quantization.schemes import Recipe, Scheme
 from graphopt.quantizer.exclusion import Exclusion
 
@@ -79,7 +79,7 @@ def quantizing_manager(options: QuantizeOptions) -> PassManager:
     steps += [expand_illegal] * target.has_limits  # the rest of the model is legal by then
     target = dataclasses.replace(
         target,
-        before=(exclusion.find_layers, raise_opset.configured(scheme=scheme), *target.before),
+        before=(exclusion.find_layers, raise_opset_for_scheme.configured(scheme=scheme), *target.before),
         after=(Pipeline(steps, name="quantize"), *target.after),
     )
     rest = cast(Options, {name: content for name, content in options.items() if name in Options.__annotations__})

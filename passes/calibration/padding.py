@@ -21,6 +21,13 @@ from graphopt.passes.calibration.sweep import Recording, sweep
 MASKED = -5e3
 """A score below this was masked: -10,000 is the mildest mask in use."""
 
+_MASK_INPUTS = {
+    "Attention": {3: 4},
+    "com.microsoft::Attention": {3: 2, 5: 4},
+    "com.microsoft::MultiHeadAttention": {4: 2, 5: 4},
+}
+"""By slot, the rank that a mask with an entry for each key has."""
+
 
 @dataclass(frozen=True)
 class Positions:
@@ -62,8 +69,9 @@ class Padding:
 def _first_mask(model: Model) -> Value | None:
     """The masked scores of the first attention that has a mask, or the mask itself."""
     for node in model.graph:
-        if node.op == "Attention" and (mask := node.input(3)) is not None and mask.rank == 4:
-            return mask
+        for slot, rank in _MASK_INPUTS.get(node.op, {}).items():
+            if (mask := node.input(slot)) is not None and mask.rank == rank:
+                return mask
         if node.op == "Softmax" and (scores := node.operands[0]).rank in (3, 4):
             source = scores.producer
             while source is not None and source.op in ("Cast", "Max", "Reshape"):
@@ -74,6 +82,6 @@ def _first_mask(model: Model) -> Value | None:
 
 
 def _positions(scores: Array) -> Positions:
-    visible = scores if scores.dtype == bool else scores > MASKED
+    visible = scores != 0 if scores.dtype.kind in "biu" else scores > MASKED
     real = visible.reshape(len(scores), math.prod(scores.shape[1:-1]), scores.shape[-1]).any(axis=1)
-    return Positions() if np.all(real) else Positions(np.asarray(real), scores.shape[-2])
+    return Positions() if np.all(real) else Positions(np.asarray(real), scores.shape[-2] if scores.ndim > 2 else 0)

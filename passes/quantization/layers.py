@@ -166,7 +166,9 @@ def _is_embedding(gather: Node) -> bool:
     pending = [gather.output]
     while pending:
         for user in pending.pop().users:
-            if user.op == "RotaryEmbedding" or (user.op == "Mul" and all(v.constant is None for v in user.operands)):
+            if user.op_type == "RotaryEmbedding" or (
+                user.op == "Mul" and all(v.constant is None for v in user.operands)
+            ):
                 table = gather.operands[0].array
                 return table is not None and bool(max(table.max(), -table.min()) > 1 or np.ptp(table[0]) > 0)
             if Trait.COPYING in user.traits or Trait.MOVING in user.traits:

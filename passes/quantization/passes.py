@@ -20,7 +20,7 @@ def _nothing(node: Node) -> bool:
 
 
 @graph_pass
-def raise_opset(model: Model, context: Context, *, scheme: str = DEFAULT_SCHEME) -> None:
+def raise_opset_for_scheme(model: Model, context: Context, *, scheme: str = DEFAULT_SCHEME) -> None:
     """Raise the opset to the lowest that has the operators of a quantization scheme."""
     from graphopt.passes.quantization.schemes import Recipe
 
@@ -81,7 +81,7 @@ def quantize_layers(
 
 
 QUANTIZE = Pipeline(
-    [raise_opset, isolate_layers, smooth_outliers, quantize_layers],
+    [raise_opset_for_scheme, isolate_layers, smooth_outliers, quantize_layers],
     name="quantize",
     doc="What `quantize` runs on the optimized model.",
 )

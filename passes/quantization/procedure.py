@@ -25,6 +25,8 @@ HELD_OUT_SHARE = 6
 
 MOST_HELD_OUT = 32
 
+_RANGED = (Kind.PRODUCT, Kind.CONVOLUTION)
+
 _splits: WeakKeyDictionary[Samples, tuple[Samples, Samples]] = WeakKeyDictionary()
 
 
@@ -116,7 +118,7 @@ def _layer_outcome(weight: Weight, first: Plan, plan: Plan, harm: dict[Weight, f
 
 
 def _hint_at_unreached(context: Context, plan: Plan, recipe: Recipe) -> None:
-    layers = [(weight, layer) for weight in plan.encodings for layer in weight.layers if layer.kind is not Kind.LOOKUP]
-    static = [pair for pair in layers if recipe.scheme is Scheme.STATIC and recipe.quantizes_input(pair[0])]
-    if names := [repr(weight.name) for weight, layer in static if layer.input not in plan.intervals]:
+    layers = [(weight, layer) for weight in plan.encodings for layer in weight.layers if layer.kind in _RANGED]
+    names = [repr(weight.name) for weight, layer in layers if layer.input not in plan.intervals]
+    if names and recipe.scheme is Scheme.STATIC:
         context.hint(f"no sample reaches {counted(len(names), 'layer')}, whose inputs stay float: {abridged(names, 3)}")

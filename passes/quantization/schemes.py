@@ -70,7 +70,12 @@ class Recipe:
         scheme = self.scheme_of(weight)
         if scheme is Scheme.STATIC and Kind.CONVOLUTION in weight.kinds:
             return True
-        return scheme is not Scheme.INT4 and Kind.PRODUCT in weight.kinds
+        return self.is_dynamic_lstm(weight) or (scheme is not Scheme.INT4 and Kind.PRODUCT in weight.kinds)
+
+    def is_dynamic_lstm(self, weight: Weight) -> bool:
+        node = weight.layers[0].node
+        is_plain = node.op == "LSTM" and not node.get("layout") and weight.is_private
+        return is_plain and self.forms.dynamic_lstm and self.scheme is not Scheme.INT4
 
     def grid(self, weight: Weight) -> Grid:
         if self.scheme_of(weight) is not Scheme.INT4:

@@ -13,6 +13,7 @@ from graphopt.passes.quantization.lookups import packed_table, write_lookup
 from graphopt.passes.quantization.placement import Point, place_points
 from graphopt.passes.quantization.plan import Encoding, Plan
 from graphopt.passes.quantization.ranges import Interval
+from graphopt.passes.quantization.recurrent import write_dynamic_lstms
 from graphopt.passes.quantization.schemes import Recipe, Scheme
 
 _SMALLEST_ROW = np.float32(1e-30)
@@ -40,8 +41,11 @@ class _Writer:
         for value, point in place_points(model.graph, self.intervals, self.recipe.forms).items():
             if interval := self.plan.intervals.get(value):
                 _quantize_activation(value, point, interval, integer_layers)
+        lstms = [weight for weight in self.plan.encodings if self.recipe.is_dynamic_lstm(weight)]
+        written = write_dynamic_lstms({weight: self.plan.encodings[weight] for weight in lstms})
         for weight, encoding in self.plan.encodings.items():
-            self._write(weight, encoding)
+            if weight not in written:
+                self._write(weight, encoding)
 
     def _write(self, weight: Weight, encoding: Encoding) -> None:
         name, depth, channels = weight.value.name, weight.depth, weight.channel_shape

@@ -124,13 +124,14 @@ def test_no_samples(tmp_path):
             graphopt.quantize(models.mlp(), calibration=source)
 
 
-def test_padding_stays_out_of_the_statistics_and_the_error():
+@pytest.mark.parametrize("options", [{}, {"opset": 23}, {"target": "onnxruntime"}])
+def test_padding_stays_out_of_the_statistics_and_the_error(options):
     table = normal(1, models.WORDS, WIDTH, gain=1)
     table[0] *= 100  # the padding token
 
     def scales(padding):
         model, outcome = models.transformer("y = MatMul(n2, untied)", table), Outcome()
-        result = graphopt.quantize(model, calibration=models.sentences(padding=padding), outcome=outcome)
+        result = graphopt.quantize(model, calibration=models.sentences(padding=padding), outcome=outcome, **options)
         return [node.operands[1].array for node in result.graph if node.op == "QuantizeLinear"], outcome.errors["y"]
 
     (plain, plain_error), (padded, padded_error) = scales(0), scales(9)

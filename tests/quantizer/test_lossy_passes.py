@@ -5,7 +5,7 @@ import pytest
 
 import graphopt
 from graphopt.cli.main import main
-from graphopt.passes.quantization.passes import QUANTIZE, quantize_layers, raise_opset
+from graphopt.passes.quantization.passes import QUANTIZE, quantize_layers, raise_opset_for_scheme
 from graphopt.testing import Case, NotEquivalent, check_pass
 from tests.quantizer import models
 from tests.quantizer.models import WIDTH, error, normal, vectors
@@ -20,7 +20,7 @@ def test_a_lossy_pass_is_held_to_its_tolerance():
 
 
 def test_a_lossy_pass_gets_the_feeds_as_samples():
-    passes = [part.configured(scheme="int8") for part in (raise_opset, quantize_layers)]
+    passes = [part.configured(scheme="int8") for part in (raise_opset_for_scheme, quantize_layers)]
     assert check_pass(passes, examples=[Case(models.convnet(), models.images(6))], cases=0, tolerance=0.3).proved == 1
 
 

@@ -48,8 +48,9 @@ def test_the_result_is_standard_small_and_close(case, scheme):
 
 
 @every_job
-def test_onnxruntime_fuses_every_quantized_layer(case, scheme):
-    _, result, _ = job(case, scheme)
+@pytest.mark.parametrize("target", [None, "onnxruntime"])
+def test_onnxruntime_fuses_every_quantized_layer(case, scheme, target):
+    _, result, _ = job(case, scheme, target) if target else job(case, scheme)
     nodes, constants = as_onnxruntime_runs_it(result)
     weights = ("DequantizeLinear", "Cast", "Transpose")
     assert [node.op_type for node in nodes if node.op_type in weights and node.input[0] in constants] == []
@@ -275,3 +276,20 @@ def test_onnxruntime_does_not_quantize_a_float_layer_between_integer_ones(middle
     assert [node.op_type for node in nodes].count("QLinearConv") == 2
     assert not any(node.op_type == "DequantizeLinear" and node.input[0] in constants for node in nodes)
     assert error(model, result, models.images()) < 0.03
+
+
+@pytest.mark.parametrize("scheme", ["int8-dynamic", "int8"])
+def test_onnxruntime_gets_its_own_integer_lstm(scheme):
+    model = build(
+        """(float[T,2,64] x) => (float[2,2,32] y) {
+            all, y = LSTM<hidden_size=32, direction="bidirectional">(x, w, r, b) }""",
+        14,
+        w=normal(1, 2, 128, WIDTH, gain=0.05),
+        r=normal(2, 2, 128, 32, gain=0.1),
+        b=normal(3, 2, 256, gain=0.1),
+    )
+    samples, outcome = vectors(3, (5, 2, WIDTH)), Outcome()
+    result = graphopt.quantize(model, scheme=scheme, calibration=samples, target="onnxruntime", outcome=outcome)
+    assert ops(result) == ["com.microsoft::DynamicQuantizeLSTM"]
+    assert all(-64 <= value.array.min() <= value.array.max() <= 63 for value in result.graph.nodes[0].inputs[1:3])
+    assert 0 < error(model, result, samples) < 0.03 and 0 < outcome.errors["y"] < 0.03

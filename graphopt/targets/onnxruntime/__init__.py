@@ -2,6 +2,7 @@
 
 from graphopt.ir import Model
 from graphopt.manager import Context, Pipeline
+from graphopt.manager.target import IntegerForms
 from graphopt.passes.pipelines import SIMPLIFY
 from graphopt.rewrite import RuleSet
 from graphopt.targets import portable, runners, smallest
@@ -49,6 +50,7 @@ TARGET = smallest.TARGET.extend(
     "onnxruntime",
     doc=__doc__,
     runner=runners.ONNXRUNTIME,
+    integer_forms=IntegerForms(dynamic_lstm=True),
     skip=_LEFT_OUT,
     objections=map(portable.unless_requested, _OBJECTIONS),
     before=[options.onnxruntime, options.raise_opset_for_fusions],
