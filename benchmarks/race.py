@@ -1,6 +1,6 @@
 """Race graphopt's executor against onnxruntime at its defaults, on the same models and cores.
 
-    python benchmarks/race.py FOLDER... [--providers CPUExecutionProvider] [--max-ratio 1.25]
+    python benchmarks/race.py FOLDER... [--providers CPUExecutionProvider] [--one-thread] [--max-ratio 1.25]
 
 Each engine runs in a process of its own, so that their thread pools never compete, and the two take
 turns. A time is the fastest warm run on inputs_0.npz; errors are taken on every feed set.
@@ -13,6 +13,7 @@ import os
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,26 +30,41 @@ class Lap(NamedTuple):
     results: list[dict[str, Any]]
 
 
-def lap(engine: str, folder: Path, providers: list[str]) -> Lap:
+ONE_THREAD = "give each engine one thread and count its CPU time, which holds up on a busy machine"
+
+
+def open_session(engine: str, folder: Path, providers: list[str], one_thread: bool) -> Any:
+    module = importlib.import_module(engine)
+    options = module.SessionOptions()
+    options.intra_op_num_threads = int(one_thread)
+    return module.InferenceSession(str(folder / "model.onnx"), options, providers=providers)
+
+
+def clock_for(one_thread: bool) -> Callable[[], float]:
+    return time.thread_time if one_thread else time.perf_counter
+
+
+def lap(engine: str, folder: Path, providers: list[str], one_thread: bool) -> Lap:
+    clock = clock_for(one_thread)
     feed_sets = [dict(np.load(file)) for file in sorted(folder.glob("inputs_*.npz"))]
-    start = time.perf_counter()
-    runner = importlib.import_module(engine).InferenceSession(str(folder / "model.onnx"), providers=providers)
+    start = clock()
+    runner = open_session(engine, folder, providers, one_thread)
     runner.run(None, feed_sets[0])
-    first = time.perf_counter() - start
+    first = clock() - start
     names = [output.name for output in runner.get_outputs()]
     results = [dict(zip(names, runner.run(None, feeds), strict=True)) for feeds in feed_sets]
     times: list[float] = []
     while len(times) < 3 or sum(times) < 1.5:
-        start = time.perf_counter()
+        start = clock()
         runner.run(None, feed_sets[0])
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
     return Lap(min(times), first, peak, results)
 
 
-def apart(engine: str, folder: Path, providers: list[str]) -> Lap:
+def apart(engine: str, folder: Path, providers: list[str], one_thread: bool) -> Lap:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(lap, engine, folder, providers).result()
+        return pool.submit(lap, engine, folder, providers, one_thread).result()
 
 
 def main() -> int:
@@ -57,13 +73,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--providers", nargs="+", default=["CPUExecutionProvider"])
+    parser.add_argument("--one-thread", action="store_true", help=ONE_THREAD)
     parser.add_argument("--max-ratio", type=float, default=float("inf"), help="bound on the geometric mean")
     args = parser.parse_args()
     ratios, wrong = [], 0
     for folder in args.folders:
         engines = [("onnxruntime", folder, ["CPUExecutionProvider"]), ("graphopt", folder, args.providers)]
         try:
-            peer_a, ours_a, peer_b, ours_b = (apart(*job) for job in engines * 2)
+            peer_a, ours_a, peer_b, ours_b = (apart(*job, args.one_thread) for job in engines * 2)
         except Exception as problem:
             wrong += 1
             print(f"{folder.name:16} {type(problem).__name__}: {str(problem)[:150]}", flush=True)

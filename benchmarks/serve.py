@@ -1,6 +1,6 @@
 """Race graphopt's executor against onnxruntime on work whose shapes keep changing, as a service's do.
 
-    python benchmarks/serve.py FOLDER... [--max-ratio 0.8] [--max-worst 1.1]
+    python benchmarks/serve.py FOLDER... [--one-thread] [--max-ratio 0.8] [--max-worst 1.1]
 
 A FOLDER is a zoo model; those without a workload below are skipped. Each engine runs in a process of its own, twice,
 taking turns. A lap answers one request to warm up, and then every request once: no shape is rehearsed. The time is the
@@ -9,12 +9,9 @@ with a repeated one.
 """
 
 import argparse
-import importlib
 import multiprocessing
-import os
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -22,8 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import zoo
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it once, when it starts
+from race import ONE_THREAD, clock_for, open_session
 
 Run = Callable[[zoo.Feeds], list[Any]]
 Workload = Callable[[Any, Run], list[Any]]
@@ -70,27 +66,26 @@ class Lap(NamedTuple):
     results: list[dict[str, Any]]
 
 
-def lap(engine: str, folder: Path, repeats: int) -> Lap:
+def lap(engine: str, folder: Path, one_thread: bool, repeats: int) -> Lap:
     zoo.RNG = np.random.default_rng(0)
-    model = str(folder / "model.onnx")
-    session = importlib.import_module(engine).InferenceSession(model, providers=["CPUExecutionProvider"])
+    session, clock = open_session(engine, folder, ["CPUExecutionProvider"], one_thread), clock_for(one_thread)
     session.run(None, dict(np.load(folder / "inputs_0.npz")))
     times = []
 
     def run(feeds: zoo.Feeds) -> list[Any]:
         for _ in range(repeats):
-            start = time.perf_counter()
+            start = clock()
             outputs: list[Any] = session.run(None, feeds)
-            times.append(time.perf_counter() - start)
+            times.append(clock() - start)
         return outputs
 
     results = WORKLOADS[folder.name](session, run)
     return Lap(times, [{"y": result} for result in results[:: max(1, len(results) // 8)]])
 
 
-def apart(engine: str, folder: Path, repeats: int = 1) -> Lap:
+def apart(engine: str, folder: Path, one_thread: bool, repeats: int = 1) -> Lap:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(lap, engine, folder, repeats).result()
+        return pool.submit(lap, engine, folder, one_thread, repeats).result()
 
 
 def mean_ms(times: Iterable[float]) -> str:
@@ -102,6 +97,7 @@ def main() -> int:
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
+    parser.add_argument("--one-thread", action="store_true", help=ONE_THREAD)
     parser.add_argument("--max-ratio", type=float, default=float("inf"), help="bound on the geometric mean")
     parser.add_argument("--max-worst", type=float, default=float("inf"), help="bound on each model's ratio")
     args = parser.parse_args()
@@ -111,8 +107,8 @@ def main() -> int:
     ratios, wrong = [], 0
     for folder in folders:
         try:
-            laps = [apart(engine, folder) for engine in ("onnxruntime", "graphopt") * 2]
-            twice = apart("graphopt", folder, repeats=2).times
+            laps = [apart(engine, folder, args.one_thread) for engine in ("onnxruntime", "graphopt") * 2]
+            twice = apart("graphopt", folder, args.one_thread, repeats=2).times
         except Exception as problem:
             wrong += 1
             print(f"{folder.name:16} {type(problem).__name__}: {str(problem)[:150]}", flush=True)
