@@ -57,12 +57,11 @@ def _top_k(site: Site) -> None:
 @_adapter(11, "Clip", facts=True)
 def _clip(site: Site) -> None:
     dtype = site.element_type()
-    if dtype is not DType.FLOAT:  # the old defaults were the limits of float, whatever the type
-        limit = float(np.finfo(np.float32).max)
-        site.set(**{"min": -limit, "max": limit, **site.node.attributes})
+    # The old defaults were the limits of float, whatever the type.
+    limit = None if dtype is DType.FLOAT else float(np.finfo(np.float32).max)
     with np.errstate(over="ignore"):
-        site.move_to_input("min", 1, dtype)
-        site.move_to_input("max", 2, dtype)
+        site.move_to_input("min", 1, dtype, default=limit and -limit)
+        site.move_to_input("max", 2, dtype, default=limit)
 
 
 @_adapter(11, "Pad", facts=True)
@@ -89,8 +88,7 @@ def _split_count(site: Site) -> None:
 
 @_adapter(20, "DFT")
 def _dft(site: Site) -> None:
-    site.set(**{"axis": 1, **site.node.attributes})
-    site.move_to_input("axis", 2)
+    site.move_to_input("axis", 2, default=1)
 
 
 # Defaults and names
@@ -185,7 +183,7 @@ def _softmax(site: Site) -> None:
         # Without allowzero a 0 in the target copies a size, so an empty tensor first gets 0 for all of its sizes.
         zeros_or_ones = site.add("Min", sizes, site.add("Size", data), site.constant(1))
         rows = site.add("Expand", site.add("Reshape", rows, site.constant([-1])), zeros_or_ones)
-    site.replace(site.add("Reshape", rows, sizes, allowzero=1 if site.target >= 14 else None))
+    site.replace(site.reshape(rows, sizes))
 
 
 @_adapter(10, "Dropout")
@@ -211,7 +209,7 @@ def _batch_normalization_per_element(site: Site) -> None:
     channels = site.add("Flatten", data, axis=1)
     parameters = [site.add("Reshape", parameter, line) for parameter in parameters]
     result = site.add("BatchNormalization", channels, *parameters, **{**site.node.attributes, "spatial": None})
-    site.replace(site.add("Reshape", result, site.add("Shape", data), allowzero=1 if site.target >= 14 else None))
+    site.replace(site.reshape(result, site.add("Shape", data)))
 
 
 @_adapter(14, "BatchNormalization")

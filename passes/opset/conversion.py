@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from graphopt.errors import UnsupportedError, UsageError
-from graphopt.ir import Function, Graph, Model
+from graphopt.ir import Function, Graph, Model, Node
 from graphopt.ir.schema import find_schema, newest_opsets
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.opset.adapters import ADAPTERS, NEED_FACTS
@@ -62,6 +62,7 @@ def _check_convertible(root: Graph, model: Model, function: Function | None, tar
 
 def _convert(root: Graph, context: Context, function: Function | None, target: int) -> None:
     callee = context.model.callee
+    need_allowzero: list[Node] = []
     for opset in range(root.opsets.get("", target) + 1, target + 1):
         adapters = ADAPTERS.get(opset, {})
         # Innermost first, since an adapter may copy a body.
@@ -69,7 +70,10 @@ def _convert(root: Graph, context: Context, function: Function | None, target: i
         if function is None and any(adapters[node.op] in NEED_FACTS for node in nodes):
             context.infer_shapes()
         root.opsets[""] = opset
+        if opset == 14:
+            for node in need_allowzero:
+                node.graph.set_attributes(node, {"allowzero": 1})
         for node in nodes:
-            adapters[node.op](Site(node, context.model, function, target))
+            adapters[node.op](Site(node, context.model, function, target, need_allowzero))
         context.count("convert_opset", len(nodes))
     root.opsets[""] = target

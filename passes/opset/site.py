@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy.typing as npt
@@ -24,6 +24,8 @@ class Site:
     model: Model
     function: Function | None
     target: int
+    need_allowzero: list[Node] = field(default_factory=list)
+    """Reshapes that get the attribute when the graph reaches opset 14, which brought it."""
 
     def refusal(self, reason: str) -> UnsupportedError:
         place = f" in function {printable(self.function.name)}" if self.function else ""
@@ -43,13 +45,19 @@ class Site:
         """Insert a node ahead of this one."""
         return self.node.graph.add_node(op, inputs, attributes, before=self.node).output
 
+    def reshape(self, data: Value, sizes: Value) -> Value:
+        """A Reshape in which a size of 0 means 0, if the target has that."""
+        node = self.node.graph.add_node("Reshape", [data, sizes], before=self.node)
+        self.need_allowzero.append(node)
+        return node.output
+
     def constant(self, data: npt.ArrayLike, dtype: DType = DType.INT64) -> Value:
         """As a node, since a function can hold no initializer."""
         return self.add("Constant", value=Tensor(data, dtype))
 
-    def move_to_input(self, name: str, slot: int, dtype: DType = DType.INT64) -> None:
-        """Turn an attribute, if it is set, into an input."""
-        content = self.node.attributes.get(name)
+    def move_to_input(self, name: str, slot: int, dtype: DType = DType.INT64, *, default: Any = None) -> None:
+        """Turn an attribute into an input, if it is set or has a `default`."""
+        content = self.node.attributes.get(name, default)
         if content is None:
             return
         value = self._reference(content, dtype) if isinstance(content, AttributeRef) else self.constant(content, dtype)

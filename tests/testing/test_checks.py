@@ -157,13 +157,13 @@ def crash(model):
     raise KeyError("oops")
 
 
-def add_attribute(model):
-    model.graph.set_attributes(model.graph.nodes[0], {"colour": 1})
+def add_operand(model):
+    model.graph.set_input(model.graph.nodes[0], 1, model.graph.inputs[0])
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(rename_output, "changes the interface"), (crash, "raises.*oops"), (add_attribute, "gives an invalid model")],
+    [(rename_output, "changes the interface"), (crash, "raises.*oops"), (add_operand, "gives an invalid model")],
 )
 def test_other_faults_of_a_pass(function, message):
     with pytest.raises(NotEquivalent, match=message):
