@@ -14,9 +14,11 @@ from graphopt.runtime.registry import find_kernel
 
 HALVES = DType.FLOAT16, DType.BFLOAT16
 
+BLOCK_UNIT = 16
+"""A block is a multiple of this, or covers the whole depth."""
+
 _REALS = DType.FLOAT, *HALVES
 _CODES = DType.INT2, DType.UINT2, DType.INT4, DType.UINT4, DType.INT8, DType.UINT8
-_BLOCK_UNIT = 16
 
 
 class Matrix(NamedTuple):
@@ -157,7 +159,7 @@ def _dequantized(model: Model, node: Node, *, by_rows: bool) -> Matrix | None:
         block = depth
     else:
         return None
-    if (block < depth and block % _BLOCK_UNIT) or (zeros and zeros.seen != scales.seen):
+    if (block < depth and block % BLOCK_UNIT) or (zeros and zeros.seen != scales.seen):
         return None
     bits, shape = dtype.bits, (columns, -(-depth // block))
 
@@ -183,7 +185,7 @@ def _of_bytes(
     """The layout of com.microsoft: rows of packed codes, rows of scales, and rows of packed zero points."""
     given = [value for value in operands if value is not None]
     parts = [part for value in given if (part := _stored(model, value)) and not part.is_transposed]
-    if len(parts) != len(given) or bits not in (2, 4, 8) or block % _BLOCK_UNIT:
+    if len(parts) != len(given) or bits not in (2, 4, 8) or block % BLOCK_UNIT:
         return None
     codes, scales, *zeros = (part.tensor for part in parts)
     blocks = -(-depth // block)

@@ -17,7 +17,13 @@ WORKSPACE_BYTES = 32 << 20
 """What NVIDIA recommends for its largest GPUs."""
 
 # By NumPy's type character: cuBLAS's codes for the operands, the result and the arithmetic, and the type of alpha.
-_GEMM_TYPES = {"e": (2, 2, 68, "f"), "f": (0, 0, 68, "f"), "d": (1, 1, 70, "d"), "b": (3, 10, 72, "i")}
+_GEMM_TYPES = {
+    "e": (2, 2, 68, "f"),
+    "E": (14, 14, 68, "f"),
+    "f": (0, 0, 68, "f"),
+    "d": (1, 1, 70, "d"),
+    "b": (3, 10, 72, "i"),
+}
 _FAST_TF32 = 77
 _DEFAULT_ALGORITHM = -1
 _NO_REDUCED_PRECISION_SUMS = 16

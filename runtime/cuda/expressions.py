@@ -142,7 +142,7 @@ def _clip(node: Node) -> str | None:
         return None
     dtype = node.output.dtype
     if dtype.is_float:  # an omitted bound is the type's finite limit
-        largest = float(np.finfo(dtype.numpy).max)
+        largest = float.fromhex("0x1.fep127") if dtype is DType.BFLOAT16 else float(np.finfo(dtype.numpy).max)
         low, high = f"{{W}}({-largest!r})", f"{{W}}({largest!r})"
     else:
         low, high = "{0}", "larger({0}, {1})" if node.input(1) else "{0}"
@@ -167,14 +167,36 @@ def _power(node: Node) -> str | None:
     return "pow({0}, {1})" if base.dtype is exponent.dtype else "pow((double){0}, (double){1})"
 
 
+def quantizing_template(node: Node) -> str | None:
+    """For QuantizeLinear and DequantizeLinear of integers, once their parameters broadcast."""
+    x, scale, *zero = node.operands
+    to = node.output.dtype
+    if to not in C_TYPES or any(value.dtype not in C_TYPES for value in node.operands) or not _is_well_typed(node):
+        return None
+    if node.op == "DequantizeLinear":
+        return ("(float)({0} - {2})" if zero else "(float){0}") + " * {1}" if scale.dtype.is_float else None
+    if scale.dtype is not DType.FLOAT or not x.dtype.is_float or node.get("precision") or not to.is_integer:
+        return None
+    if zero and (zero[0].dtype is not to or node.get("output_dtype") not in (None, 0, to)):
+        return None
+    limits = np.iinfo(to.numpy)
+    return f"saturate(rint({{0}} / {{1}}){' + {2}' * len(zero)}, {limits.min}, {limits.max})"
+
+
+def _per_tensor(node: Node) -> str | None:
+    return quantizing_template(node) if all(value.rank == 0 for value in node.operands[1:]) else None
+
+
 _SPECIAL: dict[str, Callable[[Node], str | None]] = {
     "Cast": _cast,
     "Clip": _clip,
+    "DequantizeLinear": _per_tensor,
     "Div": _divide,
     "Gelu": lambda node: _GELU.get(node.get("approximate")),
     "Max": lambda node: _nested("larger", _slots(node)),
     "Mean": lambda node: f"({' + '.join(_slots(node))}) / {len(node.inputs)}",
     "Min": lambda node: _nested("smaller", _slots(node)),
     "Pow": _power,
+    "QuantizeLinear": _per_tensor,
     "Sum": lambda node: " + ".join(_slots(node)),
 }

@@ -7,12 +7,14 @@ import functools
 from contextlib import AbstractContextManager
 from typing import Any
 
-from graphopt.ir import Array, Node
+from graphopt.ir import Array, DType, Node
+from graphopt.ir.traits import Trait
 from graphopt.runtime.cuda.context import Context, why_unavailable
 from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN, Chain, Program
 from graphopt.runtime.cuda.expressions import is_expressible
 from graphopt.runtime.cuda.namespace import KernelNamespace
 from graphopt.runtime.cuda.ops import BINDERS
+from graphopt.runtime.cuda.ops.packed import bind_packed, is_packed
 from graphopt.runtime.cuda.options import CUDAOptions
 from graphopt.runtime.cuda.replay import Replayer, can_record
 from graphopt.runtime.cuda.transfer import CUDATransfer
@@ -28,6 +30,7 @@ class CUDAProvider(ArrayProvider):
 
     name = "CUDAExecutionProvider"
     lowering = "graphopt.passes.lowering.cuda:LOWERING"
+    dtypes = frozenset({*ArrayProvider.dtypes, DType.BFLOAT16})
 
     def __init__(self, **options: Any) -> None:
         self._options = CUDAOptions.parse(options)
@@ -44,7 +47,9 @@ class CUDAProvider(ArrayProvider):
         return why_unavailable(self.device.id)
 
     def refusal(self, node: Node) -> str | None:
-        return None if self._is_chain(node) else super().refusal(node)
+        if self._is_chain(node) or is_packed(node):
+            return None
+        return super().refusal(node) or (None if _suits_bfloat16(node) else f"no kernel for {node.op} on bfloat16")
 
     def namespace(self, node: Node) -> Namespace:
         return KernelNamespace(self.gpu, node)
@@ -53,6 +58,8 @@ class CUDAProvider(ArrayProvider):
         with self.gpu:
             if self._is_chain(node):
                 return Chain(self.gpu, Program.of(node.bodies[0].inputs, node.bodies[0].nodes))
+            if is_packed(node):
+                return bind_packed(self.gpu, node)
             if is_expressible(node) and not _changes_nothing(node):
                 return self._bind_elementwise(node)
             shared, kernel = super().bind(node), find_kernel(node)
@@ -78,6 +85,14 @@ class CUDAProvider(ArrayProvider):
     def _is_chain(self, node: Node) -> bool:
         """Only lowering makes one: it names the provider, which a node from a file never does."""
         return node.domain == CHAIN_DOMAIN and node.op_type == CHAIN and node.provider == self.name
+
+
+def _suits_bfloat16(node: Node) -> bool:
+    """CuPy has gaps in that type, so it is trusted only to move and convert it."""
+    if node.bodies or all(value.dtype is not DType.BFLOAT16 for value in (*node.operands, *node.outputs)):
+        return True
+    only_moves = Trait.COPYING in node.traits or Trait.MEASURING in node.traits or node.op == "ConstantOfShape"
+    return only_moves or node.op in BINDERS or node.op in ("Resize", "RotaryEmbedding") or is_expressible(node)
 
 
 def _changes_nothing(node: Node) -> bool:

@@ -19,6 +19,7 @@ from graphopt.ir.traits import Trait
 from graphopt.runtime.cuda.context import Context, Recording
 from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN
 from graphopt.runtime.cuda.ops import BINDERS
+from graphopt.runtime.cuda.ops.packed import is_packed
 from graphopt.runtime.devices.locations import UPLOAD
 from graphopt.runtime.executor import Plan
 from graphopt.runtime.registry import find_kernel
@@ -50,7 +51,7 @@ def can_record(plan: Plan, provider: str) -> bool:
 def _can_record(node: Node, provider: str) -> bool:
     if node.provider not in ("", provider):
         return False
-    if node.op in (UPLOAD, "If", "Loop", "Scan", f"{CHAIN_DOMAIN}::{CHAIN}"):
+    if node.op in (UPLOAD, "If", "Loop", "Scan", f"{CHAIN_DOMAIN}::{CHAIN}") or (node.provider and is_packed(node)):
         return True
     kernel = find_kernel(node)
     if kernel is None or not kernel.is_builtin or traits.is_random(node):

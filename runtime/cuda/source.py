@@ -24,6 +24,7 @@ C_TYPES = {
     DType.UINT32: "unsigned",
     DType.UINT64: "unsigned long long",
     DType.FLOAT16: "half",
+    DType.BFLOAT16: "bfloat16",
     DType.FLOAT: "float",
     DType.DOUBLE: "double",
 }
@@ -34,7 +35,7 @@ OPTIONS = ("--std=c++17", "--fmad=false")
 
 def wide_type(dtype: DType) -> str:
     """The C type that arithmetic on an element type is done in."""
-    return "float" if dtype is DType.FLOAT16 else C_TYPES[dtype]
+    return "float" if dtype in (DType.FLOAT16, DType.BFLOAT16) else C_TYPES[dtype]
 
 
 @functools.cache
@@ -53,7 +54,7 @@ def instances() -> Iterator[tuple[str, DType]]:
     """Each file, with each element type that its `// types:` line names."""
     for path in sorted(_FOLDER.glob("*.cu")):
         names = path.read_text("utf-8").partition("// types:")[2].splitlines()[0].split()
-        yield from ((path.stem, DType.of(np.dtype(name))) for name in names)
+        yield from ((path.stem, DType.of(name)) for name in names)
 
 
 def struct_of(numbers: Sequence[int], dtype: Any = np.int32) -> Array:

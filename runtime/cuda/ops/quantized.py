@@ -1,4 +1,4 @@
-"""Dynamic quantization, and exact integer products on cuBLAS's signed bytes."""
+"""Quantization, and exact integer products on cuBLAS's signed bytes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.ir import DType, Node
+from graphopt.ir import DType, Node, Value
+from graphopt.ir.axes import normalize_axis
+from graphopt.runtime.cuda.elementwise import Chain, Program
+from graphopt.runtime.cuda.expressions import quantizing_template
 from graphopt.runtime.cuda.gpu import DeviceArray, Gemm, Gpu
 from graphopt.runtime.cuda.ops.registry import tuned
 from graphopt.runtime.registry import Step
@@ -48,8 +51,31 @@ def _fits(x: Any, zero_points: Any, *per_row: tuple[int, ...]) -> bool:
 def bind_integer_product(gpu: Gpu, node: Node, shared: Step) -> Step | None:
     if any(value.dtype not in (DType.INT8, DType.UINT8) for value in node.operands):
         return None
+    return _integer_product(gpu, (node.input(1), node.input(3)), shared)
+
+
+@tuned("QLinearMatMul")
+def bind_quantized_product(gpu: Gpu, node: Node, shared: Step) -> Step | None:
+    types = [value.dtype for value in node.operands]
+    if len(types) != 8 or not {types[slot] for slot in (0, 2, 3, 5, 7)} <= {DType.INT8, DType.UINT8}:
+        return None
+    multiply, limits = _integer_product(gpu, (node.input(3), node.input(5)), lambda *_: None), np.iinfo(types[7].numpy)
+    result = f"saturate(rint((float)v0 * (v1 * v2 / v3)) + v4, {limits.min}, {limits.max})"
+    requantize = Chain(gpu, Program((DType.INT32, types[1], types[4], *types[6:]), (), types[7], result))
+
+    def step(*inputs: DeviceArray) -> DeviceArray:
+        a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
+        is_plain = a_scale.size == y_scale.size == y_zero.size == 1 and b_scale.shape in ((), (1,), b.shape[1:])
+        if not is_plain or (sums := multiply(a, b, a_zero, b_zero)) is None:
+            return shared(*inputs)
+        return requantize(sums, a_scale.reshape(()), b_scale, y_scale.reshape(()), y_zero.reshape(()))
+
+    return step
+
+
+def _integer_product(gpu: Gpu, weights: tuple[Value | None, ...], shared: Step) -> Step:
     finish = gpu.kernel("integers", "subtract_zero_points", _BYTE)
-    is_constant = all(value is None or value.constant is not None for value in (node.input(1), node.input(3)))
+    is_constant = all(value is None or value.constant is not None for value in weights)
     kept: list[_Packed] = []  # the weights, packed in the first run
 
     def step(a: DeviceArray, b: DeviceArray, a_zero: DeviceArray = None, b_zero: DeviceArray = None) -> DeviceArray:
@@ -67,6 +93,32 @@ def bind_integer_product(gpu: Gpu, node: Node, shared: Step) -> Step | None:
         gpu.gemm(Gemm(m, n, k, False, k, True, k), _BYTE, *addresses)
         gpu.for_elements(finish, y.size, products, left.notes, right.notes, y, columns, n, length)
         return y
+
+    return step
+
+
+@tuned("QuantizeLinear", "DequantizeLinear")
+def bind_quantization(gpu: Gpu, node: Node, shared: Step) -> Step | None:
+    """By axis or in blocks. With one scale it is an expression, and can be part of a chain."""
+    if (template := quantizing_template(node)) is None:
+        return None
+    types, result = tuple(value.dtype for value in node.operands), template.format("v0", "v1", "v2")
+    chain = Chain(gpu, Program(types, (), node.output.dtype, result))
+    axis, block = node.get("axis", 1), node.get("block_size")
+
+    def step(x: DeviceArray, *given: DeviceArray) -> DeviceArray:
+        parameters = [array for array in given if array is not None]
+        if all(array.size == 1 for array in parameters):
+            return chain(x, *[array.reshape(()) for array in parameters])
+        place = normalize_axis(0 if x.ndim == 1 else axis, x.ndim)
+        before, size, after = x.shape[:place], x.shape[place], x.shape[place + 1 :]
+        expected = (*before, size // block, *after) if block else (size,)
+        if (block and size % block) or any(array.shape != expected for array in parameters):
+            return shared(x, *given)
+        if not block:
+            return chain(x, *[array.reshape(size, *[1] * len(after)) for array in parameters])
+        spread = [array.reshape(*before, size // block, 1, *after) for array in parameters]
+        return chain(x.reshape(*before, size // block, block, *after), *spread).reshape(x.shape)
 
     return step
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.ir import DType, Node
+from graphopt.ir import Node
 from graphopt.runtime.cuda.gpu import NULL, DeviceArray, Gpu
 from graphopt.runtime.cuda.matmul import matmul
 from graphopt.runtime.cuda.ops.registry import tuned
+from graphopt.runtime.kernels.support import compute_type
 from graphopt.runtime.registry import Step
 
 _DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
@@ -31,7 +32,7 @@ def bind_lstm(gpu: Gpu, node: Node, shared: Step) -> Step | None:
         return None
     if any(value and value.dtype is not element for slot, value in enumerate(node.inputs) if slot != 4):
         return None
-    dtype = np.dtype(np.float32) if element is DType.FLOAT16 else element.numpy  # the state is never rounded
+    dtype = compute_type(element.numpy)  # the state is never rounded
     kernel, is_reversed = gpu.kernel("lstm", "lstm_step", dtype), int(node.get("direction") == "reverse")
     declared_hidden, check_lengths = node.get("hidden_size"), gpu.index_checker(node)
 

@@ -27,6 +27,16 @@ inline float widen(half x) { return __builtin_bit_cast(_Float16, x); }
 inline half to_half(double x) { return __builtin_bit_cast(half, (_Float16)x); }
 #endif
 
+// The upper half of a float. Only GPUs from Ampere on have an instruction to round to it.
+struct bfloat16 {
+    unsigned short bits;
+};
+__device__ inline float widen(bfloat16 x) { return __uint_as_float((unsigned)x.bits << 16); }
+__device__ inline bfloat16 to_bfloat16(float x) {
+    const unsigned bits = __float_as_uint(x);
+    return {(unsigned short)(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
 // Arithmetic happens in the widened type, and `narrow` rounds its result once.
 template <class A> __device__ inline A widen(A x) { return x; }
 
@@ -37,6 +47,9 @@ template <> struct Narrow<half> {
     __device__ static half from(double x) { return to_half(x); }
     template <class A> __device__ static half from(A x) { return to_half((float)x); }
 };
+template <> struct Narrow<bfloat16> {
+    template <class A> __device__ static bfloat16 from(A x) { return to_bfloat16((float)x); }
+};
 template <class To, class A> __device__ inline To narrow(A x) { return Narrow<To>::from(x); }
 
 // Unlike fmax and fmin, these pass a NaN on.
@@ -46,6 +59,7 @@ template <class A> __device__ inline A clamp(A x, A low, A high) {
     x = x < low ? low : x;
     return x > high ? high : x;
 }
+__device__ inline int saturate(float x, int low, int high) { return x != x ? 0 : (int)clamp<float>(x, low, high); }
 
 template <class A> __device__ inline A sigmoid(A x) { return 1 / (1 + exp(-x)); }
 template <class A> __device__ inline A softplus(A x) { return larger(x, A(0)) + log1p(exp(-fabs(x))); }

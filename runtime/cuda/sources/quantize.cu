@@ -17,8 +17,6 @@ extern "C" __global__ void find_ranges(i64 pieces, const T* x, T* ranges, i64 le
     ranges[2 * piece + 1] = low;
 }
 
-__device__ inline unsigned char saturated(T x) { return x > 255 ? 255 : x > 0 ? (unsigned char)x : 0; }
-
 extern "C" __global__ void quantize(
     i64 pieces, const T* x, const T* ranges, unsigned char* y, T* scale, unsigned char* zero_point, i64 length, i64 count
 ) {
@@ -32,9 +30,9 @@ extern "C" __global__ void quantize(
     high = team_max(high);
     low = team_max(low);
     const T step = high + low == 0 ? 1 : (high + low) / 255;
-    const unsigned char zero = saturated(rint(low / step));
+    const unsigned char zero = saturate(rint(low / step), 0, 255);
     FOR_ROW(j, smaller(length, count - piece * length)) {
-        y[piece * length + j] = saturated(rint(x[piece * length + j] / step) + zero);
+        y[piece * length + j] = saturate(rint(x[piece * length + j] / step) + zero, 0, 255);
     }
     if (piece || threadIdx.x) return;
     *scale = step;

@@ -1,5 +1,5 @@
 // Kernels that combine along one axis of a contiguous array, seen as [outer, length, inner].
-// types: float16 float32 float64
+// types: float16 bfloat16 float32 float64
 
 __device__ inline i64 row_start(i64 row, i64 length, i64 inner) {
     return inner == 1 ? row * length : row / inner * length * inner + row % inner;

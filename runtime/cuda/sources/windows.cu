@@ -1,5 +1,5 @@
 // Kernels for a window that slides over three spatial axes. Fewer are filled up with leading axes of size 1.
-// types: float16 float32 float64
+// types: float16 bfloat16 float32 float64
 
 struct Window {
     int input[3], output[3], kernel[3], stride[3], dilation[3], begin[3], end[3];

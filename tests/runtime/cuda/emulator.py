@@ -31,6 +31,8 @@ static Triple threadIdx, blockIdx, blockDim;
 inline void __syncthreads() {}
 template <class A> A __shfl_xor_sync(unsigned, A, int) { __builtin_trap(); }
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float pow(float x, float y) { return __builtin_powf(x, y); }
 extern "C" double pow(double, double) noexcept;
 

@@ -11,7 +11,7 @@ class Builder:
     """`builder.Relu(x)` adds a node. Operands that are not values become constants."""
 
     def __init__(self, dtype=np.float32):
-        self.graph, self.dtype = Graph("built", opsets={"": 21}), np.dtype(dtype)
+        self.graph, self.dtype = Graph("built", opsets={"": 22}), np.dtype(dtype)
         self.feeds, self.rng = {}, np.random.default_rng(0)
 
     def input(self, name, array, dynamic=(0,)):

@@ -14,10 +14,10 @@ from tests.runtime.devices.harness import ON_GPU, assert_matches_cpu, on_cuda, p
 from tests.support import build
 
 pytestmark = on_cuda
-FLOATS = ["float16", "float32", "float64"] if ON_GPU else ["float16", "float32"]
+FLOATS = [DType.BFLOAT16.numpy, "float16", "float32", *["float64"] * ON_GPU]
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
 @pytest.mark.parametrize("make", [models.encoder, models.decoder_step, models.resnet, models.segmenter, models.lstm])
 def test_models_run_without_a_copy_node_and_wait_once(provider, make, dtype):
     model, feeds = make(dtype)
@@ -204,7 +204,7 @@ def test_a_bad_index_is_an_error_and_the_next_run_is_right(provider, op, bad, in
 @pytest.mark.parametrize("op", ["Relu", "Softmax"])
 def test_a_users_kernel_wins_over_a_tuned_one(provider, op, monkeypatch):
     monkeypatch.setitem(default_registry().kernels, op, {})
-    registry.kernel(op)(lambda xp, x: x + x)
+    registry.kernel(op, since=14)(lambda xp, x: x + x)
     session = session_on(provider(), build(f"(float[N] x) => (float[N] y) {{ n = Neg(x) y = {op}(n) }}"))
     assert session.run(None, {"x": np.ones(100, np.float32)})[0].tolist() == [-2] * 100
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from graphopt.ir import DType, Graph, TensorType
-from graphopt.ir.schema import operators
+from graphopt.ir.schema import newest_opsets, operators
 from graphopt.runtime.cuda import source
 from graphopt.runtime.cuda.elementwise import Access, Program, scaled_sum
 from graphopt.runtime.cuda.expressions import is_expressible
@@ -32,7 +32,7 @@ def test_the_files(file, dtype):
 
 def expressible_nodes(dtype):
     """A node of every operator that has an expression for this type, and the inputs that they read."""
-    graph = Graph(opsets={"": 24})
+    graph = Graph(opsets=dict(newest_opsets()))
     x, flag = (graph.add_input("", None) for _ in range(2))
     x.type, flag.type = TensorType(dtype, ()), TensorType(DType.BOOL, ())
     attempts = [(op, inputs, {}, None) for op in operators() for inputs in ([x], [x, x], [x, x, x], [flag, x, x])]

@@ -45,7 +45,7 @@ def _forbid_uploads_in_recordings():
 if ON_GPU:
     _forbid_uploads_in_recordings()
 
-_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+_TOLERANCES = {"bfloat16": 6e-2, "float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
 
 
 def session_on(provider, model, *, optimize=False):
@@ -73,6 +73,8 @@ def assert_close(got, want):
             assert_close(*pair)
     elif isinstance(want, np.ndarray) and want.dtype.name in _TOLERANCES:
         bound = _TOLERANCES[want.dtype.name]
+        if got.dtype.name == want.dtype.name == "bfloat16":
+            got, want = got.astype(np.float32), want.astype(np.float32)
         scale = (
             max(1.0, float(np.abs(want[np.isfinite(want)]).mean(dtype=np.float64))) if np.isfinite(want).any() else 1
         )

@@ -102,7 +102,8 @@ class StrictArray:
     __hash__ = None
 
     def __init__(self, host):
-        if host.dtype.kind not in "biufc" or host.dtype.type.__module__ != "numpy" or not host.dtype.isnative:
+        is_plain = host.dtype.kind in "biufc" and host.dtype.type.__module__ == "numpy" and host.dtype.isnative
+        if not is_plain and host.dtype.name != "bfloat16":
             raise Misuse(f"the device has no type {host.dtype}")
         self.host = host
 

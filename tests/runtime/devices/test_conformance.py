@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from graphopt.backend import BackendRep
+from graphopt.runtime.provider import CPUProvider
 from tests.backend import node_suite
 from tests.runtime.devices.harness import ON_GPU, assert_matches_cpu, on_device, session_on
 from tests.traps import STANDARD_NAMES, load_trap
@@ -39,7 +40,7 @@ def test_the_node_tests_that_pass_on_the_cpu_pass(provider, shard):
         feeds = {value.name: np.asarray(x) for value, x in zip(case.model.graph.input, inputs, strict=True)}
         assert_matches_cpu(provider(), case.model, feeds)
     failures = [(case, problem) for case in cases if (problem := passes_on(provider(), case))]
-    failures = [problem for case, problem in failures if not passes_on("cpu", case)]
+    failures = [problem for case, problem in failures if not passes_on(CPUProvider(), case)]
     assert not failures, "\n".join(failures)
 
 
