@@ -17,7 +17,7 @@ def contents_key(tensor: Tensor) -> Hashable | None:
     return None
 
 
-class Twins:
+class CSETable:
     """Nodes by what they compute. An entry is checked when it is found, so edits need not keep the table current."""
 
     def __init__(self) -> None:
@@ -29,10 +29,10 @@ class Twins:
         key = self._key(node)
         if key is None:
             return None
-        twin = self._lookup(node, key)
-        if twin is None:
+        duplicate = self._lookup(node, key)
+        if duplicate is None:
             self._nodes[node.graph, key] = node
-        return twin
+        return duplicate
 
     def find(self, node: Node) -> Node | None:
         """Another node in scope that computes the same."""
@@ -47,9 +47,15 @@ class Twins:
     def _lookup(self, node: Node, key: Hashable) -> Node | None:
         graph: Graph | None = node.graph
         while graph is not None:
-            twin = self._nodes.get((graph, key))
-            if twin is not None and twin is not node and twin.alive and twin.graph is graph and self._key(twin) == key:
-                return twin
+            duplicate = self._nodes.get((graph, key))
+            if (
+                duplicate is not None
+                and duplicate is not node
+                and duplicate.alive
+                and duplicate.graph is graph
+                and self._key(duplicate) == key
+            ):
+                return duplicate
             graph = None if is_foreign_body(graph) else graph.parent
         return None
 

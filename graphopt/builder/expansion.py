@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from graphopt.builder.cse import Twins
+from graphopt.builder.cse import CSETable
 from graphopt.builder.ops import Infer, Ops
 from graphopt.builder.skip import OpsetTooOld, Skip, require
 from graphopt.errors import DefinitionError, UsageError, one_line
@@ -104,7 +104,7 @@ def build_replacement(
     for value, given in zip(inputs, types or (), strict=False):
         if value is not None and value.is_input:
             value.type, value.contents = given, None
-    op = Ops(graph, infer, Twins())
+    op = Ops(graph, infer, CSETable())
     results = function(op, inputs)
     outputs: list[Value | None] = []
     for slot, value in enumerate(node.outputs):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy.typing as npt
 
-from graphopt.builder.cse import Twins
+from graphopt.builder.cse import CSETable
 from graphopt.builder.settings import setting_names, setting_slots
 from graphopt.builder.skip import OpsetTooOld, Skip, known
 from graphopt.errors import unknown_name
@@ -16,7 +16,7 @@ from graphopt.ir.conformance import attribute_problem, signature_problem, typed_
 from graphopt.ir.dtype import DTypeLike
 from graphopt.ir.operands import Input, as_values
 from graphopt.ir.operator import Operator
-from graphopt.ir.schema import Schema, find_schema, operators, versions
+from graphopt.ir.schema import OperatorSchema, find_schema, operators, versions
 
 if TYPE_CHECKING:
     from graphopt.builder.signatures import OperatorBuilders
@@ -34,11 +34,11 @@ class Ops(OperatorBuilders):
     or a type that the opset lacks declines the match. If the graph already computes the same, that value is returned.
     """
 
-    def __init__(self, graph: Graph, infer: Infer, twins: Twins) -> None:
+    def __init__(self, graph: Graph, infer: Infer, cse: CSETable) -> None:
         self.graph = graph
         self.staged: list[Node] = []
         self._infer = infer
-        self._twins = twins
+        self._cse = cse
 
     @property
     def opset(self) -> int:
@@ -83,7 +83,7 @@ class Ops(OperatorBuilders):
         inputs = [body.add_input("", each) for each in types]
         for value, each in zip(inputs, types, strict=True):
             value.type = each
-        inner = Ops(body, self._infer, Twins())
+        inner = Ops(body, self._infer, CSETable())
         outputs = function(inner, *inputs)
         for node in inner.needed_for(outputs):
             body.insert(node)
@@ -103,7 +103,7 @@ class Ops(OperatorBuilders):
             self.graph.registry = self.graph.registry.with_domains([definition.domain])
         return definition.op
 
-    def _schema(self, op: str, domain: str) -> Schema:
+    def _schema(self, op: str, domain: str) -> OperatorSchema:
         if not versions(op):
             raise unknown_name("operator", op, operators())
         schema = find_schema(op, self.graph.opsets.get(domain, 0))
@@ -112,11 +112,11 @@ class Ops(OperatorBuilders):
         return schema
 
     def _stage(self, node: Node) -> Node:
-        twin = self._twins.find(node)
-        if twin is not None and not any(value.omitted for value in twin.outputs):
-            return twin
+        duplicate = self._cse.find(node)
+        if duplicate is not None and not any(value.omitted for value in duplicate.outputs):
+            return duplicate
         for other in self.staged:
-            if other.op == node.op and other.inputs == node.inputs and self._twins.agree(other, node):
+            if other.op == node.op and other.inputs == node.inputs and self._cse.agree(other, node):
                 return other
         self._infer(node)
         for parameter, value in typed_parameters(node):
@@ -146,7 +146,7 @@ def needed_nodes(staged: Sequence[Node], needed: set[Value]) -> list[Node]:
     return nodes[::-1]
 
 
-def _place_settings(op: str, schema: Schema, inputs: list[Input], settings: dict[str, Any]) -> dict[str, Any]:
+def _place_settings(op: str, schema: OperatorSchema, inputs: list[Input], settings: dict[str, Any]) -> dict[str, Any]:
     """Move the settings that this opset takes as inputs into `inputs`, and return the attributes."""
     attributes, slots = {}, setting_slots(op, schema)
     for name, content in settings.items():

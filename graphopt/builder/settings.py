@@ -2,7 +2,7 @@
 
 import functools
 
-from graphopt.ir.schema import Schema, versions
+from graphopt.ir.schema import OperatorSchema, versions
 
 _RENAMED = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
 """Inputs whose attribute had another name."""
@@ -19,7 +19,7 @@ def attribute_names(op: str) -> frozenset[str]:
 
 
 @functools.cache
-def setting_slots(op: str, schema: Schema) -> dict[str, int]:
+def setting_slots(op: str, schema: OperatorSchema) -> dict[str, int]:
     """The inputs of this version that hold settings, by name: former attributes, and short lists of integers."""
     names = [setting_name(op, parameter.name) for parameter in schema.inputs]
     return {name: slot for slot, name in enumerate(names) if name in attribute_names(op) or name in ("axes", "steps")}

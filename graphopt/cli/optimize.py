@@ -185,8 +185,8 @@ def _reporter(arguments: argparse.Namespace) -> Reporter | None:
 def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, result: Model) -> Verification:
     from graphopt.optimizer.options import interface_jobs
     from graphopt.testing.closeness import Precision
-    from graphopt.testing.elsewhere import verify_on_target
     from graphopt.testing.equivalence import Baseline
+    from graphopt.testing.target_runtime import verify_on_target
 
     asked_for = source.copy()
     asked_for.registry = result.registry

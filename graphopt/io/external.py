@@ -11,7 +11,7 @@ from pathlib import Path
 
 from graphopt.errors import ModelError
 from graphopt.io import wire
-from graphopt.ir.storage import Region, spill
+from graphopt.ir.storage import MappedRange, spill
 from graphopt.ir.tensor import Tensor
 
 MAPPED_FILE_BYTES = 1 << 20
@@ -24,12 +24,12 @@ _HUB_MARKER = ".huggingface-shared-blobs"
 @dataclass(frozen=True, slots=True)
 class _DataFile:
     size: int
-    content: bytes | Region
+    content: bytes | MappedRange
 
-    def part(self, offset: int, length: int) -> bytes | Region:
+    def part(self, offset: int, length: int) -> bytes | MappedRange:
         if isinstance(self.content, bytes):
             return self.content[offset : offset + length]
-        return Region(self.content.mapping, self.content.offset + offset, length)
+        return MappedRange(self.content.mapping, self.content.offset + offset, length)
 
 
 class DataFolder:
@@ -48,7 +48,7 @@ class DataFolder:
         """The files that have been read, with links resolved."""
         return {path: file.size for path, file in self._by_path.items()}
 
-    def read(self, place: Mapping[str, str], needed: int) -> bytes | Region:
+    def read(self, place: Mapping[str, str], needed: int) -> bytes | MappedRange:
         """The bytes that a tensor's `external_data` entries point at."""
         location = place.get("location", "")
         offset, length = span_of(place, needed)
@@ -83,7 +83,7 @@ class DataFolder:
                 if data.startswith(b"version https://git-lfs"):
                     raise ModelError(f"its external data file {location!r} is a Git LFS pointer; run `git lfs pull`")
                 return _DataFile(len(data), data)
-            region = Region(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), 0, size)
+            region = MappedRange(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), 0, size)
         self._mappings += 1
         if self._mappings > _MAX_MAPPINGS:
             return _DataFile(size, spill(region.view()) or region)

@@ -16,18 +16,18 @@ from graphopt.errors import ModelError, UsageError, printable
 from graphopt.io import diagnosis, text_forms, wire
 from graphopt.io.decoding import decode_model
 from graphopt.io.external import MAPPED_FILE_BYTES, DataFolder
+from graphopt.io.in_memory_data import InMemoryData
 from graphopt.io.scanner import Malformed, Scanner
-from graphopt.io.supplied import SuppliedData
 from graphopt.io.tensors import TensorReader
 from graphopt.ir.model import Model, Origin
 from graphopt.ir.protos import ModelProto
 from graphopt.ir.registry import Registry
-from graphopt.ir.storage import Region
+from graphopt.ir.storage import MappedRange
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = StrPath | bytes | bytearray | memoryview | ModelProto
 
-_Cuts: TypeAlias = dict[bytes, bytes | Region]
+_Cuts: TypeAlias = dict[bytes, bytes | MappedRange]
 
 
 def load(
@@ -40,14 +40,14 @@ def load(
     `data_folder` is where external data is, by default the folder of the model's file. `registry` defines the
     operators from outside the standard.
     """
-    model = load_with(SuppliedData(), source, strict=strict, data_folder=data_folder)
+    model = load_with(InMemoryData(), source, strict=strict, data_folder=data_folder)
     if registry is not None:
         model.registry = registry
     return model
 
 
 def load_with(
-    supplied: SuppliedData, source: Source, *, strict: bool = False, data_folder: StrPath | None = None
+    supplied: InMemoryData, source: Source, *, strict: bool = False, data_folder: StrPath | None = None
 ) -> Model:
     """Like `load`. The files of the external data that is `supplied` are not opened, and need not exist."""
     folder = None if data_folder is None else DataFolder(Path(data_folder))
@@ -62,7 +62,7 @@ def load_with(
         return decode_model(source, TensorReader(cuts, folder, supplied), strict=strict)
 
 
-def _load_file(path: Path, folder: DataFolder | None, supplied: SuppliedData, strict: bool) -> Model:
+def _load_file(path: Path, folder: DataFolder | None, supplied: InMemoryData, strict: bool) -> Model:
     try:
         try:
             proto, cuts, size = _parse_file(path)
@@ -95,7 +95,7 @@ def _parse_file(path: Path) -> tuple[ModelProto, _Cuts, int]:
         if not scanner.cuts:
             return proto, {}, size
         mapping = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-    return proto, {token: Region(mapping, *span) for token, span in scanner.cuts.items()}, size
+    return proto, {token: MappedRange(mapping, *span) for token, span in scanner.cuts.items()}, size
 
 
 def _parse_bytes(data: bytes) -> tuple[ModelProto, _Cuts]:

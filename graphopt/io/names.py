@@ -14,7 +14,7 @@ from graphopt.ir.scopes import encloses, is_foreign_body
 from graphopt.ir.value import Value
 
 
-class _Inventor:
+class _NameGenerator:
     """Makes names that nothing has, nor will ask for."""
 
     def __init__(self, wanted: Iterable[str]) -> None:
@@ -38,7 +38,7 @@ def name_values(root: Graph, reserved: Collection[str] = ()) -> dict[Value | Non
     No name is invented that is `reserved`. If `root` is itself a body, those are the names around it.
     """
     scopes = {graph: graph.values() for graph in root.graphs()}
-    inventor = _Inventor([*reserved, *[value.name for values in scopes.values() for value in values]])
+    inventor = _NameGenerator([*reserved, *[value.name for values in scopes.values() for value in values]])
     names: dict[Value | None, str] = {None: ""}
     visible = set(() if root.parent is None else reserved)
     bodies: dict[Graph | None, list[Graph]] = {}
@@ -118,7 +118,7 @@ def name_nodes(nodes: Sequence[Node]) -> list[str]:
     names = [node.name for node in nodes]
     if len({"", *names}) - 1 == len(names) - names.count(""):
         return names
-    inventor, seen = _Inventor(names), set()
+    inventor, seen = _NameGenerator(names), set()
     for index, name in enumerate(names):
         if name and name in seen:
             names[index] = inventor.like(name)

@@ -13,16 +13,16 @@ from google.protobuf.message import Message
 from graphopt.errors import ModelError, UsageError
 from graphopt.io import wire
 from graphopt.io.external import DataFolder
+from graphopt.io.in_memory_data import InMemoryData
 from graphopt.io.limits import MAX_ELEMENTS, MAX_RANK
 from graphopt.io.notes import encode_notes, read_entries, read_notes, text
 from graphopt.io.scanner import TOKEN_BYTES
-from graphopt.io.supplied import SuppliedData
 from graphopt.io.types import element_type
 from graphopt.ir.dtype import DType
 from graphopt.ir.notes import Notes
 from graphopt.ir.packing import pack, packed_size
 from graphopt.ir.protos import TensorProto
-from graphopt.ir.storage import Region
+from graphopt.ir.storage import MappedRange
 from graphopt.ir.tensor import Tensor, decode_text, encode_text
 
 STREAMED_BYTES = 1024
@@ -55,11 +55,11 @@ class TensorReader:
 
     def __init__(
         self,
-        cuts: Mapping[bytes, bytes | Region] | None = None,
+        cuts: Mapping[bytes, bytes | MappedRange] | None = None,
         folder: DataFolder | None = None,
-        supplied: SuppliedData | None = None,
+        supplied: InMemoryData | None = None,
     ) -> None:
-        self._supplied = supplied or SuppliedData()
+        self._supplied = supplied or InMemoryData()
         self._cuts = cuts or {}
         self._folder = folder
 
@@ -85,7 +85,7 @@ class TensorReader:
             strings = np.array([decode_text(raw) for raw in proto.string_data], object)
             return Tensor(strings.reshape(shape), dtype, notes=notes)
         needed = packed_size(dtype, math.prod(shape))
-        raw: bytes | Region
+        raw: bytes | MappedRange
         if is_external and (given := self._supplied.tensors.get(text(proto.name))) is not None:
             if (given.dtype, given.shape) != (dtype, shape):
                 raise UsageError(f"{text(proto.name)!r} is a {dtype}{list(shape)}, which a {given!r} cannot replace")
@@ -101,7 +101,7 @@ class TensorReader:
         _require_count(len(raw) if isinstance(raw, bytes) else raw.length, needed, "bytes of data", dtype, shape)
         return Tensor.from_raw(raw, dtype, shape, notes)
 
-    def _read_external(self, place: Mapping[str, str], needed: int) -> bytes | Region:
+    def _read_external(self, place: Mapping[str, str], needed: int) -> bytes | MappedRange:
         if (raw := self._supplied.read(place, needed)) is not None:
             return raw
         if self._folder is None:

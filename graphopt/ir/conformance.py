@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphopt.ir.attributes import AttributeRef
 from graphopt.ir.dtype import DType
-from graphopt.ir.schema import AttributeKind, Parameter, Schema
+from graphopt.ir.schema import AttributeKind, OperatorSchema, Parameter
 from graphopt.ir.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": Tensor}
 
 
-def signature_problem(node: Node, schema: Schema | None = None) -> str | None:
+def signature_problem(node: Node, schema: OperatorSchema | None = None) -> str | None:
     """How a node's inputs, outputs or required attributes miss its schema, as the end of a sentence."""
     schema = schema or node.schema
     if schema is None:
@@ -42,7 +42,7 @@ def signature_problem(node: Node, schema: Schema | None = None) -> str | None:
     return None
 
 
-def attribute_problem(node: Node, schema: Schema) -> str | None:
+def attribute_problem(node: Node, schema: OperatorSchema) -> str | None:
     """An attribute that the schema lacks, or has of another kind, as the end of a sentence."""
     for name, content in node.attributes.items():
         kind = schema.attributes.get(name)
@@ -92,7 +92,7 @@ def _is_of_kind(content: Any, kind: AttributeKind) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _usual_counts(schema: Schema) -> tuple[range, range]:
+def _usual_counts(schema: OperatorSchema) -> tuple[range, range]:
     """Numbers of inputs and of outputs that are surely right, so that most nodes need no closer look."""
 
     def counts(parameters: tuple[Parameter, ...]) -> range:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from graphopt.errors import GraphError, unknown_name
-from graphopt.ir import mistakes, order, scopes, upward, wiring
+from graphopt.ir import diagnostics, order, scopes, upward, wiring
 from graphopt.ir.node import MARKER_DOMAIN, Node
 from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.operands import Input, as_values
@@ -309,8 +309,8 @@ class Graph:
         graph = self if before is None else before._graph
         operands = _operands(inputs, qualified(domain, op_type), graph.opsets.get(domain, 0))
         node = Node(graph, op_type, operands, attributes, outputs=outputs, domain=domain, name=name)
-        mistakes.check_operator(node)
-        mistakes.check_attributes(node, node._attributes)
+        diagnostics.check_operator(node)
+        diagnostics.check_attributes(node, node._attributes)
         return graph.insert(node, before)
 
     def insert(self, node: Node, before: Node | None = None) -> Node:
@@ -379,7 +379,7 @@ class Graph:
         """Set attributes; None removes one. A body that is replaced is removed."""
         graph, before = self._home(node), node._bodies
         staged = Node(graph, node.op_type, (), {**node._attributes, **changes}, outputs=0, domain=node.domain)
-        mistakes.check_attributes(staged, staged._attributes.keys() - node._attributes.keys())
+        diagnostics.check_attributes(staged, staged._attributes.keys() - node._attributes.keys())
         added = [body for body in staged._bodies if body not in before]
         scopes.require_free_bodies(node, added)
         scopes.make_available([value for body in added for value in body.captures()], node)

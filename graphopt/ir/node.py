@@ -10,7 +10,7 @@ from graphopt.ir import upward
 from graphopt.ir.attributes import normalized
 from graphopt.ir.notes import NO_NOTES, Notes
 from graphopt.ir.registry import standard_operators
-from graphopt.ir.schema import Schema, find_schema, qualified
+from graphopt.ir.schema import OperatorSchema, find_schema, qualified
 from graphopt.ir.value import NOBODY, Value
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ class Node:
         return self._graph._store.opsets.get(self.domain, 0)
 
     @property
-    def schema(self) -> Schema | None:
+    def schema(self) -> OperatorSchema | None:
         """Its operator's signature. None for an unknown operator."""
         store = self._graph._store
         schema = find_schema(self.op, store.opsets.get(self.domain, 0))

@@ -5,13 +5,13 @@ from typing import Any
 import onnx
 from onnx.defs import OpSchema
 
-from graphopt.ir.schema import Schema, parse_schema
+from graphopt.ir.schema import OperatorSchema, parse_schema
 
 _ARITY = {OpSchema.FormalParameterOption.Optional: "?", OpSchema.FormalParameterOption.Variadic: "*"}
 _DTYPES = {f"tensor({name.lower()})": number for name, number in onnx.TensorProto.DataType.items()}
 
 
-def registered_schema(domain: str, op_type: str, since: int) -> Schema:
+def registered_schema(domain: str, op_type: str, since: int) -> OperatorSchema:
     return parse_schema(domain, op_type, table_entry(onnx.defs.get_schema(op_type, since, domain)))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.errors import GraphError
 from graphopt.ir.dtype import Array, DType
-from graphopt.ir.schema import Schema
+from graphopt.ir.schema import OperatorSchema
 from graphopt.ir.tensor import Tensor
 from graphopt.ir.types import TensorType
 from graphopt.ir.value import Value
@@ -27,7 +27,7 @@ def stated_dtype(value: Value) -> DType:
 
 
 def as_values(
-    inputs: Sequence[Input], schema: Schema | None, dtype_of: Callable[[Value], DType] = stated_dtype
+    inputs: Sequence[Input], schema: OperatorSchema | None, dtype_of: Callable[[Value], DType] = stated_dtype
 ) -> list[Value | None]:
     values: list[Value | None] = []
     for slot, item in enumerate(inputs):
@@ -44,7 +44,7 @@ def as_values(
 
 
 def _implied_type(
-    slot: int, inputs: Sequence[Input], schema: Schema | None, dtype_of: Callable[[Value], DType]
+    slot: int, inputs: Sequence[Input], schema: OperatorSchema | None, dtype_of: Callable[[Value], DType]
 ) -> DType | None:
     parameter = schema.input(slot) if schema else None
     if schema is None or parameter is None:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeAlias, TypedDict, TypeVar
 
 from graphopt.ir.kernel import Kernel
-from graphopt.ir.schema import Schema
+from graphopt.ir.schema import OperatorSchema
 from graphopt.ir.traits import Trait, with_implied
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ class Operator(Generic[_P, _R]):
     """`Relu`, or `domain::Name`."""
     traits: Collection[Trait] = frozenset()
     _: KW_ONLY
-    schema: Schema | None = None
+    schema: OperatorSchema | None = None
     """None for a standard operator, whose versions are in onnx's table."""
     since: int = 1
     """The version of its domain from which it holds."""

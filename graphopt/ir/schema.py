@@ -50,7 +50,7 @@ class Parameter:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Schema:
+class OperatorSchema:
     """One version of an operator, in force from opset `since`."""
 
     domain: str
@@ -101,7 +101,7 @@ def newest_opsets() -> Mapping[str, int]:
 
 
 @functools.cache
-def versions(op: str) -> tuple[Schema, ...]:
+def versions(op: str) -> tuple[OperatorSchema, ...]:
     """Every version of a standard operator, oldest first; none for any other name."""
     if not op or op not in _table():
         return ()
@@ -110,7 +110,7 @@ def versions(op: str) -> tuple[Schema, ...]:
 
 
 @functools.lru_cache(maxsize=4096)
-def find_schema(op: str, opset: int) -> Schema | None:
+def find_schema(op: str, opset: int) -> OperatorSchema | None:
     """The version of an operator that is in force at `opset` of its domain."""
     return next((schema for schema in reversed(versions(op)) if schema.since <= opset), None)
 
@@ -120,7 +120,7 @@ def _dtypes(mask: int) -> frozenset[DType]:
     return frozenset(dtype for dtype in DType if mask >> dtype & 1)
 
 
-def parse_schema(domain: str, op_type: str, entry: list[Any]) -> Schema:
+def parse_schema(domain: str, op_type: str, entry: list[Any]) -> OperatorSchema:
     """One version of an operator, as the table holds it."""
     since, inputs, outputs, attributes, required, deprecated = entry
 
@@ -130,4 +130,4 @@ def parse_schema(domain: str, op_type: str, entry: list[Any]) -> Schema:
     kinds = {name: AttributeKind(kind) for name, (kind, _) in attributes.items()}
     defaults = {name: tuple(v) if isinstance(v, list) else v for name, (_, v) in attributes.items() if v is not None}
     signature = parameters(inputs), parameters(outputs)
-    return Schema(domain, op_type, since, *signature, kinds, defaults, frozenset(required), bool(deprecated))
+    return OperatorSchema(domain, op_type, since, *signature, kinds, defaults, frozenset(required), bool(deprecated))

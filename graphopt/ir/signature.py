@@ -13,7 +13,7 @@ import numpy as np
 from graphopt.errors import UsageError
 from graphopt.ir.attributes import normalized
 from graphopt.ir.dtype import DType
-from graphopt.ir.schema import AttributeKind, Parameter, Schema
+from graphopt.ir.schema import AttributeKind, OperatorSchema, Parameter
 from graphopt.ir.tensor import Tensor
 
 _ANY_TYPE = frozenset(dtype for dtype in DType if dtype)
@@ -31,7 +31,7 @@ class TypeConstraint:
         self.dtypes = frozenset(dtypes) or _ANY_TYPE
 
 
-def schema_of(function: Callable[..., Any], domain: str, since: int, *, takes_builder: bool) -> Schema:
+def schema_of(function: Callable[..., Any], domain: str, since: int, *, takes_builder: bool) -> OperatorSchema:
     """Positional parameters are inputs, and keyword-only ones attributes. What may be None may be left out."""
     name = function.__name__
     try:
@@ -59,7 +59,7 @@ def schema_of(function: Callable[..., Any], domain: str, since: int, *, takes_bu
     required = frozenset(each.name for each in keywords if each.default is each.empty)
     is_open = any(each.kind is each.VAR_KEYWORD for each in parameters)
     outputs = _outputs(hints.get("return"))
-    return Schema(domain, name, since, tuple(inputs), outputs, kinds, defaults, required, False, is_open)
+    return OperatorSchema(domain, name, since, tuple(inputs), outputs, kinds, defaults, required, False, is_open)
 
 
 def _without_none(hint: Any) -> tuple[Any, bool]:

@@ -16,7 +16,7 @@ RESIDENT_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
-class Region:
+class MappedRange:
     """A range of a read-only mapping."""
 
     mapping: mmap.mmap
@@ -84,8 +84,8 @@ class _SpillFile:
         # A forked child shares the file with its parent, so it starts one of its own.
         return self.process == os.getpid() and self.used + needed <= len(self.mapping)
 
-    def append(self, data: memoryview) -> Region:
-        region = Region(self.mapping, self.used, data.nbytes, is_spilled=True)
+    def append(self, data: memoryview) -> MappedRange:
+        region = MappedRange(self.mapping, self.used, data.nbytes, is_spilled=True)
         self.file.seek(self.used)
         while data:
             data = data[self.file.write(data) :]
@@ -97,7 +97,7 @@ _spill_file: _SpillFile | None = None
 _spill_lock = ForkSafeLock()
 
 
-def spill(data: memoryview) -> Region | None:
+def spill(data: memoryview) -> MappedRange | None:
     """Move bytes out of memory into a temporary file. None if the disk will not take them."""
     global _spill_file
     with _spill_lock:

@@ -13,7 +13,7 @@ from graphopt.errors import ModelError
 from graphopt.ir import packing
 from graphopt.ir.dtype import Array, DType, DTypeLike
 from graphopt.ir.notes import NO_NOTES, Notes
-from graphopt.ir.storage import Region, spill
+from graphopt.ir.storage import MappedRange, spill
 
 MAX_DENSE_BYTES = 1 << 30
 """A sparse tensor is never expanded beyond this size: a tiny file can declare any shape."""
@@ -30,7 +30,7 @@ class Tensor:
     shape: tuple[int, ...]
     notes: Notes
     _array: Array | None
-    _raw: bytes | Region | None
+    _raw: bytes | MappedRange | None
 
     def __init__(self, data: npt.ArrayLike, dtype: DTypeLike | None = None, *, notes: Notes = NO_NOTES) -> None:
         """Copy an array. A large one goes to a temporary file, so that rewritten weights do not pile up in memory."""
@@ -46,7 +46,7 @@ class Tensor:
             self._array.flags.writeable = False
 
     @classmethod
-    def from_raw(cls, raw: bytes | Region, dtype: DType, shape: tuple[int, ...], notes: Notes = NO_NOTES) -> Self:
+    def from_raw(cls, raw: bytes | MappedRange, dtype: DType, shape: tuple[int, ...], notes: Notes = NO_NOTES) -> Self:
         """Wrap bytes in ONNX's raw layout, without reading them."""
         tensor = cls.__new__(cls)
         tensor.dtype, tensor.shape, tensor.notes, tensor._raw, tensor._array = dtype, shape, notes, raw, None
@@ -65,7 +65,7 @@ class Tensor:
 
     def numpy(self) -> Array:
         """The data, read-only. It may be an unaligned view of the model's file."""
-        if isinstance(self._raw, Region):
+        if isinstance(self._raw, MappedRange):
             return packing.unpack(self._raw.view(), self.dtype, self.shape)
         if self._array is None:
             assert self._raw is not None
@@ -76,11 +76,11 @@ class Tensor:
     @property
     def is_spilled(self) -> bool:
         """Whether it lies in a temporary file, aligned, and not in the model's, which may be overwritten."""
-        return isinstance(self._raw, Region) and self._raw.is_spilled
+        return isinstance(self._raw, MappedRange) and self._raw.is_spilled
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         """The raw layout in pieces, so that a large tensor is never resident all at once. Not for strings."""
-        if isinstance(self._raw, Region):
+        if isinstance(self._raw, MappedRange):
             for start in range(0, self._raw.length, _CHUNK_BYTES):
                 yield self._raw.view(start, _CHUNK_BYTES)
         else:
@@ -98,7 +98,7 @@ class Tensor:
         """A cheap key that equal tensors share: type, shape, and the bytes at the start and in the middle."""
         if self.dtype is DType.STRING:
             return self.dtype, self.shape, tuple(self.numpy().flat[:8])
-        if isinstance(self._raw, Region):
+        if isinstance(self._raw, MappedRange):
             middle = self._raw.view(self._raw.length // 2, 64)
             return self.dtype, self.shape, bytes(self._raw.view(0, 64)), bytes(middle)
         raw = self._raw if self._raw is not None else packing.pack(self.numpy(), self.dtype)

@@ -7,7 +7,7 @@ from graphopt.ir.registry import Registry, default_registry
 from graphopt.ir.signature import TypeConstraint
 from graphopt.ir.traits import Trait
 from graphopt.ops.call import Call
-from graphopt.shapes.context import Context as ShapeContext
+from graphopt.shapes.context import ShapeContext
 
 __all__ = [
     "Call",

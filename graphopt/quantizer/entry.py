@@ -21,7 +21,7 @@ from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.quantization.layers import find_weights
 from graphopt.passes.quantization.outcome import Outcome
 from graphopt.passes.quantization.passes import isolate_layers, quantize_layers, raise_opset_for_scheme, smooth_outliers
-from graphopt.passes.quantization.schemes import Recipe, Scheme
+from graphopt.passes.quantization.schemes import Scheme, TargetScheme
 from graphopt.quantizer.exclusion import Exclusion
 
 _NOT_WITH_QUANTIZE = ("passes", "fp16", "sparsify")
@@ -65,7 +65,7 @@ def quantizing_manager(options: QuantizeOptions) -> PassManager:
     target = resolve_target(options.get("target"))
     has_samples = options.get("calibration") is not None
     scheme = options.get("scheme") or (Scheme.STATIC if has_samples else Scheme.DYNAMIC).value
-    if Recipe.of(scheme, target).scheme is Scheme.STATIC and not has_samples:
+    if TargetScheme.of(scheme, target).scheme is Scheme.STATIC and not has_samples:
         raise UsageError("int8 needs sample feeds: give --calibration, or choose int8-dynamic")
     exclusion = Exclusion(listed(options.get("exclude")))
     shared: dict[str, Any] = {"scheme": scheme, "exclude": exclusion, "full_range": bool(options.get("full_range"))}

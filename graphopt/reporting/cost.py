@@ -11,7 +11,7 @@ from graphopt.ir import Model, Node, TensorType, Value
 from graphopt.manager import PassManager
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.cleanup.no_ops import remove_identity
-from graphopt.passes.control_flow import carried, trips
+from graphopt.passes.control_flow import carried, trip_counts
 from graphopt.passes.deploy.shapes import drop_ill_formed_branches, set_input_shapes
 from graphopt.passes.folding import fold_constants
 from graphopt.passes.shapes.constants import fold_known_contents
@@ -146,7 +146,7 @@ def _with_sizes(model: Model, assumed: Mapping[str, int]) -> Model:
 def _count(model: Model) -> Tally:
     """Inference does not follow sizes through floats, nor see how often a while loop turns. Rewriting may show it."""
     counts = tally(infer_shapes(model))
-    rules = RuleSet([remove_identity, fold_constants, fold_known_contents, *trips.RULES, *carried.RULES])
+    rules = RuleSet([remove_identity, fold_constants, fold_known_contents, *trip_counts.RULES, *carried.RULES])
     clarify = PassManager([rules, "remove_dead_nodes"])
     for _ in range(_CLARIFYING_ROUNDS):
         if not _doubts(counts) or not clarify.run(model).changed:

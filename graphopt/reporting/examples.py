@@ -46,12 +46,12 @@ class ExampleCollector(Instrument):
 
     def __init__(self) -> None:
         self.examples: dict[str, Example] = {}
-        self._open: _Scene | None = None
+        self._open: _Surroundings | None = None
 
     def allows(self, rewrite: Rewrite) -> bool:
         self._close()
         if rewrite.rule not in self.examples:
-            self._open = _Scene(rewrite)
+            self._open = _Surroundings(rewrite)
         return True
 
     def after_pass(self, current: Pass, model: Model, record: PassRecord) -> None:
@@ -67,7 +67,7 @@ class ExampleCollector(Instrument):
 
 
 @dataclass(frozen=True)
-class _Look:
+class _NodeState:
     """How a node looked at one moment."""
 
     box: Box
@@ -77,9 +77,9 @@ class _Look:
     constants: tuple[Tensor | None, ...]
 
     @staticmethod
-    def of(node: Node) -> _Look:
+    def of(node: Node) -> _NodeState:
         operands = tuple(value for value in node.operands if value.constant is None)
-        return _Look(node_box(node), operands, node.outputs, _constants(node))
+        return _NodeState(node_box(node), operands, node.outputs, _constants(node))
 
 
 def node_box(node: Node) -> Box:
@@ -100,14 +100,14 @@ def _is_dull(node: Node, attribute: str) -> bool:
     return node.schema is not None and bool(node.schema.defaults.get(attribute) == content)
 
 
-class _Scene:
+class _Surroundings:
     """The surroundings of a rewrite, noted before it is made. Rules do not say all that they free or edit, so that is
     found by looking again afterwards."""
 
     def __init__(self, rewrite: Rewrite) -> None:
         self.rule, self._at, self._graph = rewrite.rule, str(rewrite.root), rewrite.root.graph
         self._matched = dict.fromkeys([rewrite.root, *rewrite.matched[:_NEARBY_NODES]])
-        self._looks = {node: _Look.of(node) for node in self._nearby()}
+        self._looks = {node: _NodeState.of(node) for node in self._nearby()}
         self._readers = {value: _readers(value) for node in self._looks for value in node.outputs}
         self._values = {v: _value_box(v) for node in self._looks for v in (*node.operands[:_READERS], *node.outputs)}
         self._letters: dict[Value, str] = {}
@@ -157,22 +157,26 @@ class _Scene:
         self._abridged = len(ends) < len(moved or results)
         involved = gone | self._reweighted()
 
-        def current(node: Node) -> _Look | None:
-            return _Look.of(node) if node.graph is self._graph and (node in self._new or node in involved) else None
+        def current(node: Node) -> _NodeState | None:
+            return (
+                _NodeState.of(node) if node.graph is self._graph and (node in self._new or node in involved) else None
+            )
 
         before = self._draw({old: old for old in ends}, involved.get, was=True)
         return Example(self._at, before, self._draw(ends, current, was=False), self._abridged)
 
-    def _reweighted(self) -> dict[Node, _Look]:
+    def _reweighted(self) -> dict[Node, _NodeState]:
         """The nodes that stay but have other weights now, and those that lead on from them."""
-        found: dict[Node, _Look] = {}
+        found: dict[Node, _NodeState] = {}
         for node in sorted((node for node in self._looks if node.alive), key=lambda node: node.position):
             look = self._looks[node]
             if look.constants != _constants(node) or any(value.producer in found for value in look.operands):
                 found[node] = look
         return found
 
-    def _draw(self, ends: Mapping[Value, Value], look_of: Callable[[Node], _Look | None], *, was: bool) -> list[Box]:
+    def _draw(
+        self, ends: Mapping[Value, Value], look_of: Callable[[Node], _NodeState | None], *, was: bool
+    ) -> list[Box]:
         """The nodes that lead to the ends, as far as `look_of` knows them."""
         looks = self._within_reach(ends.values(), look_of)
         boxes: list[Box] = []
@@ -195,8 +199,10 @@ class _Scene:
             boxes.append(replace(self._values[old], kind="output", label=label, inputs=(place(value),)))
         return boxes
 
-    def _within_reach(self, ends: Iterable[Value], look_of: Callable[[Node], _Look | None]) -> dict[Node, _Look]:
-        looks: dict[Node, _Look] = {}
+    def _within_reach(
+        self, ends: Iterable[Value], look_of: Callable[[Node], _NodeState | None]
+    ) -> dict[Node, _NodeState]:
+        looks: dict[Node, _NodeState] = {}
         pending = deque(ends)
         while pending:
             node = pending.popleft().producer

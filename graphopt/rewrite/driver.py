@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from graphopt.builder.cse import Twins
+from graphopt.builder.cse import CSETable
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import Skip, known, require
 from graphopt.errors import GraphoptWarning, RuleWarning, UsageError
@@ -38,7 +38,7 @@ class Rewriter:
         self.context = context
         self.graph = context.model.graph
         self.inference = context.infer_shapes()
-        self.twins = Twins()
+        self.cse = CSETable()
         self.sensitive = Sensitivity(context.model)
         self.sources: frozenset[str] | None = None
         """The operators that feed the node in hand."""
@@ -55,7 +55,7 @@ class Rewriter:
 
     def builder(self, root: Node) -> Ops:
         """A builder whose nodes will go into the graph of `root`."""
-        return Ops(root.graph, self.inference.infer, self.twins)
+        return Ops(root.graph, self.inference.infer, self.cse)
 
     def state(self, factory: Callable[[], _T]) -> _T:
         """An object that lasts for this run, such as a cache. `factory` makes it on first use."""
@@ -141,7 +141,7 @@ class Rewriter:
         patch.commit(self.inference)
         self._worklist.stale.difference_update(patch.added)
         for node in patch.added:
-            self.twins.add(node)
+            self.cse.add(node)
         self._worklist.remove_orphans(*(old.producer for old in patch.replacements), *patch.added)
 
     def _check_rounding(self, matched: Sequence[Node], replaced: Iterable[Value]) -> None:

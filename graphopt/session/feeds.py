@@ -26,7 +26,7 @@ _DLPACK_CPU = 1
 def reader(name: str, declared: Type | None, adopt: Adopt | None = None) -> Reader:
     match declared:
         case TensorType():
-            tensors = TensorReader(name, declared)
+            tensors = FeedConverter(name, declared)
             return tensors.read if adopt is None else functools.partial(tensors.read_anywhere, adopt)
         case OptionalType(element):
             return functools.partial(_read_optional, reader(name, element, adopt))
@@ -37,7 +37,7 @@ def reader(name: str, declared: Type | None, adopt: Adopt | None = None) -> Read
     return _read_untyped
 
 
-class TensorReader:
+class FeedConverter:
     """Kernels get a read-only view of a feed. So none can write to it, and a result that aliases it shows as much."""
 
     def __init__(self, name: str, declared: TensorType) -> None:
@@ -160,7 +160,7 @@ def _read_map(name: str, declared: MapType, given: Any) -> dict[Any, Any]:
             raise _refusal(name, declared, given, f": the key {key!r} is of the wrong type")
     element = declared.element
     if isinstance(element, TensorType):
-        read_tensor = TensorReader(name, TensorType(element.dtype)).read
+        read_tensor = FeedConverter(name, TensorType(element.dtype)).read
         return {key: _map_item(read_tensor(item)) for key, item in given.items()}
     read = reader(name, element)
     return {key: read(item) for key, item in given.items()}

@@ -11,7 +11,7 @@ from typing import Any
 
 from graphopt.errors import GraphoptWarning, UsageError
 from graphopt.ir import Tensor
-from graphopt.session.refusal import NO_ADAPTERS, NO_COMPILED_MODELS, NO_NATIVE_PROVIDERS, refused
+from graphopt.session.unsupported import NO_ADAPTERS, NO_COMPILED_MODELS, NO_NATIVE_PROVIDERS, refused
 
 
 class GraphOptimizationLevel(enum.IntEnum):

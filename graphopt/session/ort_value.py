@@ -13,7 +13,7 @@ from graphopt.ir import Array, DType
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
-from graphopt.session.refusal import NO_SPARSE_VALUES, refused
+from graphopt.session.unsupported import NO_SPARSE_VALUES, refused
 
 _DLPACK_CUDA = (2, 13)
 

@@ -60,7 +60,7 @@ def optimizes(options: SessionOptions) -> bool:
 def _load(source: io.Source, options: SessionOptions) -> Model:
     """As in onnxruntime, the folder in the options is for a model that has no folder of its own."""
     folder = None if isinstance(source, str | os.PathLike) else options.config.get(_DATA_FOLDER) or None
-    return io.load_with(io.SuppliedData(options.initializers, options.data_files), source, data_folder=folder)
+    return io.load_with(io.InMemoryData(options.initializers, options.data_files), source, data_folder=folder)
 
 
 def _check_saved_format(options: SessionOptions) -> None:

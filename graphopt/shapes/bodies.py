@@ -11,7 +11,7 @@ from graphopt.ir.dims import lower_bound, maximum, symbols_of
 from graphopt.ir.dims.expr import Atom
 from graphopt.ir.scopes import encloses, is_foreign_body
 from graphopt.shapes.constraints import Permit
-from graphopt.shapes.context import Context, Sizes, Unknown
+from graphopt.shapes.context import ShapeContext, Sizes, Unknown
 from graphopt.shapes.integers import WITH_CONTENTS
 from graphopt.shapes.recording import (
     VARIES,
@@ -34,7 +34,7 @@ _MAX_GUESSING_DEPTH = 3
 class Bodies:
     """A symbol made inside a body has one value for each run of that body, so it never reaches the outside."""
 
-    def __init__(self, context: Context, walk: Callable[[Graph], None]) -> None:
+    def __init__(self, context: ShapeContext, walk: Callable[[Graph], None]) -> None:
         self._context = context
         self._walk = walk
         self._permits: dict[Graph, Permit] = {}

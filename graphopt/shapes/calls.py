@@ -16,7 +16,7 @@ from graphopt.ir.dims import symbols_of
 from graphopt.ir.types import Type
 from graphopt.ir.value import MAX_CONTENTS, Value
 from graphopt.shapes.bodies import Fact
-from graphopt.shapes.context import Context
+from graphopt.shapes.context import ShapeContext
 from graphopt.shapes.recording import innermost, keep_sizes
 
 _MAX_DEPTH = 24
@@ -25,7 +25,7 @@ _MAX_NODES = 200_000
 
 
 class Calls:
-    def __init__(self, context: Context, visit: Callable[[Node], None]) -> None:
+    def __init__(self, context: ShapeContext, visit: Callable[[Node], None]) -> None:
         self._context = context
         self._visit = visit
         self._results: dict[Hashable, list[Fact]] = {}

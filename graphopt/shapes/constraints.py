@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from graphopt.ir.dims import Dim, Expr, Symbol, broadcast, divide_exactly, lower_bound, may_equal, substitute
 from graphopt.ir.dims.division import common_factor
-from graphopt.ir.dims.expr import Atom, Call, polynomial, symbols_of, weight_of
+from graphopt.ir.dims.expr import Atom, FunctionCall, polynomial, symbols_of, weight_of
 from graphopt.ir.dims.substitution import rebuild
 
 _MAX_DEPTH = 40
@@ -29,7 +29,7 @@ class Constraints:
         self.learned = 0
         """How many replacements have been made."""
         self._replacements: dict[Expr, Dim] = {}
-        self._broadcasts: dict[Dim, list[Call]] = {}
+        self._broadcasts: dict[Dim, list[FunctionCall]] = {}
         self._resolved: dict[Expr, Dim] = {}
         self._cancellable: set[Atom] = set()
         self._met: dict[tuple[str, Dim, Dim, Permit], None] = {}
@@ -86,7 +86,7 @@ class Constraints:
 
     def _absorb(self, dim: Dim) -> Dim:
         """If `broadcast(a, b)` is known to be `a`, then `broadcast(a, b, c)` is `broadcast(a, c)`."""
-        if isinstance(dim, Call) and dim.function == "broadcast":
+        if isinstance(dim, FunctionCall) and dim.function == "broadcast":
             for argument in dim.arguments:
                 for part in self._broadcasts.get(argument, ())[-8:]:
                     if all(size in dim.arguments for size in part.arguments):
@@ -135,13 +135,13 @@ class Constraints:
             return
         if solutions := [solution for solution in _solutions(gap) if permit(solution[0])]:
             atom, value = min(reversed(solutions), key=_preference)
-            if isinstance(atom, Call) and atom.function == "broadcast" and value == 1:
+            if isinstance(atom, FunctionCall) and atom.function == "broadcast" and value == 1:
                 for argument in atom.arguments:
                     self._equate(self.resolve(argument), 1, permit)
                 return
             self._replace(atom, value)
             self._bound(self.resolve(value), atom.lower, permit)
-            if isinstance(atom, Call):
+            if isinstance(atom, FunctionCall):
                 self._bound(atom, lower_bound(value), permit)
         else:
             self._bound(a, lower_bound(b), permit)
@@ -153,7 +153,7 @@ class Constraints:
             return
         if isinstance(dim, Symbol):
             self._narrow(dim, least, dim.upper, permit)
-        elif isinstance(dim, Call):
+        elif isinstance(dim, FunctionCall):
             for argument, bound in _argument_bounds(dim, least):
                 self._bound(self.resolve(argument), bound, permit)
         elif len(dim.terms) == 1:
@@ -173,7 +173,7 @@ class Constraints:
 
     def _replace(self, atom: Atom, value: Dim) -> None:
         self._replacements[atom] = value
-        if isinstance(atom, Call) and atom.function == "broadcast":
+        if isinstance(atom, FunctionCall) and atom.function == "broadcast":
             self._broadcasts.setdefault(atom.arguments[-1], []).append(atom)
         self._resolved = {}
         self.learned += 1
@@ -205,7 +205,7 @@ def _preference(solution: tuple[Atom, Dim]) -> tuple[bool, bool, int]:
     return lower_bound(value) < 0 <= atom.lower, isinstance(atom, Symbol), weight_of(value)
 
 
-def _argument_bounds(call: Call, least: int) -> list[tuple[Dim, int]]:
+def _argument_bounds(call: FunctionCall, least: int) -> list[tuple[Dim, int]]:
     """What `call >= least` says about its arguments."""
     arguments = call.arguments
     if call.function == "min":

@@ -32,7 +32,7 @@ def graph_of(value: Value) -> Graph | None:
     return value.producer.graph if value.producer else value.graph
 
 
-class Context:
+class ShapeContext:
     """The symbols and the constraints of one inference."""
 
     def __init__(self) -> None:
@@ -131,11 +131,11 @@ class Context:
         return self._homes.get(symbol.key[1])
 
 
-ShapeRule: TypeAlias = Callable[[Node, Context], "Sizes | None"]
+ShapeRule: TypeAlias = Callable[[Node, ShapeContext], "Sizes | None"]
 """It gives the shape that all outputs of a node have."""
-ShapesRule: TypeAlias = Callable[[Node, Context], Sequence["Sizes | None"]]
+ShapesRule: TypeAlias = Callable[[Node, ShapeContext], Sequence["Sizes | None"]]
 """It gives the shape of each output."""
-TypesRule: TypeAlias = Callable[[Node, Context], Sequence["Type | None"]]
+TypesRule: TypeAlias = Callable[[Node, ShapeContext], Sequence["Type | None"]]
 """It gives the whole type of each output. A named dimension in it is an unknown one."""
 ContentsRule: TypeAlias = Callable[[Node], "Sizes | None"]
 """It gives the elements of all outputs in a row. It runs once their shapes are known."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphopt.ir import DType, Node, Tensor
 from graphopt.ir.operator import Operator
-from graphopt.ir.schema import Schema
+from graphopt.ir.schema import OperatorSchema
 
 
 def element_type(node: Node, definition: Operator[..., Any], slot: int) -> DType:
@@ -21,7 +21,7 @@ def element_type(node: Node, definition: Operator[..., Any], slot: int) -> DType
 
 
 @functools.lru_cache(maxsize=1024)
-def _signature(schema: Schema, slot: int) -> tuple[DType, tuple[int, ...]]:
+def _signature(schema: OperatorSchema, slot: int) -> tuple[DType, tuple[int, ...]]:
     """The only type that an output may have, or else the inputs whose type it shares."""
     output = schema.output(slot)
     if output is None:

@@ -18,8 +18,8 @@ from graphopt.ir.traits import Trait
 from graphopt.shapes.bodies import Bodies, Fact
 from graphopt.shapes.calls import Calls
 from graphopt.shapes.context import (
-    Context,
     Contradiction,
+    ShapeContext,
     ShapeRule,
     Sizes,
     Unknown,
@@ -27,6 +27,7 @@ from graphopt.shapes.context import (
 )
 from graphopt.shapes.element_types import element_type
 from graphopt.shapes.integers import WITH_CONTENTS
+from graphopt.shapes.memoization import InferenceCache
 from graphopt.shapes.recording import (
     either,
     element_count,
@@ -35,7 +36,6 @@ from graphopt.shapes.recording import (
     record_tensor,
     record_type,
 )
-from graphopt.shapes.repeats import Repeats
 from graphopt.shapes.rules.elementwise import broadcasting, same_shape
 
 _MAX_PASSES = 4
@@ -68,10 +68,10 @@ class Inference:
         self._context.revising = True
 
     def _reset(self) -> None:
-        self._context = Context()
+        self._context = ShapeContext()
         self._bodies = Bodies(self._context, self._walk)
         self._calls = Calls(self._context, self._visit)
-        self._repeats = Repeats(self._context)
+        self._cache = InferenceCache(self._context)
         self._dead: set[Node] = set()
         self._sure_to_fail = False
 
@@ -94,7 +94,7 @@ class Inference:
             for _ in range(_MAX_PASSES):  # what a late node forces also sharpens the facts of earlier ones
                 learned = context.constraints.learned
                 context.permit = _anything
-                self._repeats.clear()
+                self._cache.clear()
                 self._seed(graph)
                 self._walk(graph)
                 context.constraints.settle()
@@ -143,7 +143,7 @@ class Inference:
         context = self._context
         before = len(context.constraints), context.symbols_asked
         context.permit, context.revising = _anything, False
-        self._repeats.clear()
+        self._cache.clear()
         try:
             for node in nodes:
                 self._visit(node)
@@ -207,14 +207,14 @@ class Inference:
             if is_open and source.dtype and source.dtype not in WITH_CONTENTS:
                 outputs[0].type, outputs[0].contents = source.type, None
                 return
-        key = self._repeats.key(node) if Trait.CACHEABLE_SHAPE in definition.traits else None
-        if key is not None and self._repeats.recall(key, node):
+        key = self._cache.key(node) if Trait.CACHEABLE_SHAPE in definition.traits else None
+        if key is not None and self._cache.recall(key, node):
             return
         if definition.shapes or common_shape_rule(definition):
             asked = context.symbols_asked
             self._visit_tensors(node, definition)
             if key is not None and context.symbols_asked == asked:
-                self._repeats.remember(key, node)
+                self._cache.remember(key, node)
         elif node.bodies:
             self._visit_control_flow(node)
         else:
@@ -318,7 +318,7 @@ def _nothing(atom: Expr) -> bool:
     return False
 
 
-def _ask_onnx(node: Node, context: Context) -> Sequence[Type | None]:
+def _ask_onnx(node: Node, context: ShapeContext) -> Sequence[Type | None]:
     from graphopt.shapes.fallback import ask_onnx
 
     return ask_onnx(node)

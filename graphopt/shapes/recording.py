@@ -9,7 +9,7 @@ from graphopt.ir import Dim, DType, Expr, MapType, OptionalType, SequenceType, S
 from graphopt.ir.dims import MAX_SIZE, label_of, named
 from graphopt.ir.dims.expr import MAX_WEIGHT
 from graphopt.ir.value import MAX_CONTENTS
-from graphopt.shapes.context import Context, Sizes, simpler
+from graphopt.shapes.context import ShapeContext, Sizes, simpler
 from graphopt.shapes.integers import limits, stored
 
 VARIES = named("?")
@@ -19,7 +19,7 @@ _MAX_OPAQUE = 16
 _INDEX_TYPES = (DType.INT64, DType.INT32, DType.BOOL)
 
 
-def record_tensor(context: Context, value: Value, dtype: DType, sizes: Sizes | None, sparse: bool = False) -> None:
+def record_tensor(context: ShapeContext, value: Value, dtype: DType, sizes: Sizes | None, sparse: bool = False) -> None:
     old = value.type if context.revising and type(value.type) is TensorType else None
     shape = old.shape if old else None
     if sizes is not None and (shape is None or sizes != shape):
@@ -29,7 +29,7 @@ def record_tensor(context: Context, value: Value, dtype: DType, sizes: Sizes | N
         value.type = TensorType(dtype, shape, sparse) if dtype or shape is not None else None
 
 
-def record_type(context: Context, value: Value, found: Type | None) -> None:
+def record_type(context: ShapeContext, value: Value, found: Type | None) -> None:
     if isinstance(found, TensorType):
         sizes = found.shape and [None if _is_label(dim) else dim for dim in found.shape]
         record_tensor(context, value, found.dtype, sizes, found.sparse)
@@ -37,7 +37,7 @@ def record_type(context: Context, value: Value, found: Type | None) -> None:
         value.type = found
 
 
-def record_contents(context: Context, value: Value, items: Sizes | None, count: int) -> None:
+def record_contents(context: ShapeContext, value: Value, items: Sizes | None, count: int) -> None:
     """Even unknown elements of an index-like tensor get symbols, so that two uses of it are seen to agree."""
     dtype = value.dtype
     old = value.contents if context.revising else None
@@ -140,20 +140,20 @@ def _agree(old: Shape, new: Sizes) -> bool:
     return not any(type(a) is int and type(b) is int and a != b for a, b in zip(old, new, strict=True))
 
 
-def _usable(context: Context, dim: Dim | None) -> Dim | None:
+def _usable(context: ShapeContext, dim: Dim | None) -> Dim | None:
     if not isinstance(dim, Expr):
         return dim
     dim = context.constraints.resolve(dim)
     return None if isinstance(dim, Expr) and dim.weight > MAX_WEIGHT else dim
 
 
-def _better(context: Context, value: Value, place: int, old: Dim, new: Dim | None) -> Dim:
+def _better(context: ShapeContext, value: Value, place: int, old: Dim, new: Dim | None) -> Dim:
     if new is None or new is old:
         return old
     return new if context.stands_for(old, value, place) else simpler(old, new)
 
 
-def _shape(context: Context, value: Value, sizes: Sizes, old: Shape | None) -> Shape:
+def _shape(context: ShapeContext, value: Value, sizes: Sizes, old: Shape | None) -> Shape:
     shape: list[Dim] = []
     for axis, dim in enumerate(sizes):
         if isinstance(dim, Expr):

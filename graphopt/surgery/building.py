@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from graphopt.builder.cse import Twins
+from graphopt.builder.cse import CSETable
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import OpsetTooOld, Skip
 from graphopt.errors import GraphError, UsageError, unknown_name
@@ -27,7 +27,7 @@ class GraphBuilder(Ops):
         self._model = model
         self._inference = Inference(model)
         self._inferred_at = -1
-        super().__init__(graph or model.graph, self._inference.infer, Twins())
+        super().__init__(graph or model.graph, self._inference.infer, CSETable())
 
     def node(self, op: str | Operator[..., Any], /, *inputs: Input, outputs: int = 1, **settings: Any) -> Node:
         operands = [self._sizes(item) if _names_a_size(item) else item for item in inputs]

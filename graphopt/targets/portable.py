@@ -4,7 +4,7 @@ from graphopt.ir import Node, Value
 from graphopt.manager import Rewrite
 from graphopt.manager.target import Objection
 from graphopt.passes.common.neighbours import made_by
-from graphopt.passes.fusions.reading import scaled, with_scalar
+from graphopt.passes.fusions.scalar_arithmetic import scaled, with_scalar
 from graphopt.targets import smallest
 from graphopt.targets.quantizability import hides_matmul, joins_unlike_weights, spreads_weights
 

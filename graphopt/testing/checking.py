@@ -18,7 +18,7 @@ from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.equivalence import NotEquivalent
-from graphopt.testing.examination import Examiner, Outcome, is_valid
+from graphopt.testing.examination import CaseOutcome, Examiner, is_valid
 from graphopt.testing.generation.feeds import with_feeds
 from graphopt.testing.generation.graphs import known_operators
 from graphopt.testing.generation.search import Search
@@ -129,7 +129,7 @@ def _validate(name: str, examiner: Examiner, cases: Iterable[Case]) -> Validatio
     return validator.result
 
 
-def failure(name: str, examiner: Examiner, case: Case, outcome: Outcome) -> NotEquivalent:
+def failure(name: str, examiner: Examiner, case: Case, outcome: CaseOutcome) -> NotEquivalent:
     """Shrink a failing case, and show it."""
     fault = outcome.fault
     case = shrink(case, lambda smaller: examiner.examine(smaller).fault == fault)

@@ -23,7 +23,7 @@ from graphopt.testing.verdicts import Verdict
 
 
 @dataclass
-class Outcome:
+class CaseOutcome:
     fired: bool = False
     agreed: bool = False
     """Whether the results were compared, and agreed on something other than NaN."""
@@ -45,10 +45,10 @@ class Examiner:
         self._only_rules = all(isinstance(item, Rule | RuleSet) for item in passes)  # others may edit labels alone
         self._exact, self._judge = exact, judge
 
-    def examine(self, case: Case) -> Outcome:
+    def examine(self, case: Case) -> CaseOutcome:
         outcome = self._examine(case)
         # Mutation and shrinking now and then give a model that our kernels run, but that is not valid ONNX.
-        return Outcome() if outcome.fault and not is_valid(case.model) else outcome
+        return CaseOutcome() if outcome.fault and not is_valid(case.model) else outcome
 
     def validator(self) -> Validator:
         return Validator(exact=self._exact)
@@ -69,15 +69,15 @@ class Examiner:
             warnings.filterwarnings("error", ".*did not (converge|settle)", GraphoptWarning)
             return result, manager.run(result)
 
-    def _examine(self, case: Case) -> Outcome:
+    def _examine(self, case: Case) -> CaseOutcome:
         try:
             result, report = self.transform(case.model)
         except (GraphoptError, GraphoptWarning) as problem:
-            return Outcome(fired=True, fault="raises", detail=str(problem))
+            return CaseOutcome(fired=True, fault="raises", detail=str(problem))
         if not report.changed and (self._only_rules or result.to_proto() == case.model.to_proto()):
-            return Outcome()
+            return CaseOutcome()
         exact = self._claims_exactness(report) if self._exact is None else self._exact
-        outcome = Outcome(fired=True, hits=report.hits, result=result)
+        outcome = CaseOutcome(fired=True, hits=report.hits, result=result)
         if exact and self._judge == "graphopt":  # another runtime's kernels owe each other no bits
             outcome.precision = Precision.EXACT
         if detail := interface_problem(case.model, result):
@@ -92,7 +92,7 @@ class Examiner:
         edited = [record for record in report.passes if record.edits]
         return bool(edited) and all(record.hits and record.hits.keys() <= self._exact_rules for record in edited)
 
-    def _compare(self, case: Case, result: Model, outcome: Outcome) -> None:
+    def _compare(self, case: Case, result: Model, outcome: CaseOutcome) -> None:
         before, after = seeded_alike(case.model, result)
         try:
             first = open_judge(before, self._judge)

@@ -14,7 +14,7 @@ from graphopt.ir import DType, Model
 from graphopt.manager import Pass
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import says_something
-from graphopt.testing.examination import Examiner, Outcome
+from graphopt.testing.examination import CaseOutcome, Examiner
 from graphopt.testing.judges import JudgeName, open_judge, seeded_alike
 
 _ORDINARY = 1e6
@@ -26,18 +26,18 @@ class LossyExaminer(Examiner):
         super().__init__(passes, exact=False, judge=judge)
         self._tolerance = tolerance
 
-    def examine(self, case: Case) -> Outcome:
+    def examine(self, case: Case) -> CaseOutcome:
         usable = []
         for feeds in case.feeds:
             with contextlib.suppress(GraphoptError):
                 if _is_ordinary([*feeds.values(), *open_judge(case.model, self._judge).run(feeds)]):
                     usable.append(feeds)
         if not usable:
-            return Outcome()
+            return CaseOutcome()
         self._manager.samples = Samples((f"sample {index}", feeds) for index, feeds in enumerate(usable))
         return super().examine(Case(case.model, usable))
 
-    def _compare(self, case: Case, result: Model, outcome: Outcome) -> None:
+    def _compare(self, case: Case, result: Model, outcome: CaseOutcome) -> None:
         from graphopt.passes.calibration.errors import Deviation
 
         deviations = {value.name: Deviation() for value in case.model.graph.outputs}

@@ -20,7 +20,7 @@ from graphopt.runtime.registry import builtin_kernels
 from graphopt.shapes import common_shape_rule, infer_shapes
 from graphopt.testing.case import Case
 from graphopt.testing.equivalence import NotEquivalent, verify
-from graphopt.testing.generation.builder import Builder
+from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.graphs import OPSETS
 from graphopt.testing.judges import Judge
 from graphopt.testing.verdicts import Verdict
@@ -67,7 +67,7 @@ def _onnx_runs(op: str) -> bool:
 def _instance(rng: random.Random, definition: Operator[..., Any]) -> Case | None:
     first = next((schema.since for schema in versions(definition.op) if not schema.deprecated), 0)
     opset = rng.choice([opset for opset in OPSETS if opset >= first] or [first])
-    builder = Builder(rng, opset, domains=[definition.domain] if definition.domain else [])
+    builder = ModelGenerator(rng, opset, domains=[definition.domain] if definition.domain else [])
     try:
         node = builder.apply(definition.op).producer
         assert node is not None

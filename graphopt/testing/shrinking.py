@@ -12,7 +12,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value
 from graphopt.ir.clone import splice
-from graphopt.runtime.executor import Recorder
+from graphopt.runtime.executor import ValueRecorder
 from graphopt.testing.case import Case, settled
 from graphopt.testing.judges import Judge
 
@@ -120,7 +120,7 @@ def _cut(index: int, constant: bool, draft: Case) -> None:
     """Replace what a node computes by an input, or a constant, that holds the same."""
     graph = draft.model.graph
     node, judge = list(graph.walk())[index], Judge(draft.model)
-    recorders = [Recorder() for _ in draft.feeds]
+    recorders = [ValueRecorder() for _ in draft.feeds]
     for feeds, recorder in zip(draft.feeds, recorders, strict=True):
         judge.run(feeds, recorder)
     for value in node.outputs:

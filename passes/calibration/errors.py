@@ -52,7 +52,7 @@ class Deviation:
             self.change += _sum_of_squares(left - right) if fits else _sum_of_squares(left) + _sum_of_squares(right)
 
 
-class Baseline:
+class ReferenceOutputs:
     """A model's outputs on some samples, kept on disk for other models to be compared with."""
 
     def __init__(self, context: Context, model: Model, samples: Samples) -> None:

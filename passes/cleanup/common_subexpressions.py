@@ -7,11 +7,11 @@ from graphopt.rewrite import Rewriter, node_rule, require
 @node_rule()
 def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> None:
     """Compute once what several nodes compute, also from within a body. Random draws stay separate."""
-    twin = rewriter.twins.add(node)
-    if twin is None:
+    duplicate = rewriter.cse.add(node)
+    if duplicate is None:
         return
-    pairs = list(zip(node.outputs, twin.outputs, strict=True))
-    require(all(old.omitted or not new.omitted for old, new in pairs), "the twin omits an output")
+    pairs = list(zip(node.outputs, duplicate.outputs, strict=True))
+    require(all(old.omitted or not new.omitted for old, new in pairs), "the duplicate omits an output")
     if not all(node.graph.can_take_over(old, new) for old, new in pairs):
         # An Identity would have to stand in, which is no gain over a view, and may be the very node in hand.
         require(node.op not in ("Identity", "Constant"), "it names an output")

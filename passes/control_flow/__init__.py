@@ -1,10 +1,10 @@
 """Rules for If, Loop and Scan."""
 
-from graphopt.passes.control_flow import branches, captures, carried, motion, tails, trips
+from graphopt.passes.control_flow import branches, captures, carried, code_motion, tail_merging, trip_counts
 from graphopt.rewrite import RuleSet
 
 CONTROL_FLOW = RuleSet(
-    [*trips.RULES, *carried.RULES, *branches.RULES, *motion.RULES, *tails.RULES, *captures.RULES],
+    [*trip_counts.RULES, *carried.RULES, *branches.RULES, *code_motion.RULES, *tail_merging.RULES, *captures.RULES],
     name="control_flow",
     doc="Make bodies smaller, and run them less often.",
 )

@@ -73,8 +73,8 @@ def remove_idle_if_outputs(node: Node, rewriter: Rewriter) -> None:
             idle[slot] = None
         elif is_invariant(a, pair[0]) and is_invariant(b, pair[1]) and same(a, b):
             idle[slot] = outside(a, pair[0])
-        elif (twin := first.setdefault((a, b), output)) is not output:
-            idle[slot] = twin
+        elif (duplicate := first.setdefault((a, b), output)) is not output:
+            idle[slot] = duplicate
     require(idle, "every output is needed")
     rewriter.begin(node)
     for slot, value in idle.items():

@@ -81,16 +81,20 @@ def merge_equal_loop_values(node: Node, rewriter: Rewriter) -> None:
     loop = Loop(node)
     first: dict[Value, Carried] = {}
     pairs = [(item, first.setdefault(origin(item.result), item)) for item in loop.carried]
-    pairs = [(item, twin) for item, twin in pairs if item is not twin and same(item.initial, twin.initial)]
+    pairs = [
+        (item, duplicate)
+        for item, duplicate in pairs
+        if item is not duplicate and same(item.initial, duplicate.initial)
+    ]
     require(pairs, "no two carried values are equal")
     _require_copies([item for item, _ in pairs])
     rewriter.begin(node)
     repeated = [item for item, _ in pairs]
     loop.stop_returning(repeated)
-    for item, twin in pairs:
-        substitute(loop.body, item.parameter, twin.parameter)
+    for item, duplicate in pairs:
+        substitute(loop.body, item.parameter, duplicate.parameter)
         if item.final.users:
-            node.graph.replace_uses(item.final, twin.final)
+            node.graph.replace_uses(item.final, duplicate.final)
     loop.remove(repeated)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import Dim, Expr, Graph, Model, Node, TensorType, Value, dims
 from graphopt.manager import Context, graph_pass
+from graphopt.passes.deploy.dynamic_axes import make_axes_dynamic
 from graphopt.passes.deploy.interface import find_input
-from graphopt.passes.deploy.thawing import thaw
 from graphopt.passes.shapes import settle_disputed_sizes
 from graphopt.shapes import Declarer, Inference
 
@@ -47,7 +47,7 @@ def set_input_shapes(
     }
     _carry_names_to_outputs(graph, wanted)
     if frozen:
-        thaw(model, context, frozen)
+        make_axes_dynamic(model, context, frozen)
     for value, shape in wanted.items():
         assert isinstance(value.declared, TensorType)
         graph.set_input_type(value, replace(value.declared, shape=tuple(shape)))

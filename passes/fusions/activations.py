@@ -4,7 +4,7 @@ import math
 
 from graphopt.ir import DType, Node, Value
 from graphopt.passes.common.signs import sign_of_zero_is_unseen
-from graphopt.passes.fusions.reading import is_near, polynomial, require_fusable_type, scaled, with_scalar
+from graphopt.passes.fusions.scalar_arithmetic import is_near, polynomial, require_fusable_type, scaled, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 x, argument, number = P.var("x"), P.var("argument"), P.scalar("number")

@@ -9,7 +9,7 @@ from graphopt.passes.fusions import attention, attention_heads, attention_inputs
 from graphopt.passes.fusions.activations import fuse_mish, fuse_swish
 from graphopt.passes.fusions.assumptions import assume_regular_attention
 from graphopt.passes.fusions.normalizations import fuse_rms_normalization
-from graphopt.passes.fusions.reading import with_scalar
+from graphopt.passes.fusions.scalar_arithmetic import with_scalar
 from graphopt.rewrite.portability import LAST_FAST_ATTENTION, LAST_LOADABLE
 
 _WORTH_NODES = 10

@@ -27,7 +27,7 @@ def assume_regular_attention(model: Model, context: Context) -> None:
 
 
 @dataclass(frozen=True)
-class Trust:
+class SizeAssumptions:
     """Answers questions about sizes: by proof alone, or with regular inputs taken for granted."""
 
     regular: bool
@@ -47,7 +47,7 @@ class Trust:
         require(filled, "an axis may be empty, which onnxruntime refuses; the opset option assumes that none is")
 
 
-PROOF = Trust(regular=False)
+PROOF = SizeAssumptions(regular=False)
 
 
 def _is_capped(size: Dim, full: Dim) -> bool:
@@ -56,15 +56,15 @@ def _is_capped(size: Dim, full: Dim) -> bool:
     return cap > 1 and dims.minimum(full, cap) == size
 
 
-TrustingFunction = Callable[[Match, Ops, Trust], Replacement]
+TrustingFunction = Callable[[Match, Ops, SizeAssumptions], Replacement]
 
 
-class TrustingRule(PatternRule):
+class AssumingRule(PatternRule):
     """A rule whose function is also told what the run assumes."""
 
     def __init__(self, function: TrustingFunction, pattern: Pattern, **options: Any) -> None:
         super().__init__(_told(function, PROOF), pattern, **options)
-        self._trusting = PatternRule(_told(function, Trust(regular=True)), pattern, **options)
+        self._trusting = PatternRule(_told(function, SizeAssumptions(regular=True)), pattern, **options)
 
     def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
         if assume_regular_attention.name in rewriter.context.assumptions:
@@ -72,10 +72,10 @@ class TrustingRule(PatternRule):
         return super().patches(root, rewriter, trace)
 
 
-def _told(function: TrustingFunction, trust: Trust) -> RuleFunction:
+def _told(function: TrustingFunction, trust: SizeAssumptions) -> RuleFunction:
     return functools.wraps(function)(lambda m, op: function(m, op, trust))
 
 
-def trusting_rule(pattern: Pattern, *, opset: int = 23, **options: Any) -> Callable[[TrustingFunction], TrustingRule]:
+def assuming_rule(pattern: Pattern, *, opset: int = 23, **options: Any) -> Callable[[TrustingFunction], AssumingRule]:
     """Like `rule`. The function checks the shapes itself."""
-    return lambda function: TrustingRule(function, pattern, opset=opset, exact=False, trust_shape=True, **options)
+    return lambda function: AssumingRule(function, pattern, opset=opset, exact=False, trust_shape=True, **options)

@@ -11,8 +11,8 @@ from graphopt.passes.common.constants import filling
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import before_views, reshape
 from graphopt.passes.fusions import masks
-from graphopt.passes.fusions.assumptions import PROOF, Trust, trusting_rule
-from graphopt.passes.fusions.reading import require_fusable_type, scaled, size_of
+from graphopt.passes.fusions.assumptions import PROOF, SizeAssumptions, assuming_rule
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type, scaled, size_of
 from graphopt.rewrite import Match, Ops, P, Skip, known, require
 
 SWAP_HEADS = (0, 2, 1, 3)
@@ -44,7 +44,7 @@ def unscaled(value: Value) -> tuple[Value, float]:
     return value, 1.0
 
 
-def read_scores(value: Value, op: Ops, trust: Trust, depth: int = _DEPTH) -> Scores:
+def read_scores(value: Value, op: Ops, trust: SizeAssumptions, depth: int = _DEPTH) -> Scores:
     node = value.producer
     if node is None or not depth or value.sole_user is None or node.graph is not op.graph:
         raise Skip("the scores are not computed for this Softmax alone")
@@ -101,7 +101,7 @@ def by_head(value: Value) -> tuple[Dim, ...]:
     return shape if len(shape) == 4 else (shape[0], 1, *shape[1:])
 
 
-def _check_sizes(queries: Value, keys: Value, values: Value, trust: Trust) -> None:
+def _check_sizes(queries: Value, keys: Value, values: Value, trust: SizeAssumptions) -> None:
     require(queries.rank in (3, 4) and queries.rank == keys.rank == values.rank, "the ranks are not all 3 or all 4")
     q, k, v = map(by_head, (queries, keys, values))
     require(trust.same(q[0], k[0]) and trust.same(q[0], v[0]), "the batch may be broadcast")
@@ -109,7 +109,7 @@ def _check_sizes(queries: Value, keys: Value, values: Value, trust: Trust) -> No
     trust.require_filled(*q, *k, *v)
 
 
-def _full_mask(op: Ops, mask: Value, queries: Value, keys: Value, trust: Trust) -> Value:
+def _full_mask(op: Ops, mask: Value, queries: Value, keys: Value, trust: SizeAssumptions) -> Value:
     """onnxruntime broadcasts a mask over the batch and the heads, but not over queries or keys."""
     shape = padded(known(mask.shape, "the mask's shape"), known(queries.rank))
     wanted = [by_head(queries)[2], by_head(keys)[2]]
@@ -140,7 +140,7 @@ without_nan = P.Where(P.IsNaN(chances), 0, chances)
 ATTENTION = P.MatMul(chances | without_nan, values)
 
 
-def read_attention(m: Match, op: Ops, trust: Trust) -> tuple[Scores, Value, Value]:
+def read_attention(m: Match, op: Ops, trust: SizeAssumptions) -> tuple[Scores, Value, Value]:
     """The scores, keys and values of a match of `ATTENTION`. Their sizes are not checked."""
     require_fusable_type(m[values])
     require(m[scores].dtype is m[values].dtype, "the scores have another type than the values")
@@ -152,8 +152,8 @@ def read_attention(m: Match, op: Ops, trust: Trust) -> tuple[Scores, Value, Valu
     return found, untransposed(op, found.columns, found.queries), m[values]
 
 
-@trusting_rule(ATTENTION, grows=True)
-def fuse_attention(m: Match, op: Ops, trust: Trust) -> Value:
+@assuming_rule(ATTENTION, grows=True)
+def fuse_attention(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
     """`Softmax(Q @ K' * scale + mask) @ V` is Attention, with a causal mask or a soft cap as its attributes."""
     found, keys, _ = read_attention(m, op, trust)
     queries, rank = found.queries, known(found.queries.rank)

@@ -1,8 +1,8 @@
 """Attention on (batch, position, heads * features), which needs no Reshape or Transpose around it."""
 
 from graphopt.ir import Dim, Value
-from graphopt.passes.common.cuts import part_of
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.slicing import part_of
 from graphopt.passes.common.views import before_views, reshape
 from graphopt.passes.fusions.attention import POSITIONS_FIRST, SWAP_HEADS
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule

@@ -5,7 +5,7 @@ import math
 from graphopt.ir import Value
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import before_views
-from graphopt.passes.fusions.assumptions import Trust, trusting_rule
+from graphopt.passes.fusions.assumptions import SizeAssumptions, assuming_rule
 from graphopt.passes.fusions.attention import unscaled
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
@@ -32,7 +32,7 @@ def absorb_attention_scale(m: Match, op: Ops) -> tuple[Value, ...]:
     return op.node("Attention", queries, keys, *node.inputs[2:], outputs=len(node.outputs), **settings).outputs
 
 
-def _unrepeated(op: Ops, value: Value, trust: Trust) -> Value:
+def _unrepeated(op: Ops, value: Value, trust: SizeAssumptions) -> Value:
     """The heads before each was repeated for its group of queries."""
     view = known(made_by(value, "Reshape"), "a Reshape that merges the copies into the heads")
     copying = known(made_by(view.operands[0], "Expand", "Tile"), "a repetition")
@@ -52,8 +52,8 @@ def _unrepeated(op: Ops, value: Value, trust: Trust) -> Value:
 q, k, v, mask = P.var("q"), P.var("k"), P.var("v"), P.var("mask")
 
 
-@trusting_rule(P.Attention(q, P.Reshape().shared(), P.Reshape().shared(), P.maybe(mask)))
-def share_attention_heads(m: Match, op: Ops, trust: Trust) -> Value:
+@assuming_rule(P.Attention(q, P.Reshape().shared(), P.Reshape().shared(), P.maybe(mask)))
+def share_attention_heads(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
     """Attention needs no copies of the key and value heads that a group of query heads shares."""
     require(len(m.root.outputs) == 1, "it returns the repeated heads")
     keys, values = (_unrepeated(op, value, trust) for value in m.root.operands[1:3])
@@ -65,8 +65,8 @@ past_k, past_v = P.var("past_key"), P.var("past_value")
 all_k, all_v = P.Concat(past_k, k), P.Concat(past_v, v)
 
 
-@trusting_rule(P.Attention(q, all_k.shared(), all_v.shared(), P.maybe(mask)))
-def absorb_attention_cache(m: Match, op: Ops, trust: Trust) -> dict[Value, Value]:
+@assuming_rule(P.Attention(q, all_k.shared(), all_v.shared(), P.maybe(mask)))
+def absorb_attention_cache(m: Match, op: Ops, trust: SizeAssumptions) -> dict[Value, Value]:
     """Appending keys and values to a cache is Attention's `past` and `present`."""
     node = m.root
     require(len(node.outputs) == 1 and m[k].rank == m[v].rank == 4, "it has a cache already, or packed heads")

@@ -11,7 +11,7 @@ from graphopt.passes.common.neighbours import following, made_by
 from graphopt.passes.common.views import reshape
 from graphopt.passes.fusions import statistics
 from graphopt.passes.fusions.parameters import NO_BIAS, filled, lies_along
-from graphopt.passes.fusions.reading import require_fusable_type, size_of
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type, size_of
 from graphopt.passes.fusions.statistics import Reduced
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 

@@ -6,10 +6,10 @@ from graphopt.ir import Value
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import normalized_axes, padded
-from graphopt.passes.common.cuts import Part, part_of
+from graphopt.passes.common.slicing import Part, part_of
 from graphopt.passes.common.views import reshape
-from graphopt.passes.fusions.assumptions import Trust, trusting_rule
-from graphopt.passes.fusions.reading import require_fusable_type, scalar_in, size_of
+from graphopt.passes.fusions.assumptions import SizeAssumptions, assuming_rule
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type, scalar_in, size_of
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule, setting
 
 _DEPTH = 8
@@ -63,7 +63,9 @@ def _source(first: Value, second: Value, *, interleaved: bool = False) -> tuple[
     return source, size // 2
 
 
-def _rotation(op: Ops, source: Value, cos: Value, sin: Value, trust: Trust, *, interleaved: bool = False) -> Value:
+def _rotation(
+    op: Ops, source: Value, cos: Value, sin: Value, trust: SizeAssumptions, *, interleaved: bool = False
+) -> Value:
     shape = known(source.shape)
     table = padded(known(cos.shape, "the table's shape"), 4)
     require(cos.shape == sin.shape and table[3] * 2 == shape[3], "the tables do not have one entry for each pair")
@@ -95,8 +97,8 @@ x, cos, sin, first, second = P.var("x"), P.var("cos"), P.var("sin"), P.var("firs
 turned = P.Concat(-second, first)
 
 
-@trusting_rule(x * cos + turned * sin, grows=True)
-def fuse_rotary_embedding(m: Match, op: Ops, trust: Trust) -> Value:
+@assuming_rule(x * cos + turned * sin, grows=True)
+def fuse_rotary_embedding(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
     """`x * cos + Concat(-x2, x1) * sin`, where each table repeats its first half, is RotaryEmbedding."""
     source, width = _source(m[first], m[second])
     require(source is m[x] and m[turned].axis in (-1, 3), "it does not swap the halves of x")
@@ -111,8 +113,8 @@ real_column, imaginary_column = P.op(Trait.RESHAPING, real), P.op(Trait.RESHAPIN
 pairs = P.Concat(real_column, imaginary_column)
 
 
-@trusting_rule(halves | P.Reshape(pairs), grows=True)
-def fuse_rotated_pairs(m: Match, op: Ops, trust: Trust) -> Value:
+@assuming_rule(halves | P.Reshape(pairs), grows=True)
+def fuse_rotated_pairs(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
     """`x1 * cos - x2 * sin` joined with `x2 * cos + x1 * sin`, by halves or interleaved, is RotaryEmbedding."""
     source, width = _source(m[first], m[second], interleaved=pairs in m)
     if pairs in m:

@@ -8,7 +8,7 @@ import math
 from graphopt.ir import Value
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import before_views
-from graphopt.passes.fusions.reading import with_scalar
+from graphopt.passes.fusions.scalar_arithmetic import with_scalar
 from graphopt.passes.fusions.statistics import Reduced, reduction
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 

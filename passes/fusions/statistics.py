@@ -7,7 +7,7 @@ from graphopt.ir import Shape, Value, dims
 from graphopt.passes.common.axes import padded, reduced_axes, reduced_shape
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import before_views
-from graphopt.passes.fusions.reading import is_near, scaled, squared, with_scalar
+from graphopt.passes.fusions.scalar_arithmetic import is_near, scaled, squared, with_scalar
 from graphopt.rewrite import Skip, known, require
 
 

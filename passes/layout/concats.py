@@ -6,7 +6,7 @@ import numpy as np
 
 from graphopt.ir import Node, Value
 from graphopt.passes.common.axes import normalized_axes, static_size
-from graphopt.passes.common.cuts import Span, single_range, sliced
+from graphopt.passes.common.slicing import SliceRange, single_range, sliced
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 x = P.var("x")
@@ -90,7 +90,11 @@ def rejoin_pieces(m: Match, op: Ops) -> Value:
         sliced_axis, taken = single_range(node)
         require(sliced_axis == axis and taken and taken.start == end, "they are not neighbours")
         end = taken.stop
-    return source if (start, end) == (0, static_size(source, axis)) else sliced(op, source, {axis: Span(start, end, 1)})
+    return (
+        source
+        if (start, end) == (0, static_size(source, axis))
+        else sliced(op, source, {axis: SliceRange(start, end, 1)})
+    )
 
 
 split = P.Split(x)

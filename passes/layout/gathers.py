@@ -4,7 +4,7 @@ import numpy as np
 
 from graphopt.ir import Value
 from graphopt.passes.common.axes import axis_of, normalized_axes, static_size
-from graphopt.passes.common.cuts import MAX_PIECES
+from graphopt.passes.common.slicing import MAX_PIECES
 from graphopt.passes.common.views import is_view, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from graphopt.ir import Node, Value
 from graphopt.passes.common.axes import axis_of, static_size
-from graphopt.passes.common.cuts import MAX_PIECES, split_into
+from graphopt.passes.common.slicing import MAX_PIECES, split_into
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
 x, sizes, position = P.var("x"), P.const("sizes"), P.const("position")

@@ -4,7 +4,16 @@ from itertools import accumulate
 
 from graphopt.ir import Node, Value
 from graphopt.passes.common.axes import normalized_axes, static_size
-from graphopt.passes.common.cuts import MAX_PIECES, TO_THE_END, WHOLE, Span, single_range, sliced, spans, split_into
+from graphopt.passes.common.slicing import (
+    MAX_PIECES,
+    TO_THE_END,
+    WHOLE,
+    SliceRange,
+    single_range,
+    sliced,
+    spans,
+    split_into,
+)
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 x = P.var("x")
@@ -28,18 +37,18 @@ def merge_slices(m: Match, op: Ops) -> Value:
     return sliced(op, m[x], taken)
 
 
-def _compose(first: Span, second: Span, source: Value, axis: int) -> Span:
+def _compose(first: SliceRange, second: SliceRange, source: Value, axis: int) -> SliceRange:
     require(first.step > 0 and second.step > 0, "one runs backwards")
     trims = all(
         span.step == 1 and span.start >= 0 and (span.end < 0 or span.end == TO_THE_END) for span in (first, second)
     )
     if trims:  # each takes something off either end, whatever the size
         off_the_end = min(first.end, 0) + min(second.end, 0)
-        return Span(min(first.start + second.start, TO_THE_END), max(off_the_end, -TO_THE_END) or TO_THE_END, 1)
+        return SliceRange(min(first.start + second.start, TO_THE_END), max(off_the_end, -TO_THE_END) or TO_THE_END, 1)
     from_the_front = min(first.start, first.end, second.start, second.end) >= 0
     positions = first.within(TO_THE_END if from_the_front else static_size(source, axis))
     positions = positions[second.start : second.end : second.step]
-    return Span(*(min(number, TO_THE_END) for number in (positions.start, positions.stop, positions.step)))
+    return SliceRange(*(min(number, TO_THE_END) for number in (positions.start, positions.stop, positions.step)))
 
 
 concat = P.Concat()
@@ -55,7 +64,7 @@ def slice_from_concat(m: Match, op: Ops) -> Value:
     for part, size, end in zip(m[concat].inputs, sizes, accumulate(sizes), strict=True):
         start = end - size
         if start <= taken.start < taken.stop <= end:
-            span = Span(taken.start - start, taken.stop - start, 1)
+            span = SliceRange(taken.start - start, taken.stop - start, 1)
             return part if len(taken) == size else sliced(op, part, {axis: span})
     raise Skip("it spans several operands")
 

@@ -6,8 +6,8 @@ from graphopt.ir import Dim, Node, Value, dims
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
-from graphopt.passes.common.cuts import split_into
 from graphopt.passes.common.neighbours import operation
+from graphopt.passes.common.slicing import split_into
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule, setting
 

@@ -18,7 +18,7 @@ from graphopt.ir.traits import Trait, is_pure
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.initializers.constants import remove_dead_initializers
-from graphopt.passes.legalize.fitting import LARGEST, NARROW, PICKING, fitting_values, only_moves
+from graphopt.passes.legalize.value_ranges import LARGEST, NARROW, PICKING, fitting_values, only_moves
 
 _COMMUTING = {
     DType.INT64: frozenset({"Add", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Mul", "Neg", "Sub"}),

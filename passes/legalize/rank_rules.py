@@ -12,7 +12,7 @@ from graphopt.ir.traits import Trait
 from graphopt.ops.standard.expansions.support import Size, product, size, vector
 from graphopt.passes.common.axes import normalized_axes, padded, reduced_axes
 from graphopt.passes.legalize.reshaping import entries, sizes_after
-from graphopt.passes.legalize.views import Groups, View, runs
+from graphopt.passes.legalize.views import Groups, LowRankView, runs
 from graphopt.rewrite import setting
 
 
@@ -21,10 +21,10 @@ class Job:
     node: Node
     op: Ops
     limit: int
-    view: Callable[[Value], View]
+    view: Callable[[Value], LowRankView]
 
     @property
-    def first(self) -> View:
+    def first(self) -> LowRankView:
         return self.view(self.node.operands[0])
 
     def again(self, *inputs: Value | None, **changes: object) -> Sequence[Value]:
@@ -33,7 +33,7 @@ class Job:
         return self.op.node(node.op, *inputs, outputs=len(node.outputs), **{**node.attributes, **changes}).outputs
 
 
-Rule = Callable[[Job], Sequence[View]]
+Rule = Callable[[Job], Sequence[LowRankView]]
 _RULES: dict[str | Trait, Rule] = {}
 
 
@@ -58,42 +58,42 @@ def _shape(value: Value) -> Shape:
 
 
 @_rule(Trait.RESHAPING)
-def _reshaping(job: Job) -> Sequence[View]:
-    return [View(job.first.data, sizes_after(job.node, job.op, job.first.sizes))]
+def _reshaping(job: Job) -> Sequence[LowRankView]:
+    return [LowRankView(job.first.data, sizes_after(job.node, job.op, job.first.sizes))]
 
 
 @_rule("Shape")
-def _measured(job: Job) -> Sequence[View]:
+def _measured(job: Job) -> Sequence[LowRankView]:
     sizes = job.first.sizes[job.node.get("start") : job.node.get("end")]
-    return [View(vector(job.op, sizes), [len(sizes)])]
+    return [LowRankView(vector(job.op, sizes), [len(sizes)])]
 
 
 @_rule("Size")
-def _counted(job: Job) -> Sequence[View]:
-    return [View(job.op.Size(job.first.data), [])]
+def _counted(job: Job) -> Sequence[LowRankView]:
+    return [LowRankView(job.op.Size(job.first.data), [])]
 
 
 @_rule("ConstantOfShape")
-def _filled(job: Job) -> Sequence[View]:
+def _filled(job: Job) -> Sequence[LowRankView]:
     sizes = entries(job.op, job.node.operands[0])
-    return [View(job.again(vector(job.op, [product(job.op, sizes)]))[0], sizes)]
+    return [LowRankView(job.again(vector(job.op, [product(job.op, sizes)]))[0], sizes)]
 
 
 # Element-wise operators and MatMul
 
 
 @_rule(Trait.ELEMENTWISE, "CastLike", "Clip")
-def _elementwise(job: Job) -> Sequence[View]:
-    def flat(view: View) -> Value:
+def _elementwise(job: Job) -> Sequence[LowRankView]:
+    def flat(view: LowRankView) -> Value:
         return view.data if known(view.data.rank) <= job.limit else view.merged(job.op, [list(range(len(view.sizes)))])
 
     others = [
         value and (flat(job.view(value)) if (value.rank or 0) > job.limit else value) for value in job.node.inputs[1:]
     ]
-    return [View(job.again(flat(job.first), *others)[0], job.first.sizes)]
+    return [LowRankView(job.again(flat(job.first), *others)[0], job.first.sizes)]
 
 
-def _stretched(op: Ops, view: View, axis: int, length: Size) -> View:
+def _stretched(op: Ops, view: LowRankView, axis: int, length: Size) -> LowRankView:
     data, middle = view.around(op, axis)
     target = [length if other == middle else 1 for other in range(known(data.rank))]
     return view.resized(op.Expand(data, vector(op, target)), axis, length)
@@ -101,11 +101,11 @@ def _stretched(op: Ops, view: View, axis: int, length: Size) -> View:
 
 def _aligned(
     job: Job, operands: Sequence[Value], result: Shape, limit: int, core: int = 0
-) -> tuple[list[View], Groups]:
+) -> tuple[list[LowRankView], Groups]:
     """Views of one rank, and the runs of axes that they broadcast alike. The last `core` axes take no part."""
     shapes = [list(padded(_shape(value), len(result) + core)) for value in operands]
     views = [
-        View(view.data, [*[1] * (len(result) + core - len(view.sizes)), *view.sizes])
+        LowRankView(view.data, [*[1] * (len(result) + core - len(view.sizes)), *view.sizes])
         for view in map(job.view, operands)
     ]
 
@@ -130,7 +130,7 @@ def _aligned(
 
 
 def _broadcast_sizes(
-    job: Job, views: Sequence[View], operands: Sequence[Value], groups: Groups, y: Value, count: int
+    job: Job, views: Sequence[LowRankView], operands: Sequence[Value], groups: Groups, y: Value, count: int
 ) -> list[Size]:
     result, sizes = _shape(job.node.output), []
     for axis in range(count):
@@ -150,7 +150,7 @@ def _broadcast_sizes(
 
 
 @_rule(Trait.BROADCASTING, "PRelu")
-def _broadcasting(job: Job) -> Sequence[View]:
+def _broadcasting(job: Job) -> Sequence[LowRankView]:
     operands, result = job.node.operands, _shape(job.node.output)
     views, groups = _aligned(job, operands, result, job.limit)
     (y,) = job.again(
@@ -159,11 +159,11 @@ def _broadcasting(job: Job) -> Sequence[View]:
             for view, value in zip(views, operands, strict=True)
         )
     )
-    return [View(y, _broadcast_sizes(job, views, operands, groups, y, len(result)))]
+    return [LowRankView(y, _broadcast_sizes(job, views, operands, groups, y, len(result)))]
 
 
 @_rule("MatMul")
-def _matmul(job: Job) -> Sequence[View]:
+def _matmul(job: Job) -> Sequence[LowRankView]:
     op, operands, result = job.op, job.node.operands, _shape(job.node.output)
     require(min(len(_shape(value)) for value in operands) > 1, "it multiplies by a vector")
     (a, b), groups = _aligned(job, operands, result[:-2], job.limit - 2, core=2)
@@ -174,14 +174,16 @@ def _matmul(job: Job) -> Sequence[View]:
             for view, value in zip((a, b), operands, strict=True)
         )
     )
-    return [View(y, [*_broadcast_sizes(job, (a, b), operands, groups, y, len(result) - 2), a.sizes[-2], b.sizes[-1]])]
+    return [
+        LowRankView(y, [*_broadcast_sizes(job, (a, b), operands, groups, y, len(result) - 2), a.sizes[-2], b.sizes[-1]])
+    ]
 
 
 @_rule("Expand")
-def _expand(job: Job) -> Sequence[View]:
+def _expand(job: Job) -> Sequence[LowRankView]:
     op, (source, target), result = job.op, job.node.operands, _shape(job.node.output)
     given, lengths = padded(_shape(source), len(result)), entries(op, target)
-    view = View(job.first.data, [*[1] * (len(result) - len(job.first.sizes)), *job.first.sizes])
+    view = LowRankView(job.first.data, [*[1] * (len(result) - len(job.first.sizes)), *job.first.sizes])
     for axis, length in enumerate(lengths, len(result) - len(lengths)):
         if given[axis] != result[axis]:
             view = _stretched(op, view, axis, length)
@@ -193,7 +195,7 @@ def _expand(job: Job) -> Sequence[View]:
 
 
 @_rule("Transpose")
-def _transpose(job: Job) -> Sequence[View]:
+def _transpose(job: Job) -> Sequence[LowRankView]:
     """Blocks of axes change places, one pair at a time, until one Transpose can do the rest."""
     op, source, order = job.op, job.first, list(setting(job.node, "perm"))
     wanted = [axis for axis in order if source.sizes[axis] != 1]
@@ -203,9 +205,11 @@ def _transpose(job: Job) -> Sequence[View]:
         goal = wanted if len(blocks) <= job.limit else _one_move(present, wanted, blocks, job.limit)
         blocks = _blocks(present, goal)
         held = sorted(blocks, key=lambda block: present.index(block[0]))
-        data = op.Transpose(View(data, source.sizes).merged(op, held), perm=[held.index(block) for block in blocks])
+        data = op.Transpose(
+            LowRankView(data, source.sizes).merged(op, held), perm=[held.index(block) for block in blocks]
+        )
         present = goal
-    return [View(data, [source.sizes[axis] for axis in order])]
+    return [LowRankView(data, [source.sizes[axis] for axis in order])]
 
 
 def _blocks(present: list[int], wanted: list[int]) -> Groups:
@@ -229,25 +233,25 @@ def _one_move(present: list[int], wanted: list[int], blocks: Groups, limit: int)
 
 
 @_rule("ArgMax", "ArgMin", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "Split", "TopK")
-def _along_axis(job: Job) -> Sequence[View]:
+def _along_axis(job: Job) -> Sequence[LowRankView]:
     node, op, view = job.node, job.op, job.first
     axis = node.get("axis") % len(view.sizes)
     if node.op.endswith("max") and node.opset < 13:  # it covers all later axes too
         matrix = view.merged(op, [list(range(axis)), list(range(axis, len(view.sizes)))])
-        return [View(job.again(matrix, axis=1)[0], view.sizes)]
+        return [LowRankView(job.again(matrix, axis=1)[0], view.sizes)]
     data, middle = view.around(op, axis)
     results = job.again(data, *node.inputs[1:], axis=middle)
     return [view.resized(y, axis, *[size(op, y, middle)] if y.rank == data.rank else []) for y in results]
 
 
 @_rule("CumProd", "CumSum")
-def _cumulative(job: Job) -> Sequence[View]:
+def _cumulative(job: Job) -> Sequence[LowRankView]:
     data, middle = job.first.around(job.op, known(job.node.operands[1].ints, "the axis")[0])
-    return [View(job.again(data, job.op.constant(middle, job.node.operands[1].dtype))[0], job.first.sizes)]
+    return [LowRankView(job.again(data, job.op.constant(middle, job.node.operands[1].dtype))[0], job.first.sizes)]
 
 
 @_rule("Concat")
-def _concat(job: Job) -> Sequence[View]:
+def _concat(job: Job) -> Sequence[LowRankView]:
     axis = job.node.get("axis")
     parts = [job.view(value).around(job.op, axis) for value in job.node.operands]
     y = job.op.Concat(*(data for data, _ in parts), axis=parts[0][1])
@@ -255,14 +259,14 @@ def _concat(job: Job) -> Sequence[View]:
 
 
 @_rule("Gather")
-def _gather(job: Job) -> Sequence[View]:
+def _gather(job: Job) -> Sequence[LowRankView]:
     op, indices, axis = job.op, job.view(job.node.operands[1]), job.node.get("axis")
     data, middle = job.first.around(op, axis)
     flat = indices.merged(op, [list(range(len(indices.sizes)))] if indices.sizes else [])
     return [job.first.resized(op.Gather(data, flat, axis=middle), axis, *indices.sizes)]
 
 
-def _axis_by_axis(job: Job, axes: Sequence[int], change: Callable[[Value, int, int], Value]) -> Sequence[View]:
+def _axis_by_axis(job: Job, axes: Sequence[int], change: Callable[[Value, int, int], Value]) -> Sequence[LowRankView]:
     """`change` is given the data, where the axis is in it, and which axis that was."""
     view = job.first
     for axis in axes:
@@ -273,7 +277,7 @@ def _axis_by_axis(job: Job, axes: Sequence[int], change: Callable[[Value, int, i
 
 
 @_rule("Slice")
-def _slice(job: Job) -> Sequence[View]:
+def _slice(job: Job) -> Sequence[LowRankView]:
     node, op = job.node, job.op
     count = len(node.get("starts")) if node.opset < 10 else known(node.operands[1].static_shape, "its starts")[0]
     axes = normalized_axes(setting(node, "axes") or range(count), len(job.first.sizes))
@@ -294,7 +298,7 @@ def _slice(job: Job) -> Sequence[View]:
 
 
 @_rule("Pad")
-def _pad(job: Job) -> Sequence[View]:
+def _pad(job: Job) -> Sequence[LowRankView]:
     node, op, rank = job.node, job.op, len(job.first.sizes)
     pads = list(node.get("pads")) if node.opset < 11 else entries(op, node.operands[1])
     axes = normalized_axes(setting(node, "axes") or range(rank), rank)
@@ -310,7 +314,7 @@ def _pad(job: Job) -> Sequence[View]:
 
 
 @_rule("Tile")
-def _tile(job: Job) -> Sequence[View]:
+def _tile(job: Job) -> Sequence[LowRankView]:
     repeats = entries(job.op, job.node.operands[1])
 
     def tile(data: Value, middle: int, axis: int) -> Value:
@@ -322,7 +326,7 @@ def _tile(job: Job) -> Sequence[View]:
 
 
 @_rule(Trait.REDUCTION)
-def _reduction(job: Job) -> Sequence[View]:
+def _reduction(job: Job) -> Sequence[LowRankView]:
     node, op, view = job.node, job.op, job.first
     axes = reduced_axes(node)
     groups = runs([axis in axes for axis in range(len(view.sizes))])
@@ -335,15 +339,18 @@ def _reduction(job: Job) -> Sequence[View]:
         require(is_mean or is_sum or node.op in ("ReduceMax", "ReduceMin"), "it cannot be done in parts")
         y = _axis_by_axis(job, axes, lambda data, middle, _: op.node(node.op, data, axes=[middle]).output)[0].data
     kept = [axis for axis in range(len(view.sizes)) if node.get("keepdims") or axis not in axes]
-    return [View(y, [1 if axis in axes else view.sizes[axis] for axis in kept])]
+    return [LowRankView(y, [1 if axis in axes else view.sizes[axis] for axis in kept])]
 
 
 @_rule("LayerNormalization", "RMSNormalization")
-def _normalization(job: Job) -> Sequence[View]:
+def _normalization(job: Job) -> Sequence[LowRankView]:
     node, view = job.node, job.first
     axis, rank = node.get("axis") % len(view.sizes), len(view.sizes)
     require(rank - axis < job.limit, "it covers too many axes")
     require(all(len(_shape(value)) <= rank - axis for value in node.operands[1:]), "its scale varies between rows")
     rows = view.merged(job.op, [list(range(axis)), *([other] for other in range(axis, rank))])
     y, *statistics = job.again(rows, *node.inputs[1:], axis=1)
-    return [View(y, view.sizes), *(View(value, [*view.sizes[:axis], *[1] * (rank - axis)]) for value in statistics)]
+    return [
+        LowRankView(y, view.sizes),
+        *(LowRankView(value, [*view.sizes[:axis], *[1] * (rank - axis)]) for value in statistics),
+    ]

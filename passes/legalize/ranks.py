@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from graphopt.builder.cse import Twins
+from graphopt.builder.cse import CSETable
 from graphopt.builder.ops import Infer, Ops
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import UsageError
@@ -15,7 +15,7 @@ from graphopt.ops.standard.expansions.support import sizes
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.legalize.rank_rules import Job, rule_for
-from graphopt.passes.legalize.views import View
+from graphopt.passes.legalize.views import LowRankView
 from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.opset.expansions import fresh_inference
 
@@ -53,19 +53,19 @@ class _RankLowering:
 
     def __init__(self, limit: int, infer: Infer) -> None:
         self._limit, self._infer = limit, infer
-        self._views: dict[Value, View] = {}
-        self._twins = Twins()
+        self._views: dict[Value, LowRankView] = {}
+        self._cse = CSETable()
 
     def lower(self, node: Node) -> bool:
         rule = rule_for(node)
         if rule is None:
             return False
-        op, graph = Ops(node.graph, self._infer, self._twins), node.graph
+        op, graph = Ops(node.graph, self._infer, self._cse), node.graph
         is_boundary = node.operands[0] not in self._views and node.operands[0].constant is None
         require(not (is_boundary and Trait.MEASURING in node.traits), "it reads no element")
         try:
             views = rule(
-                Job(node, op, self._limit, lambda value: self._views.get(value) or View(value, sizes(op, value)))
+                Job(node, op, self._limit, lambda value: self._views.get(value) or LowRankView(value, sizes(op, value)))
             )
         except (ArithmeticError, LookupError, ValueError) as problem:
             raise Skip("it is ill-formed") from problem
@@ -75,7 +75,7 @@ class _RankLowering:
         added = op.needed_for([*results, *held])
         for staged in added:
             graph.insert(staged, node)
-            self._twins.add(staged)
+            self._cse.add(staged)
         fresh = {value for staged in added for value in staged.outputs}
         for old, new, view in zip(node.outputs, results, views, strict=True):
             if new in fresh:

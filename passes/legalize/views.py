@@ -15,7 +15,7 @@ Groups = list[list[int]]
 
 
 @dataclass(frozen=True)
-class View:
+class LowRankView:
     """`data` has the elements in order, in any shape. `sizes` is the shape that they stand for."""
 
     data: Value
@@ -36,10 +36,10 @@ class View:
         before, after = list(range(axis)), list(range(axis + 1, len(self.sizes)))
         return self.merged(op, [group for group in (before, [axis], after) if group]), int(bool(before))
 
-    def resized(self, data: Value, axis: int, *sizes: Size) -> View:
+    def resized(self, data: Value, axis: int, *sizes: Size) -> LowRankView:
         """Other data, in which these sizes take the place of one axis."""
         axis %= len(self.sizes)
-        return View(data, [*self.sizes[:axis], *sizes, *self.sizes[axis + 1 :]])
+        return LowRankView(data, [*self.sizes[:axis], *sizes, *self.sizes[axis + 1 :]])
 
 
 def runs(keys: Sequence[Hashable]) -> Groups:

@@ -11,7 +11,7 @@ from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.opset.expansions import expansions_of, inline
-from graphopt.passes.opset.lowering import Lowering
+from graphopt.passes.opset.lowering import OpsetLowering
 from graphopt.rewrite import Skip, require
 
 _MAX_DEPTH = 32
@@ -38,7 +38,7 @@ def expand_operators(
     if where is _is_not_standard:
         return
     context.infer_shapes()
-    lowering = Lowering(model.graph.opset)
+    lowering = OpsetLowering(model.graph.opset)
     for node in [node for node in model.graph.walk() if node.is_standard and is_chosen(node)]:
         with contextlib.suppress(Skip):
             inline(_legal_expansion(node, where, lowering), node)
@@ -48,14 +48,14 @@ def expand_operators(
 def why_not_expanded(node: Node, where: Callable[[Node], bool]) -> str:
     """Why `expand_operators` leaves a node, whose facts are inferred. Empty if it would expand it."""
     try:
-        _legal_expansion(node, where, Lowering(node.graph.opset))
+        _legal_expansion(node, where, OpsetLowering(node.graph.opset))
     except Skip as reason:
         return str(reason)
     return ""
 
 
 def _legal_expansion(
-    node: Node, where: Callable[[Node], bool], lowering: Lowering, outer: tuple[str, ...] = ()
+    node: Node, where: Callable[[Node], bool], lowering: OpsetLowering, outer: tuple[str, ...] = ()
 ) -> Expansion:
     """The first way to write a node that, expanded further as needed, has no chosen node. Raises Skip."""
     reason = "it has no expansion"
@@ -88,7 +88,7 @@ def _expand_foreign(model: Model, context: Context, is_chosen: Callable[[Node], 
             context.run(convert_opset.configured(opset=needed))
             continue
         declined.update(nodes)
-        infer, lowering = context.infer_shapes().infer, Lowering(model.graph.opset)
+        infer, lowering = context.infer_shapes().infer, OpsetLowering(model.graph.opset)
         for node in nodes:
             with contextlib.suppress(Skip):
                 expansion = build_expansion(node, infer)

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from graphopt.builder.skip import Skip, require
 from graphopt.ir import AttributeRef, Node, Value
-from graphopt.ir.schema import Schema
+from graphopt.ir.schema import OperatorSchema
 
 Rewrite: TypeAlias = Callable[..., Value | Sequence[Value]]
 """Given a builder at the opset before the step and the form's inputs, it computes the outputs."""
@@ -22,7 +22,7 @@ class Form:
     """The inputs and attributes that a node would have at some version. Editing them leaves the node as it is."""
 
     node: Node
-    schema: Schema
+    schema: OperatorSchema
     inputs: list[Value | None]
     attributes: dict[str, Any]
     outputs: int

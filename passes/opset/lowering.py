@@ -12,11 +12,11 @@ from graphopt.builder.skip import Skip, require
 from graphopt.errors import UnsupportedError, one_line, printable
 from graphopt.ir import DType, Graph, Model, Node, Value
 from graphopt.ir.attributes import attribute_key
-from graphopt.ir.schema import Schema, find_schema, versions
+from graphopt.ir.schema import OperatorSchema, find_schema, versions
 from graphopt.manager import Context
+from graphopt.passes.opset.down_adapters import STEPS
 from graphopt.passes.opset.expansions import expansions_of, fresh_inference, inline
 from graphopt.passes.opset.form import Form, Rewrite
-from graphopt.passes.opset.steps_down import STEPS
 from graphopt.passes.opset.widening import can_widen, widened
 
 _Plan: TypeAlias = Form | Expansion
@@ -39,7 +39,7 @@ class LoweringError(UnsupportedError):
 def lower_model(model: Model, context: Context, target: int) -> None:
     """Lower the main graph and each function that is above the target."""
     context.infer_shapes()
-    lowering, plans, refusals = Lowering(target), {}, []
+    lowering, plans, refusals = OpsetLowering(target), {}, []
     places = {function.body: f" in function {printable(function.name)}" for function in model.functions.values()}
     for root in (root for root in model.roots() if root.opset > target):
         if root in places:
@@ -55,7 +55,7 @@ def lower_model(model: Model, context: Context, target: int) -> None:
             _initializers_to_nodes(root)
 
 
-class Lowering:
+class OpsetLowering:
     """Takes nodes to one opset: by the steps of their operators, or else by their expansions."""
 
     def __init__(self, target: int) -> None:
@@ -163,7 +163,7 @@ def _results(rewrite: Rewrite, op: Ops, inputs: list[Value | None]) -> Sequence[
     return [results] if isinstance(results, Value) else results
 
 
-def _drop_additions(form: Form, older: Schema) -> None:
+def _drop_additions(form: Form, older: OperatorSchema) -> None:
     """Remove the attributes, inputs and outputs that the older version lacks. Each must be at its default."""
     form.attributes = {name: content for name, content in form.attributes.items() if content is not None}
     for name in sorted(form.attributes.keys() - older.attributes.keys()):

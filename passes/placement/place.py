@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.traits import Trait
-from graphopt.passes.placement.sizes import could_steer_shapes, is_cheap, makes_small_values
+from graphopt.passes.placement.sizes import could_decide_shapes, is_cheap, makes_small_values
 from graphopt.runtime.devices.locations import DOWNLOAD, Locations, Read, is_copy, is_short
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW
 from graphopt.runtime.provider import CPUProvider, Provider
@@ -111,7 +111,7 @@ class _Placer:
             if value.constant is not None:
                 return is_short(value)
             arrives = value not in self._made or self._made[value].is_host or value in downloaded
-            return arrives and could_steer_shapes(value)
+            return arrives and could_decide_shapes(value)
 
         for node in self._nodes:
             if Trait.MEASURING in node.traits and self._made[node.output].is_host:

@@ -25,6 +25,6 @@ def makes_small_values(node: Node, small: Collection[Value]) -> bool:
     return node.op in _BOUNDED_BY_OPERANDS and all(value in small or is_short(value) for value in node.operands)
 
 
-def could_steer_shapes(value: Value) -> bool:
+def could_decide_shapes(value: Value) -> bool:
     """Whether a value from outside looks like a size, an index, a flag or a factor, rather than like data."""
     return is_short(value) and (not value.dtype.is_float or all(size == 1 for size in value.shape or ()))

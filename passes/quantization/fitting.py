@@ -14,18 +14,18 @@ from graphopt.passes.calibration.sweep import sweep
 from graphopt.passes.quantization.estimates import Estimates
 from graphopt.passes.quantization.layers import Kind, Layer, Weight
 from graphopt.passes.quantization.placement import Point, place_points
-from graphopt.passes.quantization.plan import Encoding, Plan
+from graphopt.passes.quantization.plan import Encoding, QuantizationPlan
 from graphopt.passes.quantization.ranges import Interval, choose_interval
 from graphopt.passes.quantization.rounding import Grid, dequantized, round_by_output, round_to_nearest, search_scales
-from graphopt.passes.quantization.schemes import Recipe, Scheme
+from graphopt.passes.quantization.schemes import Scheme, TargetScheme
 from graphopt.passes.quantization.statistics import Activations, Moments
 
 _LARGEST_BIAS = 2.0**30
 """In steps. It leaves half of int32 for the sum of products."""
 
 
-def fit(context: Context, weights: Sequence[Weight], recipe: Recipe, samples: Samples | None) -> Plan:
-    plan = Plan()
+def fit(context: Context, weights: Sequence[Weight], recipe: TargetScheme, samples: Samples | None) -> QuantizationPlan:
+    plan = QuantizationPlan()
     if samples is not None:
         _calibrate(context, weights, recipe, samples, plan)
     estimates = Estimates()
@@ -35,7 +35,7 @@ def fit(context: Context, weights: Sequence[Weight], recipe: Recipe, samples: Sa
         channels = estimates.channels(weight.layers[0].input) if weight.kinds == {Kind.PRODUCT} else None
         importance = channels.power[None] if channels and len(weight.layers) == 1 else None
         plan.encodings[weight] = encode(weight, recipe.grid(weight), plan.intervals, importance)
-    return Plan({weight: plan.encodings[weight] for weight in weights}, plan.intervals)
+    return QuantizationPlan({weight: plan.encodings[weight] for weight in weights}, plan.intervals)
 
 
 def encode(
@@ -47,7 +47,9 @@ def encode(
     return Encoding.of(round_to_nearest(matrix, scales), scales)
 
 
-def _calibrate(context: Context, weights: Sequence[Weight], recipe: Recipe, samples: Samples, plan: Plan) -> None:
+def _calibrate(
+    context: Context, weights: Sequence[Weight], recipe: TargetScheme, samples: Samples, plan: QuantizationPlan
+) -> None:
     model = context.model
     readers: dict[Value, list[tuple[Weight, Layer]]] = {}
     for weight in weights:

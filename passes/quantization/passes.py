@@ -22,16 +22,16 @@ def _nothing(node: Node) -> bool:
 @graph_pass
 def raise_opset_for_scheme(model: Model, context: Context, *, scheme: str = DEFAULT_SCHEME) -> None:
     """Raise the opset to the lowest that has the operators of a quantization scheme."""
-    from graphopt.passes.quantization.schemes import Recipe
+    from graphopt.passes.quantization.schemes import TargetScheme
 
-    if model.graph.opset < (needed := Recipe.of(scheme, context.target).opset):
+    if model.graph.opset < (needed := TargetScheme.of(scheme, context.target).opset):
         convert_opset.configured(opset=needed).run(model, context)
 
 
 @graph_pass
 def isolate_layers(model: Model, context: Context, *, exclude: Callable[[Node], bool] = _nothing) -> None:
     """Write each Gemm as a MatMul, put half-precision layers between Casts, and find tied weights."""
-    from graphopt.passes.quantization.isolation import isolate
+    from graphopt.passes.quantization.canonical_forms import isolate
 
     isolate(model, context, exclude)
 
@@ -48,10 +48,10 @@ def smooth_outliers(
     """Rescale channels so that activations and weights round well. The model computes the same."""
     from graphopt.passes.quantization.layers import find_weights
     from graphopt.passes.quantization.procedure import split_samples
-    from graphopt.passes.quantization.schemes import Recipe
+    from graphopt.passes.quantization.schemes import TargetScheme
     from graphopt.passes.quantization.smoothing import smooth
 
-    recipe = Recipe.of(scheme, context.target, full_range=full_range)
+    recipe = TargetScheme.of(scheme, context.target, full_range=full_range)
     context.infer_shapes()
     samples = None if context.samples is None else split_samples(context.samples)[0]
     smooth(context, find_weights(model, exclude), recipe, samples)
@@ -72,9 +72,9 @@ def quantize_layers(
     """Store weights as integers, and quantize the inputs of their layers as the scheme says."""
     from graphopt.passes.quantization.layers import find_weights
     from graphopt.passes.quantization.procedure import quantize_weights
-    from graphopt.passes.quantization.schemes import Recipe
+    from graphopt.passes.quantization.schemes import TargetScheme
 
-    recipe = Recipe.of(scheme, context.target, full_range=full_range)
+    recipe = TargetScheme.of(scheme, context.target, full_range=full_range)
     context.infer_shapes()
     if weights := find_weights(model, exclude):
         quantize_weights(context, weights, recipe, max_error=max_error, layer_errors=layer_errors, outcome=outcome)

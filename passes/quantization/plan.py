@@ -31,15 +31,17 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Plan:
+class QuantizationPlan:
     encodings: dict[Weight, Encoding] = field(default_factory=dict)
     intervals: dict[Value, Interval] = field(default_factory=dict)
 
-    def for_copy(self, copies: Mapping[Value, Value]) -> Plan:
+    def for_copy(self, copies: Mapping[Value, Value]) -> QuantizationPlan:
         """The same for a copy of the model, or of a part of it."""
         encodings = {}
         for weight, encoding in self.encodings.items():
             nodes = [(copies[layer.output].producer, layer.slot) for layer in weight.layers if layer.output in copies]
             if layers := [Layer(node, slot) for node, slot in nodes if node is not None]:
                 encodings[replace(weight, value=copies[weight.value], layers=layers)] = encoding
-        return Plan(encodings, {copies[value]: item for value, item in self.intervals.items() if value in copies})
+        return QuantizationPlan(
+            encodings, {copies[value]: item for value, item in self.intervals.items() if value in copies}
+        )

@@ -10,14 +10,14 @@ from graphopt.io.samples import Samples
 from graphopt.ir import Value
 from graphopt.ir.clone import clone_graph
 from graphopt.manager import Context
-from graphopt.passes.calibration.errors import Baseline
+from graphopt.passes.calibration.errors import ReferenceOutputs
 from graphopt.passes.quantization.fitting import fit
-from graphopt.passes.quantization.harm import measure_harm
 from graphopt.passes.quantization.layers import Kind, Weight
+from graphopt.passes.quantization.mixed_precision import widen
 from graphopt.passes.quantization.outcome import LayerOutcome, Outcome
-from graphopt.passes.quantization.plan import Plan
-from graphopt.passes.quantization.schemes import Recipe, Scheme
-from graphopt.passes.quantization.widening import widen
+from graphopt.passes.quantization.plan import QuantizationPlan
+from graphopt.passes.quantization.schemes import Scheme, TargetScheme
+from graphopt.passes.quantization.sensitivity import measure_sensitivity
 from graphopt.passes.quantization.writing import write_plan
 
 HELD_OUT_SHARE = 6
@@ -33,7 +33,7 @@ _splits: WeakKeyDictionary[Samples, tuple[Samples, Samples]] = WeakKeyDictionary
 def quantize_weights(
     context: Context,
     weights: list[Weight],
-    recipe: Recipe,
+    recipe: TargetScheme,
     *,
     max_error: float | None,
     layer_errors: bool,
@@ -54,7 +54,7 @@ def quantize_weights(
         if too_wrong or layer_errors:
             outputs = too_wrong or [value.name for value in model.graph.outputs]
             some = calibration.select(_spread(len(calibration), _harm_samples(weights)))
-            harm = measure_harm(context, plan, recipe, some, outputs)
+            harm = measure_sensitivity(context, plan, recipe, some, outputs)
         if too_wrong and max_error is not None:
             plan = widen(plan, recipe, harm, lambda trial: max(trials.errors(trial).values()), max_error)
         outcome.errors, outcome.held_out = trials.errors(plan), calibration is not evaluation
@@ -90,12 +90,12 @@ def _harm_samples(weights: list[Weight]) -> int:
 class _Trials:
     """Measures the errors of plans, each on a copy of the float model."""
 
-    def __init__(self, context: Context, recipe: Recipe, samples: Samples) -> None:
+    def __init__(self, context: Context, recipe: TargetScheme, samples: Samples) -> None:
         self._model, self._recipe = context.model, recipe
-        self._baseline = Baseline(context, context.model, samples)
+        self._baseline = ReferenceOutputs(context, context.model, samples)
         self._cache: dict[object, dict[str, float]] = {}
 
-    def errors(self, plan: Plan) -> dict[str, float]:
+    def errors(self, plan: QuantizationPlan) -> dict[str, float]:
         key = tuple((weight, encoding.grid) for weight, encoding in plan.encodings.items())
         if key not in self._cache:
             copies: dict[Value, Value] = {}
@@ -105,7 +105,9 @@ class _Trials:
         return self._cache[key]
 
 
-def _layer_outcome(weight: Weight, first: Plan, plan: Plan, harm: dict[Weight, float]) -> LayerOutcome:
+def _layer_outcome(
+    weight: Weight, first: QuantizationPlan, plan: QuantizationPlan, harm: dict[Weight, float]
+) -> LayerOutcome:
     encoding = plan.encodings.get(weight)
     return LayerOutcome(
         name=weight.name,
@@ -117,7 +119,7 @@ def _layer_outcome(weight: Weight, first: Plan, plan: Plan, harm: dict[Weight, f
     )
 
 
-def _hint_at_unreached(context: Context, plan: Plan, recipe: Recipe) -> None:
+def _hint_at_unreached(context: Context, plan: QuantizationPlan, recipe: TargetScheme) -> None:
     layers = [(weight, layer) for weight in plan.encodings for layer in weight.layers if layer.kind in _RANGED]
     names = [repr(weight.name) for weight, layer in layers if layer.input not in plan.intervals]
     if names and recipe.scheme is Scheme.STATIC:

@@ -37,7 +37,7 @@ class Scheme(enum.StrEnum):
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TargetScheme:
     """A scheme, as one target takes it."""
 
     scheme: Scheme
@@ -45,7 +45,7 @@ class Recipe:
     full_range: bool = False
 
     @classmethod
-    def of(cls, scheme: str, target: Target, *, full_range: bool = False) -> Recipe:
+    def of(cls, scheme: str, target: Target, *, full_range: bool = False) -> TargetScheme:
         recipe = cls(Scheme.named(scheme), target.integer_forms, full_range)
         if recipe.scheme is Scheme.DYNAMIC and recipe.forms.dynamic is None:
             raise UsageError(f"the target {target.name} has no dynamic quantization: choose int8 or int4")

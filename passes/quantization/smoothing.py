@@ -17,7 +17,7 @@ from graphopt.passes.quantization.fitting import input_gains
 from graphopt.passes.quantization.layers import Kind, Weight
 from graphopt.passes.quantization.placement import place_points
 from graphopt.passes.quantization.scaling import ScalingGroup, find_groups
-from graphopt.passes.quantization.schemes import Recipe, Scheme
+from graphopt.passes.quantization.schemes import Scheme, TargetScheme
 from graphopt.passes.quantization.statistics import Activations, Channels
 
 _STRENGTHS = (0.0, 0.25, 0.5, 0.75)
@@ -38,7 +38,7 @@ _LARGEST_SIZE = 1e4
 _SAMPLED_OUTPUTS = 256
 
 
-def smooth(context: Context, weights: Sequence[Weight], recipe: Recipe, samples: Samples | None) -> None:
+def smooth(context: Context, weights: Sequence[Weight], recipe: TargetScheme, samples: Samples | None) -> None:
     model = context.model
     kinds = (Kind.PRODUCT, Kind.CONVOLUTION) if recipe.scheme is Scheme.STATIC else (Kind.PRODUCT,)
     own = {w.layers[0].node: w for w in weights if w.is_private and w.layers[0].kind in kinds and not w.value.producer}
@@ -72,7 +72,7 @@ def smooth(context: Context, weights: Sequence[Weight], recipe: Recipe, samples:
 
 
 def _best_factors(
-    group: ScalingGroup, channels: Mapping[Value, Channels], recipe: Recipe, *, compensated: bool
+    group: ScalingGroup, channels: Mapping[Value, Channels], recipe: TargetScheme, *, compensated: bool
 ) -> Array | None:
     """None if the channels are best left as they are."""
     rounds_input = recipe.quantizes_input(group.readers[0])
@@ -100,7 +100,9 @@ class _Noise:
     A step of d adds noise of d² / 12. The step follows from the largest number that shares a scale.
     """
 
-    def __init__(self, group: ScalingGroup, channels: Mapping[Value, Channels], recipe: Recipe, share: float) -> None:
+    def __init__(
+        self, group: ScalingGroup, channels: Mapping[Value, Channels], recipe: TargetScheme, share: float
+    ) -> None:
         self._channels = channels
         self._readers: list[tuple[Array, Array, int]] = []
         self._gains: dict[Value, Array] = {}

@@ -11,21 +11,21 @@ from graphopt.passes.quantization.emit import Emitter, set_operand
 from graphopt.passes.quantization.layers import Kind, Layer, Weight
 from graphopt.passes.quantization.lookups import packed_table, write_lookup
 from graphopt.passes.quantization.placement import Point, place_points
-from graphopt.passes.quantization.plan import Encoding, Plan
+from graphopt.passes.quantization.plan import Encoding, QuantizationPlan
 from graphopt.passes.quantization.ranges import Interval
 from graphopt.passes.quantization.recurrent import write_dynamic_lstms
-from graphopt.passes.quantization.schemes import Recipe, Scheme
+from graphopt.passes.quantization.schemes import Scheme, TargetScheme
 
 _SMALLEST_ROW = np.float32(1e-30)
 
 
-def write_plan(model: Model, plan: Plan, recipe: Recipe) -> None:
+def write_plan(model: Model, plan: QuantizationPlan, recipe: TargetScheme) -> None:
     """The model's shapes must be inferred."""
     _Writer(plan, recipe).run(model)
 
 
 class _Writer:
-    def __init__(self, plan: Plan, recipe: Recipe) -> None:
+    def __init__(self, plan: QuantizationPlan, recipe: TargetScheme) -> None:
         self.plan, self.recipe = plan, recipe
         self.dynamic_inputs: dict[tuple[Value, object], tuple[Node, Value | None]] = {}
 

@@ -5,7 +5,7 @@ from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import before_moves, fill_of, filling
-from graphopt.passes.common.cuts import TO_THE_END
+from graphopt.passes.common.slicing import TO_THE_END
 from graphopt.rewrite import Match, Ops, P, Rewriter, Rule, known, require, rule
 
 _ELEMENTWISE = (operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING)) - {"Identity"}

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from graphopt.ir import Dim, DType, Expr, Shape, Value, dims
 from graphopt.ir.dims.division import common_factor
-from graphopt.ir.dims.expr import Call, polynomial, terms_of
+from graphopt.ir.dims.expr import FunctionCall, polynomial, terms_of
 
 NODE_COST = 8
 _MAX_COST = 24 * NODE_COST
@@ -31,7 +31,7 @@ class Step:
     cost: int = 0
 
 
-class Planner:
+class SizePlanner:
     """Finds for each wanted tensor the fewest nodes beyond those already planned."""
 
     def __init__(self, opset: int) -> None:
@@ -245,7 +245,7 @@ class Planner:
         """Operators and operands that give a number."""
         if (near := self._shifted.get(number.terms, number)) != number:
             yield "Add", (near, number - near)
-        if isinstance(number, Call):
+        if isinstance(number, FunctionCall):
             yield from self._calls(number)
         terms = terms_of(number)
         gained = polynomial({monomial: factor for monomial, factor in terms.items() if factor > 0})
@@ -262,7 +262,7 @@ class Planner:
                 first = polynomial(dict(itertools.islice(terms.items(), 1)))
                 yield "Add", (first, number - first)
 
-    def _calls(self, call: Call) -> Iterator[tuple[str, tuple[Dim, ...]]]:
+    def _calls(self, call: FunctionCall) -> Iterator[tuple[str, tuple[Dim, ...]]]:
         least = min(map(dims.lower_bound, call.arguments))
         if call.function == "//" and least >= 0:  # Div truncates
             yield "Div", call.arguments

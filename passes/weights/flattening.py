@@ -12,7 +12,7 @@ from graphopt.ir import Dim, DType, Node, Shape, TensorType, Value, dims
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import as_row
 from graphopt.passes.common.views import constant_target
-from graphopt.passes.weights.late import sweep
+from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, row_inputs
 from graphopt.rewrite import Rewriter, Skip, known, require, setting
 

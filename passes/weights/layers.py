@@ -25,7 +25,7 @@ _LARGEST_INPUT_SHIFT = 256
 
 
 @dataclass(frozen=True)
-class Layer:
+class LinearLayer:
     """The weight is seen as [groups, outputs, inputs, taps], or with the middle two swapped. Axes are negative."""
 
     node: Node
@@ -146,13 +146,13 @@ def is_padded(node: Node) -> bool:
     return any(node.get("pads", ()))
 
 
-def layer_of(node: Node) -> Layer:
+def layer_of(node: Node) -> LinearLayer:
     """Describe a node of `LAYERS`, or a Gather from a table. Declines if the shape of its weight is not known."""
     require(node.output.dtype in FLOATS, "it is not of a float type")
     if node.op == "Gather":
         *leading, columns = _sizes(node.operands[0], 2)
         require(node.get("axis") == 0, "it does not look up rows")
-        return Layer(node, (1, math.prod(leading), columns, 1), False, -1, weight_slot=0, bias_slot=None)
+        return LinearLayer(node, (1, math.prod(leading), columns, 1), False, -1, weight_slot=0, bias_slot=None)
     if node.op in NORMALIZATIONS:
         return _normalization(node)
     if node.op == "MatMul":
@@ -160,25 +160,27 @@ def layer_of(node: Node) -> Layer:
         rows, columns, *rest = _sizes(node.operands[on_the_right], 2)
         require(not rest, "the weight is no matrix")
         if on_the_right:
-            return Layer(node, (1, rows, columns, 1), False, -1, -1, bias_slot=None)
+            return LinearLayer(node, (1, rows, columns, 1), False, -1, -1, bias_slot=None)
         require(known(node.operands[1].rank, "the rank") >= 2, "the data is a vector")
-        return Layer(node, (1, rows, columns, 1), True, -2, -2, weight_slot=0, bias_slot=None)
+        return LinearLayer(node, (1, rows, columns, 1), True, -2, -2, weight_slot=0, bias_slot=None)
     first, second, *taps = _sizes(node.operands[1], 2)
     if node.op == "Gemm":
-        return Layer(node, (1, first, second, 1), bool(node.get("transB")), -1, -2 if node.get("transA") else -1)
+        return LinearLayer(node, (1, first, second, 1), bool(node.get("transB")), -1, -2 if node.get("transA") else -1)
     groups, axis = node.get("group"), -1 - len(taps)
     require(groups > 0 and first % groups == 0, "it is ill-formed")
-    return Layer(node, (groups, first // groups, second, math.prod(taps)), node.op == "Conv", axis, axis)
+    return LinearLayer(node, (groups, first // groups, second, math.prod(taps)), node.op == "Conv", axis, axis)
 
 
-def _normalization(node: Node) -> Layer:
+def _normalization(node: Node) -> LinearLayer:
     channels, *rest = _sizes(node.operands[1], 1)
     require(not rest and node.operands[1].dtype in FLOATS, "its scale is no vector of floats")
     require(node.op != "BatchNormalization" or is_inference(node), "it is training")
     require(node.op != "GroupNormalization" or node.opset >= 21, "its scale is one for each group")
     if node.op in ("LayerNormalization", "RMSNormalization"):
-        return Layer(node, (channels, 1, 1, 1), True, -1, bias_slot=2 if node.op == "LayerNormalization" else None)
-    return Layer(node, (channels, 1, 1, 1), True, 1 - known(node.output.rank, "the rank"))
+        return LinearLayer(
+            node, (channels, 1, 1, 1), True, -1, bias_slot=2 if node.op == "LayerNormalization" else None
+        )
+    return LinearLayer(node, (channels, 1, 1, 1), True, 1 - known(node.output.rank, "the rank"))
 
 
 def _sizes(weight: Value, least_rank: int) -> list[int]:

@@ -11,10 +11,10 @@ from graphopt.ir.scopes import reads
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import is_dense
-from graphopt.passes.common.cuts import split_into
 from graphopt.passes.common.neighbours import made_by, operation
+from graphopt.passes.common.slicing import split_into
+from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.edits import may_rewrite
-from graphopt.passes.weights.late import sweep
 from graphopt.rewrite import Ops, Rewriter, Skip, known
 
 _LEAST_SAVING = 4

@@ -4,10 +4,10 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value, dims
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.weights.absorption import DOWNSTREAM, UPSTREAM, AbsorptionSearch
 from graphopt.passes.weights.affine import STEPS, affine_step
+from graphopt.passes.weights.deferred_rules import late_rule
 from graphopt.passes.weights.edits import commit, rounded
-from graphopt.passes.weights.late import late_rule
-from graphopt.passes.weights.routes import DOWNSTREAM, UPSTREAM, Route
 from graphopt.rewrite import Rewriter, known, node_rule, require
 
 _SHORTEST_RUN = 16
@@ -33,7 +33,7 @@ def _fold_upstream(node: Node, rewriter: Rewriter) -> None:
     producer = _operand(node).producer
     require(producer is not None and producer.op in UPSTREAM, "no weight is within reach")
     source, affine = affine_step(node)
-    commit(rewriter, node, source, Route().upstream(source, node, affine), same_elements=True)
+    commit(rewriter, node, source, AbsorptionSearch().upstream(source, node, affine), same_elements=True)
 
 
 @late_rule(*STEPS)
@@ -47,7 +47,7 @@ def fold_into_later_weights(node: Node, rewriter: Rewriter) -> None:
     require(not _ends_fusable_pattern(node), "it is the last step of a pattern that runtimes fuse")
     require(affine.is_moderate or node.op == "BatchNormalization", "the step alone could overflow or underflow")
     require(source.dtype.bits >= 32, "the step may be what keeps a narrow float in range")
-    commit(rewriter, node, source, Route().downstream(node.output, affine), same_elements=False)
+    commit(rewriter, node, source, AbsorptionSearch().downstream(node.output, affine), same_elements=False)
 
 
 @late_rule("Add", "Sub", "Mul", "Div")

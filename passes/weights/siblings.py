@@ -8,8 +8,8 @@ import numpy as np
 
 from graphopt.ir import Node, Value, dims
 from graphopt.ir.traits import Trait
-from graphopt.passes.common.cuts import split_into
-from graphopt.passes.weights.late import sweep
+from graphopt.passes.common.slicing import split_into
+from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.projections import Projection, joined_constants, projection_of, rebuilt
 from graphopt.rewrite import Rewriter, Skip, known, require
 from graphopt.rewrite.patch import Patch

@@ -7,8 +7,8 @@ from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.constants import as_row, is_dense
 from graphopt.passes.folding.evaluation import evaluate
+from graphopt.passes.weights.deferred_rules import late_rule
 from graphopt.passes.weights.edits import may_rewrite
-from graphopt.passes.weights.late import late_rule
 from graphopt.rewrite import Rewriter, known, require
 from graphopt.rewrite.discrete import is_reproducible
 

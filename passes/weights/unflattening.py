@@ -5,7 +5,7 @@ import contextlib
 from graphopt.ir import Node, Shape, Value, dims
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
-from graphopt.passes.weights.late import sweep
+from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, has_rows, row_inputs
 from graphopt.rewrite import Ops, Rewriter, Skip, known, node_rule, require
 from graphopt.rewrite.literals import fits_within

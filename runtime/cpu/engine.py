@@ -7,20 +7,20 @@ import threading
 import weakref
 
 from graphopt.ir import Array, Tensor
-from graphopt.runtime.cpu.codegen import Target, compiler, llvm
+from graphopt.runtime.cpu.codegen import CPUTarget, compiler, llvm
 from graphopt.runtime.cpu.limits import usable_cores
 from graphopt.runtime.cpu.memory import Slabs, aligned
 from graphopt.runtime.cpu.pool import shared_pool
 from graphopt.runtime.cpu.scheduler import MAX_THREADS
 from graphopt.runtime.cpu.view import Buffer, View
-from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.strides import dense_strides
 
 
 class Engine:
     def __init__(self, threads: int = 0, *, winograd: bool = True, rounds_activations: bool = False) -> None:
         """Loads LLVM, and raises whatever that raises. Zero threads are as many as the process may use."""
-        self.target: Target = llvm.host()
+        self.target: CPUTarget = llvm.host()
         self.pool = shared_pool()
         self.threads = min(threads if threads > 0 else usable_cores(), MAX_THREADS)
         self.winograd = winograd
@@ -38,7 +38,7 @@ class Engine:
         """The one view of a constant."""
         if (view := self._constants.get(tensor)) is None:
             dtype = tensor.dtype.numpy
-            buffer = Buffer(tensor.size * dtype.itemsize, Weight(tensor))
+            buffer = Buffer(tensor.size * dtype.itemsize, ResidentWeight(tensor))
             view = self._constants[tensor] = View(buffer, dtype, tensor.shape, dense_strides(tensor.shape))
         return view
 

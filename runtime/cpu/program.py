@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 from graphopt.ir import Array, Node
 from graphopt.runtime.cpu.binding import Relocations
-from graphopt.runtime.cpu.codegen import Call, Deferred
+from graphopt.runtime.cpu.codegen import Deferred, KernelCall
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.memory import ArenaPlan, aligned
 from graphopt.runtime.cpu.scheduler import CURSOR, DONE, HEADER_WORDS, REMAINING, SUSPENDED, TRIPS
 from graphopt.runtime.cpu.sizes import Symbolic, bounds
 from graphopt.runtime.cpu.view import Buffer, MovingBuffer, View
-from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.executor import Monitors
 from graphopt.runtime.strides import Ints
 
@@ -34,7 +34,7 @@ class Command:
 
     __slots__ = ("buffers", "call", "drifts", "kept", "moves", "node", "tasks", "words")
 
-    def __init__(self, call: Call, tasks: int, node: Node | None) -> None:
+    def __init__(self, call: KernelCall, tasks: int, node: Node | None) -> None:
         self.call, self.tasks, self.node = call, tasks, node
         self.words = words = call.words.copy()
         self.moves: list[tuple[int, Buffer]] = []
@@ -59,7 +59,7 @@ class Command:
         if buffer.data is None:
             self.moves.append((position, buffer))
             return
-        if isinstance(buffer.data, Weight):
+        if isinstance(buffer.data, ResidentWeight):
             buffer.data.pinned = True
         self.kept.append(buffer)
         self.words[position] += buffer.address
@@ -71,7 +71,7 @@ class LoopMark(Command):
     __slots__ = ("start",)
 
     def __init__(self, depth: int, trips: int, node: Node | None, start: LoopMark | None = None) -> None:
-        super().__init__(Call(0, [depth, trips, 0, 0]), 0, node)
+        super().__init__(KernelCall(0, [depth, trips, 0, 0]), 0, node)
         self.start = start
 
 

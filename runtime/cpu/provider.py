@@ -12,9 +12,9 @@ from graphopt.ir.traits import is_random
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.ops.catalog import PLANNERS
 from graphopt.runtime.cpu.ops.size_arithmetic import size_rule
-from graphopt.runtime.cpu.recorder import MAX_EVALUATED, Ways, is_viewable
+from graphopt.runtime.cpu.recorder import MAX_EVALUATED, Implementations, is_viewable
 from graphopt.runtime.cpu.runner import Runner
-from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.devices.locations import is_short
 from graphopt.runtime.executor.constants import stored
 from graphopt.runtime.executor.plan import Plan
@@ -29,20 +29,22 @@ class TunedProvider(CPUProvider):
 
     def __init__(self, *, threads: int = 0, winograd: bool = True, rounds_activations: bool = False) -> None:
         self.engine = Engine(threads, winograd=winograd, rounds_activations=rounds_activations)
-        self._ways: dict[Node, Ways] = {}
+        self._implementations: dict[Node, Implementations] = {}
 
     def bind(self, node: Node) -> Step:
         step, kernel = super().bind(node), find_kernel(node)
         if kernel is None or not kernel.is_builtin:
             return step
         plan = PLANNERS.bind(node)
-        self._ways[node] = Ways(step, plan, not is_random(node) and not node.bodies, size_rule.bind(node))
+        self._implementations[node] = Implementations(
+            step, plan, not is_random(node) and not node.bodies, size_rule.bind(node)
+        )
         weights = {}
         for slot, value in enumerate(node.inputs):
             tensor = _viewable(value)
             if tensor is not None and (plan is not None or tensor.size <= MAX_EVALUATED):
                 weight = self.engine.constant(tensor).buffer.data
-                if isinstance(weight, Weight) and tensor.size > MAX_EVALUATED:
+                if isinstance(weight, ResidentWeight) and tensor.size > MAX_EVALUATED:
                     weights[slot] = weight
         return Absorbing(_with_weights(step, weights), weights.keys()) if weights else step
 
@@ -55,14 +57,14 @@ class TunedProvider(CPUProvider):
             return None  # a device's arithmetic on sizes, which NumPy does sooner than a segment starts
         values: list[Value | None] = list(plan.outputs)
         for node, step, *_ in own:
-            if node.bodies and node not in self._ways:
-                self._ways[node] = Ways(step, PLANNERS.bind(node), pure=False)
+            if node.bodies and node not in self._implementations:
+                self._implementations[node] = Implementations(step, PLANNERS.bind(node), pure=False)
                 values += node.inputs
                 values += (value for body in node.bodies for value in body.outputs)
         for tensor in filter(None, map(_viewable, values)):
             self.engine.constant(tensor)
         is_outermost = all(value.graph is not None and value.graph.parent is None for value in plan.outputs)
-        return Runner(plan, self.engine, self._ways, is_outermost=is_outermost)
+        return Runner(plan, self.engine, self._implementations, is_outermost=is_outermost)
 
 
 def load_tuned_provider(*, threads: int, winograd: bool, rounds_activations: bool) -> TunedProvider | None:
@@ -80,7 +82,7 @@ def _viewable(value: Value | None) -> Tensor | None:
     return tensor if tensor is not None and is_viewable(tensor) else None
 
 
-def _with_weights(step: Step, weights: Mapping[int, Weight]) -> Step:
+def _with_weights(step: Step, weights: Mapping[int, ResidentWeight]) -> Step:
     def run(*inputs: Any) -> Any:
         return step(*[weights[slot].borrow() if slot in weights else given for slot, given in enumerate(inputs)])
 

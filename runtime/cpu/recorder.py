@@ -26,7 +26,7 @@ MAX_EVALUATED = 1 << 14
 """The most elements of a value that is computed while recording, rather than in every replay."""
 
 
-class Ways(NamedTuple):
+class Implementations(NamedTuple):
     """How a node can be carried out."""
 
     step: Step | None
@@ -62,13 +62,13 @@ class Scope(NamedTuple):
     """What the recordings of one plan have in common."""
 
     engine: Engine
-    ways: Mapping[Node, Ways]
-    steering: Collection[Value]
+    implementations: Mapping[Node, Implementations]
+    control_values: Collection[Value]
     slots: Mapping[Value, int]
     destinations: Mapping[Value, int]
 
 
-class Recorder(Tape):
+class SegmentRecorder(Tape):
     def __init__(self, scope: Scope, frame: list[Any]) -> None:
         super().__init__(scope.engine)
         self.size_table = SizeTable()
@@ -117,7 +117,7 @@ class Recorder(Tape):
     @property
     def step(self) -> Step:
         assert self.node is not None
-        step = self._scope.ways[self.node].step
+        step = self._scope.implementations[self.node].step
         assert step is not None
         return step
 
@@ -155,18 +155,20 @@ class Recorder(Tape):
         return [self.view_of(value) for value in body.outputs]
 
     def _plan(self, node: Node) -> None:
-        ways = self._scope.ways.get(node)
-        if ways is None or not (
-            ways.planner or ways.on_sizes or (ways.pure and all(map(self._is_known, node.operands)))
+        implementations = self._scope.implementations.get(node)
+        if implementations is None or not (
+            implementations.planner
+            or implementations.on_sizes
+            or (implementations.pure and all(map(self._is_known, node.operands)))
         ):
             raise Decline
         operands = [None if value is None else self.view_of(value) for value in node.inputs]
         self.node = node
-        results: Any = self._evaluate(ways, operands) or self._on_sizes(node, ways, operands)
+        results: Any = self._evaluate(implementations, operands) or self._on_sizes(node, implementations, operands)
         if results is None:
-            if ways.planner is None:
+            if implementations.planner is None:
                 raise Decline
-            results = ways.planner(self, *operands)
+            results = implementations.planner(self, *operands)
         results = results if isinstance(results, tuple | list) else (results,)
         views = [*results, *[None] * len(node.outputs)][: len(node.outputs)]
         for value, view in zip(node.outputs, views, strict=True):
@@ -180,31 +182,31 @@ class Recorder(Tape):
             return tensor.size <= MAX_EVALUATED
         return (view := self.views.get(value)) is not None and view.is_known
 
-    def _evaluate(self, ways: Ways, operands: Sequence[View | None]) -> list[View | None] | None:
+    def _evaluate(self, implementations: Implementations, operands: Sequence[View | None]) -> list[View | None] | None:
         """Run the NumPy kernel now, if its inputs are small and known."""
-        if not ways.pure or not all(
+        if not implementations.pure or not all(
             view is None or (view.is_known and view.size <= MAX_EVALUATED) for view in operands
         ):
             return None
         results = self.step(*[None if view is None else view.numpy() for view in operands])
         results = results if type(results) is tuple else (results,)
         require(all(array is None or (type(array) is np.ndarray and is_native(array.dtype)) for array in results))
-        if any(array is not None and array.size > MAX_EVALUATED for array in results) and ways.planner:
+        if any(array is not None and array.size > MAX_EVALUATED for array in results) and implementations.planner:
             return None
         return [None if array is None else View.of(array) for array in results]
 
-    def _on_sizes(self, node: Node, ways: Ways, operands: Sequence[View | None]) -> View | None:
+    def _on_sizes(self, node: Node, implementations: Implementations, operands: Sequence[View | None]) -> View | None:
         """Arithmetic on sizes becomes entries of the table. So does that on inputs, if it goes on to decide a shape."""
-        if ways.on_sizes is None:
+        if implementations.on_sizes is None:
             return None
-        steers = node.outputs[0] in self._scope.steering
+        is_control = node.outputs[0] in self._scope.control_values
         for view in filter(None, operands):
             if not is_fixed(*view.shape, *view.strides, view.offset) or view.size > MAX_READ:
                 return None
-            if not (view.is_known or view.buffer.numbers is not None or (steers and self._is_readable(view))):
+            if not (view.is_known or view.buffer.numbers is not None or (is_control and self._is_readable(view))):
                 return None
         try:
-            result: View = ways.on_sizes(self, *operands)
+            result: View = implementations.on_sizes(self, *operands)
         except Decline:
             return None
         return result

@@ -7,12 +7,12 @@ from typing import Any
 
 from graphopt.collector import fewer_collections
 from graphopt.ir import Node
+from graphopt.runtime.cpu.control_values import find_control_values
 from graphopt.runtime.cpu.destinations import Destinations
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Binding
-from graphopt.runtime.cpu.recorder import Invalid, NotComputedYet, Recorder, Scope, Ways
+from graphopt.runtime.cpu.recorder import Implementations, Invalid, NotComputedYet, Scope, SegmentRecorder
 from graphopt.runtime.cpu.segment import Segment
-from graphopt.runtime.cpu.steering import steering_values
 from graphopt.runtime.cpu.view import Decline, View
 from graphopt.runtime.executor import Monitors
 from graphopt.runtime.executor.plan import Instruction, Plan
@@ -24,7 +24,9 @@ MAX_KINDS = 32
 class Runner:
     """Stands in for `plan.run`."""
 
-    def __init__(self, plan: Plan, engine: Engine, ways: Mapping[Node, Ways], *, is_outermost: bool) -> None:
+    def __init__(
+        self, plan: Plan, engine: Engine, implementations: Mapping[Node, Implementations], *, is_outermost: bool
+    ) -> None:
         self._instructions, self._results = plan.instructions, plan.results
         slots = {value: slot for slot, value in enumerate(plan.inputs, 1)}
         for instruction in plan.instructions:
@@ -33,8 +35,8 @@ class Runner:
         self._blank = plan.frame((), [None] * len(plan.inputs))
         self._blank[plan.slot_count : plan.slot_count] = self._destinations.blank
         del self._blank[: 1 + len(plan.inputs)]
-        steering = steering_values(instruction.node for instruction in plan.instructions)
-        self._scope = Scope(engine, ways, steering, slots, self._destinations.slots)
+        control_values = find_control_values(instruction.node for instruction in plan.instructions)
+        self._scope = Scope(engine, implementations, control_values, slots, self._destinations.slots)
         self._outputs = set(plan.outputs if is_outermost else ())
         self._segments: dict[int, tuple[Segment, ...]] = {}
         """By where they start, the one used last first. Runs hold no lock: at worst, a race costs a recording."""
@@ -66,7 +68,7 @@ class Runner:
         with self._scope.engine.lock, fewer_collections():
             if (found := self._find(position, frame)) is not None:
                 return found
-            recorder = Recorder(self._scope, frame)
+            recorder = SegmentRecorder(self._scope, frame)
             try:
                 segment = self._record(recorder, position)
             finally:
@@ -79,7 +81,7 @@ class Runner:
         others = [other for other in self._segments.get(position, ()) if other is not segment]
         self._segments[position] = segment, *others[: MAX_KINDS - 1]
 
-    def _record(self, recorder: Recorder, start: int) -> Segment:
+    def _record(self, recorder: SegmentRecorder, start: int) -> Segment:
         instructions = self._instructions
         live: dict[int, View | None] = {}
         returned: set[int] = set()
@@ -101,7 +103,7 @@ class Runner:
             live.update(dict.fromkeys(frees))
             position += 1
         end = position + len(declined)
-        while declined and end < len(instructions) and instructions[end].node not in self._scope.ways:
+        while declined and end < len(instructions) and instructions[end].node not in self._scope.implementations:
             declined.append(instructions[end])  # another provider's nodes, or a user's kernels
             end += 1
         return Segment(recorder, instructions[start:position], declined, end, live, returned)

@@ -11,7 +11,7 @@ from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import U8
 from graphopt.runtime.cpu.ops.copy import duplicate
 from graphopt.runtime.cpu.program import Binding, Program
-from graphopt.runtime.cpu.recorder import Recorder
+from graphopt.runtime.cpu.recorder import SegmentRecorder
 from graphopt.runtime.cpu.view import View
 from graphopt.runtime.executor.plan import MONITORS, Instruction, interpret
 from graphopt.runtime.strides import Ints
@@ -22,7 +22,7 @@ class Segment:
 
     def __init__(
         self,
-        recorder: Recorder,
+        recorder: SegmentRecorder,
         recorded: Sequence[Instruction],
         declined: Sequence[Instruction],
         end: int,
@@ -118,7 +118,7 @@ class Segment:
         return done
 
 
-def _exportable(recorder: Recorder, view: View, is_returned: bool) -> View:
+def _exportable(recorder: SegmentRecorder, view: View, is_returned: bool) -> View:
     """A view that NumPy can be given: as it is where possible, and in row-major order for the user."""
     buffer = view.buffer
     whole = None if buffer.slot is None else recorder.inputs.views[buffer.slot]

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphopt.ir import Array, Graph, Node, Value
-from graphopt.runtime.cpu.codegen import Call, ElementType
+from graphopt.runtime.cpu.codegen import ElementType, KernelCall
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
@@ -73,7 +73,7 @@ class Tape(abc.ABC):
         tasks = least(items, most(cycles // CYCLES_PER_TASK, 1), 4 * self.threads)
         return most(tasks // self.threads * self.threads, least(tasks, self.threads))
 
-    def launch(self, call: Call, tasks: int = 1) -> Command:
+    def launch(self, call: KernelCall, tasks: int = 1) -> Command:
         """Have the replay run a kernel once for each task, in any order and on any threads."""
         require(len(call.words) <= MAX_WORDS and tasks <= MAX_TASKS)
         command = Command(call, tasks * self._enabled, self.node)
@@ -95,11 +95,11 @@ class Tape(abc.ABC):
         latest = self.commands[: -_RECENT - 1 : -1]
         return list(itertools.takewhile(lambda command: type(command) is not LoopMark, latest))
 
-    def run_now(self, call: Call, tasks: int = 1) -> None:
+    def run_now(self, call: KernelCall, tasks: int = 1) -> None:
         """Run a kernel whose views are all known, without holding on to them."""
         arrays = {word.buffer: word.buffer.array() for word in call.words if type(word) is View}
         words = [arrays[word.buffer].ctypes.data + word.offset if type(word) is View else word for word in call.words]
-        require(Program(self.engine, [Command(Call(call.address, words), tasks, self.node)], ()).run())
+        require(Program(self.engine, [Command(KernelCall(call.address, words), tasks, self.node)], ()).run())
 
     def once(self, source: View, purpose: Hashable, compute: Callable[[], _T]) -> _T:
         """Compute something from a known view, such as a packed form. For a constant, all recordings share it.

@@ -12,7 +12,7 @@ import numpy as np
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import ElementType, Memory
 from graphopt.runtime.cpu.sizes import is_fixed, plain, present
-from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
 NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split()))  # noqa: SIM905
@@ -50,12 +50,12 @@ class Table(NamedTuple):
 class Buffer:
     """A block of memory: a temporary, an input of the segment, or data that is known while recording."""
 
-    def __init__(self, nbytes: int, data: Array | Weight | None = None, slot: int | None = None) -> None:
+    def __init__(self, nbytes: int, data: Array | ResidentWeight | None = None, slot: int | None = None) -> None:
         self._address = 0
         self.nbytes = nbytes
         self.data = data
         """Known contents, contiguous. A Weight is a constant of the model."""
-        self.lasting = isinstance(data, Weight)
+        self.lasting = isinstance(data, ResidentWeight)
         """Whether it lives as long as the session: a constant, or something derived from one."""
         self.slot = slot
         """For an input, where the executor's frame holds it."""
@@ -80,7 +80,7 @@ class Buffer:
 
     def array(self) -> Array:
         assert self.data is not None
-        return self.data.array() if isinstance(self.data, Weight) else self.data
+        return self.data.array() if isinstance(self.data, ResidentWeight) else self.data
 
     @property
     def address(self) -> int:

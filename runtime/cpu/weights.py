@@ -13,7 +13,7 @@ from graphopt.runtime.cpu.memory import aligned
 _TRANSIENT_LOANS = 8
 
 
-class Weight:
+class ResidentWeight:
     """A constant's elements, copied out of the model's file, which may be overwritten while a session lives."""
 
     __slots__ = ("_array", "_dtype", "_loans", "_refill", "_shape", "_spilled", "pinned")

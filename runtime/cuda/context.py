@@ -69,7 +69,7 @@ class _StreamAt:
         return 0, self.address
 
 
-class Recording:
+class CapturedGraph:
     """A CUDA graph, and all the memory that it works on."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Recording:
         self.graph.launch()
 
 
-class Context(Gpu):
+class CUDAContext(Gpu):
     """Entering it makes its device, stream and pool current. It is re-entrant, and admits one thread at a time."""
 
     def __init__(self, options: CUDAOptions) -> None:
@@ -97,7 +97,7 @@ class Context(Gpu):
         self._depth = 0
         self._entered: list[Any] = []
         self._uploads: weakref.WeakValueDictionary[int, DeviceArray] = weakref.WeakValueDictionary()
-        self._recording: Recording | None = None
+        self._recording: CapturedGraph | None = None
         with cupy.cuda.Device(options.device_id):
             # A blocking stream: it keeps its order with the default stream, where callers make and use their arrays.
             self.stream = cupy.cuda.Stream()
@@ -157,9 +157,9 @@ class Context(Gpu):
         return placed
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[Recording]:
+    def recording(self) -> Iterator[CapturedGraph]:
         """What is queued inside is not run, but recorded. Raises MemoryError if it would keep too much memory."""
-        cuda, recording = self.xp.cuda, Recording()
+        cuda, recording = self.xp.cuda, CapturedGraph()
         recording.memory += self._uploads.values()  # a kernel's cache may drop a table that the graph still reads
         limit = (self.pool.get_limit() or cuda.Device().mem_info[1]) // _RECORDINGS_PER_MEMORY
 

@@ -33,7 +33,7 @@ class Access(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Program:
+class ElementwiseCode:
     """C statements that compute `result` from the operands `v0`, `v1`, ..."""
 
     operands: tuple[DType, ...]
@@ -42,7 +42,7 @@ class Program:
     result: str
 
     @staticmethod
-    def of(inputs: Sequence[Value], nodes: Sequence[Node]) -> Program:
+    def of(inputs: Sequence[Value], nodes: Sequence[Node]) -> ElementwiseCode:
         """Each node's result is rounded to its own type, as if it had been stored. The last one is returned."""
         names = {value: f"v{index}" for index, value in enumerate(inputs)}
         statements = []
@@ -51,7 +51,7 @@ class Program:
             statements.append(f"const auto v{index} = widen(narrow<{C_TYPES[node.output.dtype]}>({computed}));")
             names[node.output] = f"v{index}"
         last = nodes[-1].output
-        return Program(tuple(value.dtype for value in inputs), tuple(statements), last.dtype, names[last])
+        return ElementwiseCode(tuple(value.dtype for value in inputs), tuple(statements), last.dtype, names[last])
 
     def source(self, accesses: Sequence[Access], rank: int, *, huge: bool = False) -> str:
         """The kernel `chain`. It takes the sizes of `rank` axes, then the strides of each STRIDED operand."""
@@ -96,7 +96,7 @@ class _Launch(NamedTuple):
 class Chain:
     """A program's step. What depends on the operands' layout is worked out once for each layout."""
 
-    def __init__(self, gpu: Gpu, program: Program) -> None:
+    def __init__(self, gpu: Gpu, program: ElementwiseCode) -> None:
         self._gpu = gpu
         self._program = program
         self._dtype = program.dtype.numpy
@@ -146,4 +146,4 @@ def _access(sizes: Ints, strides: Ints) -> Access:
 def scaled_sum(gpu: Gpu, dtype: DType, factor: float = 1.0) -> Chain:
     """`x + factor * y`, as for a bias."""
     statement = f"const auto sum = v0 + float({literal(factor)}) * v1;"
-    return Chain(gpu, Program((dtype, dtype), (statement,), dtype, "sum"))
+    return Chain(gpu, ElementwiseCode((dtype, dtype), (statement,), dtype, "sum"))

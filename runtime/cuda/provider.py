@@ -9,8 +9,8 @@ from typing import Any
 
 from graphopt.ir import Array, DType, Node
 from graphopt.ir.traits import Trait
-from graphopt.runtime.cuda.context import Context, why_unavailable
-from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN, Chain, Program
+from graphopt.runtime.cuda.context import CUDAContext, why_unavailable
+from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN, Chain, ElementwiseCode
 from graphopt.runtime.cuda.expressions import is_expressible
 from graphopt.runtime.cuda.namespace import KernelNamespace
 from graphopt.runtime.cuda.ops import BINDERS
@@ -37,8 +37,8 @@ class CUDAProvider(ArrayProvider):
         self.device = Device("cuda", id=self._options.device_id)
 
     @functools.cached_property
-    def gpu(self) -> Context:
-        return Context(self._options)
+    def gpu(self) -> CUDAContext:
+        return CUDAContext(self._options)
 
     def options(self) -> dict[str, str]:
         return {name: str(content) for name, content in dataclasses.asdict(self._options).items()}
@@ -57,7 +57,7 @@ class CUDAProvider(ArrayProvider):
     def bind(self, node: Node) -> Step:
         with self.gpu:
             if self._is_chain(node):
-                return Chain(self.gpu, Program.of(node.bodies[0].inputs, node.bodies[0].nodes))
+                return Chain(self.gpu, ElementwiseCode.of(node.bodies[0].inputs, node.bodies[0].nodes))
             if is_packed(node):
                 return bind_packed(self.gpu, node)
             if is_expressible(node) and not _changes_nothing(node):
@@ -79,7 +79,7 @@ class CUDAProvider(ArrayProvider):
         return Replayer(self.gpu) if self._options.enable_cuda_graph and can_record(plan, self.name) else None
 
     def _bind_elementwise(self, node: Node) -> Step:
-        chain = Chain(self.gpu, Program.of(node.operands, [node]))
+        chain = Chain(self.gpu, ElementwiseCode.of(node.operands, [node]))
         return chain if None not in node.inputs else lambda *inputs: chain(*[x for x in inputs if x is not None])
 
     def _is_chain(self, node: Node) -> bool:

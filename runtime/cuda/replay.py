@@ -16,7 +16,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import Node, traits
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
-from graphopt.runtime.cuda.context import Context, Recording
+from graphopt.runtime.cuda.context import CapturedGraph, CUDAContext
 from graphopt.runtime.cuda.elementwise import CHAIN, CHAIN_DOMAIN
 from graphopt.runtime.cuda.ops import BINDERS
 from graphopt.runtime.cuda.ops.packed import is_packed
@@ -60,7 +60,7 @@ def _can_record(node: Node, provider: str) -> bool:
 
 
 class _Replay(NamedTuple):
-    recording: Recording
+    recording: CapturedGraph
     arguments: list[Any]
     results: list[Any]
 
@@ -68,7 +68,7 @@ class _Replay(NamedTuple):
 class Replayer:
     """Stands in for one plan's `run`. It records a key when that comes up again, and keeps the latest few."""
 
-    def __init__(self, gpu: Context) -> None:
+    def __init__(self, gpu: CUDAContext) -> None:
         self._gpu = gpu
         self._seen: OrderedDict[Hashable, bool] = OrderedDict()  # whether recording it is still worth a try
         self._replays: OrderedDict[Hashable, _Replay] = OrderedDict()
@@ -119,7 +119,7 @@ def _key(arguments: Sequence[Any]) -> Hashable | None:
     return tuple(key)
 
 
-def _stand_in(gpu: Context, argument: Any) -> Any:
+def _stand_in(gpu: CUDAContext, argument: Any) -> Any:
     if argument is None or type(argument) is np.ndarray:
         return None if argument is None else _frozen(argument)
     return gpu.empty(argument.shape, argument.dtype)

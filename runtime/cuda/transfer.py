@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cuda.context import Context
+from graphopt.runtime.cuda.context import CUDAContext
 from graphopt.runtime.devices.device import PINNED, Device
 from graphopt.runtime.devices.transfer import DataTransfer, DeviceError
 
@@ -21,7 +21,7 @@ _DLPACK_CUDA = (2, 13)  # plain and managed memory
 class CUDATransfer(DataTransfer):
     """Its methods are called inside the context, which keeps other threads out."""
 
-    def __init__(self, context: Context, device: Device) -> None:
+    def __init__(self, context: CUDAContext, device: Device) -> None:
         self._context = context
         self._device = device
         self._in_flight: list[Array] = []

@@ -2,7 +2,7 @@
 
 from graphopt.runtime.executor.errors import FeedError, KernelError, RunError, RunStopped, describe
 from graphopt.runtime.executor.executor import Executor, evaluate
-from graphopt.runtime.executor.monitors import Monitor, Monitors, Recorder, Stopwatch, WorkLimit
+from graphopt.runtime.executor.monitors import Monitor, Monitors, Stopwatch, ValueRecorder, WorkLimit
 from graphopt.runtime.executor.plan import Plan
 
 __all__ = [
@@ -12,10 +12,10 @@ __all__ = [
     "Monitor",
     "Monitors",
     "Plan",
-    "Recorder",
     "RunError",
     "RunStopped",
     "Stopwatch",
+    "ValueRecorder",
     "WorkLimit",
     "describe",
     "evaluate",

@@ -15,7 +15,7 @@ from graphopt.runtime.executor.control_flow import Move
 from graphopt.runtime.executor.errors import FeedError
 from graphopt.runtime.executor.monitors import Monitors
 from graphopt.runtime.executor.plan import Plan
-from graphopt.runtime.executor.planner import Planner
+from graphopt.runtime.executor.planner import ExecutionPlanner
 from graphopt.runtime.provider import Provider
 
 MAX_PLANS = 256
@@ -33,7 +33,7 @@ class Executor:
 
     def __init__(self, model: Model, providers: Sequence[Provider] = (), *, move: Move | None = None) -> None:
         self.model = model
-        self._planner = Planner(model.functions, providers, move)
+        self._planner = ExecutionPlanner(model.functions, providers, move)
         self._scoped = [provider for provider in providers if type(provider).running is not Provider.running]
         self._plans: dict[tuple[str | Value, ...] | None, Plan] = {}
         self._defaults: dict[tuple[Value, object], Any] = {}
@@ -106,7 +106,7 @@ def is_required(value: Value) -> bool:
 
 def evaluate(node: Node, monitors: Monitors = (), model: Model | None = None) -> list[Any]:
     """The outputs of one node, of any kind, that reads only constants. `model` supplies local functions."""
-    plan = Planner(model.functions if model else {}, ()).plan([node], node.outputs)
+    plan = ExecutionPlanner(model.functions if model else {}, ()).plan([node], node.outputs)
     if plan.inputs:
         raise UsageError(f"{node} reads {plan.inputs[0].name!r}, which is no constant")
     return _run_quietly(plan, monitors)

@@ -30,7 +30,7 @@ class Monitor:
 Monitors: TypeAlias = Sequence[Monitor]
 
 
-class Recorder(Monitor):
+class ValueRecorder(Monitor):
     """Keeps every value that is computed, in order. Of a value in a loop, it keeps the last trip's."""
 
     def __init__(self) -> None:

@@ -29,7 +29,7 @@ from graphopt.shapes import expand
 MAX_CALL_DEPTH = 64
 
 
-class Planner:
+class ExecutionPlanner:
     """Makes plans that share their bound steps and their constants."""
 
     def __init__(
@@ -176,7 +176,7 @@ class Planner:
                 [slot for slot, value in enumerate(expansion.inputs) if value and value.is_input],
             )
             # A planner of its own lets the plan's constants go when the cache drops it.
-            planner = Planner(self._functions, [self._cpu.for_passing_plans()])
+            planner = ExecutionPlanner(self._functions, [self._cpu.for_passing_plans()])
             return planner.plan(graph.nodes, graph.outputs, graph.inputs), slots
 
         def step(monitors: Monitors, *inputs: Any) -> tuple[Any, ...]:

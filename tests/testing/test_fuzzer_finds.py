@@ -32,7 +32,7 @@ REMOVALS = {
     "onnx infers another size": (
         motifs.disputed_size,
         "at_fixed_shapes",
-        "graphopt.shapes.context.Context.dispute",
+        "graphopt.shapes.context.ShapeContext.dispute",
         lambda self, node: None,
     ),
 }

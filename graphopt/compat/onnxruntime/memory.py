@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphopt.errors import UsageError
-from graphopt.session.refusal import refused
+from graphopt.session.unsupported import refused
 
 
 class OrtAllocatorType(enum.IntEnum):

@@ -12,7 +12,7 @@ from graphopt.compat.onnxruntime import errors
 from graphopt.errors import GraphoptError
 from graphopt.runtime.devices.resolve import without_unused_options
 from graphopt.session import IOBinding, OrtValue, RunOptions, SessionOptions, prepare
-from graphopt.session.refusal import refused
+from graphopt.session.unsupported import refused
 
 _seed: int | None = None
 

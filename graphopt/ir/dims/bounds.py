@@ -3,7 +3,7 @@
 import functools
 import math
 
-from graphopt.ir.dims.expr import Atom, Call, Dim, Expr
+from graphopt.ir.dims.expr import Atom, Dim, Expr, FunctionCall
 
 _CASE_DEPTH = 4
 
@@ -45,7 +45,7 @@ def _least(dim: Dim, depth: int) -> int:
     best = dim.lower
     for monomial, factor in dim.terms if depth else ():
         call = monomial[0]
-        if len(monomial) > 1 or not isinstance(call, Call):
+        if len(monomial) > 1 or not isinstance(call, FunctionCall):
             continue
         rest = dim - call * factor
         if call.function in ("min", "max"):

@@ -4,7 +4,7 @@ import functools
 import math
 
 from graphopt.ir.dims.bounds import lower_bound, upper_bound
-from graphopt.ir.dims.expr import Call, Dim, Expr, Monomial, polynomial, terms_of
+from graphopt.ir.dims.expr import Dim, Expr, FunctionCall, Monomial, polynomial, terms_of
 from graphopt.ir.dims.functions import maximum
 
 _MAX_STEPS = 32
@@ -65,9 +65,9 @@ def floor_divide(a: Dim, b: Dim) -> Dim:
             return top // bottom
     low, high = lower_bound(a), upper_bound(a)
     if low >= 0 and lower_bound(b) >= 0:
-        return 0 if lower_bound(b - a) > 0 else Call("//", (a, b), 0, high // max(1, lower_bound(b)))
+        return 0 if lower_bound(b - a) > 0 else FunctionCall("//", (a, b), 0, high // max(1, lower_bound(b)))
     reach = max(-low, high)
-    return Call("//", (a, b), -reach, reach)
+    return FunctionCall("//", (a, b), -reach, reach)
 
 
 def _divide_by_number(a: Dim, b: int) -> Dim:
@@ -85,12 +85,12 @@ def _divide_by_number(a: Dim, b: int) -> Dim:
         reduced = polynomial({monomial: factor // shared for monomial, factor in terms_of(rest).items()})
         return whole + reduced // (b // shared)
     for (inner, *others), factor in rest.terms:
-        if factor == 1 and not others and isinstance(inner, Call) and inner.function == "//":
+        if factor == 1 and not others and isinstance(inner, FunctionCall) and inner.function == "//":
             top, bottom = inner.arguments
             if isinstance(bottom, int):
                 return whole + (top + (rest - inner) * bottom) // (bottom * b)
     low, high = lower_bound(rest) // b, upper_bound(rest) // b
-    return whole + (low if low == high else Call("//", (rest, b), low, high))
+    return whole + (low if low == high else FunctionCall("//", (rest, b), low, high))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -104,7 +104,7 @@ def modulo(a: Dim, b: Dim) -> Dim:
         return a - b * quotient
     if divide_exactly(a, b) is not None:
         return 0
-    return Call("%", (a, b), min(0, lower_bound(b) + 1), max(0, upper_bound(b) - 1))
+    return FunctionCall("%", (a, b), min(0, lower_bound(b) + 1), max(0, upper_bound(b) - 1))
 
 
 def divide_truncating(a: Dim, b: Dim) -> Dim | None:

@@ -131,7 +131,7 @@ class Symbol(Atom):
         return self.name or "?"
 
 
-class Call(Atom):
+class FunctionCall(Atom):
     """A function of other dimensions that could not be simplified."""
 
     __slots__ = ("arguments", "function")
@@ -143,7 +143,7 @@ class Call(Atom):
         self.symbols = symbols_of(arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Call, (self.function, self.arguments, self.lower, self.upper)
+        return FunctionCall, (self.function, self.arguments, self.lower, self.upper)
 
     def __repr__(self) -> str:
         if self.function in ("//", "%"):
@@ -270,6 +270,6 @@ def _division() -> Any:
 
 def _format_term(monomial: Monomial, factor: int, whole: Expr) -> str:
     alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and whole.constant > 0))
-    infix = [isinstance(atom, Call) and not atom.function[0].isalpha() for atom in monomial]
+    infix = [isinstance(atom, FunctionCall) and not atom.function[0].isalpha() for atom in monomial]
     parts = [f"({atom})" if bracket and not alone else str(atom) for atom, bracket in zip(monomial, infix, strict=True)]
     return " * ".join(parts if abs(factor) == 1 else [*parts, str(abs(factor))])

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterable
 
 from graphopt.ir.dims.bounds import at_most, lower_bound, may_equal, upper_bound
-from graphopt.ir.dims.expr import Call, Dim, Expr, Shape, key_of, weight_of
+from graphopt.ir.dims.expr import Dim, Expr, FunctionCall, Shape, key_of, weight_of
 
 
 def arguments_of(function: str, dim: Dim) -> tuple[Dim, ...]:
     """The arguments if the dimension is a call of that function, else the dimension alone."""
-    return dim.arguments if isinstance(dim, Call) and dim.function == function else (dim,)
+    return dim.arguments if isinstance(dim, FunctionCall) and dim.function == function else (dim,)
 
 
 def _flattened(function: str, dims: Iterable[Dim]) -> list[Dim]:
@@ -37,7 +37,7 @@ def _extreme(function: str, dims: tuple[Dim, ...]) -> Dim:
         return kept[0]
     pick = min if function == "min" else max
     low, high = pick(map(lower_bound, kept)), pick(map(upper_bound, kept))
-    return low if low == high else Call(function, tuple(sorted(kept, key=key_of)), low, high)
+    return low if low == high else FunctionCall(function, tuple(sorted(kept, key=key_of)), low, high)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -50,7 +50,7 @@ def broadcast(*dims: Dim) -> Dim:
     if len(sizes) <= 1:
         return sizes[0] if sizes else 1
     low = max(0, min(map(lower_bound, sizes)))
-    return Call("broadcast", tuple(sizes), low, max(map(upper_bound, sizes)))
+    return FunctionCall("broadcast", tuple(sizes), low, max(map(upper_bound, sizes)))
 
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape:
@@ -72,7 +72,9 @@ def nonzero_or(dim: Dim, fallback: Dim) -> Dim:
     if fallback in (0, dim) or not may_equal(dim, 0):
         return dim
     low = lower_bound(dim) or 1
-    return Call("nonzero_or", (dim, fallback), min(low, lower_bound(fallback)), max(map(upper_bound, (dim, fallback))))
+    return FunctionCall(
+        "nonzero_or", (dim, fallback), min(low, lower_bound(fallback)), max(map(upper_bound, (dim, fallback)))
+    )
 
 
 def is_zero(dim: Dim) -> Dim:
@@ -83,4 +85,4 @@ def is_zero(dim: Dim) -> Dim:
         return is_zero(-dim)
     if (dim.lower, dim.upper) in ((0, 1), (-1, 0)):
         return 1 - dim if dim.upper else 1 + dim
-    return Call("is_zero", (dim,), 0, 1)
+    return FunctionCall("is_zero", (dim,), 0, 1)

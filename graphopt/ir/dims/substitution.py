@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from graphopt.errors import UsageError
-from graphopt.ir.dims.expr import Atom, Call, Dim, Expr, product, total
+from graphopt.ir.dims.expr import Atom, Dim, Expr, FunctionCall, product, total
 from graphopt.ir.dims.functions import broadcast, is_zero, maximum, minimum, nonzero_or
 
 FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
@@ -20,7 +20,7 @@ FUNCTIONS: Mapping[str, Callable[..., Dim]] = {
 
 def rebuild(dim: Expr, replace: Callable[[Dim], Dim]) -> Dim:
     """Apply `replace` to the immediate parts of an expression, and simplify it again."""
-    if isinstance(dim, Call):
+    if isinstance(dim, FunctionCall):
         arguments = tuple(map(replace, dim.arguments))
         return dim if arguments == dim.arguments else FUNCTIONS[dim.function](*arguments)
     if isinstance(dim, Atom):

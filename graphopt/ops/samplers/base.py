@@ -13,7 +13,7 @@ from graphopt.ops.call import Call
 from graphopt.ops.samplers.arrays import notable_array, random_array
 
 if TYPE_CHECKING:
-    from graphopt.testing.generation.builder import Builder
+    from graphopt.testing.generation.builder import ModelGenerator
 
 Size: TypeAlias = int | tuple[int, ...]
 """An axis: fixed, or with a size for each set of feeds."""
@@ -42,7 +42,7 @@ class Reject(Exception):
 class Recipe:
     """How to complete a node around an operand of one of these types and ranks."""
 
-    complete: Callable[[Builder, str, Value], Call]
+    complete: Callable[[ModelGenerator, str, Value], Call]
     dtypes: Sequence[DType] = ANY
     ranks: Sequence[int] = ALL_RANKS
     is_indirect: bool = False
@@ -62,19 +62,19 @@ def usual(size: Size) -> int:
     return size if isinstance(size, int) else size[0]
 
 
-def maybe(b: Builder, content: Any, probability: float = 0.5) -> Any:
+def maybe(b: ModelGenerator, content: Any, probability: float = 0.5) -> Any:
     """An optional setting or input, or else None."""
     return content if b.chance(probability) else None
 
 
-def some_axis(b: Builder, rank: int) -> int:
+def some_axis(b: ModelGenerator, rank: int) -> int:
     if not rank:
         raise Reject
     axis = b.favorite_axis % rank if b.chance(0.4) else b.rng.choice([*range(rank), rank - 1])
     return either_end(b, axis, rank)
 
 
-def some_axes(b: Builder, rank: int) -> list[int]:
+def some_axes(b: ModelGenerator, rank: int) -> list[int]:
     count = b.rng.choice([1, 1, b.rng.randint(1, max(rank, 1))])
     if count > rank:
         raise Reject
@@ -84,15 +84,15 @@ def some_axes(b: Builder, rank: int) -> list[int]:
     return [either_end(b, axis, rank) for axis in (sorted(axes) if b.chance(0.7) else axes)]
 
 
-def either_end(b: Builder, axis: int, rank: int) -> int:
+def either_end(b: ModelGenerator, axis: int, rank: int) -> int:
     return axis - rank if b.opset >= 11 and b.chance(0.35) else axis
 
 
-def weight(b: Builder, x: Value, *shape: Size) -> Array:
+def weight(b: ModelGenerator, x: Value, *shape: Size) -> Array:
     return random_array(b.rng, b.dtype(x), [fixed(size) for size in shape])
 
 
-def tensor(b: Builder, dtype: DType, shape: Sequence[Size]) -> Operand:
+def tensor(b: ModelGenerator, dtype: DType, shape: Sequence[Size]) -> Operand:
     """An operand of just this type and shape: from the pool, a constant or a new input."""
     wanted = list(shape)
     found = b.pick(lambda value: b.dtype(value) is dtype and b.rank(value) == len(wanted) and b.shape(value) == wanted)
@@ -103,7 +103,7 @@ def tensor(b: Builder, dtype: DType, shape: Sequence[Size]) -> Operand:
     return b.input(dtype, wanted)
 
 
-def partner(b: Builder, x: Value, dtype: DType | None = None) -> Operand:
+def partner(b: ModelGenerator, x: Value, dtype: DType | None = None) -> Operand:
     """An operand that broadcasts with `x`, and now and then enlarges it."""
     dtype, shape, roll = dtype or b.dtype(x), b.shape(x), b.rng.random()
     if roll < 0.3:
@@ -119,7 +119,7 @@ def partner(b: Builder, x: Value, dtype: DType | None = None) -> Operand:
     return tensor(b, dtype, shape)
 
 
-def sizes(b: Builder, shape: Sequence[Size]) -> Operand:
+def sizes(b: ModelGenerator, shape: Sequence[Size]) -> Operand:
     """A shape as an operand. Dynamic sizes are computed the way exporters do it."""
     if all(isinstance(size, int) for size in shape) and (not shape or b.chance(0.85)):
         return [fixed(size) for size in shape]
@@ -129,7 +129,7 @@ def sizes(b: Builder, shape: Sequence[Size]) -> Operand:
     return b.add("Concat", *(size_of(b, size) for size in shape), axis=0)
 
 
-def size_of(b: Builder, size: Size) -> Operand:
+def size_of(b: ModelGenerator, size: Size) -> Operand:
     """One size, as a vector of one element."""
     owner = b.pick(lambda value: size in b.shape(value))
     if owner is None or (isinstance(size, int) and b.chance(0.7)):

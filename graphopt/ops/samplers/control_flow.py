@@ -11,7 +11,7 @@ from graphopt.ops.call import Call
 from graphopt.ops.samplers.base import Operand, Reject, maybe, some_axis
 
 if TYPE_CHECKING:
-    from graphopt.testing.generation.builder import Builder
+    from graphopt.testing.generation.builder import ModelGenerator
 
 _MAX_DEPTH = 2
 _BODY_OPERATORS = (
@@ -20,7 +20,7 @@ _BODY_OPERATORS = (
 )
 
 
-def draw_if(b: Builder, op: str, x: Value) -> Call:
+def draw_if(b: ModelGenerator, op: str, x: Value) -> Call:
     _require_room(b.graph)
     condition, count = _condition(b, x), b.rng.choice((1, 1, 2))
     branches = {}
@@ -30,7 +30,7 @@ def draw_if(b: Builder, op: str, x: Value) -> Call:
     return Call(condition, outputs=count, **branches)
 
 
-def draw_loop(b: Builder, op: str, x: Value) -> Call:
+def draw_loop(b: ModelGenerator, op: str, x: Value) -> Call:
     _require_room(b.graph)
     trips = _size(b, x) if b.chance(0.3) else b.constant(np.array(b.rng.choice((0, 1, 2, 2, 3)), np.int64))
     start, going = b.constant(np.array(0, np.int64)), b.constant(np.array(True))
@@ -47,7 +47,7 @@ def draw_loop(b: Builder, op: str, x: Value) -> Call:
     return Call(trips, keeps_going, x, body=body, outputs=1 + len(scanned))
 
 
-def draw_scan(b: Builder, op: str, x: Value) -> Call:
+def draw_scan(b: ModelGenerator, op: str, x: Value) -> Call:
     _require_room(b.graph)
     first = b.add("Gather", x, np.array(0, np.int64))
     with b.body() as body:
@@ -59,7 +59,7 @@ def draw_scan(b: Builder, op: str, x: Value) -> Call:
     return Call(first, x, body=body, num_scan_inputs=1, scan_input_directions=backwards, outputs=1 + len(scanned))
 
 
-def _by_trip(b: Builder, counter: Value, like: Value) -> Value:
+def _by_trip(b: ModelGenerator, counter: Value, like: Value) -> Value:
     """The trip's number in another type. Now and then only a nested body reads it."""
     if b.chance(0.6):
         return b.add("Cast", counter, to=int(b.dtype(like)))
@@ -70,7 +70,7 @@ def _by_trip(b: Builder, counter: Value, like: Value) -> Value:
     return b.add("If", b.input(DType.BOOL, []), outputs=1, **branches)
 
 
-def _condition(b: Builder, x: Value) -> Operand:
+def _condition(b: ModelGenerator, x: Value) -> Operand:
     roll = b.rng.random()
     if roll < 0.25:
         return np.array(b.chance(0.5))
@@ -79,11 +79,11 @@ def _condition(b: Builder, x: Value) -> Operand:
     return b.pick(lambda value: b.dtype(value) is DType.BOOL and not b.rank(value)) or b.input(DType.BOOL, [])
 
 
-def _size(b: Builder, x: Value) -> Value:
+def _size(b: ModelGenerator, x: Value) -> Value:
     return b.add("Gather", b.add("Shape", x), np.array(some_axis(b, b.rank(x)), np.int64))
 
 
-def _derived(b: Builder, x: Value, *, same_shape: bool) -> Value:
+def _derived(b: ModelGenerator, x: Value, *, same_shape: bool) -> Value:
     """A value of the type and rank of `x`, some nodes downstream of it."""
     result = x
     for _ in range(b.rng.randint(0, 3)):

@@ -21,12 +21,12 @@ from graphopt.ops.samplers.base import (
 )
 
 if TYPE_CHECKING:
-    from graphopt.testing.generation.builder import Builder
+    from graphopt.testing.generation.builder import ModelGenerator
 
 _EPSILONS = (1e-5, 1e-3, 0.1)
 
 
-def draw_matmul(b: Builder, op: str, x: Value) -> Call:
+def draw_matmul(b: ModelGenerator, op: str, x: Value) -> Call:
     shape, width, roll = b.shape(x), b.rng.randint(1, 4), b.rng.random()
     if roll < 0.1 and len(shape) > 1:
         return Call(weight(b, x, width, shape[-2]), x)
@@ -36,7 +36,7 @@ def draw_matmul(b: Builder, op: str, x: Value) -> Call:
     return Call(x, tensor(b, b.dtype(x), [shape[-1]] if roll > 0.93 else [*batch, shape[-1], width]))
 
 
-def draw_gemm(b: Builder, op: str, x: Value) -> Call:
+def draw_gemm(b: ModelGenerator, op: str, x: Value) -> Call:
     flip_a, flip_b, width = maybe(b, 1, 0.2), maybe(b, 1), b.rng.randint(1, 4)
     rows, depth = b.shape(x)[:: -1 if flip_a else 1]
     shape = [width, depth] if flip_b else [depth, width]
@@ -46,7 +46,7 @@ def draw_gemm(b: Builder, op: str, x: Value) -> Call:
     return Call(x, matrix, maybe(b, bias, 0.7), transA=flip_a, transB=flip_b, **scales)
 
 
-def draw_einsum(b: Builder, op: str, x: Value) -> Call:
+def draw_einsum(b: ModelGenerator, op: str, x: Value) -> Call:
     shape = b.shape(x)
     left = "bij"[-len(shape) :]
     if b.chance(0.3):
@@ -60,7 +60,7 @@ def draw_einsum(b: Builder, op: str, x: Value) -> Call:
     return Call(x, tensor(b, b.dtype(x), [dims[i] for i in right]), equation=f"{left},{right}->{''.join(result)}")
 
 
-def _window(b: Builder, x: Value) -> tuple[list[int], dict[str, Any]]:
+def _window(b: ModelGenerator, x: Value) -> tuple[list[int], dict[str, Any]]:
     spatial = [usual(size) for size in b.shape(x)[2:]]
     if 0 in spatial:
         raise Reject
@@ -73,7 +73,7 @@ def _window(b: Builder, x: Value) -> tuple[list[int], dict[str, Any]]:
     return kernel, settings
 
 
-def draw_convolution(b: Builder, op: str, x: Value) -> Call:
+def draw_convolution(b: ModelGenerator, op: str, x: Value) -> Call:
     channels, (kernel, settings) = fixed(b.shape(x)[1]), _window(b, x)
     if not channels:
         raise Reject
@@ -89,42 +89,42 @@ def draw_convolution(b: Builder, op: str, x: Value) -> Call:
     return Call(x, weight(b, x, *shape, *kernel), bias, **settings)
 
 
-def draw_pool(b: Builder, op: str, x: Value) -> Call:
+def draw_pool(b: ModelGenerator, op: str, x: Value) -> Call:
     kernel, settings = _window(b, x)
     if op == "AveragePool":
         settings["count_include_pad"] = maybe(b, 1)
     return Call(x, kernel_shape=kernel, ceil_mode=maybe(b, 1, 0.15 * ("pads" in settings)), **settings)
 
 
-def draw_global_pool(b: Builder, op: str, x: Value) -> Call:
+def draw_global_pool(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(x)
 
 
-def draw_batch_normalization(b: Builder, op: str, x: Value) -> Call:
+def draw_batch_normalization(b: ModelGenerator, op: str, x: Value) -> Call:
     scale, shift, mean, spread = (weight(b, x, b.shape(x)[1]) for _ in range(4))
     variance = np.abs(spread) + spread.dtype.type(0.125)
     return Call(x, scale, shift, mean, variance, epsilon=maybe(b, b.rng.choice(_EPSILONS)))
 
 
-def draw_instance_normalization(b: Builder, op: str, x: Value) -> Call:
+def draw_instance_normalization(b: ModelGenerator, op: str, x: Value) -> Call:
     scale, shift = (weight(b, x, b.shape(x)[1]) for _ in range(2))
     if b.chance(0.3):
         scale, shift = np.ones_like(scale), np.zeros_like(shift)
     return Call(x, scale, shift, epsilon=maybe(b, b.rng.choice(_EPSILONS)))
 
 
-def draw_layer_normalization(b: Builder, op: str, x: Value) -> Call:
+def draw_layer_normalization(b: ModelGenerator, op: str, x: Value) -> Call:
     axis = some_axis(b, b.rank(x)) if b.chance(0.3) else None
     shape = b.shape(x)[-1 if axis is None else axis :]
     shift = maybe(b, weight(b, x, *shape)) if op == "LayerNormalization" else None
     return Call(x, weight(b, x, *shape), shift, axis=axis, epsilon=maybe(b, b.rng.choice(_EPSILONS)))
 
 
-def draw_lp_normalization(b: Builder, op: str, x: Value) -> Call:
+def draw_lp_normalization(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(x, axis=some_axis(b, b.rank(x)), p=maybe(b, 1))
 
 
-def draw_resize(b: Builder, op: str, x: Value) -> Call:
+def draw_resize(b: ModelGenerator, op: str, x: Value) -> Call:
     if b.opset < 13:
         raise Reject
     shape, mode = b.shape(x), maybe(b, "linear")

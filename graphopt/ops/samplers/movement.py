@@ -26,12 +26,12 @@ from graphopt.ops.samplers.base import (
 )
 
 if TYPE_CHECKING:
-    from graphopt.testing.generation.builder import Builder
+    from graphopt.testing.generation.builder import ModelGenerator
 
 _END = 2**63 - 1
 
 
-def draw_transpose(b: Builder, op: str, x: Value) -> Call:
+def draw_transpose(b: ModelGenerator, op: str, x: Value) -> Call:
     rank, source = b.rank(x), x.producer
     perm = b.rng.sample(range(rank), rank)
     earlier = b.pick(lambda value: bool(value.producer and len(value.producer.attributes.get("perm", ())) == rank))
@@ -42,7 +42,7 @@ def draw_transpose(b: Builder, op: str, x: Value) -> Call:
     return Call(x, perm=maybe(b, perm, 0.9))
 
 
-def draw_reshape(b: Builder, op: str, x: Value) -> Call:
+def draw_reshape(b: ModelGenerator, op: str, x: Value) -> Call:
     shape = b.shape(x)
     alike = b.pick(lambda value: value is not x and b.sample(value).size == b.sample(x).size)
     target = b.shape(alike) if alike and b.chance(0.35) else _regrouped(b, shape)
@@ -55,7 +55,7 @@ def draw_reshape(b: Builder, op: str, x: Value) -> Call:
     return Call(x, sizes(b, target), allowzero=maybe(b, 1, 0.1 if b.opset >= 14 and -1 not in target else 0))
 
 
-def _regrouped(b: Builder, shape: list[Size]) -> list[Size]:
+def _regrouped(b: ModelGenerator, shape: list[Size]) -> list[Size]:
     target = list(shape)
     for _ in range(b.rng.randint(1, 2)):
         axis, roll = b.rng.randint(0, len(target)), b.rng.random()
@@ -73,12 +73,12 @@ def _regrouped(b: Builder, shape: list[Size]) -> list[Size]:
     return target
 
 
-def draw_flatten(b: Builder, op: str, x: Value) -> Call:
+def draw_flatten(b: ModelGenerator, op: str, x: Value) -> Call:
     rank = b.rank(x)
     return Call(x, axis=maybe(b, some_axis(b, rank) if rank and b.chance(0.8) else rank, 0.8 if rank else 1))
 
 
-def draw_squeeze(b: Builder, op: str, x: Value) -> Call:
+def draw_squeeze(b: ModelGenerator, op: str, x: Value) -> Call:
     ones = [axis for axis, size in enumerate(b.shape(x)) if size == 1]
     if not ones:
         raise Reject
@@ -86,13 +86,13 @@ def draw_squeeze(b: Builder, op: str, x: Value) -> Call:
     return Call(x, axes=maybe(b, [either_end(b, axis, b.rank(x)) for axis in axes], 0.9))
 
 
-def draw_unsqueeze(b: Builder, op: str, x: Value) -> Call:
+def draw_unsqueeze(b: ModelGenerator, op: str, x: Value) -> Call:
     count = b.rng.choice((1, 1, 1, 2))
     rank = b.rank(x) + count
     return Call(x, axes=[either_end(b, axis, rank) for axis in b.rng.sample(range(rank), count)])
 
 
-def draw_slice(b: Builder, op: str, x: Value) -> Call:
+def draw_slice(b: ModelGenerator, op: str, x: Value) -> Call:
     axes, shape = some_axes(b, b.rank(x)), b.shape(x)
     steps = [b.rng.choice((1, 1, 1, 1, 1, 2, -1, -2)) for _ in axes]
     starts, ends = [], []
@@ -108,7 +108,7 @@ def draw_slice(b: Builder, op: str, x: Value) -> Call:
     return Call(x, starts=starts, ends=bound, axes=axes, steps=None if plain else steps)
 
 
-def draw_concat(b: Builder, op: str, x: Value) -> Call:
+def draw_concat(b: ModelGenerator, op: str, x: Value) -> Call:
     axis, shape = some_axis(b, b.rank(x)), b.shape(x)
     operands: list[Operand] = [x]
     for _ in range(b.rng.choice((0, 1, 1, 1, 1, 2, 2, 3))):
@@ -119,7 +119,7 @@ def draw_concat(b: Builder, op: str, x: Value) -> Call:
     return Call(*operands, axis=axis)
 
 
-def draw_split(b: Builder, op: str, x: Value) -> Call:
+def draw_split(b: ModelGenerator, op: str, x: Value) -> Call:
     axis = some_axis(b, b.rank(x))
     size = usual(b.shape(x)[axis])
     count = b.rng.choice((1, 2, 2, 2, 3))
@@ -129,7 +129,7 @@ def draw_split(b: Builder, op: str, x: Value) -> Call:
     return Call(x, axis=axis, split=np.diff([0, *cuts, size]).tolist(), outputs=count)
 
 
-def draw_gather(b: Builder, op: str, x: Value) -> Call:
+def draw_gather(b: ModelGenerator, op: str, x: Value) -> Call:
     axis = some_axis(b, b.rank(x))
     size = usual(b.shape(x)[axis])
     shape = b.rng.choice(((), (), (1,), (2,), (3,), (size,), (2, 1)))
@@ -139,41 +139,41 @@ def draw_gather(b: Builder, op: str, x: Value) -> Call:
     return Call(x, indices.astype(np.int32) if b.chance(0.1) else indices, axis=axis or maybe(b, 0))
 
 
-def draw_gather_elements(b: Builder, op: str, x: Value) -> Call:
+def draw_gather_elements(b: ModelGenerator, op: str, x: Value) -> Call:
     axis, shape = some_axis(b, b.rank(x)), [fixed(size) for size in b.shape(x)]
     size, shape[axis] = shape[axis], b.rng.randint(1, 3)
     return Call(x, _indices(b, size, tuple(shape)), axis=axis)
 
 
-def draw_gather_nd(b: Builder, op: str, x: Value) -> Call:
+def draw_gather_nd(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(x, _indices(b, usual(b.shape(x)[0]), b.rng.choice(((1,), (2, 1)))))
 
 
-def draw_scatter_nd(b: Builder, op: str, x: Value) -> Call:
+def draw_scatter_nd(b: ModelGenerator, op: str, x: Value) -> Call:
     size, *rest = b.shape(x)
     rows = b.rng.sample(range(usual(size)), b.rng.randint(min(usual(size), 1), usual(size)))
     indices = np.array(sorted(rows) if b.chance(0.5) else rows, np.int64).reshape(-1, 1)
     return Call(x, indices, tensor(b, b.dtype(x), [len(rows), *rest]))
 
 
-def _indices(b: Builder, size: int, shape: tuple[int, ...]) -> Array:
+def _indices(b: ModelGenerator, size: int, shape: tuple[int, ...]) -> Array:
     if not size:
         raise Reject
     lowest = -size if b.opset >= 11 and b.chance(0.4) else 0
     return np.array([b.rng.randrange(lowest, size) for _ in range(math.prod(shape))], np.int64).reshape(shape)
 
 
-def draw_expand(b: Builder, op: str, x: Value) -> Call:
+def draw_expand(b: ModelGenerator, op: str, x: Value) -> Call:
     wider: list[Size] = [1, 2, 3, *b.dynamic_axes]
     shape: list[Size] = [b.rng.choice(wider) if size == 1 else b.rng.choice((1, size)) for size in b.shape(x)]
     return Call(x, sizes(b, [b.rng.choice(wider), *shape] if b.chance(0.4) else shape[b.chance(0.2) :]))
 
 
-def draw_tile(b: Builder, op: str, x: Value) -> Call:
+def draw_tile(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(x, [b.rng.choice((1, 1, 1, 2, 3)) for _ in range(b.rank(x))])
 
 
-def draw_pad(b: Builder, op: str, x: Value) -> Call:
+def draw_pad(b: ModelGenerator, op: str, x: Value) -> Call:
     rank, mode = b.rank(x), b.rng.choice((None, None, None, "constant", "edge", "reflect"))
     axes = some_axes(b, rank) if b.opset >= 18 and b.chance(0.2) else None
     amounts = (0, 0, 1) if mode in ("edge", "reflect") else b.rng.choice(((0,), (0, 1, 1, 2), (0, 1, 1, 2), (0, 1, -1)))
@@ -185,42 +185,42 @@ def draw_pad(b: Builder, op: str, x: Value) -> Call:
     return Call(x, pads=pads, mode=mode, value=fill, axes=axes)
 
 
-def draw_trilu(b: Builder, op: str, x: Value) -> Call:
+def draw_trilu(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(x, maybe(b, np.array(b.rng.randint(-1, 2), np.int64)), upper=maybe(b, 0))
 
 
-def draw_blocks(b: Builder, op: str, x: Value) -> Call:
+def draw_blocks(b: ModelGenerator, op: str, x: Value) -> Call:
     batch = b.shape(x)[0]
     if b.chance(0.7):
         x = b.input(b.dtype(x), [batch, 4, 2, 4])
     return Call(x, blocksize=2, mode=maybe(b, "CRD") if op == "DepthToSpace" else None)
 
 
-def draw_shape(b: Builder, op: str, x: Value) -> Call:
+def draw_shape(b: ModelGenerator, op: str, x: Value) -> Call:
     odds = 0.25 * (b.opset >= 15)
     return Call(x, start=maybe(b, b.rng.randint(-3, 2), odds), end=maybe(b, b.rng.randint(-1, 4), odds))
 
 
-def draw_non_zero(b: Builder, op: str, x: Value) -> Call:
+def draw_non_zero(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(x)
 
 
-def draw_constant_of_shape(b: Builder, op: str, x: Value) -> Call:
+def draw_constant_of_shape(b: ModelGenerator, op: str, x: Value) -> Call:
     return Call(sizes(b, b.shape(x)), value=maybe(b, Tensor(notable_array(b.rng, b.dtype(x), (1,))), 0.9))
 
 
-def draw_range(b: Builder, op: str, x: Value) -> Call:
+def draw_range(b: ModelGenerator, op: str, x: Value) -> Call:
     limit = b.add("Gather", b.add("Shape", x), np.array(some_axis(b, b.rank(x)), np.int64))
     start, step = (np.array(b.rng.choice(numbers), np.int64) for numbers in ((0, 0, 0, 1, -1), (1, 1, 1, 2)))
     return Call(limit, start, -step) if b.chance(0.1) else Call(start, limit, step)
 
 
-def draw_one_hot(b: Builder, op: str, x: Value) -> Call:
+def draw_one_hot(b: ModelGenerator, op: str, x: Value) -> Call:
     values = np.array(b.rng.choice(((0, 1), (0, 1), (0, 1), (1, 0), (-1, 2))), np.float32)
     return Call(x, np.array(b.rng.randint(1, 4), np.int64), values, axis=maybe(b, some_axis(b, b.rank(x) + 1), 0.3))
 
 
-def draw_from_sequence(b: Builder, op: str, x: Value) -> Call:
+def draw_from_sequence(b: ModelGenerator, op: str, x: Value) -> Call:
     axis = some_axis(b, b.rank(x))
     if b.chance(0.4):
         chunk = maybe(b, np.array(b.rng.randint(1, 2), np.int64))

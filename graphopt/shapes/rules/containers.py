@@ -4,7 +4,7 @@ import functools
 
 from graphopt.ir import Dim, DType, Node, OptionalType, SequenceType, TensorType, Type
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Context, Unknown
+from graphopt.shapes.context import ShapeContext, Unknown
 from graphopt.shapes.recording import VARIES, either, forget_sizes
 
 
@@ -15,24 +15,24 @@ def _element(node: Node) -> Type | None:
     return sequence.element
 
 
-def identity(node: Node, context: Context) -> list[Type | None]:
+def identity(node: Node, context: ShapeContext) -> list[Type | None]:
     return [node.operands[0].type]
 
 
-def sequence_empty(node: Node, context: Context) -> list[Type]:
+def sequence_empty(node: Node, context: ShapeContext) -> list[Type]:
     return [SequenceType(TensorType(DType(node.get("dtype") or DType.FLOAT)))]
 
 
-def sequence_construct(node: Node, context: Context) -> list[Type]:
+def sequence_construct(node: Node, context: ShapeContext) -> list[Type]:
     return [SequenceType(functools.reduce(either, [value.type for value in node.operands]))]
 
 
-def sequence_insert(node: Node, context: Context) -> list[Type]:
+def sequence_insert(node: Node, context: ShapeContext) -> list[Type]:
     source, added = node.operands[0].producer, node.operands[1].type
     return [SequenceType(added if source and source.op == "SequenceEmpty" else either(_element(node), added))]
 
 
-def sequence_at(node: Node, context: Context) -> list[Type | None]:
+def sequence_at(node: Node, context: ShapeContext) -> list[Type | None]:
     source, position = node.operands[0].producer, node.operands[1].ints
     if source and position:
         if source.op == "SequenceConstruct":
@@ -51,7 +51,7 @@ def _piece(node: Node, length: Dim | None) -> TensorType:
     return TensorType(data.dtype, (*data.shape[:axis], *([] if length is None else [length]), *data.shape[axis + 1 :]))
 
 
-def split_to_sequence(node: Node, context: Context) -> list[Type]:
+def split_to_sequence(node: Node, context: ShapeContext) -> list[Type]:
     source, split = node.operands[0].shape, node.input(1)
     if split is None:
         return [SequenceType(_piece(node, 1 if node.get("keepdims") else None))]
@@ -67,7 +67,7 @@ def split_to_sequence(node: Node, context: Context) -> list[Type]:
     return [SequenceType(_piece(node, length))]
 
 
-def concat_from_sequence(node: Node, context: Context) -> list[Type | None]:
+def concat_from_sequence(node: Node, context: ShapeContext) -> list[Type | None]:
     element = _element(node)
     if not isinstance(element, TensorType) or element.shape is None:
         return [element]
@@ -76,11 +76,11 @@ def concat_from_sequence(node: Node, context: Context) -> list[Type | None]:
     return [TensorType(element.dtype, (*element.shape[:axis], VARIES, *element.shape[axis + (not stacking) :]))]
 
 
-def optional(node: Node, context: Context) -> list[Type]:
+def optional(node: Node, context: ShapeContext) -> list[Type]:
     content = node.input(0)
     return [OptionalType(content.type if content else forget_sizes(node.get("type"), keep_numbers=True))]
 
 
-def optional_get_element(node: Node, context: Context) -> list[Type | None]:
+def optional_get_element(node: Node, context: ShapeContext) -> list[Type | None]:
     found = node.operands[0].type
     return [found.element if isinstance(found, OptionalType) else found]

@@ -1,16 +1,16 @@
 """Operators whose result has the shape of their first input, or that of all inputs broadcast together."""
 
 from graphopt.ir import Expr, Node, Shape, traits
-from graphopt.shapes.context import Context, Contradiction, Sizes
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes
 from graphopt.shapes.operands import known_shape, shape
 from graphopt.shapes.recording import element_count
 
 
-def same_shape(node: Node, context: Context) -> Shape | None:
+def same_shape(node: Node, context: ShapeContext) -> Shape | None:
     return known_shape(node, 0)
 
 
-def broadcasting(node: Node, context: Context) -> Shape:
+def broadcasting(node: Node, context: ShapeContext) -> Shape:
     if traits.divides_by_zero(node):
         raise Contradiction
     result = shape(node)
@@ -24,7 +24,7 @@ def broadcasting(node: Node, context: Context) -> Shape:
     return result
 
 
-def prelu(node: Node, context: Context) -> Sizes | None:
+def prelu(node: Node, context: ShapeContext) -> Sizes | None:
     """The standard lets only the slope stretch, and onnxruntime both operands."""
     source = shape(node)
     if node.opset < 7:
@@ -39,11 +39,11 @@ def prelu(node: Node, context: Context) -> Sizes | None:
     return sizes
 
 
-def dynamic_quantize(node: Node, context: Context) -> list[Sizes | None]:
+def dynamic_quantize(node: Node, context: ShapeContext) -> list[Sizes | None]:
     return [known_shape(node, 0), (), ()]
 
 
-def reverse_sequence(node: Node, context: Context) -> Shape:
+def reverse_sequence(node: Node, context: ShapeContext) -> Shape:
     data = shape(node)
     if lengths := known_shape(node, 1):
         context.same(data[node.get("batch_axis")], lengths[0])

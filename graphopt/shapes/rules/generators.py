@@ -6,11 +6,11 @@ import numpy as np
 
 from graphopt.ir import Dim, Node, Shape, TensorType, Type
 from graphopt.ir.dims import maximum, product
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes, Unknown
 from graphopt.shapes.operands import contents, floats, known_shape, numbers, shape, sizes
 
 
-def constant(node: Node, context: Context) -> list[Type]:
+def constant(node: Node, context: ShapeContext) -> list[Type]:
     tensor = node.output.constant
     if tensor is None:
         raise Unknown
@@ -26,11 +26,11 @@ def measured(node: Node) -> Shape:
     return shape(node)[node.attributes.get("start") : node.attributes.get("end")]
 
 
-def shape_of_shape(node: Node, context: Context) -> Sizes:
+def shape_of_shape(node: Node, context: ShapeContext) -> Sizes:
     return (None if known_shape(node, 0) is None else len(measured(node) or ()),)
 
 
-def scalar(node: Node, context: Context) -> Sizes:
+def scalar(node: Node, context: ShapeContext) -> Sizes:
     return ()
 
 
@@ -38,7 +38,7 @@ def size_contents(node: Node) -> Sizes:
     return (product(shape(node)),)
 
 
-def constant_of_shape(node: Node, context: Context) -> Sizes:
+def constant_of_shape(node: Node, context: ShapeContext) -> Sizes:
     if min(node.operands[0].ints or (0,)) < 0:
         raise Contradiction
     return sizes(node, 0)
@@ -48,15 +48,15 @@ def filled_contents(node: Node) -> Sizes:
     return (int(node.attributes["value"].numpy().item()),) * math.prod(numbers(node.output.shape or ()))
 
 
-def random(node: Node, context: Context) -> Sizes:
+def random(node: Node, context: ShapeContext) -> Sizes:
     return tuple(node.attributes["shape"])
 
 
-def window(node: Node, context: Context) -> Sizes:
+def window(node: Node, context: ShapeContext) -> Sizes:
     return node.operands[0].contents or (None,)
 
 
-def range_(node: Node, context: Context) -> Sizes:
+def range_(node: Node, context: ShapeContext) -> Sizes:
     try:
         return (_float_count(node) if node.operands[0].dtype.is_float else _integer_count(node),)
     except Unknown:

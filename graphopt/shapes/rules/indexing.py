@@ -3,7 +3,7 @@
 from graphopt.ir import Dim, Expr, Node
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, minimum, product, upper_bound
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, contents, floats, known_shape, listed, numbers, replaced, shape
 
 _FAR = 1 << 62
@@ -11,7 +11,7 @@ _INT32_MAX = (1 << 31) - 1
 _INT64_MAX = (1 << 63) - 1
 
 
-def gather(node: Node, context: Context) -> Sizes:
+def gather(node: Node, context: ShapeContext) -> Sizes:
     data, indices = shape(node), shape(node, 1)
     axis = normalize_axis(node.attributes.get("axis", 0), len(data))
     if isinstance(data[axis], Expr) and (picked := node.operands[1].ints):
@@ -19,11 +19,11 @@ def gather(node: Node, context: Context) -> Sizes:
     return data[:axis] + indices + data[axis + 1 :]
 
 
-def gather_elements(node: Node, context: Context) -> Sizes:
+def gather_elements(node: Node, context: ShapeContext) -> Sizes:
     return shape(node, 1)
 
 
-def gather_nd(node: Node, context: Context) -> Sizes:
+def gather_nd(node: Node, context: ShapeContext) -> Sizes:
     data, indices = shape(node), shape(node, 1)
     (depth,) = numbers(indices[-1:])
     return indices[:-1] + data[node.attributes.get("batch_dims", 0) + depth :]
@@ -44,7 +44,7 @@ def known_slice_bounds(node: Node, rank: int) -> list[tuple[int, Dim, Dim, Dim]]
         return None
 
 
-def slice_(node: Node, context: Context) -> Sizes:
+def slice_(node: Node, context: ShapeContext) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
     try:
         cuts = slice_bounds(node, len(source))
@@ -87,7 +87,7 @@ def _position(index: Dim, size: Dim) -> Dim:
     return index + size * minimum(maximum(-index, 0), 1)
 
 
-def non_zero(node: Node, context: Context) -> Sizes:
+def non_zero(node: Node, context: ShapeContext) -> Sizes:
     source = known_shape(node, 0)
     if source == ():  # onnx gives a scalar no row, and onnxruntime one
         context.dispute(node)
@@ -96,14 +96,14 @@ def non_zero(node: Node, context: Context) -> Sizes:
     return len(source), context.size(node.output, 1, upper_bound(product(source)))
 
 
-def compress(node: Node, context: Context) -> Sizes:
+def compress(node: Node, context: ShapeContext) -> Sizes:
     if "axis" not in node.attributes:
         return (None,)
     source = shape(node)
     return replaced(source, normalize_axis(node.attributes["axis"], len(source)), None)
 
 
-def unique(node: Node, context: Context) -> list[Sizes]:
+def unique(node: Node, context: ShapeContext) -> list[Sizes]:
     if "axis" not in node.attributes:
         count, source = context.size(node.output, 0), known_shape(node, 0)
         return [(count,), (count,), (None if source is None else product(source),), (count,)]
@@ -113,7 +113,7 @@ def unique(node: Node, context: Context) -> list[Sizes]:
     return [replaced(source, axis, count), (count,), (source[axis],), (count,)]
 
 
-def top_k(node: Node, context: Context) -> Sizes:
+def top_k(node: Node, context: ShapeContext) -> Sizes:
     source = shape(node)
     axis = normalize_axis(node.get("axis"), len(source))
     try:
@@ -124,7 +124,7 @@ def top_k(node: Node, context: Context) -> Sizes:
     return replaced(source, axis, count)
 
 
-def one_hot(node: Node, context: Context) -> Sizes:
+def one_hot(node: Node, context: ShapeContext) -> Sizes:
     indices, given = shape(node), node.operands[1].contents
     axis = normalize_axis(node.get("axis"), len(indices) + 1)
     depth: Dim | None
@@ -135,5 +135,5 @@ def one_hot(node: Node, context: Context) -> Sizes:
     return *indices[:axis], depth, *indices[axis:]
 
 
-def non_max_suppression(node: Node, context: Context) -> Sizes:
+def non_max_suppression(node: Node, context: ShapeContext) -> Sizes:
     return None, 3

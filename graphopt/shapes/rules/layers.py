@@ -2,25 +2,25 @@
 
 from graphopt.ir import Dim, Node, Shape
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Context, Contradiction, Sizes
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes
 from graphopt.shapes.operands import known_shape, shape
 
 
-def batch_normalization(node: Node, context: Context) -> list[Sizes | None]:
+def batch_normalization(node: Node, context: ShapeContext) -> list[Sizes | None]:
     source, scale = known_shape(node, 0), known_shape(node, 1)
     if source and scale and len(source) > 1:
         context.same(source[1], scale[0])
     return [source, scale, scale, scale, scale]
 
 
-def layer_normalization(node: Node, context: Context) -> list[Sizes]:
+def layer_normalization(node: Node, context: ShapeContext) -> list[Sizes]:
     source = shape(node)
     axis = normalize_axis(node.get("axis"), len(source))
     statistics = source[:axis] + (1,) * (len(source) - axis)
     return [source, statistics, statistics]
 
 
-def recurrent(node: Node, context: Context) -> list[Sizes]:
+def recurrent(node: Node, context: ShapeContext) -> list[Sizes]:
     source, weight, recurrence = (known_shape(node, slot) for slot in range(3))
     batch_first = node.attributes.get("layout")
     directions = 2 if node.attributes.get("direction") == "bidirectional" else 1
@@ -44,7 +44,7 @@ def recurrent(node: Node, context: Context) -> list[Sizes]:
     return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
 
 
-def attention(node: Node, context: Context) -> list[Sizes]:
+def attention(node: Node, context: ShapeContext) -> list[Sizes]:
     def by_head(slot: int, attribute: str) -> Shape:
         dims = shape(node, slot)
         if len(dims) == 4:
@@ -66,9 +66,9 @@ def attention(node: Node, context: Context) -> list[Sizes]:
     return [result, (batch, key[1], total, key[3]), (batch, value[1], total, value[3]), (batch, heads, queries, total)]
 
 
-def loss(node: Node, context: Context) -> list[Sizes | None]:
+def loss(node: Node, context: ShapeContext) -> list[Sizes | None]:
     return [known_shape(node, 1) if node.get("reduction") == "none" else (), known_shape(node, 0)]
 
 
-def multinomial(node: Node, context: Context) -> Sizes:
+def multinomial(node: Node, context: ShapeContext) -> Sizes:
     return shape(node)[0], node.get("sample_size")

@@ -3,11 +3,11 @@
 from graphopt.ir import Dim, Expr, Node, Shape
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import broadcast, divide_exactly, lower_bound, may_equal, nonzero_or, product, substitute, total
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, contents, known_shape, listed, replaced, shape, sizes
 
 
-def reshape(node: Node, context: Context) -> Sizes:
+def reshape(node: Node, context: ShapeContext) -> Sizes:
     source = known_shape(node, 0)
     target = node.attributes["shape"] if node.opset < 5 else sizes(node, 1)
     copies_zeros = not node.attributes.get("allowzero")
@@ -26,7 +26,7 @@ def reshape(node: Node, context: Context) -> Sizes:
     return result
 
 
-def _copied(context: Context, source: Shape | None, target: Sizes, axis: int, dim: Dim) -> Dim | None:
+def _copied(context: ShapeContext, source: Shape | None, target: Sizes, axis: int, dim: Dim) -> Dim | None:
     """The size that comes of a target which may be 0, and then means "as in the input"."""
     if source is None:
         return None
@@ -55,7 +55,7 @@ def is_zero_with(dim: Dim, cause: Expr) -> bool:
         return False
 
 
-def _balance(node: Node, context: Context, count: Dim, result: list[Dim | None], wildcard: int | None) -> None:
+def _balance(node: Node, context: ShapeContext, count: Dim, result: list[Dim | None], wildcard: int | None) -> None:
     """Use that the number of elements stays the same, to find the one size that is missing."""
     known = [dim for dim in result if dim is not None]
     rest = product(known)
@@ -79,7 +79,7 @@ def _balance(node: Node, context: Context, count: Dim, result: list[Dim | None],
     context.same(count, rest)
 
 
-def flatten(node: Node, context: Context) -> Sizes:
+def flatten(node: Node, context: ShapeContext) -> Sizes:
     source, axis = known_shape(node, 0), node.get("axis")
     if source is None:
         return (1 if axis == 0 else None, None)
@@ -88,7 +88,7 @@ def flatten(node: Node, context: Context) -> Sizes:
     return product(source[:axis]), product(source[axis:])
 
 
-def squeeze(node: Node, context: Context) -> Sizes:
+def squeeze(node: Node, context: ShapeContext) -> Sizes:
     source, given = shape(node), listed(node, 1, "axes")
     if not given:
         # Runtimes disagree on whether an empty list means "no axis" or "every axis of size 1".
@@ -103,7 +103,7 @@ def squeeze(node: Node, context: Context) -> Sizes:
     return [dim for axis, dim in enumerate(source) if axis not in axes]
 
 
-def unsqueeze(node: Node, context: Context) -> Sizes:
+def unsqueeze(node: Node, context: ShapeContext) -> Sizes:
     result, given = list(shape(node)), listed(node, 1, "axes")
     if given is None:
         raise Unknown
@@ -112,7 +112,7 @@ def unsqueeze(node: Node, context: Context) -> Sizes:
     return result
 
 
-def transpose(node: Node, context: Context) -> Sizes:
+def transpose(node: Node, context: ShapeContext) -> Sizes:
     source, order = known_shape(node, 0), node.attributes.get("perm")
     if not order:
         return shape(node)[::-1]
@@ -121,7 +121,7 @@ def transpose(node: Node, context: Context) -> Sizes:
     return [None if source is None else source[axis] for axis in order]
 
 
-def concat(node: Node, context: Context) -> Sizes:
+def concat(node: Node, context: ShapeContext) -> Sizes:
     parts = [value.shape for value in node.operands]
     known = [part for part in parts if part is not None]
     rank = len(known[0])
@@ -143,7 +143,7 @@ def concat(node: Node, context: Context) -> Sizes:
     return result
 
 
-def split(node: Node, context: Context) -> list[Sizes]:
+def split(node: Node, context: ShapeContext) -> list[Sizes]:
     source, count = shape(node), len(node.outputs)
     axis = normalize_axis(node.get("axis", 0), len(source))
     whole = source[axis]
@@ -164,7 +164,7 @@ def split(node: Node, context: Context) -> list[Sizes]:
     return [replaced(source, axis, length) for length in lengths]
 
 
-def expand(node: Node, context: Context) -> Sizes:
+def expand(node: Node, context: ShapeContext) -> Sizes:
     source, target = shape(node), sizes(node, 1)
     known = tuple(dim for dim in target if dim is not None)
     if len(known) < len(target):
@@ -175,7 +175,7 @@ def expand(node: Node, context: Context) -> Sizes:
     return context.broadcast(source, known)
 
 
-def tile(node: Node, context: Context) -> Sizes:
+def tile(node: Node, context: ShapeContext) -> Sizes:
     source = shape(node)
     try:
         repeats = contents(node, 1)
@@ -188,7 +188,7 @@ def tile(node: Node, context: Context) -> Sizes:
     return [dim * times for dim, times in zip(source, repeats, strict=True)]
 
 
-def pad(node: Node, context: Context) -> Sizes:
+def pad(node: Node, context: ShapeContext) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
     try:
         axes = axes_in(contents(node, 3), len(source)) if node.input(3) else list(range(len(source)))
@@ -205,11 +205,11 @@ def pad(node: Node, context: Context) -> Sizes:
     return result
 
 
-def depth_to_space(node: Node, context: Context) -> Sizes:
+def depth_to_space(node: Node, context: ShapeContext) -> Sizes:
     (batch, channels, height, width), block = shape(node), node.attributes["blocksize"]
     return batch, channels // (block * block), height * block, width * block
 
 
-def space_to_depth(node: Node, context: Context) -> Sizes:
+def space_to_depth(node: Node, context: ShapeContext) -> Sizes:
     (batch, channels, height, width), block = shape(node), node.attributes["blocksize"]
     return batch, channels * block * block, height // block, width // block

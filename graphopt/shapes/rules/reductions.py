@@ -2,7 +2,7 @@
 
 from graphopt.ir import Dim, Node, Shape
 from graphopt.ir.axes import normalize_axis
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, known_shape, listed, shape
 
 _GEMM_OF_ANY_RANK = 29
@@ -18,7 +18,7 @@ def _reduced(source: Shape, axes: list[int], keep: bool) -> Sizes:
     return [1 if axis in axes else dim for axis, dim in enumerate(source) if keep or axis not in axes]
 
 
-def reduce(node: Node, context: Context) -> Sizes:
+def reduce(node: Node, context: ShapeContext) -> Sizes:
     source, keep = shape(node), node.attributes.get("keepdims", 1)
     try:
         if not source and listed(node, 1, "axes"):
@@ -31,7 +31,7 @@ def reduce(node: Node, context: Context) -> Sizes:
         return [1 if dim == 1 else None for dim in source]
 
 
-def arg_reduce(node: Node, context: Context) -> Sizes:
+def arg_reduce(node: Node, context: ShapeContext) -> Sizes:
     source = shape(node)
     if not source:
         context.troubles_onnx = True  # as in `reduce`
@@ -39,7 +39,7 @@ def arg_reduce(node: Node, context: Context) -> Sizes:
     return _reduced(source, [normalize_axis(node.get("axis"), len(source))], node.get("keepdims"))
 
 
-def matmul(node: Node, context: Context) -> Sizes:
+def matmul(node: Node, context: ShapeContext) -> Sizes:
     a, b = shape(node), shape(node, 3 if node.op == "QLinearMatMul" else 1)
     if len(b) == 1:
         context.same(a[-1], b[0])
@@ -48,7 +48,7 @@ def matmul(node: Node, context: Context) -> Sizes:
     return context.broadcast(a[:-2], b[:-2]) + a[-2:-1] + b[-1:]
 
 
-def gemm(node: Node, context: Context) -> Sizes:
+def gemm(node: Node, context: ShapeContext) -> Sizes:
     a, b = known_shape(node, 0), known_shape(node, 1)
     if node.opset < _GEMM_OF_ANY_RANK and a is not None and len(a) != 2:
         context.troubles_onnx = True  # onnxruntime takes a vector as a row
@@ -64,11 +64,11 @@ def gemm(node: Node, context: Context) -> Sizes:
     return *a[:-1], columns
 
 
-def determinant(node: Node, context: Context) -> Sizes:
+def determinant(node: Node, context: ShapeContext) -> Sizes:
     return shape(node)[:-2]
 
 
-def einsum(node: Node, context: Context) -> Sizes:
+def einsum(node: Node, context: ShapeContext) -> Sizes:
     left, arrow, right = node.attributes["equation"].replace(" ", "").replace("...", ".").partition("->")
     letters: dict[str, Dim] = {}
     first: dict[str, Dim] = {}

@@ -3,11 +3,11 @@
 from graphopt.ir import Dim, Node
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import divide_truncating
-from graphopt.shapes.context import Context, Sizes, Unknown
+from graphopt.shapes.context import ShapeContext, Sizes, Unknown
 from graphopt.shapes.operands import contents, numbers, replaced, shape
 
 
-def dft(node: Node, context: Context) -> Sizes:
+def dft(node: Node, context: ShapeContext) -> Sizes:
     """onnx's own inference overlooks a length that is no constant."""
     signal, inverse, onesided = shape(node), node.get("inverse"), node.get("onesided")
     parts = 1 if inverse and onesided else 2
@@ -26,7 +26,7 @@ def dft(node: Node, context: Context) -> Sizes:
     return *replaced(signal, axis, length)[:-1], parts
 
 
-def stft(node: Node, context: Context) -> Sizes:
+def stft(node: Node, context: ShapeContext) -> Sizes:
     signal = shape(node)
     context.troubles_onnx |= len(signal) != 3
     try:

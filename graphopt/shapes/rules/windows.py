@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.ir import Dim, Node
 from graphopt.ir.dims import divide_truncating, minimum
-from graphopt.shapes.context import Context, Contradiction, Sizes, Unknown
+from graphopt.shapes.context import Contradiction, ShapeContext, Sizes, Unknown
 from graphopt.shapes.operands import axes_in, floats, known_shape, numbers, shape, sizes
 
 
@@ -24,7 +24,7 @@ def _pads_to_same(node: Node) -> bool:
     return node.attributes.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
-def conv(node: Node, context: Context) -> Sizes:
+def conv(node: Node, context: ShapeContext) -> Sizes:
     weight = shape(node, 3 if node.op == "QLinearConv" else 1)
     source = known_shape(node, 0)
     if source is None:
@@ -44,7 +44,7 @@ def conv(node: Node, context: Context) -> Sizes:
     return result
 
 
-def conv_transpose(node: Node, context: Context) -> Sizes:
+def conv_transpose(node: Node, context: ShapeContext) -> Sizes:
     weight, source = shape(node, 1), known_shape(node, 0)
     rank, channels = len(weight) - 2, weight[1] * node.attributes.get("group", 1)
     if source is None:
@@ -72,7 +72,7 @@ def conv_transpose(node: Node, context: Context) -> Sizes:
     return result
 
 
-def pool(node: Node, context: Context) -> Sizes:
+def pool(node: Node, context: ShapeContext) -> Sizes:
     source, kernel = known_shape(node, 0), node.attributes["kernel_shape"]
     if source is None:
         return [None] * (len(kernel) + 2)
@@ -117,12 +117,12 @@ def _window_count_in_onnx(node: Node, axis: int, size: int, extent: int, stride:
     return steps if node.opset >= 22 and steps * stride >= size + before else steps + 1
 
 
-def global_pool(node: Node, context: Context) -> Sizes:
+def global_pool(node: Node, context: ShapeContext) -> Sizes:
     source = shape(node)
     return source[:2] + (1,) * (len(source) - 2)
 
 
-def resize(node: Node, context: Context) -> Sizes:
+def resize(node: Node, context: ShapeContext) -> Sizes:
     result: list[Dim | None] = list(source := shape(node))
     axes = axes_in(node.attributes.get("axes") or range(len(source)), len(source))
     lengths: Sizes
@@ -143,7 +143,7 @@ def resize(node: Node, context: Context) -> Sizes:
     return result
 
 
-def _scaled(node: Node, context: Context, size: Dim, scale: float) -> Dim | None:
+def _scaled(node: Node, context: ShapeContext, size: Dim, scale: float) -> Dim | None:
     """`floor(size * scale)`, where the precision of that product does not matter."""
     if isinstance(size, int):
         exact = math.floor(size * scale)
@@ -155,12 +155,12 @@ def _scaled(node: Node, context: Context, size: Dim, scale: float) -> Dim | None
     return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else None
 
 
-def grid_sample(node: Node, context: Context) -> Sizes:
+def grid_sample(node: Node, context: ShapeContext) -> Sizes:
     source, grid = shape(node), shape(node, 1)
     return context.same(source[0], grid[0]), source[1], *grid[1:-1]
 
 
-def roi_align(node: Node, context: Context) -> Sizes:
+def roi_align(node: Node, context: ShapeContext) -> Sizes:
     source, boxes = known_shape(node, 0), known_shape(node, 1)
     return (
         boxes[0] if boxes else None,

@@ -7,7 +7,7 @@ from graphopt.ir.traits import Trait
 from graphopt.ops.standard.expansions.support import along
 from graphopt.passes.fusions.activations import GELU, gelu_source
 from graphopt.rewrite import Match, Ops, P, Rewriter, known, node_rule, require, rule
-from graphopt.targets.cells import write_as_loop
+from graphopt.targets.recurrent_cells import write_as_loop
 
 x = P.var("x")
 

@@ -11,14 +11,14 @@ from graphopt.ops.microsoft.attention import MultiHeadAttention
 from graphopt.passes.common.axes import padded, static_size
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import before_views
-from graphopt.passes.fusions.assumptions import Trust, trusting_rule
+from graphopt.passes.fusions.assumptions import SizeAssumptions, assuming_rule
 from graphopt.passes.fusions.attention import ATTENTION, SWAP_HEADS, by_head, read_attention, wide_softmax
 from graphopt.passes.fusions.attention_heads import packed_heads
-from graphopt.passes.fusions.reading import size_of
+from graphopt.passes.fusions.scalar_arithmetic import size_of
 from graphopt.rewrite import Match, Ops, Skip, known, require
 
 
-def _check_sizes(queries: Value, keys: Value, values: Value, trust: Trust) -> None:
+def _check_sizes(queries: Value, keys: Value, values: Value, trust: SizeAssumptions) -> None:
     require(queries.rank in (3, 4) and queries.rank == keys.rank == values.rank, "the ranks are not all 3 or all 4")
     q, k, v = map(by_head, (queries, keys, values))
     require(trust.same(q[0], k[0]) and trust.same(q[0], v[0]), "the batch may be broadcast")
@@ -33,7 +33,7 @@ def _is_several(count: Dim) -> bool:
     return count > 1 if isinstance(count, int) else all(factor > 1 for _, factor in count.terms)
 
 
-def _pack(op: Ops, queries: Value, keys: Value, values: Value, trust: Trust) -> list[Value]:
+def _pack(op: Ops, queries: Value, keys: Value, values: Value, trust: SizeAssumptions) -> list[Value]:
     """As (batch, position, heads * features). Keys and values that come by head, as from a cache, stay so."""
     if queries.rank == 3:
         return [queries, keys, values]
@@ -47,7 +47,7 @@ def _pack(op: Ops, queries: Value, keys: Value, values: Value, trust: Trust) -> 
         return [packed, keys, values]
 
 
-def _bias(op: Ops, mask: Value, qkv: list[Value], heads: int, trust: Trust) -> Value:
+def _bias(op: Ops, mask: Value, qkv: list[Value], heads: int, trust: SizeAssumptions) -> Value:
     """The mask with four axes. The kernel broadcasts it over the batch and the heads, but not over queries or keys."""
     shape = known(mask.shape, "the mask's shape")
     if len(shape) < 4:
@@ -62,8 +62,8 @@ def _bias(op: Ops, mask: Value, qkv: list[Value], heads: int, trust: Trust) -> V
     return op.Expand(mask, op.Concat(*(size_of(op, source, axis) for source, axis in sources), axis=0))
 
 
-@trusting_rule(ATTENTION, opset=0, grows=True)
-def fuse_multi_head_attention(m: Match, op: Ops, trust: Trust) -> Value:
+@assuming_rule(ATTENTION, opset=0, grows=True)
+def fuse_multi_head_attention(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
     """`Softmax(Q @ K' * scale + mask) @ V` is MultiHeadAttention."""
     require(wide_softmax not in m, "the Softmax has a type of its own")
     found, keys, values = read_attention(m, op, trust)

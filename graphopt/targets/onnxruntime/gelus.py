@@ -6,7 +6,7 @@ from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import reshape
 from graphopt.passes.fusions.activations import GELU, gelu_source
-from graphopt.passes.fusions.reading import require_fusable_type
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.targets.onnxruntime.biases import without_bias
 

@@ -6,7 +6,7 @@ from graphopt.ir import DType, Node, Value
 from graphopt.ops.microsoft.group_query_attention import GroupQueryAttention
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.neighbours import made_by
-from graphopt.passes.fusions.reading import require_fusable_type, size_of
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type, size_of
 from graphopt.rewrite import Match, Ops, P, known, require
 from graphopt.targets.onnxruntime.options import GROUP_QUERY, optional_rule
 

@@ -9,13 +9,13 @@ from graphopt.ops.microsoft.normalizations import (
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.neighbours import counts_from_zero, made_by
 from graphopt.passes.common.views import before_views, reshape
-from graphopt.passes.fusions.assumptions import Trust
-from graphopt.passes.fusions.reading import require_fusable_type
+from graphopt.passes.fusions.assumptions import SizeAssumptions
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type
 from graphopt.rewrite import Match, Ops, P, known, require, setting
 from graphopt.targets.onnxruntime.biases import without_bias
 from graphopt.targets.onnxruntime.options import REGULAR, SKIP_NORMS, optional_rule
 
-_REGULAR = Trust(regular=True)
+_REGULAR = SizeAssumptions(regular=True)
 
 left, right, gamma, beta = P.var("left"), P.var("right"), P.var("gamma"), P.var("beta")
 total = P.Add(left, right).shared()

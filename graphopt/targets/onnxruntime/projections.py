@@ -7,11 +7,11 @@ import numpy as np
 from graphopt.ir import Array, DType, Node, Value
 from graphopt.ops.microsoft.attention import Attention, MultiHeadAttention
 from graphopt.passes.common.axes import static_size
-from graphopt.passes.common.cuts import part_of
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.slicing import part_of
 from graphopt.passes.common.views import before_views
 from graphopt.passes.fusions.parameters import NO_BIAS
-from graphopt.passes.fusions.reading import scalar_in, with_scalar
+from graphopt.passes.fusions.scalar_arithmetic import scalar_in, with_scalar
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.targets.onnxruntime.biases import without_bias
 from graphopt.targets.onnxruntime.options import REGULAR, optional_rule

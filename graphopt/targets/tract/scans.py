@@ -9,8 +9,8 @@ from graphopt.passes.control_flow.bodies import is_invariant, origin, outside
 from graphopt.passes.control_flow.carried import counts_trips, successor_of
 from graphopt.passes.control_flow.loops import Carried, Loop
 from graphopt.rewrite import Ops, Rewriter, known, node_rule, require
-from graphopt.targets.cells import write_as_loop
 from graphopt.targets.recurrences import RECURRENT
+from graphopt.targets.recurrent_cells import write_as_loop
 from graphopt.targets.tract.sizes import by_names
 
 

@@ -10,7 +10,7 @@ from graphopt.ir.traits import Trait
 from graphopt.manager import graph_pass
 from graphopt.passes.common.declared import declared_shape
 from graphopt.passes.common.neighbours import counts_from_zero, made_by
-from graphopt.passes.fusions.reading import size_of
+from graphopt.passes.fusions.scalar_arithmetic import size_of
 from graphopt.rewrite import Match, Ops, P, Rewriter, known, node_rule, require, rule
 from graphopt.targets.recurrences import RECURRENT, batch_operands, in_reverse, length_of
 

@@ -15,12 +15,12 @@ from graphopt.ir import Array, DType, Graph, Model, Node, TensorType, Value
 from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dims import named, unknown
 from graphopt.ir.domain import Domain
-from graphopt.ir.schema import Schema, find_schema
+from graphopt.ir.schema import OperatorSchema, find_schema
 from graphopt.ops.samplers.arrays import FLAVORS, dynamic_sizes, random_array
 from graphopt.ops.samplers.base import Operand, Reject, Size
 from graphopt.rewrite.portability import is_portable
-from graphopt.runtime.executor import Recorder
-from graphopt.runtime.executor.planner import Planner
+from graphopt.runtime.executor import ValueRecorder
+from graphopt.runtime.executor.planner import ExecutionPlanner
 from graphopt.runtime.registry import find_kernel
 from graphopt.testing.case import Case, open_type
 from graphopt.testing.generation.recipes import recipe_for
@@ -33,7 +33,7 @@ MAX_RANK = 5
 _IR_VERSIONS = ((13, 7), (18, 8), (20, 9), (22, 10), (23, 11))
 
 
-class Builder:
+class ModelGenerator:
     """`rng` may be replaced between steps: see `pick`."""
 
     def __init__(self, rng: random.Random, opset: int, *, dynamic: bool = True, domains: Iterable[Domain] = ()) -> None:
@@ -55,7 +55,7 @@ class Builder:
         self._names = 0
 
     @classmethod
-    def continuing(cls, rng: random.Random, case: Case) -> Builder:
+    def continuing(cls, rng: random.Random, case: Case) -> ModelGenerator:
         """A builder that adds to a copy of a case."""
         builder = cls(rng, case.model.graph.opset, dynamic=False)
         builder.model = case.model.copy()
@@ -67,7 +67,7 @@ class Builder:
             value.declared = value.declared if value.is_input else None
         judge = Judge(builder.model)
         for index, feeds in enumerate(builder.feeds):
-            judge.run(feeds, recorder := Recorder())
+            judge.run(feeds, recorder := ValueRecorder())
             given = {value: feeds[value.name] for value in graph.inputs if value.name in feeds}
             for value, sample in (given | recorder.values).items():
                 if value.graph is graph and isinstance(sample, np.ndarray):
@@ -82,7 +82,7 @@ class Builder:
     def opset(self) -> int:
         return self.graph.opset
 
-    def schema(self, op: str) -> Schema:
+    def schema(self, op: str) -> OperatorSchema:
         schema = find_schema(op, self.opset)
         if schema is None and (definition := self.graph.registry.find(op)):
             schema = definition.schema
@@ -286,7 +286,7 @@ class Builder:
 
     def _runner(self, node: Node) -> tuple[Callable[..., Sequence[Any]], Sequence[Value | None]]:
         if node.bodies or find_kernel(node) is None:
-            plan = Planner({}, [self._provider]).plan([node], node.outputs)
+            plan = ExecutionPlanner({}, [self._provider]).plan([node], node.outputs)
             return lambda *inputs: plan.run([ShortAndDefined()], *inputs), plan.inputs
         step = self._provider.bind(node)
         return lambda *inputs: result if type(result := step(*inputs)) is tuple else (result,), node.inputs

@@ -12,7 +12,7 @@ from graphopt.errors import unknown_name
 from graphopt.ir import Value
 from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
-from graphopt.testing.generation.builder import Builder
+from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.recipes import sampled_operators
 from graphopt.testing.generation.storage import vary_storage
 
@@ -50,7 +50,7 @@ def random_case(
 ) -> Case | None:
     """Each of `steps` seeds the adding of one operator, so dropping one leaves most of the rest as it was."""
     rng = random.Random(seed)
-    builder = Builder(rng, rng.choice(list(opsets)), dynamic=rng.random() < 0.7)
+    builder = ModelGenerator(rng, rng.choice(list(opsets)), dynamic=rng.random() < 0.7)
     operators = operators or some_operators(rng)
     results = []
     for step in steps:
@@ -74,7 +74,7 @@ def some_operators(rng: random.Random) -> list[str]:
 
 def in_context(rng: random.Random, case: Case, operators: Sequence[str] | None = None) -> Case | None:
     """The case with more nodes, which read its results and its inner values."""
-    builder = Builder.continuing(rng, case)
+    builder = ModelGenerator.continuing(rng, case)
     outputs = list(builder.graph.outputs)
     if not all(value in builder.pool for value in outputs):
         return None
@@ -89,7 +89,7 @@ def in_context(rng: random.Random, case: Case, operators: Sequence[str] | None =
     return None
 
 
-def _outputs(builder: Builder, results: list[Value]) -> list[Value]:
+def _outputs(builder: ModelGenerator, results: list[Value]) -> list[Value]:
     """Most results that nothing reads, which leaves some nodes dead, and a few that something does."""
     values = [value for result in results if result.producer for value in result.producer.outputs]
     tensors = [value for value in values if isinstance(builder.sample(value), np.ndarray)]

@@ -14,10 +14,10 @@ from graphopt.ir.protos import ModelProto
 from graphopt.ops.samplers.arrays import dynamic_sizes
 from graphopt.ops.samplers.base import Reject, fixed, maybe, sizes, weight
 from graphopt.testing.case import Case
-from graphopt.testing.generation.builder import Builder
+from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.graphs import OPSETS
 
-Motif = Callable[[Builder], list[Value]]
+Motif = Callable[[ModelGenerator], list[Value]]
 """Adds its nodes, and returns the model's outputs."""
 
 UNKNOWN_OPERATOR = "Search"
@@ -26,13 +26,13 @@ _INEXACT = (3, 7, 10, 50, 49, 160, 255, 16000, 0.1, 0.3, 0.7, 1.1)
 
 
 def motif_case(rng: random.Random, motif: Motif) -> Case | None:
-    builder = Builder(rng, rng.choice(OPSETS))
+    builder = ModelGenerator(rng, rng.choice(OPSETS))
     with contextlib.suppress(Reject):
         return builder.finish(motif(builder))
     return None
 
 
-def discrete_result(b: Builder) -> list[Value]:
+def discrete_result(b: ModelGenerator) -> list[Value]:
     """Float arithmetic on whole numbers that mostly comes out whole again, so its last bit decides the result."""
     dtype = b.rng.choice((DType.FLOAT, DType.FLOAT, DType.FLOAT, DType.DOUBLE))
 
@@ -58,7 +58,7 @@ def discrete_result(b: Builder) -> list[Value]:
     return [x if sink != "Cast" and b.chance(0.5) else b.add("Cast", x, to=int(DType.INT64))]
 
 
-def forced_sizes(b: Builder) -> list[Value]:
+def forced_sizes(b: ModelGenerator) -> list[Value]:
     """One output that fails unless some sizes agree, and others that measure those sizes and never fail."""
     rows = dynamic_sizes(b.rng)
     first, second = (b.input(DType.FLOAT, [rows, 3]) for _ in range(2))
@@ -79,7 +79,7 @@ def forced_sizes(b: Builder) -> list[Value]:
     return [b.rng.choice(forcing)(), *(make() for make in b.rng.sample(measuring, b.rng.randint(1, 2)))]
 
 
-def disputed_size(b: Builder) -> list[Value]:
+def disputed_size(b: ModelGenerator) -> list[Value]:
     """A node in a form that onnx's inference may give another size than a run, and nodes that depend on that size."""
     length = b.rng.choice((3, 4, 5, 6, 7, 9, 10, 15, 20))
     x = b.input(DType.FLOAT, [b.rng.choice((1, b.dynamic_axes[0])), 2, length if b.chance(0.8) else (length, 5, 6, 7)])
@@ -96,7 +96,7 @@ def disputed_size(b: Builder) -> list[Value]:
     return [b.add("Shape", y) if roll < 0.85 else b.add("Reshape", y, sizes(b, shape[::-1]))]
 
 
-def _pool(b: Builder, x: Value) -> Value:
+def _pool(b: ModelGenerator, x: Value) -> Value:
     kernel, stride = b.rng.randint(1, 3), b.rng.randint(2, 3)
     auto_pad = maybe(b, b.rng.choice(("VALID", "SAME_UPPER", "SAME_LOWER")), 0.25 * (kernel >= stride))
     pads = maybe(b, [b.rng.randrange(kernel), kernel - 1], 0.3 if auto_pad else 0.9)
@@ -105,19 +105,19 @@ def _pool(b: Builder, x: Value) -> Value:
     return b.add(op, x, kernel_shape=[kernel], strides=[stride], auto_pad=auto_pad, pads=pads, outputs=1, **settings)
 
 
-def _conv_transpose(b: Builder, x: Value) -> Value:
+def _conv_transpose(b: ModelGenerator, x: Value) -> Value:
     auto_pad = b.rng.choice(("SAME_UPPER", "SAME_LOWER"))
     return b.add("ConvTranspose", x, weight(b, x, 2, 2, 3), strides=[2], auto_pad=auto_pad, output_padding=[1])
 
 
-def _resize(b: Builder, x: Value) -> Value:
+def _resize(b: ModelGenerator, x: Value) -> Value:
     if b.opset < 13:
         raise Reject
     scale = b.rng.choice((0.7, 0.9, 1.3, 1.4, 1.9, 2.3))
     return b.add("Resize", x, None, np.array([1, 1, scale], np.float32), mode=maybe(b, "linear"))
 
 
-def _stretching(b: Builder, x: Value) -> Value:
+def _stretching(b: ModelGenerator, x: Value) -> Value:
     column, row = b.add("ReduceMax", x, axes=[2]), weight(b, x, 1, 1, fixed(b.shape(x)[2]))
     return b.add("PRelu", column, row) if b.chance(0.5) else b.add("Einsum", column, row, equation="bij,bij->bij")
 

@@ -19,7 +19,7 @@ from graphopt.ops.samplers.base import ALL_RANKS, NUMBERS, Operand, Reject, Size
 from graphopt.rewrite import PatternRule
 from graphopt.rewrite.pattern import Among, Const, Either, Literal, Maybe, OpPattern, Output, Pattern, Var, Wrapper
 from graphopt.testing.case import Case
-from graphopt.testing.generation.builder import Builder
+from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.graphs import OPSETS, some_operators
 from graphopt.testing.generation.recipes import recipe_for
 
@@ -29,7 +29,7 @@ _TRIES = 6
 def pattern_case(rng: random.Random, rule: PatternRule, operators: Sequence[str] | None = None) -> Case | None:
     opsets = [opset for opset in OPSETS if opset >= rule.opset] or [rule.opset]
     for _ in range(_TRIES):
-        builder = Builder(rng, rng.choice(opsets), dynamic=rng.random() < 0.5, domains=rule.domains)
+        builder = ModelGenerator(rng, rng.choice(opsets), dynamic=rng.random() < 0.5, domains=rule.domains)
         with contextlib.suppress(Reject):
             root = _Instance(builder, operators).build(rule.pattern, None, None)
             results = root.producer.outputs if root.producer else ()
@@ -39,7 +39,7 @@ def pattern_case(rng: random.Random, rule: PatternRule, operators: Sequence[str]
 
 
 class _Instance:
-    def __init__(self, builder: Builder, operators: Sequence[str] | None) -> None:
+    def __init__(self, builder: ModelGenerator, operators: Sequence[str] | None) -> None:
         self.b = builder
         self.operators = operators
         self.bound: dict[Pattern, Value] = {}

@@ -16,7 +16,7 @@ from graphopt.ops.call import Call
 from graphopt.ops.samplers.base import FLOATS, Recipe, Reject
 
 if TYPE_CHECKING:
-    from graphopt.testing.generation.builder import Builder
+    from graphopt.testing.generation.builder import ModelGenerator
 
 
 @functools.cache
@@ -25,7 +25,7 @@ def sampled_operators() -> list[str]:
     return sorted(op for op, definition in standard_operators().items() if definition.sample is not None)
 
 
-def recipe_for(b: Builder, op: str) -> Recipe:
+def recipe_for(b: ModelGenerator, op: str) -> Recipe:
     """With the element types that the operator takes at the builder's opset. Raises Reject if it has none."""
     schema, definition = b.schema(op), standard_operators().get(op) or b.graph.registry.find(op)
     sample = definition and definition.sample
@@ -42,25 +42,25 @@ def recipe_for(b: Builder, op: str) -> Recipe:
     return replace(recipe, dtypes=[dtype for dtype in recipe.dtypes if dtype in schema.inputs[0].dtypes])
 
 
-def _as_for(recipe: Recipe, model: str, b: Builder, op: str, x: Value) -> Call:
+def _as_for(recipe: Recipe, model: str, b: ModelGenerator, op: str, x: Value) -> Call:
     return recipe.complete(b, model, x)
 
 
-def _drawn(b: Builder, op: str, sample: Callable[[np.random.Generator], Call]) -> Recipe:
+def _drawn(b: ModelGenerator, op: str, sample: Callable[[np.random.Generator], Call]) -> Recipe:
     """One instance, in which a first input of floats is free and all others are constants."""
     call = sample(np.random.default_rng(b.rng.getrandbits(32)))
     if not isinstance(call, Call) or not call.inputs or not isinstance(first := call.inputs[0], np.ndarray):
         raise DefinitionError(f"the sample of {op} must return a Call whose first input is an array")
     dtype = DType.of(first.dtype)
 
-    def complete(b: Builder, op: str, x: Value) -> Call:
+    def complete(b: ModelGenerator, op: str, x: Value) -> Call:
         is_free = dtype.is_float and b.shape(x) == list(first.shape)
         return Call(x if is_free else b.fed(first), *call.inputs[1:], outputs=call.outputs, **call.settings)
 
     return Recipe(complete, [dtype], [first.ndim], shape=first.shape)
 
 
-def _plain(b: Builder, op: str) -> Recipe:
+def _plain(b: ModelGenerator, op: str) -> Recipe:
     """For an operator that has no sample: every required input is like the first."""
     schema = b.schema(op)
     usual = (*FLOATS, DType.INT64, DType.BOOL)
@@ -68,7 +68,7 @@ def _plain(b: Builder, op: str) -> Recipe:
     if not dtypes:
         raise Reject
 
-    def complete(b: Builder, op: str, x: Value) -> Call:
+    def complete(b: ModelGenerator, op: str, x: Value) -> Call:
         others = [parameter for parameter in schema.inputs[1:] if not parameter.optional]
         outputs = max(sum(not parameter.optional for parameter in schema.outputs), 1)
         return Call(x, *(b.input(b.dtype(x), b.shape(x)) for _ in others), outputs=outputs)

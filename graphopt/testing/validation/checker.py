@@ -10,9 +10,9 @@ from graphopt.errors import GraphoptError, one_line
 from graphopt.ir.traits import Trait
 from graphopt.testing.closeness import Precision
 from graphopt.testing.validation.claims import Claim
-from graphopt.testing.validation.regions import Exit, Region
-from graphopt.testing.validation.results import Difference, Evidence, Finding
-from graphopt.testing.validation.running import Runner
+from graphopt.testing.validation.regions import ChangedRegion, Exit
+from graphopt.testing.validation.results import Evidence, Finding, OutputDifference
+from graphopt.testing.validation.running import ClaimRunner
 
 _MAX_ROUNDS = 4
 
@@ -28,7 +28,7 @@ class Checker:
         self.has_solver = has_solver()
         self._findings: dict[Hashable, Finding] = {}
 
-    def check(self, region: Region, precision: Precision) -> Finding:
+    def check(self, region: ChangedRegion, precision: Precision) -> Finding:
         """A counterexample on the fewest nodes stands only if the nodes around them do not rule it out."""
         first, failing = self._settle(region := region.with_measurements(), precision)
         if failing and region.cuts:  # they were only a guess
@@ -47,7 +47,7 @@ class Checker:
                 return found
         return first if finding.evidence is Evidence.UNCHECKED else finding
 
-    def _settle(self, region: Region, precision: Precision) -> tuple[Finding, list[Exit]]:
+    def _settle(self, region: ChangedRegion, precision: Precision) -> tuple[Finding, list[Exit]]:
         """The weakest finding for any claim, and the exits of those that were neither proved nor tested."""
         weakest, failing = Finding(Evidence.IDENTICAL), []
         for exits in region.groups():
@@ -76,13 +76,13 @@ class Checker:
             if is_proved:
                 return Finding(Evidence.SOLVER)
         try:
-            runner = Runner(claim, precision)
+            runner = ClaimRunner(claim, precision)
         except GraphoptError as problem:
             return Finding(Evidence.UNCHECKED, one_line(problem))
         return (candidate and runner.replay(*candidate)) or runner.check()
 
 
-def _joined(region: Region, failing: list[Exit]) -> Region | None:
+def _joined(region: ChangedRegion, failing: list[Exit]) -> ChangedRegion | None:
     wider = region.with_nodes(region.rewired_readers(failing))
     wider = wider.with_nodes(wider.paths_to(wider.nodes, failing))
     if len(wider.nodes) == len(region.nodes):
@@ -90,15 +90,15 @@ def _joined(region: Region, failing: list[Exit]) -> Region | None:
     return wider.with_measurements() if len(wider.nodes) > len(region.nodes) else None
 
 
-def _surroundings(region: Region, finding: Finding, failing: list[Exit]) -> Iterator[Region]:
+def _surroundings(region: ChangedRegion, finding: Finding, failing: list[Exit]) -> Iterator[ChangedRegion]:
     """Earlier nodes may never give such an input. Later ones may not see a zero's sign, or may fail on such a shape."""
     yield replace(region, has_context=True)
     if guards := region.guards():
         yield replace(region.with_nodes(guards), has_context=True)
     difference = finding.counterexample and finding.counterexample.difference
-    if difference is Difference.ZERO_SIGN:
+    if difference is OutputDifference.ZERO_SIGN:
         followers = region.followers(failing, lambda node: Trait.KEEPS_ZEROS in node.traits)
-    elif difference is Difference.SHAPE:
+    elif difference is OutputDifference.SHAPE:
         followers = region.followers(failing, lambda node: Trait.HEAVY not in node.traits)
     else:
         return

@@ -14,16 +14,16 @@ from graphopt.ir.attributes import attribute_key
 from graphopt.ir.dims import Symbol, symbols_of
 from graphopt.ir.traits import Trait, is_random
 from graphopt.shapes.integers import WITH_CONTENTS, limits
-from graphopt.testing.validation.history import Facts, Operand, Record, State
+from graphopt.testing.validation.history import ModelSnapshot, NodeSnapshot, Operand, ValueFacts
 
-Opens: TypeAlias = Callable[[Value, Record, Record | None], bool]
+Opens: TypeAlias = Callable[[Value, NodeSnapshot, NodeSnapshot | None], bool]
 """Whether to compute a value, given its own record and its reader's, rather than make an input of it."""
 
 
 class Excerpt:
     """Builds the part of a state that computes some values, as a graph. What is not opened becomes an input."""
 
-    def __init__(self, state: State, opens: Opens, old_nodes: Container[Node] = ()) -> None:
+    def __init__(self, state: ModelSnapshot, opens: Opens, old_nodes: Container[Node] = ()) -> None:
         self._state, self._opens, self._old_nodes = state, opens, old_nodes
         self.graph = Graph("rewrite", opsets=dict(state.opsets))
         self.graph.registry = state.registry
@@ -53,16 +53,16 @@ class Excerpt:
             pending += [(other, False) for read in record.reads[::-1] if (other := self._opened(read, record))]
         return self._value(root, None)
 
-    def _opened(self, operand: Operand | None, reader: Record | None) -> Record | None:
+    def _opened(self, operand: Operand | None, reader: NodeSnapshot | None) -> NodeSnapshot | None:
         record = self._state.record_for(operand)
         if record is None or not isinstance(operand, Value):
             return None
         return record if record.graph in self._scopes or self._opens(operand, record, reader) else None
 
-    def _scope_of(self, record: Record) -> Graph:
+    def _scope_of(self, record: NodeSnapshot) -> Graph:
         return self._scopes.get(record.graph, self.graph)
 
-    def _value(self, operand: Operand, reader: Record | None) -> Value:
+    def _value(self, operand: Operand, reader: NodeSnapshot | None) -> Value:
         if isinstance(operand, Tensor):
             if operand not in self._constants:
                 self._constants[operand] = self.graph.add_initializer(operand, f"constant{len(self._constants)}")
@@ -73,7 +73,7 @@ class Excerpt:
             self.inputs[operand] = self.graph.add_input(operand.name, None)
         return self.inputs[operand]
 
-    def _add(self, record: Record) -> None:
+    def _add(self, record: NodeSnapshot) -> None:
         def copied(content: Any) -> Any:
             if isinstance(content, Graph):
                 return self._scopes[content]
@@ -130,7 +130,7 @@ class Claim:
     before: Model
     after: Model
     inputs: Mapping[str, Input]
-    facts: Mapping[Value, Facts]
+    facts: Mapping[Value, ValueFacts]
     """Of the values that `before` computes. Feeds that contradict them occur in no run of the whole model."""
 
     @staticmethod
@@ -138,7 +138,7 @@ class Claim:
         before: Excerpt,
         after: Excerpt,
         pairs: Sequence[tuple[Operand, Operand]],
-        facts_of: Callable[[Value], Facts],
+        facts_of: Callable[[Value], ValueFacts],
         aliases: Mapping[Value, Value],
     ) -> Claim:
         """`aliases` gives the old value that a new one stands for."""
@@ -239,12 +239,12 @@ def _graph_key(graph: Graph, slots: Mapping[str, int], keys: dict[Value, Hashabl
     return len(graph.inputs), tuple(nodes), tuple(keys[value] for value in graph.outputs)
 
 
-def _dims(facts: Facts) -> list[Symbol]:
+def _dims(facts: ValueFacts) -> list[Symbol]:
     shape = facts.type.shape if isinstance(facts.type, TensorType) else None
     return [symbol for dim in (*(shape or ()), *(facts.contents or ())) for symbol in symbols_of([dim])]
 
 
-def _as_input(facts: Facts, copies: Sequence[Value], mentions: list[Symbol]) -> Input:
+def _as_input(facts: ValueFacts, copies: Sequence[Value], mentions: list[Symbol]) -> Input:
     if not isinstance(facts.type, TensorType):
         return Input(DType.UNDEFINED, None, None, True)
     dtype, contents = facts.type.dtype, facts.contents

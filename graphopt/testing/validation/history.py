@@ -20,24 +20,24 @@ Operand: TypeAlias = Value | Tensor
 """A constant stands for its data, wherever that is stored."""
 
 
-class Facts(NamedTuple):
+class ValueFacts(NamedTuple):
     """What inference knows of a value."""
 
     type: Type | None
     contents: tuple[Dim, ...] | None
 
     @staticmethod
-    def of(value: Value) -> Facts:
-        return Facts(value.type, value.contents)
+    def of(value: Value) -> ValueFacts:
+        return ValueFacts(value.type, value.contents)
 
 
-class Body(NamedTuple):
+class BodySnapshot(NamedTuple):
     inputs: tuple[Value, ...]
     outputs: tuple[Operand, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class NodeSnapshot:
     """A node as it was at one moment."""
 
     node: Node
@@ -47,21 +47,21 @@ class Record:
     outputs: tuple[Value, ...]
     wanted: tuple[bool, ...]
     attributes: Mapping[str, Any]
-    bodies: Mapping[Graph, Body]
+    bodies: Mapping[Graph, BodySnapshot]
 
     @staticmethod
-    def of(node: Node) -> Record:
+    def of(node: Node) -> NodeSnapshot:
         inputs = tuple(value and _operand(value) for value in node.inputs)
-        bodies = {body: Body(body.inputs, tuple(map(_operand, body.outputs))) for body in node.bodies}
+        bodies = {body: BodySnapshot(body.inputs, tuple(map(_operand, body.outputs))) for body in node.bodies}
         wanted = tuple(value.is_wanted for value in node.outputs)
-        return Record(node, node.graph.owner, node.graph, inputs, node.outputs, wanted, node.attributes, bodies)
+        return NodeSnapshot(node, node.graph.owner, node.graph, inputs, node.outputs, wanted, node.attributes, bodies)
 
     @property
     def reads(self) -> tuple[Operand | None, ...]:
         """Its inputs, then what its bodies return."""
         return *self.inputs, *(output for body in self.bodies.values() for output in body.outputs)
 
-    def is_rewired(self, old: Record) -> bool:
+    def is_rewired(self, old: NodeSnapshot) -> bool:
         """Whether it differs from an older record at most in what it reads."""
         return (
             (self.graph, self.outputs) == (old.graph, old.outputs)
@@ -72,30 +72,30 @@ class Record:
 
 
 @dataclass(frozen=True)
-class State:
+class ModelSnapshot:
     """A model as it was at one moment."""
 
-    records: MutableMapping[Node, Record]
+    records: MutableMapping[Node, NodeSnapshot]
     inputs: tuple[Value, ...]
     outputs: tuple[Operand, ...]
     opsets: Mapping[str, int]
     functions: Mapping[FunctionKey, Function]
     registry: Registry
 
-    def record_for(self, operand: Operand | None) -> Record | None:
+    def record_for(self, operand: Operand | None) -> NodeSnapshot | None:
         """That of the node that computes it."""
         return self.records.get(operand.producer) if isinstance(operand, Value) and operand.producer else None
 
-    def owners(self, record: Record) -> Iterator[Node]:
+    def owners(self, record: NodeSnapshot) -> Iterator[Node]:
         while record.owner is not None:
             yield record.owner
             record = self.records[record.owner]
 
 
 @dataclass(frozen=True)
-class Change:
-    before: State
-    after: State
+class GraphChange:
+    before: ModelSnapshot
+    after: ModelSnapshot
     changed: list[Node]
     """The nodes that are new, or whose records differ."""
     reinterpreted: Collection[Node]
@@ -127,11 +127,11 @@ class History:
         unedited = graph is self._graph and graph.edits == self._edits and graph.opsets == self._state.opsets
         return unedited and self._versions() == self._function_versions
 
-    def change(self, *, thorough: bool) -> Change:
+    def change(self, *, thorough: bool) -> GraphChange:
         """With `thorough` it looks at every node, and not only at those that it was told of."""
         before, model = self._state, self._model
         if thorough or model.graph is not self._graph:
-            records: MutableMapping[Node, Record] = _records(model.graph.walk())
+            records: MutableMapping[Node, NodeSnapshot] = _records(model.graph.walk())
             fresh = records
         else:
             touched = [node for node in self._touched if node.alive]
@@ -143,9 +143,9 @@ class History:
         changed = [node for node, record in fresh.items() if not _is_unchanged(before.records.get(node), record)]
         same_functions = self._versions() == self._function_versions
         after = self._snapshot(records, before.functions if same_functions else self._copied_functions())
-        return Change(before, after, changed, dict.fromkeys(self._reinterpreted(before, after)))
+        return GraphChange(before, after, changed, dict.fromkeys(self._reinterpreted(before, after)))
 
-    def advance(self, change: Change) -> None:
+    def advance(self, change: GraphChange) -> None:
         records = change.after.records
         if isinstance(records, ChainMap):
             self._state.records.update(records.maps[0])
@@ -155,10 +155,12 @@ class History:
         self._function_versions = self._versions()
         self._touched.clear()
 
-    def _snapshot(self, records: MutableMapping[Node, Record], functions: Mapping[FunctionKey, Function]) -> State:
+    def _snapshot(
+        self, records: MutableMapping[Node, NodeSnapshot], functions: Mapping[FunctionKey, Function]
+    ) -> ModelSnapshot:
         graph = self._model.graph
         outputs = tuple(map(_operand, (*graph.outputs, *graph.pinned)))
-        return State(records, graph.inputs, outputs, dict(graph.opsets), functions, graph.registry)
+        return ModelSnapshot(records, graph.inputs, outputs, dict(graph.opsets), functions, graph.registry)
 
     def _versions(self) -> dict[FunctionKey, tuple[Graph, int]]:
         return {key: (function.body, function.body.edits) for key, function in self._model.functions.items()}
@@ -166,7 +168,7 @@ class History:
     def _copied_functions(self) -> dict[FunctionKey, Function]:
         return {key: replace(item, body=clone_graph(item.body)) for key, item in self._model.functions.items()}
 
-    def _reinterpreted(self, before: State, after: State) -> list[Node]:
+    def _reinterpreted(self, before: ModelSnapshot, after: ModelSnapshot) -> list[Node]:
         versions = self._versions()
         edited = any(self._function_versions.get(key, version) != version for key, version in versions.items())
         moved = {domain for domain, opset in after.opsets.items() if before.opsets.get(domain, opset) != opset}
@@ -179,21 +181,21 @@ class History:
         ]
 
 
-def version(node: Node, state: State) -> object:
+def version(node: Node, state: ModelSnapshot) -> object:
     """What tells the versions of a node's operator apart."""
     opset = state.opsets.get(node.domain, 0)
     return find_schema(node.op, opset) or opset
 
 
-def _records(nodes: Iterable[Node]) -> dict[Node, Record]:
-    return {node: Record.of(node) for node in nodes if node.op != "Constant" or node.output.constant is None}
+def _records(nodes: Iterable[Node]) -> dict[Node, NodeSnapshot]:
+    return {node: NodeSnapshot.of(node) for node in nodes if node.op != "Constant" or node.output.constant is None}
 
 
 def _operand(value: Value) -> Operand:
     return value.constant or value
 
 
-def _is_unchanged(old: Record | None, new: Record) -> bool:
+def _is_unchanged(old: NodeSnapshot | None, new: NodeSnapshot) -> bool:
     return old is not None and new.is_rewired(old) and all(map(_is_same_read, old.reads, new.reads))
 
 

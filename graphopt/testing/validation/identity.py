@@ -9,10 +9,10 @@ from graphopt.ir import Graph, Tensor, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.schema import find_schema
 from graphopt.ir.traits import Trait, is_pure
-from graphopt.testing.validation.history import Change, Operand, Record, State, version
+from graphopt.testing.validation.history import GraphChange, ModelSnapshot, NodeSnapshot, Operand, version
 
 
-def is_identical(change: Change, old: Operand, new: Operand, is_settled: Callable[[Value, Value], bool]) -> bool:
+def is_identical(change: GraphChange, old: Operand, new: Operand, is_settled: Callable[[Value, Value], bool]) -> bool:
     """Whether the two are one term, but for Identity nodes, constant conditions and the order of `a + b`.
 
     `is_settled` says which old and new values are known to be equal.
@@ -45,11 +45,11 @@ def is_identical(change: Change, old: Operand, new: Operand, is_settled: Callabl
     return True
 
 
-def _slot(record: Record, output: Operand) -> int:
+def _slot(record: NodeSnapshot, output: Operand) -> int:
     return record.outputs.index(output)
 
 
-def _source(record: Record, output: Operand) -> Operand | None:
+def _source(record: NodeSnapshot, output: Operand) -> Operand | None:
     """What a node merely hands on."""
     first = record.inputs[0] if record.inputs else None
     if record.node.op == "Identity":
@@ -60,7 +60,7 @@ def _source(record: Record, output: Operand) -> Operand | None:
     return None
 
 
-def _apply_alike(change: Change, first: Record, second: Record) -> bool:
+def _apply_alike(change: GraphChange, first: NodeSnapshot, second: NodeSnapshot) -> bool:
     a, b = first.node, second.node
     if a is b:
         if a in change.reinterpreted:
@@ -79,7 +79,7 @@ def _apply_alike(change: Change, first: Record, second: Record) -> bool:
     )
 
 
-def _settings(record: Record, state: State) -> dict[str, Hashable]:
+def _settings(record: NodeSnapshot, state: ModelSnapshot) -> dict[str, Hashable]:
     def key(content: Any) -> Hashable:
         return tuple(map(len, record.bodies[content])) if isinstance(content, Graph) else attribute_key(content)
 
@@ -90,7 +90,7 @@ def _settings(record: Record, state: State) -> dict[str, Hashable]:
 
 
 def _operand_pairs(
-    first: Record, second: Record, parameters: dict[Value, Value]
+    first: NodeSnapshot, second: NodeSnapshot, parameters: dict[Value, Value]
 ) -> list[tuple[Operand | None, Operand | None]]:
     swapped = Trait.COMMUTATIVE in first.node.traits and any(
         a is b for a, b in zip(first.inputs, second.inputs[::-1], strict=True)

@@ -17,7 +17,7 @@ import networkx as nx
 from graphopt.ir import Node, TensorType, Value
 from graphopt.ir.traits import Trait
 from graphopt.testing.validation.claims import Claim, Excerpt
-from graphopt.testing.validation.history import Change, Facts, Operand, Record, State
+from graphopt.testing.validation.history import GraphChange, ModelSnapshot, NodeSnapshot, Operand, ValueFacts
 from graphopt.testing.validation.identity import is_identical
 
 _PATH_LENGTH = 24
@@ -32,9 +32,9 @@ class Exit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Region:
-    change: Change
-    facts_of: Callable[[Value], Facts]
+class ChangedRegion:
+    change: GraphChange
+    facts_of: Callable[[Value], ValueFacts]
     nodes: Collection[Node]
     """Removed nodes belong to it too, and so does all that is in the body of one of these."""
     matched: Collection[Node] = ()
@@ -47,20 +47,20 @@ class Region:
     """Whether its claims also compute their inputs from a few nodes further back."""
 
     @staticmethod
-    def of(change: Change, matched: Collection[Node], facts_of: Callable[[Value], Facts]) -> Region:
+    def of(change: GraphChange, matched: Collection[Node], facts_of: Callable[[Value], ValueFacts]) -> ChangedRegion:
         old, new = change.before.records, change.after.records
         edited = [node for node in change.changed if node not in old or not new[node].is_rewired(old[node])]
         nodes = dict.fromkeys([*matched, *edited, *change.reinterpreted])
-        region = Region(change, facts_of, nodes, matched)
+        region = ChangedRegion(change, facts_of, nodes, matched)
         if len(matched) <= _FEW_NODES and not set(change.changed).isdisjoint(matched):
             # A node that is edited in place may give another result, for which a later one makes up.
             return region.with_nodes(region.paths_to(matched))
         return region
 
-    def with_nodes(self, nodes: Iterable[Node]) -> Region:
+    def with_nodes(self, nodes: Iterable[Node]) -> ChangedRegion:
         return replace(self, nodes=dict.fromkeys([*self.nodes, *nodes]), cuts={})
 
-    def holds(self, record: Record | None, state: State) -> bool:
+    def holds(self, record: NodeSnapshot | None, state: ModelSnapshot) -> bool:
         if record is None:
             return False
         if record.node in self.nodes or record.node not in self.change.after.records or not record.node.alive:
@@ -94,7 +94,7 @@ class Region:
 
         return is_identical(self.change, *pair, is_settled)
 
-    def with_measurements(self) -> Region:
+    def with_measurements(self) -> ChangedRegion:
         """Of a value that is only measured, the elements may change."""
         readers = [[reader for reader in group if reader and _measures(reader)] for group in self.exits.values()]
         only = [
@@ -111,7 +111,7 @@ class Region:
         for side, state in enumerate((self.change.before, self.change.after)):
             seen: set[Node] = set()
             for pair in self.exits:
-                pending: list[tuple[Operand | None, Record | None]] = [(pair[side], None)]
+                pending: list[tuple[Operand | None, NodeSnapshot | None]] = [(pair[side], None)]
                 while pending:
                     value, reader = pending.pop()
                     record = state.record_for(value)
@@ -154,7 +154,12 @@ class Region:
         return {*self.cuts, *self.cuts.values()}
 
     def _opens(
-        self, state: State, extra: Collection[Node], value: Value, record: Record, reader: Record | None
+        self,
+        state: ModelSnapshot,
+        extra: Collection[Node],
+        value: Value,
+        record: NodeSnapshot,
+        reader: NodeSnapshot | None,
     ) -> bool:
         node = record.node
         if reader is not None and value in self._cut_values:
@@ -250,7 +255,9 @@ class Region:
         return found
 
 
-def _paths(state: State, starts: Iterable[Operand | None], is_end: Callable[[Value], bool], length: int) -> list[Node]:
+def _paths(
+    state: ModelSnapshot, starts: Iterable[Operand | None], is_end: Callable[[Value], bool], length: int
+) -> list[Node]:
     """The nodes by which elements get from a value that `is_end` holds for to one of `starts`."""
     readers: dict[Value, list[Value]] = {value: [] for value in starts if isinstance(value, Value)}
     layer = list(readers)

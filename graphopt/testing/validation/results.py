@@ -47,7 +47,7 @@ MEANINGS: Mapping[Evidence, str] = {
 ASSUMPTIONS = "what inference knows of types and sizes, and the reference kernels"
 
 
-class Difference(enum.Enum):
+class OutputDifference(enum.Enum):
     VALUES = enum.auto()
     SHAPE = enum.auto()
     ZERO_SIGN = enum.auto()
@@ -61,7 +61,7 @@ class Counterexample:
     after: str
     inputs: tuple[str, ...]
     """Each feed, with its first elements."""
-    difference: Difference = field(repr=False)
+    difference: OutputDifference = field(repr=False)
     feeds: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """None if they are too large to keep."""
 

@@ -12,14 +12,14 @@ from graphopt.errors import GraphoptError, one_line
 from graphopt.ir import Model, Node, TensorType
 from graphopt.ir.traits import Trait, is_deterministic
 from graphopt.runtime.executor import RunStopped, WorkLimit, describe
-from graphopt.runtime.executor.monitors import Recorder
+from graphopt.runtime.executor.monitors import ValueRecorder
 from graphopt.testing.closeness import Precision, gap, says_something, zeros_of_another_sign
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.judges import Feeds, Judge, seeded_alike
 from graphopt.testing.undefined import Undefined, require_specified
 from graphopt.testing.validation.claims import Claim
 from graphopt.testing.validation.element_ids import id_fills, only_moves
-from graphopt.testing.validation.results import Counterexample, Difference, Evidence, Finding
+from graphopt.testing.validation.results import Counterexample, Evidence, Finding, OutputDifference
 from graphopt.testing.validation.samples import Data, Fill, Sizing, agrees, last_resorts, sizings
 from graphopt.testing.verdicts import Verdict
 
@@ -52,7 +52,7 @@ class _Specified(WorkLimit):
             raise RunStopped(str(problem)) from None
 
 
-class Runner:
+class ClaimRunner:
     """Raises GraphoptError if there is no kernel for one of the nodes."""
 
     def __init__(self, claim: Claim, precision: Precision) -> None:
@@ -149,7 +149,7 @@ class Runner:
         try:
             found = self._second.run(feeds, WorkLimit(10 * _MAX_STEPS))
         except GraphoptError as problem:
-            return self._refutation(sizing, feeds, f"the new nodes fail: {problem}", Difference.SHAPE)
+            return self._refutation(sizing, feeds, f"the new nodes fail: {problem}", OutputDifference.SHAPE)
         if all(_has_same_bits(a, b) for a, b in zip(expected, found, strict=True)):
             is_empty = all(_is_empty(result) for result in expected)
             if any(map(says_something, expected)) or (is_empty and self._is_fixed and not self._computes):
@@ -169,7 +169,7 @@ class Runner:
         self._obstacle = verdict.reason
         return Finding(Evidence.TESTED) if verdict.verdict is Verdict.SAME else None
 
-    def _refutation(self, sizing: Sizing, feeds: Feeds, reason: str, difference: Difference) -> Finding | None:
+    def _refutation(self, sizing: Sizing, feeds: Feeds, reason: str, difference: OutputDifference) -> Finding | None:
         if not self._fits_facts(sizing, feeds):
             self._obstacle = "the made-up inputs contradict what inference knows of the whole model"
             return None
@@ -181,7 +181,7 @@ class Runner:
 
     def _fits_facts(self, sizing: Sizing, feeds: Feeds) -> bool:
         """Later nodes may force sizes to agree that these nodes alone would leave free."""
-        self._first.run(feeds, recorder := Recorder())
+        self._first.run(feeds, recorder := ValueRecorder())
         results = {value.name: result for value, result in recorder.values.items()}
         sizes = dict(sizing.sizes)
         for value, facts in self._claim.facts.items():
@@ -211,12 +211,12 @@ def _flips_zeros(expected: Sequence[Any], found: Sequence[Any]) -> bool:
     return any(zeros_of_another_sign(a, b).size for a, b in zip(expected, found, strict=True))
 
 
-def _difference(expected: Sequence[Any], found: Sequence[Any]) -> Difference:
+def _difference(expected: Sequence[Any], found: Sequence[Any]) -> OutputDifference:
     pairs = list(zip(expected, found, strict=True))
     if any(describe(a) != describe(b) for a, b in pairs):
-        return Difference.SHAPE
+        return OutputDifference.SHAPE
     only_zeros = _flips_zeros(expected, found) and all(gap(a, b).is_small for a, b in pairs)
-    return Difference.ZERO_SIGN if only_zeros else Difference.VALUES
+    return OutputDifference.ZERO_SIGN if only_zeros else OutputDifference.VALUES
 
 
 def _shown_feed(name: str, feed: Any, is_read: bool) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from graphopt.ir import Array, Dim, DType, TensorType
 from graphopt.ir.dims import Symbol, symbols_of
-from graphopt.ir.dims.expr import Call
+from graphopt.ir.dims.expr import FunctionCall
 from graphopt.runtime.samples.values import Usage, sample_array
 from graphopt.shapes.integers import limits
 from graphopt.testing.judges import Feeds
@@ -62,7 +62,7 @@ def number(dim: Dim, sizes: Mapping[Symbol, int]) -> int:
         return dim
     if isinstance(dim, Symbol):
         return sizes[dim]
-    if isinstance(dim, Call):
+    if isinstance(dim, FunctionCall):
         return _FUNCTIONS[dim.function](*(number(argument, sizes) for argument in dim.arguments))
     return dim.constant + sum(factor * math.prod(number(atom, sizes) for atom in atoms) for atoms, factor in dim.terms)
 

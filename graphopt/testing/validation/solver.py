@@ -12,13 +12,13 @@ import z3
 
 from graphopt.ir import Array, Dim, DType
 from graphopt.ir.dims import MAX_SIZE, Symbol
-from graphopt.ir.dims.expr import Call
+from graphopt.ir.dims.expr import FunctionCall
 from graphopt.ir.traits import Trait
 from graphopt.locks import ForkSafeLock
 from graphopt.testing.validation.claims import Claim, Input
 from graphopt.testing.validation.samples import Fill, Sizing
 from graphopt.testing.validation.scalars import Term, Unsupported, floor_divide, in_range, to_number
-from graphopt.testing.validation.tensors import Execution, Symbolic, Variables
+from graphopt.testing.validation.tensors import Execution, SymbolicTensor, Variables
 
 LARGEST_SIZE = 2**31 - 1
 """A proof takes for granted that no dynamic size is beyond this."""
@@ -79,31 +79,31 @@ class _Problem:
         # Of nodes that can never run, anything could be proved.
         return Answer(is_proved=not before.needs or _check(premises)[0] == z3.sat)
 
-    def _input(self, name: str, item: Input) -> Symbolic:
+    def _input(self, name: str, item: Input) -> SymbolicTensor:
         if item.shape is None:
             raise Unsupported
         shape = [self._term(dim) for dim in item.shape]
         self._assumptions += [size >= 0 for size in shape]
         if not item.is_read:
-            return Symbolic(item.dtype, shape)
+            return SymbolicTensor(item.dtype, shape)
         static = [dim for dim in item.shape if isinstance(dim, int)]
         if item.contents is not None:
             terms = [self._term(dim) for dim in item.contents]
             self._assumptions += [in_range(term, item.dtype) for term in terms]
-            return Symbolic.listing(
+            return SymbolicTensor.listing(
                 item.dtype, [term != 0 for term in terms] if item.dtype is DType.BOOL else terms, static
             )
         if len(static) == len(shape) and math.prod(static) <= (8 if item.dtype.is_integer else 1):
             items = [self._variables.named((name, index), item.dtype) for index in range(math.prod(static))]
-            return Symbolic.listing(item.dtype, items, static)
-        return Symbolic(item.dtype, shape, element=self._variables.named(name, item.dtype))
+            return SymbolicTensor.listing(item.dtype, items, static)
+        return SymbolicTensor(item.dtype, shape, element=self._variables.named(name, item.dtype))
 
     def _term(self, dim: Dim) -> Term:
         if isinstance(dim, int):
             return z3.IntVal(dim)
         if isinstance(dim, Symbol):
             return self._symbols[dim]
-        if isinstance(dim, Call):
+        if isinstance(dim, FunctionCall):
             return self._call(dim.function, [self._term(argument) for argument in dim.arguments])
         products = [z3.Product(*map(self._term, atoms)) * factor for atoms, factor in dim.terms]
         return z3.simplify(z3.Sum(*products) + dim.constant)
@@ -121,7 +121,7 @@ class _Problem:
             return result
         return z3.If(a == 0, *{"nonzero_or": (b, a), "is_zero": (1, 0)}[function])
 
-    def _equal(self, old: Symbolic, new: Symbolic) -> Iterator[Term]:
+    def _equal(self, old: SymbolicTensor, new: SymbolicTensor) -> Iterator[Term]:
         if old.dtype is not new.dtype:
             raise Unsupported
         yield from _same_shape(old.shape, new.shape)

@@ -22,7 +22,7 @@ _SCANNED_ELEMENTS = 1 << 16
 
 
 @dataclass(frozen=True)
-class Symbolic:
+class SymbolicTensor:
     """A tensor. A short one has a term for each of its `items`; any other has an `element`."""
 
     dtype: DType
@@ -36,20 +36,20 @@ class Symbolic:
     """Whether `element` is the same everywhere."""
 
     @staticmethod
-    def listing(dtype: DType, terms: Iterable[Term], shape: Sequence[int]) -> Symbolic:
+    def listing(dtype: DType, terms: Iterable[Term], shape: Sequence[int]) -> SymbolicTensor:
         items = np.empty(math.prod(shape), object)
         for index, term in enumerate(terms):
             items[index] = z3.simplify(term)
         is_uniform = items.size > 0 and all(item.eq(items[0]) for item in items)
         element = items[0] if is_uniform else None
-        return Symbolic(dtype, list(map(z3.IntVal, shape)), items.reshape(shape), element, is_uniform=is_uniform)
+        return SymbolicTensor(dtype, list(map(z3.IntVal, shape)), items.reshape(shape), element, is_uniform=is_uniform)
 
     def listed(self) -> Array | None:
         """Its items, also if it is short and uniform."""
         shape = _numbers(self.shape) if self.items is None and self.is_uniform else None
         if shape is None or not 0 <= math.prod(shape) <= MAX_CONTENTS or min(shape, default=0) < 0:
             return self.items
-        return Symbolic.listing(self.dtype, [self.element] * math.prod(shape), shape).items
+        return SymbolicTensor.listing(self.dtype, [self.element] * math.prod(shape), shape).items
 
 
 class Variables:
@@ -67,19 +67,19 @@ class Variables:
             self._made[key] = variable, keep
         return self._made[key][0]
 
-    def constant(self, tensor: Tensor) -> Symbolic:
+    def constant(self, tensor: Tensor) -> SymbolicTensor:
         """A long one with several numbers is taken for any data, which claims more."""
         dtype, shape = tensor.dtype, list(map(z3.IntVal, tensor.shape))
         sort_of(dtype)
         if tensor.size <= (MAX_CONTENTS if not dtype.is_float else 8):
-            return Symbolic.listing(dtype, (literal(item, dtype) for item in tensor.numpy().flat), tensor.shape)
+            return SymbolicTensor.listing(dtype, (literal(item, dtype) for item in tensor.numpy().flat), tensor.shape)
         if tensor.size <= _SCANNED_ELEMENTS and not isinstance(tensor, SparseTensor):
             array = tensor.numpy()
             if array.tobytes() == np.full_like(array, array.flat[0]).tobytes():
-                return Symbolic(dtype, shape, element=literal(array.flat[0], dtype), is_uniform=True)
-        return Symbolic(dtype, shape, element=self.named(tensor, dtype))
+                return SymbolicTensor(dtype, shape, element=literal(array.flat[0], dtype), is_uniform=True)
+        return SymbolicTensor(dtype, shape, element=self.named(tensor, dtype))
 
-    def element_of(self, tensor: Symbolic) -> Term:
+    def element_of(self, tensor: SymbolicTensor) -> Term:
         """A reshaped or a listed tensor lines up with nothing, and so becomes a variable of its own."""
         if tensor.element is not None and tensor.base is None:
             return tensor.element
@@ -95,7 +95,11 @@ class Execution:
     """One side of a claim. Raises Unsupported at a node that has no encoding."""
 
     def __init__(
-        self, model: Model, inputs: Mapping[str, Symbolic], variables: Variables, hints: Sequence[Symbolic] = ()
+        self,
+        model: Model,
+        inputs: Mapping[str, SymbolicTensor],
+        variables: Variables,
+        hints: Sequence[SymbolicTensor] = (),
     ) -> None:
         """`hints` are the results that are expected. They save the solver a division."""
         self.needs: list[Term] = []
@@ -105,7 +109,7 @@ class Execution:
         self._variables = variables
         graph = model.graph
         self._hints = dict(zip(graph.outputs, hints, strict=False))
-        values: dict[Value, Symbolic] = {value: inputs[value.name] for value in graph.inputs}
+        values: dict[Value, SymbolicTensor] = {value: inputs[value.name] for value in graph.inputs}
         values.update(
             {value: variables.constant(value.initializer) for value in graph.initializers if value.initializer}
         )
@@ -123,15 +127,15 @@ class Execution:
             raise Unsupported
         self.outputs = [values[value] for value in graph.outputs]
 
-    def _run(self, node: Node, operands: Sequence[Symbolic | None]) -> Sequence[Symbolic]:
+    def _run(self, node: Node, operands: Sequence[SymbolicTensor | None]) -> Sequence[SymbolicTensor]:
         first, traits = _present(operands[0]), node.traits
         if node.op == "Identity":
             return [first]
         if node.op == "Shape":
             sizes = first.shape[node.get("start", 0) : node.get("end")]
-            return [Symbolic.listing(DType.INT64, sizes, [len(sizes)])]
+            return [SymbolicTensor.listing(DType.INT64, sizes, [len(sizes)])]
         if node.op == "Size":
-            return [Symbolic.listing(DType.INT64, [_product(first.shape)], [])]
+            return [SymbolicTensor.listing(DType.INT64, [_product(first.shape)], [])]
         if Trait.ELEMENTWISE in traits or Trait.BROADCASTING in traits or node.op in ("Clip", "CastLike"):
             return [self._elementwise(node, operands)]
         if Trait.COPYING in traits and (moved := self._moved_items(node, operands)):
@@ -143,14 +147,16 @@ class Execution:
             and not node.get("noop_with_empty_axes")
         ):
             total = scalars.wrapped(_product(_vector(first)), first.dtype)
-            return [Symbolic.listing(first.dtype, [total], [1] * node.get("keepdims"))]
+            return [SymbolicTensor.listing(first.dtype, [total], [1] * node.get("keepdims"))]
         if node.op == "ConstantOfShape":
             fill = self._variables.constant(node.get("value") or Tensor(np.zeros(1, np.float32)))
-            return [Symbolic(fill.dtype, self._sizes(first), element=fill.element, is_uniform=True)]
+            return [SymbolicTensor(fill.dtype, self._sizes(first), element=fill.element, is_uniform=True)]
         if node.op == "Expand":
             shape = self._broadcast([first.shape, self._sizes(_present(operands[1]))])
             return [
-                Symbolic(first.dtype, shape, element=self._variables.element_of(first), is_uniform=first.is_uniform)
+                SymbolicTensor(
+                    first.dtype, shape, element=self._variables.element_of(first), is_uniform=first.is_uniform
+                )
             ]
         if Trait.RESHAPING in traits:
             shape = self._new_shape(node, first.shape, operands[1] if len(operands) > 1 else None)
@@ -158,11 +164,13 @@ class Execution:
                 return [replace(first, shape=shape, items=None)]
             element = self._variables.element_of(first) if first.element is None else first.element
             return [
-                Symbolic(first.dtype, shape, element=element, base=first.shape if first.base is None else first.base)
+                SymbolicTensor(
+                    first.dtype, shape, element=element, base=first.shape if first.base is None else first.base
+                )
             ]
         raise Unsupported
 
-    def _elementwise(self, node: Node, operands: Sequence[Symbolic | None]) -> Symbolic:
+    def _elementwise(self, node: Node, operands: Sequence[SymbolicTensor | None]) -> SymbolicTensor:
         dtypes = [item.dtype if item else DType.UNDEFINED for item in operands]
         dtype = _result_type(node, dtypes)
         operands = operands[:1] if node.op == "CastLike" else operands
@@ -182,14 +190,14 @@ class Execution:
                 raise Unsupported from None
             if lined_up.size > 4 * MAX_CONTENTS:
                 raise Unsupported
-            return Symbolic.listing(dtype, map(apply, lined_up), lined_up.shape)
+            return SymbolicTensor.listing(dtype, map(apply, lined_up), lined_up.shape)
         shape = self._broadcast([item.shape for item in given])
         before = len(self.needs)
         element = apply(map(self._variables.element_of, given))
         self.needs[before:] = [z3.Or(need, *(size == 0 for size in shape)) for need in self.needs[before:]]
-        return Symbolic(dtype, shape, element=element, is_uniform=all(item.is_uniform for item in given))
+        return SymbolicTensor(dtype, shape, element=element, is_uniform=all(item.is_uniform for item in given))
 
-    def _moved_items(self, node: Node, operands: Sequence[Symbolic | None]) -> list[Symbolic] | None:
+    def _moved_items(self, node: Node, operands: Sequence[SymbolicTensor | None]) -> list[SymbolicTensor] | None:
         """The node's own kernel moves the numbers of the items, if all that steers it is constant."""
         terms: list[Term] = [None]
         arguments: list[Array | None] = []
@@ -220,9 +228,11 @@ class Execution:
         except (ValueError, IndexError):
             raise Unsupported from None
         results = [np.asarray(result) for result in (moved if isinstance(moved, tuple) else (moved,))]
-        return [Symbolic.listing(dtype, (terms[index] for index in result.flat), result.shape) for result in results]
+        return [
+            SymbolicTensor.listing(dtype, (terms[index] for index in result.flat), result.shape) for result in results
+        ]
 
-    def _sizes(self, tensor: Symbolic) -> list[Term]:
+    def _sizes(self, tensor: SymbolicTensor) -> list[Term]:
         sizes = _vector(tensor)
         self.needs += [size >= 0 for size in sizes]
         return sizes
@@ -238,7 +248,7 @@ class Execution:
         padded = [[*[z3.IntVal(1)] * (rank - len(shape)), *shape] for shape in shapes]
         return [functools.reduce(pair, sizes) for sizes in zip(*padded, strict=True)]
 
-    def _new_shape(self, node: Node, shape: Sequence[Term], operand: Symbolic | None) -> list[Term]:
+    def _new_shape(self, node: Node, shape: Sequence[Term], operand: SymbolicTensor | None) -> list[Term]:
         if node.op == "Reshape":
             return self._reshaped(node, shape, _vector(_present(operand)))
         if node.op == "Flatten":
@@ -312,13 +322,13 @@ def _result_type(node: Node, dtypes: Sequence[DType]) -> DType:
     return next(iter(result.dtypes))
 
 
-def _present(operand: Symbolic | None) -> Symbolic:
+def _present(operand: SymbolicTensor | None) -> SymbolicTensor:
     if operand is None:
         raise Unsupported
     return operand
 
 
-def _vector(tensor: Symbolic) -> list[Term]:
+def _vector(tensor: SymbolicTensor) -> list[Term]:
     items = tensor.listed()
     if items is None or items.ndim != 1 or not tensor.dtype.is_integer:
         raise Unsupported

@@ -21,8 +21,8 @@ from graphopt.shapes import infer_shapes
 from graphopt.testing.closeness import Precision
 from graphopt.testing.validation.checker import Checker
 from graphopt.testing.validation.claims import Excerpt
-from graphopt.testing.validation.history import Change, Facts, History, State
-from graphopt.testing.validation.regions import Region
+from graphopt.testing.validation.history import GraphChange, History, ModelSnapshot, ValueFacts
+from graphopt.testing.validation.regions import ChangedRegion
 from graphopt.testing.validation.results import Evidence, Finding, Validation
 
 _INTERFACE_JOBS = frozenset(
@@ -49,7 +49,7 @@ class Validator(Instrument):
         self._observing = contextlib.ExitStack()
         self._rewrite: Rewrite | None = None
         self._where = ""
-        self._facts: dict[Value, Facts] = {}
+        self._facts: dict[Value, ValueFacts] = {}
         self._labels: dict[Value, tuple[str, Type | None]] = {}
         self._announced: Counter[str] = Counter()
 
@@ -76,7 +76,7 @@ class Validator(Instrument):
         self._announced[rewrite.rule] += 1
         # New values inherit the facts of those that they replace, which is true only if the rewrite is right.
         nodes = (rewrite.root, *rewrite.matched, *rewrite.added)
-        self._facts = {value: Facts.of(value) for node in nodes for value in (*node.operands, *node.outputs)}
+        self._facts = {value: ValueFacts.of(value) for node in nodes for value in (*node.operands, *node.outputs)}
         return True
 
     def after_pass(self, current: Pass, model: Model, record: PassRecord) -> None:
@@ -106,7 +106,9 @@ class Validator(Instrument):
             matched = dict.fromkeys([rewrite.root, *rewrite.matched])
             facts = self._facts
             finding = self._judge(
-                change, precision, lambda: Region.of(change, matched, lambda value: facts.get(value) or Facts.of(value))
+                change,
+                precision,
+                lambda: ChangedRegion.of(change, matched, lambda value: facts.get(value) or ValueFacts.of(value)),
             )
             self.result.add(rewrite.rule, self._where, finding)
         elif name not in _INTERFACE_JOBS:
@@ -119,18 +121,18 @@ class Validator(Instrument):
             return Precision.EXACT
         return Precision.HALF if name == to_float16.name else Precision.ROUNDING
 
-    def _judge(self, change: Change, precision: Precision, region: Callable[[], Region]) -> Finding:
+    def _judge(self, change: GraphChange, precision: Precision, region: Callable[[], ChangedRegion]) -> Finding:
         before, after = change.before, change.after
         if len(before.outputs) != len(after.outputs) or len(after.inputs) > len(before.inputs):
             return Finding(Evidence.UNCHECKED, "it changes the model's interface")
         with warnings_ignored():
             return self._checker.check(region(), precision)
 
-    def _region_of_pass(self, change: Change) -> Region:
+    def _region_of_pass(self, change: GraphChange) -> ChangedRegion:
         """A pass says nothing of what it did. A value that keeps its identity or its name is expected to stay."""
         labels = self._labels
         inferred = functools.cache(lambda: _inferred(change.before, labels))
-        region = Region.of(change, (), lambda value: inferred().get(value) or Facts.of(value))
+        region = ChangedRegion.of(change, (), lambda value: inferred().get(value) or ValueFacts.of(value))
         names = Counter(name for name, _ in labels.values())
         named = {name: value for value, (name, _) in labels.items() if name and names[name] == 1}
         inputs = {new: named[new.name] for new in change.after.inputs if new not in labels and new.name in named}
@@ -144,7 +146,7 @@ class Validator(Instrument):
         return replace(region, inputs=inputs, cuts=cuts)
 
 
-def _inferred(state: State, labels: Mapping[Value, tuple[str, Type | None]]) -> dict[Value, Facts]:
+def _inferred(state: ModelSnapshot, labels: Mapping[Value, tuple[str, Type | None]]) -> dict[Value, ValueFacts]:
     """The facts of an earlier state. A pass need not have asked for any, and inferring on its model would change it."""
     excerpt = Excerpt(state, lambda *_: True)
     model = excerpt.model(state.outputs)
@@ -156,4 +158,4 @@ def _inferred(state: State, labels: Mapping[Value, tuple[str, Type | None]]) -> 
     for value, copy in excerpt.copies.items():
         copy.declared = value.declared
     infer_shapes(model)
-    return {value: Facts.of(copy) for value, copy in (excerpt.inputs | excerpt.copies).items()}
+    return {value: ValueFacts.of(copy) for value, copy in (excerpt.inputs | excerpt.copies).items()}

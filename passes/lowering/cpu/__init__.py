@@ -4,7 +4,7 @@ from graphopt.ir import Model
 from graphopt.manager import PassManager, Pipeline
 from graphopt.passes.lowering.cpu.attention import group_attention
 from graphopt.passes.lowering.cpu.caches import group_cache_updates
-from graphopt.passes.lowering.cpu.halves import widen_halves
+from graphopt.passes.lowering.cpu.half_precision import widen_halves
 from graphopt.passes.lowering.cpu.integer_layers import lower_integer_layers
 from graphopt.passes.lowering.cpu.logarithms import leave_logarithms_to_numpy
 from graphopt.passes.lowering.cpu.maps import group_elementwise

@@ -55,7 +55,7 @@ def quantized_by(model: Model, node: Node | None) -> Codes | None:
     return Codes(node.output, node.operands[1], node.input(2), node.get("axis", 1))
 
 
-class Writer:
+class NodeInserter:
     """Adds nodes in front of one that they stand for, and whose name they carry into errors and profiles."""
 
     def __init__(self, node: Node) -> None:

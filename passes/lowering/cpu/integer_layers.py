@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, Model, Node, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.cpu.codes import Codes, Writer, dequantized, folded, quantized_by
+from graphopt.passes.lowering.cpu.codes import Codes, NodeInserter, dequantized, folded, quantized_by
 from graphopt.passes.lowering.cpu.groups import BYTE_TYPES, is_builtin
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 
@@ -39,7 +39,7 @@ def _qlinear(model: Model, node: Node) -> bool:
         return False
     if not (x.is_per_tensor and y.is_per_tensor and _is_per_output(w, is_conv) and node.output.rank):
         return False
-    write = Writer(node)
+    write = NodeInserter(node)
     factor = write.parameter("Div", write.parameter("Mul", x.scale, w.scale), y.scale)
     sums = _sums(write, node, x, w)
     if (bias := node.input(8)) is not None:
@@ -61,7 +61,7 @@ def _dequantized_layer(model: Model, node: Node) -> bool:
         return False
     if node.get("alpha", 1) != 1 or node.get("beta", 1) != 1 or not _is_bias(node.input(2), node, shape):
         return False
-    write, bias = Writer(node), node.input(2)
+    write, bias = NodeInserter(node), node.input(2)
     if bias is not None and bias.producer is not None and bias.producer.op == "DequantizeLinear":
         with contextlib.suppress(GraphoptError):  # left for a run to report
             bias = folded(bias)
@@ -92,7 +92,7 @@ def _is_bias(bias: Value | None, node: Node, weight_shape: tuple[int, ...]) -> b
     return bias.static_shape in ([(columns,)] if node.op == "Conv" else [(), (1,), (columns,), (1, columns)])
 
 
-def _sums(write: Writer, node: Node, x: Codes, w: Codes) -> Value:
+def _sums(write: NodeInserter, node: Node, x: Codes, w: Codes) -> Value:
     op, geometry = ("ConvInteger", node.attributes) if "Conv" in node.op else ("MatMulInteger", {})
     return write(op, x.value, w.value, x.zero, w.zero, dtype=DType.INT32, **geometry)
 
@@ -115,7 +115,7 @@ def _requantized(model: Model, result: Value) -> tuple[Codes | None, float, floa
     return (y if user.graph is result.graph and y.zero is not None else None), *bounds
 
 
-def _quantized(write: Writer, steps: Value, y: Codes, low: float, high: float) -> Value:
+def _quantized(write: NodeInserter, steps: Value, y: Codes, low: float, high: float) -> Value:
     """A bound is left out where saturating does the same."""
     assert y.grid is not None
     dtype, scale, zero = y.grid

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphopt.ir import Model, Node, TensorType, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.cpu.codes import Writer, dequantized, quantized_by
+from graphopt.passes.lowering.cpu.codes import NodeInserter, dequantized, quantized_by
 from graphopt.passes.lowering.cpu.groups import is_builtin
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 
@@ -28,7 +28,7 @@ def narrow_moves(model: Model, context: Context) -> None:
             source, move = dequantized(model, node.operands[0]), node.operands[0].producer
             if source is not None and source.grid == codes.grid and not node.output.is_output:
                 graph.replace_uses(node.output, source.value)
-                Writer(node).remove()
+                NodeInserter(node).remove()
             elif move is not None and move.graph is graph and (slots := _data_slots(model, move)):
                 pending += _hoist(node, move, slots)
             else:
@@ -48,7 +48,7 @@ def _data_slots(model: Model, move: Node) -> range:
 
 def _hoist(quantize: Node, move: Node, slots: range) -> list[Node]:
     """Return the QuantizeLinear nodes that this adds."""
-    write, dtype, added = Writer(quantize), quantize.output.dtype, []
+    write, dtype, added = NodeInserter(quantize), quantize.output.dtype, []
     inputs: list[Value | None] = list(move.inputs)
     for slot in slots:
         codes = write("QuantizeLinear", move.operands[slot], *quantize.inputs[1:], **quantize.attributes)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from graphopt.ir import DType, Model, Node, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.common.cuts import Part, part_of
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.slicing import Part, part_of
 from graphopt.passes.lowering.cpu.groups import is_builtin
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.rewrite import Skip, known, require

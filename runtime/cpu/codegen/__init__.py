@@ -1,8 +1,8 @@
 """A small typed language for vectorised kernels, and the compiler and cache behind it."""
 
-from graphopt.runtime.cpu.codegen.builder import Builder, Callee, Var
-from graphopt.runtime.cpu.codegen.native import Call, Deferred, Memory, Native, native
-from graphopt.runtime.cpu.codegen.target import Target
+from graphopt.runtime.cpu.codegen.builder import Builder, Callee, Variable
+from graphopt.runtime.cpu.codegen.native import Deferred, KernelCall, Memory, Native, native
+from graphopt.runtime.cpu.codegen.target import CPUTarget
 from graphopt.runtime.cpu.codegen.values import (
     BOOL,
     F32,
@@ -31,17 +31,17 @@ __all__ = [
     "U8",
     "U32",
     "Builder",
-    "Call",
+    "CPUTarget",
     "Callee",
     "Deferred",
     "ElementType",
+    "KernelCall",
     "Memory",
     "Native",
     "Operand",
     "Pointer",
-    "Target",
     "Val",
     "Vals",
-    "Var",
+    "Variable",
     "native",
 ]

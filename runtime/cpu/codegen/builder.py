@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Generic, TypeVar
 
-from graphopt.runtime.cpu.codegen.target import Target
+from graphopt.runtime.cpu.codegen.target import CPUTarget
 from graphopt.runtime.cpu.codegen.values import (
     BOOL,
     F32,
@@ -24,7 +24,7 @@ from graphopt.runtime.cpu.codegen.values import (
 _T = TypeVar("_T", Val, Pointer)
 
 
-class Var(Generic[_T]):
+class Variable(Generic[_T]):
     """A value that changes from one iteration or branch to the next: `total.value += x`. It lives in a register."""
 
     def __init__(self, initial: _T) -> None:
@@ -70,7 +70,7 @@ class Callee:
 class Builder:
     """The `k` that every kernel receives. Python's own loops and branches run now, and unroll; these run later."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CPUTarget) -> None:
         self.target = target
         self.lanes = target.lanes
         self._names = 0
@@ -121,8 +121,8 @@ class Builder:
         """True in the first `count` lanes."""
         return self.vector(range(lanes), I32) < count.to(I32)
 
-    def var(self, initial: _T) -> Var[_T]:
-        return Var(initial)
+    def var(self, initial: _T) -> Variable[_T]:
+        return Variable(initial)
 
     def stack(self, dtype: ElementType, count: int) -> Pointer:
         """Memory that lasts for this call. Keep it to some tens of KiB."""

@@ -7,7 +7,7 @@ import functools
 from typing import Any
 
 from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
-from graphopt.runtime.cpu.codegen.target import Target
+from graphopt.runtime.cpu.codegen.target import CPUTarget
 
 # llvmlite's memory manager aborts if it has reserved no writable memory for an object, and LLVM then wants some for
 # the address of a C function, such as the `memset` that it makes of a loop. So every object asks for a little.
@@ -33,22 +33,22 @@ def version() -> str:
 
 
 @functools.cache
-def host() -> Target:
+def host() -> CPUTarget:
     llvm = _binding()
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # some systems do not tell
         features = {}
     present = tuple(sorted(name for name, is_present in features.items() if is_present))
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
+    return CPUTarget(llvm.get_process_triple(), llvm.get_host_cpu_name(), present)
 
 
-def _is_near(target: Target) -> bool:
+def _is_near(target: CPUTarget) -> bool:
     """Whether code reaches its constants by a 32-bit distance, and so without loading their addresses."""
     return "linux" in target.triple
 
 
-def _new_machine(target: Target) -> Any:
+def _new_machine(target: CPUTarget) -> Any:
     llvm = _binding()
     features = [f"+{name}" for name in target.features]
     if target != host():
@@ -71,7 +71,7 @@ def _new_machine(target: Target) -> Any:
 _machine = functools.cache(_new_machine)
 
 
-def compile_module(text: str, target: Target, *, assembly: bool = False) -> bytes:
+def compile_module(text: str, target: CPUTarget, *, assembly: bool = False) -> bytes:
     """An object file, or its listing. Kernels come vectorised and unrolled, so LLVM is asked to do neither."""
     llvm, machine = _binding(), _machine(target)
     with llvm.create_context() as context, llvm.parse_assembly(text + _WRITABLE_DATA, context) as module:

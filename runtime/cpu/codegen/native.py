@@ -29,8 +29,8 @@ class Memory:
 
 
 @dataclass(slots=True)
-class Call:
-    """Machine code with its arguments, one 64-bit word each. `Call(0, [])` is an absent Callee."""
+class KernelCall:
+    """Machine code with its arguments, one 64-bit word each. `KernelCall(0, [])` is an absent Callee."""
 
     address: int
     words: list[Any]
@@ -43,7 +43,7 @@ class Native:
         self._function = function
         self._addresses: dict[Hashable, int] = {}
 
-    def __call__(self, *arguments: Any, **options: Hashable) -> Call:
+    def __call__(self, *arguments: Any, **options: Hashable) -> KernelCall:
         """Compile if need be, and bind the arguments. Nothing runs yet."""
         words: list[Any] = []
         variant = _flatten(arguments, words), tuple(options.items())
@@ -52,7 +52,7 @@ class Native:
             description = f"{function.__module__}.{function.__qualname__}{variant!r}"
             address = compiler.address_of(description, function.__code__.co_filename, lambda k: self.write(k, variant))
             self._addresses[variant] = address
-        return Call(address, words)
+        return KernelCall(address, words)
 
     def write(self, k: Builder, variant: Any) -> None:
         kinds, options = variant
@@ -96,7 +96,7 @@ def _flatten(items: tuple[Any, ...], words: list[Any]) -> tuple[Any, ...]:
         elif isinstance(item, float | np.floating):
             words += struct.unpack("q", struct.pack("d", item))
             kinds.append("float")
-        elif isinstance(item, Call):
+        elif isinstance(item, KernelCall):
             words += item.address, *item.words
             kinds.append("call" if item is items[-1] else f"call{len(item.words)}")
         else:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Target:
+class CPUTarget:
     """LLVM's names for a system, a processor and the instruction sets that it has."""
 
     triple: str

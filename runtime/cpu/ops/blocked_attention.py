@@ -17,7 +17,7 @@ from graphopt.runtime.cpu.ops.formula import Formula, Source
 from graphopt.runtime.cpu.ops.fusion import as_formula
 from graphopt.runtime.cpu.ops.panels import panel_width
 from graphopt.runtime.cpu.ops.softmax import row_peak, row_total
-from graphopt.runtime.cpu.ops.walks import count_of, load_all, strips
+from graphopt.runtime.cpu.ops.strided_loops import count_of, load_all, strips
 from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View, require

@@ -12,7 +12,7 @@ from graphopt.runtime.cpu.codegen import BOOL, I32, I64, Builder, Pointer, Val, 
 from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, duplicate
 from graphopt.runtime.cpu.ops.gather import changeable
 from graphopt.runtime.cpu.ops.groups import DOMAIN
-from graphopt.runtime.cpu.ops.walks import count_of, move_row, spread
+from graphopt.runtime.cpu.ops.strided_loops import count_of, move_row, spread
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.sizes import least
 from graphopt.runtime.cpu.tape import Tape

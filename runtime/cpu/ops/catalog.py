@@ -1,6 +1,7 @@
 """All planners."""
 
 from graphopt.runtime.cpu.ops import (
+    along_axis,
     arrangement,
     attention,
     caches,
@@ -11,7 +12,6 @@ from graphopt.runtime.cpu.ops import (
     einsum,
     elementwise,
     gather,
-    lines,
     loops,
     nonzero,
     normalization,
@@ -43,7 +43,7 @@ PLANNERS = Planners.merged(
     dynamic.planner,
     integer_convolution.planner,
     integer_products.planner,
-    lines.planner,
+    along_axis.planner,
     loops.planner,
     nonzero.planner,
     normalization.planner,

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, Pointer, Vals, native
 from graphopt.runtime.cpu.ops.copy import copy, duplicate, reshaped
 from graphopt.runtime.cpu.ops.depthwise import depthwise, fits_window_kernel
-from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
+from graphopt.runtime.cpu.ops.epilogue import launch_product, offer_epilogue
 from graphopt.runtime.cpu.ops.images import channels_first, channels_last
 from graphopt.runtime.cpu.ops.panels import Panels, packed
 from graphopt.runtime.cpu.ops.products import Rows, bind_product
-from graphopt.runtime.cpu.ops.walks import count_of, move_row
+from graphopt.runtime.cpu.ops.strided_loops import count_of, move_row
 from graphopt.runtime.cpu.ops.winograd import choose_cut, correlate_by_tiles
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.sizes import is_fixed
@@ -69,16 +69,16 @@ def correlate(tape: Tape, x: View, right: Panels, bias: View | None, windows: Wi
     groups, is_dense = right.data.shape[0], x.strides[-1] == 1 or x.shape[-1] == 1
     result = tape.empty((x.shape[0], *windows.output, groups * right.columns), F32)
     cut, by_tiles = choose_cut(tape, x, right.columns, windows) if groups == 1 else (None, 0)
-    ways = []
+    launches = []
     if cut is not None:
         with tape.only_if(by_tiles):
             dense = x if is_dense else duplicate(tape, x)
-            ways.append(launch_way(tape, *correlate_by_tiles(tape, dense, right, bias, windows, cut, result)))
+            launches.append(launch_product(tape, *correlate_by_tiles(tape, dense, right, bias, windows, cut, result)))
     if not is_fixed(by_tiles) or not by_tiles:
         with tape.only_if(1 - by_tiles):
             left = _windows_of(tape, x, windows, groups, is_dense=is_dense)
-            ways.append(launch_way(tape, *bind_product(tape, left, right, bias, result, side_by_side=True)))
-    offer_epilogue(tape, result, ways)
+            launches.append(launch_product(tape, *bind_product(tape, left, right, bias, result, side_by_side=True)))
+    offer_epilogue(tape, result, launches)
     return result
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import Builder, ElementType, Pointer, Val, Vals, native
-from graphopt.runtime.cpu.ops.walks import count_of, move_row
+from graphopt.runtime.cpu.ops.strided_loops import count_of, move_row
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.sizes import assumed, ceil_div, is_fixed, least, most, present
 from graphopt.runtime.cpu.tape import Tape

@@ -7,10 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I8, I64, U8, Builder, Call, Callee, Pointer, Val, Vals, functions, native
+from graphopt.runtime.cpu.codegen import (
+    F32,
+    I8,
+    I64,
+    U8,
+    Builder,
+    Callee,
+    KernelCall,
+    Pointer,
+    Val,
+    Vals,
+    functions,
+    native,
+)
 from graphopt.runtime.cpu.codegen.pinning import opaque, pinned
 from graphopt.runtime.cpu.ops.copy import contiguous, duplicate, filled, reshaped
-from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
+from graphopt.runtime.cpu.ops.epilogue import launch_product, offer_epilogue
 from graphopt.runtime.cpu.ops.images import as_pair, channels_first, channels_last
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.sizes import ceil_div
@@ -114,11 +127,11 @@ def _launch(tape: Tape, x: View, windows: Windows, mode: str, tables: tuple[View
     sizes = images, height, width, channels, *as_pair(windows.input), *as_pair(windows.begins, 0)
     options = {"mode": mode, "across": _Across(*across), "is_narrow": channels < lanes}
 
-    def bind(epilogue: Call) -> Call:
+    def bind(epilogue: KernelCall) -> KernelCall:
         return _slide(x, y, outside, tables, sizes, x.strides[:3], down, epilogue, **options)
 
     tasks = tape.tasks(images * height * ceil_div(width, _TILE), y.size * (math.prod(windows.kernel) + 4) // lanes)
-    offer_epilogue(tape, y, [launch_way(tape, bind, tasks)])
+    offer_epilogue(tape, y, [launch_product(tape, bind, tasks)])
     return channels_first(y)
 
 

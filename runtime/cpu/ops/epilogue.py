@@ -10,46 +10,46 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from graphopt.runtime.cpu.codegen import Builder, Call, ElementType, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.codegen import Builder, ElementType, KernelCall, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.ops.formula import Formula
-from graphopt.runtime.cpu.ops.walks import strips
+from graphopt.runtime.cpu.ops.strided_loops import strips
 from graphopt.runtime.cpu.program import Command
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
 from graphopt.runtime.strides import Ints
 
 
-class Way(NamedTuple):
+class ProductLaunch(NamedTuple):
     """A command that makes a product, and the same call with an epilogue."""
 
     command: Command
-    bind: Callable[[Call], Call]
+    bind: Callable[[KernelCall], KernelCall]
 
 
 class _Offer(NamedTuple):
     width: int
-    ways: Sequence[Way]
+    launches: Sequence[ProductLaunch]
     hands_over: bool
 
 
-def launch_way(tape: Tape, bind: Callable[[Call], Call], tasks: int) -> Way:
+def launch_product(tape: Tape, bind: Callable[[KernelCall], KernelCall], tasks: int) -> ProductLaunch:
     """The kernel calls `epilogue(first_row, rows, first_column, columns)` on each finished block, if it `is_given`."""
-    return Way(tape.launch(bind(Call(0, [])), tasks), bind)
+    return ProductLaunch(tape.launch(bind(KernelCall(0, [])), tasks), bind)
 
 
-def offer_epilogue(tape: Tape, result: View, ways: Sequence[Way]) -> None:
+def offer_epilogue(tape: Tape, result: View, launches: Sequence[ProductLaunch]) -> None:
     """In each run one of the ways fills the whole buffer of `result`, as a matrix with the columns of its last axis."""
-    tape.producers[result.buffer] = _Offer(result.shape[-1], ways, hands_over=False)
+    tape.producers[result.buffer] = _Offer(result.shape[-1], launches, hands_over=False)
 
 
-def launch_with_epilogue(tape: Tape, result: View, bind: Callable[[Call], Call], tasks: int) -> None:
+def launch_with_epilogue(tape: Tape, result: View, bind: Callable[[KernelCall], KernelCall], tasks: int) -> None:
     """For a kernel that stores nothing, but calls `epilogue(first_row, rows, first_column, columns, address, stride)`.
 
     Until a formula is attached, that copies the block from the address into `result`, which is contiguous.
     """
     store = _take_over(result, result.shape[-1], (result,), (0,), formula=Formula(()), forms=("handed over",))
-    way = Way(tape.launch(bind(store), tasks), bind)
-    tape.producers[result.buffer] = _Offer(result.shape[-1], [way], hands_over=True)
+    launched = ProductLaunch(tape.launch(bind(store), tasks), bind)
+    tape.producers[result.buffer] = _Offer(result.shape[-1], [launched], hands_over=True)
 
 
 def as_epilogue(tape: Tape, formula: Formula, operands: Sequence[View], shape: Ints, dtype: ElementType) -> View | None:
@@ -75,7 +75,7 @@ def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> boo
     if product.dtype.itemsize != dtype.itemsize and not offer.hands_over:
         return False
     for command in tape.recent():
-        if command is offer.ways[-1].command:
+        if command is offer.launches[-1].command:
             return True
         if buffer in command.buffers:
             break
@@ -83,7 +83,7 @@ def _is_spent(tape: Tape, product: View, shape: Ints, dtype: ElementType) -> boo
 
 
 def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: View, dtype: ElementType) -> View | None:
-    width, ways, hands_over = tape.producers[product.buffer]
+    width, launches, hands_over = tape.producers[product.buffer]
     order, extent = product.order, (product.size // width, width)
     strides, forms = [], []
     for operand in operands:
@@ -107,7 +107,7 @@ def _attach(tape: Tape, formula: Formula, operands: Sequence[View], product: Vie
         epilogue = _finish(
             result, width, int(is_flat), tuple(operands), tuple(strides), formula=formula, forms=tuple(forms)
         )
-    for command, bind in ways:
+    for command, bind in launches:
         tape.launch(bind(epilogue), command.tasks).node = command.node
         tape.cancelled.append(command)
     return result

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from graphopt.runtime.cpu.ops.epilogue import as_epilogue
-from graphopt.runtime.cpu.ops.folds import fold
 from graphopt.runtime.cpu.ops.formula import Formula, Line, Reduction, Source, Term
 from graphopt.runtime.cpu.ops.maps import map_over
 from graphopt.runtime.cpu.ops.operations import plain
+from graphopt.runtime.cpu.ops.reduction_loops import fold
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import I32, I64, Builder, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, copy
-from graphopt.runtime.cpu.ops.walks import count_of, move_row, positions, spread
+from graphopt.runtime.cpu.ops.strided_loops import count_of, move_row, positions, spread
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require

@@ -13,7 +13,7 @@ from graphopt.runtime.cpu.ops.copy import copy
 from graphopt.runtime.cpu.ops.ranges import counted
 from graphopt.runtime.cpu.ops.trip_counts import count_trips
 from graphopt.runtime.cpu.planners import Planners
-from graphopt.runtime.cpu.repetition import Repetition
+from graphopt.runtime.cpu.recorded_loop import RecordedLoop
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
 from graphopt.runtime.strides import Ints
@@ -28,7 +28,7 @@ def loop(
     require(all(view is None or view.size == 1 for view in (limit, condition)) and None not in initial)
     require(condition is None or tape.read(condition).item())
     trips = count_trips(tape, body, initial, None if limit is None else tape.sizes(limit)[0])
-    repetition = Repetition(tape, trips, initial)
+    repetition = RecordedLoop(tape, trips, initial)
     number_shape, condition_shape = map(_scalar_shape, body.inputs[:2])
     number = counted(tape, repetition.trip, 1, I64).reshaped(number_shape) if body.inputs[0].users else None
     _, *results = tape.inline(body, [number, View.of(np.ones(condition_shape, bool)), *repetition.states])
@@ -54,7 +54,7 @@ def scan(
         axis = normalize_axis(axis, x.rank)
         sources.append(_in_direction(x.transposed((axis, *range(axis), *range(axis + 1, x.rank))), backwards))
     trips = sources[0].shape[0]
-    repetition = Repetition(tape, trips, inputs[:count])
+    repetition = RecordedLoop(tape, trips, inputs[:count])
     results = tape.inline(body, [*repetition.states, *map(repetition.row, sources)])
     stacks = []
     for row, axis, backwards in _with_settings(results[count:], scan_output_axes, scan_output_directions):
@@ -68,7 +68,7 @@ def _in_direction(x: View, backwards: int) -> View:
     return x.sliced(0, x.shape[0] - 1, x.shape[0], -1) if backwards else x
 
 
-def _stacked(tape: Tape, repetition: Repetition, trips: int, row: View, backwards: int = 0) -> View:
+def _stacked(tape: Tape, repetition: RecordedLoop, trips: int, row: View, backwards: int = 0) -> View:
     stack = tape.empty((trips, *row.shape), row.dtype)
     copy(tape, row, repetition.row(_in_direction(stack, backwards)))
     return stack

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from graphopt.ir import DType, Node
-from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, ElementType, Val, functions, halves
+from graphopt.runtime.cpu.codegen import BOOL, F32, Builder, ElementType, Val, functions, half_precision
 from graphopt.runtime.cpu.view import NATIVE_TYPES, Decline, require
 from graphopt.runtime.registry import Kernel
 
@@ -20,8 +20,8 @@ _Typing = Callable[[Sequence[ElementType]], ElementType]
 
 _COMPUTED_TYPES = NATIVE_TYPES - {np.dtype(np.float16)}
 _HALVES = {
-    DType.FLOAT16: (halves.from_float16, halves.to_float16),
-    DType.BFLOAT16: (halves.from_bfloat16, halves.to_bfloat16),
+    DType.FLOAT16: (half_precision.from_float16, half_precision.to_float16),
+    DType.BFLOAT16: (half_precision.from_bfloat16, half_precision.to_bfloat16),
 }
 _CAST_TARGETS = frozenset([*map(DType.of, _COMPUTED_TYPES), *_HALVES])
 
@@ -212,7 +212,7 @@ def _pow(k: Builder, x: Val, y: Val | float) -> Val:
 def _cast(k: Builder, x: Val, *, to: int) -> Val:
     target = DType(to).numpy
     if (source := DType.of(x.dtype)) in _HALVES:
-        x = _HALVES[source][0](x.bits_as(halves.U16))
+        x = _HALVES[source][0](x.bits_as(half_precision.U16))
     if to in _HALVES:
         return _HALVES[DType(to)][1](x.to(F32)).bits_as(target)
     if x.dtype.kind == "f" and target.kind in "iu":  # what no integer holds has no defined result: NumPy's is kept

@@ -16,10 +16,23 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import F32, I8, I32, I64, Builder, Call, Callee, Pointer, Target, Val, Vals, native
-from graphopt.runtime.cpu.codegen.dots import dot_bytes, dot_signed_bytes, dot_small_bytes
+from graphopt.runtime.cpu.codegen import (
+    F32,
+    I8,
+    I32,
+    I64,
+    Builder,
+    Callee,
+    CPUTarget,
+    KernelCall,
+    Pointer,
+    Val,
+    Vals,
+    native,
+)
+from graphopt.runtime.cpu.codegen.dot_products import dot_bytes, dot_signed_bytes, dot_small_bytes
 from graphopt.runtime.cpu.ops.copy import contiguous, copy
-from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
+from graphopt.runtime.cpu.ops.epilogue import launch_product, offer_epilogue
 from graphopt.runtime.cpu.ops.groups import DOMAIN
 from graphopt.runtime.cpu.ops.panels import Panels, panel_width
 from graphopt.runtime.cpu.ops.products import Rows, evened, multiply
@@ -132,10 +145,10 @@ def _in_registers(tape: Tape, left: _Left, matrix: PackedMatrix) -> View:
     tile = 1 if rows == 1 else 2 if tape.lanes < 16 else _FEW_ROWS - (left.scales is None)
     sizes = rows, matrix.columns, blocks, down, across
 
-    def bind(epilogue: Call) -> Call:
+    def bind(epilogue: KernelCall) -> KernelCall:
         return _multiply(*left, weights, result, sizes, epilogue, form=matrix.form, tile=tile)
 
-    offer_epilogue(tape, result, [launch_way(tape, bind, down * across)])
+    offer_epilogue(tape, result, [launch_product(tape, bind, down * across)])
     return result
 
 
@@ -259,7 +272,7 @@ def _byte_sums(k: Builder, form: Format, block: Block, starts: Sequence[Pointer]
     return [total.value for total in sums]
 
 
-def dot_for(target: Target, bits: int) -> Callable[..., Val] | None:
+def dot_for(target: CPUTarget, bits: int) -> Callable[..., Val] | None:
     """What multiplies codes by int8 quickly, if anything does. Narrow codes neither saturate nor look negative."""
     if target.has_byte_products and bits <= 8:
         return dot_bytes

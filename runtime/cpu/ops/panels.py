@@ -6,11 +6,11 @@ import math
 from typing import NamedTuple
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import I32, Builder, Call, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.codegen import I32, Builder, KernelCall, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View
-from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.strides import coalesce
 
 
@@ -22,7 +22,7 @@ class Panels(NamedTuple):
     data: View
     """Of the shape (*batch, panel, depth, panel width), with zeros past the last column."""
     columns: int
-    unpack: tuple[Call, int] | None = None
+    unpack: tuple[KernelCall, int] | None = None
     """Where the data is narrower than its shape says: what unpacks a part of a panel, and the bits in a panel's row."""
 
     @property
@@ -59,7 +59,7 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
     def pack_for_good() -> View:
         target = pack(tape.beside(matrices, shape, matrices.dtype))
         weight = matrices.buffer.data
-        if isinstance(weight, Weight) and is_permutation(matrices):
+        if isinstance(weight, ResidentWeight) and is_permutation(matrices):
             # With no reference back to the weight, which would keep it until the collector runs.
             layout = View(Buffer(0), matrices.dtype, matrices.shape, matrices.strides, matrices.offset)
             weight.supersede(lambda array: _unpack(target.numpy(), layout.over(array)))

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import F32, I64, Call
+from graphopt.runtime.cpu.codegen import F32, I64, KernelCall
 from graphopt.runtime.cpu.memory import round_up
 from graphopt.runtime.cpu.ops.copy import contiguous, copy, duplicate
-from graphopt.runtime.cpu.ops.epilogue import launch_way, offer_epilogue
+from graphopt.runtime.cpu.ops.epilogue import launch_product, offer_epilogue
 from graphopt.runtime.cpu.ops.formula import apply
 from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.ops.panels import Panels, packed, panel_width
@@ -55,7 +55,7 @@ def multiply(tape: Tape, left: Rows, right: Panels, bias: View | None = None) ->
     """The product, of the shape (*batch, *rows, columns), where the batch is that of `right`."""
     result = tape.empty((*left.starts.shape, right.columns), right.data.dtype)
     if result.size:
-        offer_epilogue(tape, result, [launch_way(tape, *bind_product(tape, left, right, bias, result))])
+        offer_epilogue(tape, result, [launch_product(tape, *bind_product(tape, left, right, bias, result))])
     return result
 
 
@@ -68,7 +68,7 @@ def bind_product(
     *,
     side_by_side: bool = False,
     alone: bool = False,
-) -> tuple[Callable[[Call], Call], int]:
+) -> tuple[Callable[[KernelCall], KernelCall], int]:
     """The call given its epilogue, and the tasks. Those of one matrix of the batch are consecutive.
 
     The result is contiguous and not empty. With `side_by_side` it is (*rows, batch * columns), as for the groups of a
@@ -100,7 +100,7 @@ def bind_product(
     blocks = _blocks(threads, panel_width(tape.lanes), entries, height, columns, right.depth, runs_per_pass)
     sizes = height, columns, right.depth, run_count, width, int(bias is not None)
 
-    def bind(epilogue: Call) -> Call:
+    def bind(epilogue: KernelCall) -> KernelCall:
         operands = left.starts, right.data, initial, result
         layout = batch, tuple(batch_strides), rows, row_strides, runs
         return multiply_blocks(operands, *layout, sizes, blocks, right.unpack, epilogue)

@@ -13,7 +13,7 @@ from graphopt.runtime.cpu.ops.panels import packed, panel_width
 from graphopt.runtime.cpu.ops.products import matrix_product
 from graphopt.runtime.cpu.ops.tiles import TILE_ROWS
 from graphopt.runtime.cpu.planners import Planners
-from graphopt.runtime.cpu.repetition import Repetition
+from graphopt.runtime.cpu.recorded_loop import RecordedLoop
 from graphopt.runtime.cpu.scheduler import MAX_LOOP_DEPTH
 from graphopt.runtime.cpu.sizes import ceil_div, least, most
 from graphopt.runtime.cpu.tape import CYCLES_PER_TASK, Tape
@@ -101,7 +101,7 @@ def recurrence(
     if parts == 1:
         tape.launch(_walk(tensors, sizes, (0, steps), cell=cell), sequences)
     else:
-        repetition = Repetition(tape, steps, ())
+        repetition = RecordedLoop(tape, steps, ())
         tape.launch(_walk(tensors, sizes, (repetition.trip, 1), cell=cell), sequences * parts)
         repetition.finish(())
     results = [y, state[0].restrided(state[0].shape, state[0].strides, steps % 2 * states.strides[0]), state[2]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphopt.ir.axes import normalize_axis
+from graphopt.runtime.cpu.ops.along_axis import reduce_integers
 from graphopt.runtime.cpu.ops.formula import Source, Squeezed, Term, apply, reduced
-from graphopt.runtime.cpu.ops.lines import reduce_integers
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.copy import duplicate, reshaped
-from graphopt.runtime.cpu.ops.walks import count_of, positions
+from graphopt.runtime.cpu.ops.strided_loops import count_of, positions
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require

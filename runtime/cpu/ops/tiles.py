@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from graphopt.runtime.cpu.codegen import I64, Builder, Callee, Pointer, Val, Vals, Var, native
+from graphopt.runtime.cpu.codegen import I64, Builder, Callee, Pointer, Val, Vals, Variable, native
 from graphopt.runtime.cpu.ops.panels import panel_width
 
 TILE_ROWS = 6
@@ -176,7 +176,7 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
     sums += [{cell: k.var(zero) for cell in cells} for _ in range(copies - 1)]
     ahead = k.var(tile.ahead)
 
-    def step(totals: dict[tuple[int, int], Var[Val]], lefts: Sequence[Pointer], right: Pointer) -> None:
+    def step(totals: dict[tuple[int, int], Variable[Val]], lefts: Sequence[Pointer], right: Pointer) -> None:
         weights = [(right + vector * lanes).load(lanes) for vector in range(vectors)]
         for row, left in enumerate(lefts):
             scalar = left[0].splat(lanes)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from graphopt.ir import DType
 from graphopt.runtime.cpu.codegen import F32, I32, U32, Pointer, Val
-from graphopt.runtime.cpu.codegen.halves import U16, from_bfloat16, from_float16
+from graphopt.runtime.cpu.codegen.half_precision import U16, from_bfloat16, from_float16
 from graphopt.runtime.cpu.packed_matrix import Format
 
 _LINE = 64

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import F32, Builder, Call, Callee, Pointer, Val, Vals, native
+from graphopt.runtime.cpu.codegen import F32, Builder, Callee, KernelCall, Pointer, Val, Vals, native
 from graphopt.runtime.cpu.memory import round_up
 from graphopt.runtime.cpu.ops.copy import contiguous, reshaped
 from graphopt.runtime.cpu.ops.images import as_pair
@@ -96,7 +96,7 @@ def _best_cut(
 
 def correlate_by_tiles(
     tape: Tape, x: View, right: Panels, bias: View | None, windows: Windows, cut: _Cut, y: View
-) -> tuple[Callable[[Call], Call], int]:
+) -> tuple[Callable[[KernelCall], KernelCall], int]:
     """The call that fills `y` given its epilogue, and the tasks. The channels of `x` and `y` are last, and dense."""
     images, channels, filters = x.shape[0], int(x.shape[-1]), right.columns
     (depth, size), (row_gap, gap) = as_pair(windows.kernel), as_pair(windows.dilations)
@@ -127,9 +127,9 @@ def correlate_by_tiles(
         y, zeros if bias is None else contiguous(tape, bias), (*as_pair(windows.output), filters), products
     )
     blocks = images, cut.row_blocks, cut.span_blocks, cut.block_rows, cut.block_spans, gap, tasks // tape.threads
-    product = bind_blocks(Call(0, []))
+    product = bind_blocks(KernelCall(0, []))
 
-    def bind(epilogue: Call) -> Call:
+    def bind(epilogue: KernelCall) -> KernelCall:
         return _correlate_block(source, target, blocks, product, epilogue, taps=cut.taps)
 
     return bind, math.prod(blocks[:3])

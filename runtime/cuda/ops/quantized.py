@@ -9,7 +9,7 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value
 from graphopt.ir.axes import normalize_axis
-from graphopt.runtime.cuda.elementwise import Chain, Program
+from graphopt.runtime.cuda.elementwise import Chain, ElementwiseCode
 from graphopt.runtime.cuda.expressions import quantizing_template
 from graphopt.runtime.cuda.gpu import DeviceArray, Gemm, Gpu
 from graphopt.runtime.cuda.ops.registry import tuned
@@ -61,7 +61,7 @@ def bind_quantized_product(gpu: Gpu, node: Node, shared: Step) -> Step | None:
         return None
     multiply, limits = _integer_product(gpu, (node.input(3), node.input(5)), lambda *_: None), np.iinfo(types[7].numpy)
     result = f"saturate(rint((float)v0 * (v1 * v2 / v3)) + v4, {limits.min}, {limits.max})"
-    requantize = Chain(gpu, Program((DType.INT32, types[1], types[4], *types[6:]), (), types[7], result))
+    requantize = Chain(gpu, ElementwiseCode((DType.INT32, types[1], types[4], *types[6:]), (), types[7], result))
 
     def step(*inputs: DeviceArray) -> DeviceArray:
         a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = inputs
@@ -103,7 +103,7 @@ def bind_quantization(gpu: Gpu, node: Node, shared: Step) -> Step | None:
     if (template := quantizing_template(node)) is None:
         return None
     types, result = tuple(value.dtype for value in node.operands), template.format("v0", "v1", "v2")
-    chain = Chain(gpu, Program(types, (), node.output.dtype, result))
+    chain = Chain(gpu, ElementwiseCode(types, (), node.output.dtype, result))
     axis, block = node.get("axis", 1), node.get("block_size")
 
     def step(x: DeviceArray, *given: DeviceArray) -> DeviceArray:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphopt.passes.control_flow import CONTROL_FLOW
-from graphopt.passes.control_flow.trips import remove_loop_without_trips
+from graphopt.passes.control_flow.trip_counts import remove_loop_without_trips
 from tests.support import assert_rewrites, assert_same_results, assert_unchanged, build
 
 CONSTANTS = """<bool yes = {1}, bool no = {0}, int64 zero = {0}, int64 one = {1}, int64 three = {3},

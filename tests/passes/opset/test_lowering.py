@@ -7,7 +7,7 @@ from graphopt.cli.main import main
 from graphopt.ir.schema import newest_opsets, operators, versions
 from graphopt.passes.opset import LoweringError, convert_opset
 from graphopt.passes.opset.adapters import ADAPTERS
-from graphopt.passes.opset.steps_down import STEPS
+from graphopt.passes.opset.down_adapters import STEPS
 from graphopt.testing import Verdict, verify
 from tests.backend.node_suite import _arrays, cases
 from tests.passes.opset.test_conversion import CASES, IMAGE, X, converted, model_at

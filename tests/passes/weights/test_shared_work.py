@@ -1,7 +1,7 @@
 import pytest
 
 from graphopt.passes.weights.parallel import merge_parallel_gates
-from graphopt.passes.weights.pieces import negation_into_shared_factor, share_work_between_pieces
+from graphopt.passes.weights.split_outputs import negation_into_shared_factor, share_work_between_pieces
 from tests.support import assert_rewrites, assert_unchanged
 
 ROTATION = """a$ = Mul ($, cos) l$, r$ = Split <axis = 2, num_outputs = 2> ($) n$ = Neg (r$)

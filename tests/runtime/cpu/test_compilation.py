@@ -11,7 +11,7 @@ import pytest
 import graphopt
 from graphopt.errors import GraphoptWarning
 from graphopt.runtime.cpu import scheduler
-from graphopt.runtime.cpu.codegen import Builder, Target, cache, compiler, footprint, llvm
+from graphopt.runtime.cpu.codegen import Builder, CPUTarget, cache, compiler, footprint, llvm
 from graphopt.runtime.cpu.ops import depthwise, panels, tiles
 from graphopt.runtime.cpu.ops.integer import dynamic
 from graphopt.runtime.cpu.runner import Runner
@@ -173,8 +173,8 @@ def test_without_llvm_the_numpy_kernels_run(monkeypatch):
 @pytest.mark.parametrize(
     ("target", "instructions"),
     [
-        (Target("x86_64-unknown-linux-gnu", "skylake-avx512", ("avx", "avx2", "avx512bw")), ["%zmm"]),
-        (Target("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",)), ["fmla"]),
+        (CPUTarget("x86_64-unknown-linux-gnu", "skylake-avx512", ("avx", "avx2", "avx512bw")), ["%zmm"]),
+        (CPUTarget("aarch64-unknown-linux-gnu", "neoverse-n1", ("neon",)), ["fmla"]),
     ],
 )
 def test_kernels_compile_for_other_processors(target, instructions):

@@ -4,20 +4,20 @@ import sys
 import numpy as np
 import pytest
 
-from graphopt.runtime.cpu.codegen import Builder, Target, llvm
+from graphopt.runtime.cpu.codegen import Builder, CPUTarget, llvm
 from graphopt.runtime.cpu.ops.integer import formats, panels, tiles
-from graphopt.runtime.cpu.ops.integer.formats import Format
+from graphopt.runtime.cpu.ops.integer.formats import OperandFormat
 from graphopt.runtime.cpu.provider import TunedProvider
 from graphopt.runtime.executor import Executor
 from tests.runtime.cpu.support import Fixed, Net, check_node, random_shape, sample, tuned, with_open_sizes
 
 
-@pytest.fixture(params=Format, ids=lambda format: format.name.lower())
+@pytest.fixture(params=OperandFormat, ids=lambda format: format.name.lower())
 def format(request, monkeypatch):
     """Each processor's choice. Where this one lacks the instruction, plain arithmetic stands in for it."""
 
     def choose(target, *, are_small):
-        return Format.PAIRS if request.param is Format.SMALL_BYTES and not are_small else request.param
+        return OperandFormat.PAIRS if request.param is OperandFormat.SMALL_BYTES and not are_small else request.param
 
     monkeypatch.setattr(panels, "best_format", choose)
     return request.param
@@ -108,7 +108,7 @@ def test_other_vector_widths(lanes):
     ],
 )
 def test_each_processor_gets_its_instruction(triple, cpu, features, are_small, instruction):
-    target = Target(f"{triple}-unknown-linux-gnu", cpu, tuple(features.split()))
+    target = CPUTarget(f"{triple}-unknown-linux-gnu", cpu, tuple(features.split()))
     format = formats.best_format(target, are_small=are_small)
     operands = tuple, format.left, format.left, np.dtype("i4"), np.dtype("i8")
     kinds = tuple, operands, 1, (tuple, 1, 1, 1, 1), 3, 3, 6, 2, "call"

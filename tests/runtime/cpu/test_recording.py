@@ -17,8 +17,8 @@ from graphopt.runtime.cpu.memory import ArenaPlan
 from graphopt.runtime.cpu.ops import products
 from graphopt.runtime.cpu.program import Program
 from graphopt.runtime.cpu.sizes import SizeTable
-from graphopt.runtime.cpu.weights import Weight
-from graphopt.runtime.executor import Executor, Recorder
+from graphopt.runtime.cpu.weights import ResidentWeight
+from graphopt.runtime.executor import Executor, ValueRecorder
 from tests.runtime.cpu.support import Fixed, Net, assert_close, check, numpy_steps, recordings, sample, tuned
 
 rng = np.random.default_rng(0)
@@ -79,7 +79,7 @@ def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
     (native,) = executor.run(net.feeds)
     (view,) = executor.plan().runner._scope.engine._constants.values()
     assert view.buffer.data._array is None
-    assert_close(executor.run(net.feeds, monitors=[Recorder()])[0], native)
+    assert_close(executor.run(net.feeds, monitors=[ValueRecorder()])[0], native)
     assert view.buffer.data._array is None
     np.testing.assert_array_equal(view.numpy(), w)
 
@@ -87,14 +87,14 @@ def test_a_packed_weight_is_held_once_and_comes_back_for_numpy(op):
 def test_a_weight_in_a_temporary_file_is_packed_without_a_copy(monkeypatch):
     net, w = Net(), sample(rng, (300, 400), strided=False)
     model = net.model(net.MatMul(x := sample(rng, (3, 300)), Fixed(w)))
-    monkeypatch.setattr(Weight, "_rebuilt", None)
+    monkeypatch.setattr(ResidentWeight, "_rebuilt", None)
     executor = tuned(model)
-    for monitors in (), [Recorder()], ():
+    for monitors in (), [ValueRecorder()], ():
         assert_close(executor.run(net.feeds, monitors=monitors)[0], x @ w)
 
 
 def test_a_weight_that_two_threads_rebuild_keeps_its_first_address():
-    weight, first = Weight(Tensor(WEIGHTS)), []
+    weight, first = ResidentWeight(Tensor(WEIGHTS)), []
 
     def refill(array):
         if not first:  # as if another thread overtook this one

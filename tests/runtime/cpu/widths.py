@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
-from graphopt.runtime.cpu.codegen import Target, llvm
+from graphopt.runtime.cpu.codegen import CPUTarget, llvm
 
 if __name__ == "__main__":
     os.environ["GRAPHOPT_CACHE_DIR"] = ""  # its keys name the processor, which this contradicts
     lanes = int(sys.argv[1])
     if lanes > llvm.host().lanes:  # LLVM splits a vector that is too wide, but not an instruction that is named
-        Target.is_x86 = Target.is_arm = False
-    Target.lanes = lanes
+        CPUTarget.is_x86 = CPUTarget.is_arm = False
+    CPUTarget.lanes = lanes
     sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", *sys.argv[2:]]))

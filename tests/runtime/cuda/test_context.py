@@ -39,7 +39,7 @@ def scopes(cupy):
 
 
 def test_only_the_outermost_entry_changes_what_is_current(cupy):
-    gpu = context.Context(CUDAOptions())
+    gpu = context.CUDAContext(CUDAOptions())
     cupy.reset_mock()
     with gpu, gpu:
         pass
@@ -47,7 +47,7 @@ def test_only_the_outermost_entry_changes_what_is_current(cupy):
 
 
 def test_an_entry_that_fails_locks_no_thread_out(cupy):
-    gpu = context.Context(CUDAOptions())
+    gpu = context.CUDAContext(CUDAOptions())
     cupy.reset_mock()
     gpu.stream.wait_event.side_effect = RuntimeError("an earlier kernel failed")
     with pytest.raises(RuntimeError), gpu:
@@ -68,13 +68,13 @@ def test_an_entry_that_fails_locks_no_thread_out(cupy):
     ],
 )
 def test_the_pool_keeps_the_limit_of_the_environment_unless_given_one(cupy, options, limits):
-    gpu = context.Context(CUDAOptions.parse(options))
+    gpu = context.CUDAContext(CUDAOptions.parse(options))
     assert gpu.pool.set_limit.call_args_list == [mock.call(limit) for limit in limits]
 
 
 def test_a_run_starts_after_the_work_on_the_users_stream(cupy):
     cupy.cuda.get_current_stream().ptr = 0
-    gpu = context.Context(CUDAOptions.parse({"has_user_compute_stream": "1", "user_compute_stream": "94210"}))
+    gpu = context.CUDAContext(CUDAOptions.parse({"has_user_compute_stream": "1", "user_compute_stream": "94210"}))
     assert cupy.cuda.Stream.from_external.call_args.args[0].__cuda_stream__() == (0, 94210)
     with gpu:
         gpu.stream.wait_event.assert_called_once_with(cupy.cuda.Stream.from_external().record())

@@ -7,7 +7,7 @@ import pytest
 from graphopt.ir import DType, Graph, TensorType
 from graphopt.ir.schema import newest_opsets, operators
 from graphopt.runtime.cuda import source
-from graphopt.runtime.cuda.elementwise import Access, Program, scaled_sum
+from graphopt.runtime.cuda.elementwise import Access, ElementwiseCode, scaled_sum
 from graphopt.runtime.cuda.expressions import is_expressible
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the test extra installs CuPy on Linux only")
@@ -51,7 +51,7 @@ def expressible_nodes(dtype):
 def test_every_expression(dtype):
     inputs, nodes = expressible_nodes(dtype)
     assert len({node.op for node in nodes}) > (50 if dtype.is_float else 5)
-    program = Program.of(inputs, nodes)
+    program = ElementwiseCode.of(inputs, nodes)
     compile_for(program.source([Access.STRIDED, Access.SCALAR], 3, huge=dtype.bits == 64), "sm_90")
 
 

@@ -9,7 +9,7 @@ import pytest
 import graphopt
 from graphopt.errors import ModelError, UnsupportedError
 from graphopt.ir import Graph, Model
-from graphopt.runtime.executor import Executor, FeedError, KernelError, Recorder, Stopwatch, constants
+from graphopt.runtime.executor import Executor, FeedError, KernelError, Stopwatch, ValueRecorder, constants
 from graphopt.runtime.provider import Absorbing, CPUProvider
 from tests.session.models import floats, parse
 
@@ -46,7 +46,7 @@ def test_only_what_is_fetched_is_run_and_needed():
 def test_any_value_can_be_fetched_or_recorded():
     executor, feeds = Executor(load(FORK)), {"x": floats(1), "y": floats(5)}
     assert [value.tolist() for value in executor.run(feeds, ["t", "w", "x", "t"])] == [[2], [2], [1], [2]]
-    recorder, stopwatch = Recorder(), Stopwatch()
+    recorder, stopwatch = ValueRecorder(), Stopwatch()
     executor.run(feeds, None, [recorder, stopwatch])
     assert {value.name: array.item() for value, array in recorder.values.items()} == {"t": 2, "a": -2, "b": 7}
     assert [timing.node.op for timing in stopwatch.timings] == ["Mul", "Neg", "Add"]

@@ -252,7 +252,9 @@ def test_two_random_draws_are_not_identical():
 
 def test_rewrites_that_are_alike_are_checked_once(monkeypatch):
     runs = []
-    monkeypatch.setattr(running.Runner, "check", lambda self, check=running.Runner.check: runs.append(1) or check(self))
+    monkeypatch.setattr(
+        running.ClaimRunner, "check", lambda self, check=running.ClaimRunner.check: runs.append(1) or check(self)
+    )
     steps = "".join(f"a{i} = Transpose(v{i})  b{i} = Transpose(a{i})  v{i + 1} = Sin(b{i})  " for i in range(5))
     found = validated(["merge_transposes"], f"(float[N,3] v0) => (float[?,?] v5) {{ {steps} }}")
     assert (found.proved, len(runs)) == (5, 1)

@@ -7,7 +7,7 @@ import itertools
 from graphopt.runtime.cpu.codegen import I32
 from graphopt.runtime.cpu.ops.copy import copy, reshaped
 from graphopt.runtime.cpu.ops.images import channels_first, channels_last
-from graphopt.runtime.cpu.ops.integer.formats import Format, converted
+from graphopt.runtime.cpu.ops.integer.formats import OperandFormat, converted
 from graphopt.runtime.cpu.ops.integer.panels import packed
 from graphopt.runtime.cpu.ops.integer.products import multiply, with_slack, zero_points
 from graphopt.runtime.cpu.planners import Planners
@@ -62,7 +62,7 @@ def _dense(tape: Tape, x: View, w: View, x_zero: View, w_zero: View, windows: Wi
 
 
 def _depthwise(tape: Tape, x: View, w: View, x_zero: View, w_zero: View, windows: Windows) -> View:
-    right = packed(tape, _by_taps(w.transposed((*range(2, w.rank), 1, 0))), w_zero, Format.PAIRS)
+    right = packed(tape, _by_taps(w.transposed((*range(2, w.rank), 1, 0))), w_zero, OperandFormat.PAIRS)
     x = _padded(tape, x, x_zero, windows, is_usable=w.shape[0] % tape.lanes == 0)
     offsets = _offsets(x, windows, len(windows.kernel))
     return multiply(tape, _positions(x, windows), offsets, x_zero, right, is_depthwise=True)

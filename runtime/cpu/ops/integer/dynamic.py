@@ -7,7 +7,7 @@ import math
 from graphopt.runtime.cpu.codegen import F32, U8, Builder, Pointer, Val, native
 from graphopt.runtime.cpu.ops.copy import contiguous
 from graphopt.runtime.cpu.ops.quantization import encode, saturate
-from graphopt.runtime.cpu.ops.walks import strips
+from graphopt.runtime.cpu.ops.strided_loops import strips
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require

@@ -6,7 +6,7 @@ import enum
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import I8, I16, U8, ElementType, Target, Val, dots
+from graphopt.runtime.cpu.codegen import I8, I16, U8, CPUTarget, ElementType, Val, dot_products
 from graphopt.runtime.cpu.ops.formula import Term, apply
 from graphopt.runtime.cpu.ops.fusion import compute
 from graphopt.runtime.cpu.ops.operations import cast
@@ -14,7 +14,7 @@ from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View
 
 
-class Format(enum.Enum):
+class OperandFormat(enum.Enum):
     BYTES = enum.auto()
     SMALL_BYTES = enum.auto()
     SIGNED_BYTES = enum.auto()
@@ -22,11 +22,11 @@ class Format(enum.Enum):
 
     @property
     def left(self) -> ElementType:
-        return I16 if self is Format.PAIRS else I8 if self is Format.SIGNED_BYTES else U8
+        return I16 if self is OperandFormat.PAIRS else I8 if self is OperandFormat.SIGNED_BYTES else U8
 
     @property
     def right(self) -> ElementType:
-        return I16 if self is Format.PAIRS else I8
+        return I16 if self is OperandFormat.PAIRS else I8
 
     @property
     def together(self) -> int:
@@ -38,20 +38,20 @@ class Format(enum.Enum):
 
 
 _DOTS = {
-    Format.BYTES: dots.dot_bytes,
-    Format.SMALL_BYTES: dots.dot_small_bytes,
-    Format.SIGNED_BYTES: dots.dot_signed_bytes,
-    Format.PAIRS: dots.dot_pairs,
+    OperandFormat.BYTES: dot_products.dot_bytes,
+    OperandFormat.SMALL_BYTES: dot_products.dot_small_bytes,
+    OperandFormat.SIGNED_BYTES: dot_products.dot_signed_bytes,
+    OperandFormat.PAIRS: dot_products.dot_pairs,
 }
 
 
-def best_format(target: Target, *, are_small: bool) -> Format:
+def best_format(target: CPUTarget, *, are_small: bool) -> OperandFormat:
     """`are_small` says that the weights, less their zero points, are within `dots.SEVEN_BITS`."""
     if target.has_byte_products:
-        return Format.BYTES
+        return OperandFormat.BYTES
     if target.has_signed_byte_products:
-        return Format.SIGNED_BYTES
-    return Format.SMALL_BYTES if are_small and target.has_pair_products else Format.PAIRS
+        return OperandFormat.SIGNED_BYTES
+    return OperandFormat.SMALL_BYTES if are_small and target.has_pair_products else OperandFormat.PAIRS
 
 
 def converted(tape: Tape, codes: View, dtype: ElementType) -> View:

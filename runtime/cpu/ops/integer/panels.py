@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from graphopt.ir import Array
-from graphopt.runtime.cpu.codegen import I16, I32, U8, Builder, Pointer, Val, Vals, dots, native
-from graphopt.runtime.cpu.ops.integer.formats import Format, best_format
+from graphopt.runtime.cpu.codegen import I16, I32, U8, Builder, Pointer, Val, Vals, dot_products, native
+from graphopt.runtime.cpu.ops.integer.formats import OperandFormat, best_format
 from graphopt.runtime.cpu.ops.panels import is_permutation
-from graphopt.runtime.cpu.ops.walks import count_of
+from graphopt.runtime.cpu.ops.strided_loops import count_of
 from graphopt.runtime.cpu.sizes import ceil_div
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import Buffer, View
-from graphopt.runtime.cpu.weights import Weight
+from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.strides import coalesce
 
 TERM_ROWS = 2
@@ -31,31 +31,31 @@ def panel_width(lanes: int) -> int:
     return 64 if lanes == 16 else 16
 
 
-class Panels(NamedTuple):
+class IntegerPanels(NamedTuple):
     data: View
     """Of the shape (*batch, panel, row, panel width)."""
     columns: int
     length: int
     """Of a run, before it is filled up."""
-    format: Format
+    format: OperandFormat
     has_rest: bool
 
 
-def packed(tape: Tape, weights: View, zeros: View, format: Format | None = None) -> Panels:
+def packed(tape: Tape, weights: View, zeros: View, format: OperandFormat | None = None) -> IntegerPanels:
     """Pack weights of the shape (*batch, *runs, tap, channel, column): once if they are known, else each time.
 
     The taps and channels make one run. The zero points have the shape (*batch, column).
     """
     if not (weights.is_known and zeros.is_known):
         format = format or best_format(tape.engine.target, are_small=False)
-        return _pack_as(tape, weights, zeros, format, has_rest=format is not Format.PAIRS)
+        return _pack_as(tape, weights, zeros, format, has_rest=format is not OperandFormat.PAIRS)
 
-    def pack_for_good() -> Panels:
+    def pack_for_good() -> IntegerPanels:
         low, high = _extremes(weights.numpy(), zeros.numpy())
-        chosen = format or best_format(tape.engine.target, are_small=max(-low, high) <= dots.SEVEN_BITS)
+        chosen = format or best_format(tape.engine.target, are_small=max(-low, high) <= dot_products.SEVEN_BITS)
         limits = np.iinfo(chosen.right)
         panels = _pack_as(tape, weights, zeros, chosen, has_rest=low < limits.min or high > limits.max)
-        if isinstance(weight := weights.buffer.data, Weight) and is_permutation(weights):
+        if isinstance(weight := weights.buffer.data, ResidentWeight) and is_permutation(weights):
             layout = View(Buffer(0), weights.dtype, weights.shape, weights.strides, weights.offset)
             points = zeros.numpy().copy()
             weight.supersede(lambda array: _unpack(panels, points, layout.over(array)))
@@ -70,7 +70,7 @@ def _extremes(weights: Array, zeros: Array) -> tuple[int, int]:
     return int(low.min()), int(high.max())
 
 
-def _pack_as(tape: Tape, weights: View, zeros: View, format: Format, *, has_rest: bool) -> Panels:
+def _pack_as(tape: Tape, weights: View, zeros: View, format: OperandFormat, *, has_rest: bool) -> IntegerPanels:
     rank, width = zeros.rank - 1, panel_width(tape.lanes)
     batch, (*runs, taps, channels, columns) = weights.shape[:rank], weights.shape[rank:]
     steps = math.prod(runs) * ceil_div(taps * channels, format.together)
@@ -90,10 +90,10 @@ def _pack_as(tape: Tape, weights: View, zeros: View, format: Format, *, has_rest
         format=format,
     )
     (tape.run_now if is_known else tape.launch)(call, tape.tasks(math.prod(shape[:-2]), 2 * weights.size))
-    return Panels(target, columns, taps * channels, format, has_rest)
+    return IntegerPanels(target, columns, taps * channels, format, has_rest)
 
 
-def _unpack(panels: Panels, zeros: Array, weights: Array) -> None:
+def _unpack(panels: IntegerPanels, zeros: Array, weights: Array) -> None:
     data, together = panels.data.numpy(), panels.format.together
     *batch, count, _, width = data.shape
     for index in range(count):
@@ -116,7 +116,7 @@ def _pack(
     zero_stride: Val,
     has_rest: Val,
     *,
-    format: Format,
+    format: OperandFormat,
 ) -> None:
     weights, zeros, target = tensors
     *runs, taps, channels, columns = shape

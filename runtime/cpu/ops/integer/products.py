@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen import I8, I32, I64, U8, Call, ElementType
+from graphopt.runtime.cpu.codegen import I8, I32, I64, U8, ElementType, KernelCall
 from graphopt.runtime.cpu.ops.copy import copy
 from graphopt.runtime.cpu.ops.epilogue import launch_with_epilogue
 from graphopt.runtime.cpu.ops.integer.formats import converted
-from graphopt.runtime.cpu.ops.integer.panels import Panels, packed, panel_width
+from graphopt.runtime.cpu.ops.integer.panels import IntegerPanels, packed, panel_width
 from graphopt.runtime.cpu.ops.integer.tiles import multiply_bytes
 from graphopt.runtime.cpu.ops.products import evened
 from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS
@@ -71,7 +71,7 @@ def multiply(
     starts: View,
     offsets: Ints,
     zero: View,
-    right: Panels,
+    right: IntegerPanels,
     *,
     side_by_side: bool = False,
     is_depthwise: bool = False,
@@ -100,7 +100,7 @@ def multiply(
     sizes = height, columns, len(offsets), right.length, right.data.shape[-2], int(right.has_rest)
     arguments = operands, batch, tuple(batch_strides), rows, row_strides, sizes, blocks
 
-    def bind(epilogue: Call) -> Call:
+    def bind(epilogue: KernelCall) -> KernelCall:
         return multiply_bytes(*arguments, epilogue, format=right.format, is_depthwise=is_depthwise)
 
     launch_with_epilogue(tape, result, bind, entries * math.prod(blocks))

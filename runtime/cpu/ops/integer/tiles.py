@@ -9,8 +9,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphopt.runtime.cpu.codegen import I8, I32, Builder, Callee, Pointer, Val, Vals, Var, dots, native
-from graphopt.runtime.cpu.ops.integer.formats import Format
+from graphopt.runtime.cpu.codegen import I8, I32, Builder, Callee, Pointer, Val, Vals, Variable, dot_products, native
+from graphopt.runtime.cpu.ops.integer.formats import OperandFormat
 from graphopt.runtime.cpu.ops.integer.panels import TERM_ROWS, panel_width
 from graphopt.runtime.cpu.ops.tiles import MAX_BLOCK_ROWS, TILE_ROWS, boundary, row_starts
 
@@ -42,7 +42,7 @@ def multiply_bytes(
     blocks: Vals,
     epilogue: Callee,
     *,
-    format: Format,
+    format: OperandFormat,
     is_depthwise: bool,
 ) -> None:
     """One task is one block of one matrix of the batch. `products.multiply` makes the arguments.
@@ -59,8 +59,8 @@ def multiply_bytes(
     begin, end = (boundary(k, columns, width, across + step, blocks[1]) for step in (0, 1))
     left, count = left + left_start, bottom - top
     starts, row_sums = row_starts(k, top, count, rows, row_strides), k.stack(I32, MAX_BLOCK_ROWS)
-    has_rest = has_rest.ne(0) & (format is not Format.PAIRS)
-    if format is not Format.PAIRS:
+    has_rest = has_rest.ne(0) & (format is not OperandFormat.PAIRS)
+    if format is not OperandFormat.PAIRS:
         for row in k.range(0, k.select(has_rest, count, 0)):
             row_sums[row] = _sum_of_row(k, left + starts[row], runs, run_count, length, format)
 
@@ -107,7 +107,7 @@ def multiply_bytes(
                 stored.value = done.value
 
 
-def _sum_of_row(k: Builder, start: Pointer, runs: Pointer, run_count: Val, length: Val, format: Format) -> Val:
+def _sum_of_row(k: Builder, start: Pointer, runs: Pointer, run_count: Val, length: Val, format: OperandFormat) -> Val:
     total, lanes = k.var(k.constant(0, I32, k.lanes)), k.lanes * format.together
     ones = k.constant(1, format.right, lanes).bits_as(I32)
     for run in k.range(0, run_count):
@@ -116,21 +116,21 @@ def _sum_of_row(k: Builder, start: Pointer, runs: Pointer, run_count: Val, lengt
     return k.reduce(total.value, Val.__add__)
 
 
-def _begin(k: Builder, tile: _Tile, rows: int, vectors: int) -> tuple[list[Pointer], list[list[Var[Val]]]]:
+def _begin(k: Builder, tile: _Tile, rows: int, vectors: int) -> tuple[list[Pointer], list[list[Variable[Val]]]]:
     """The start of each row, and its sums."""
     starts = [tile.left + tile.starts[k.min(tile.rows - 1, row)] for row in range(rows)]
     initial = [(tile.initial + vector * k.lanes).load(k.lanes) for vector in range(vectors)]
     return starts, [[k.var(value) for value in initial] for _ in range(rows)]
 
 
-def _end(k: Builder, tile: _Tile, sums: list[list[Var[Val]]]) -> None:
+def _end(k: Builder, tile: _Tile, sums: list[list[Variable[Val]]]) -> None:
     for row, totals in enumerate(sums):
         for vector, total in enumerate(totals):
             (tile.target + (row * panel_width(k.lanes) + vector * k.lanes)).store(total.value)
 
 
 def _multiply_tile(
-    k: Builder, tile: _Tile, rows: int, vectors: int, format: Format, ahead: Var[Pointer], pace: Val
+    k: Builder, tile: _Tile, rows: int, vectors: int, format: OperandFormat, ahead: Variable[Pointer], pace: Val
 ) -> None:
     starts, sums = _begin(k, tile, rows, vectors)
     right = k.var(tile.panel)
@@ -158,7 +158,7 @@ def _weigh_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
             for vector, (total, weight) in enumerate(zip(totals, weights, strict=True)):
                 value = (start + offset + vector * k.lanes).load(k.lanes).to(I32)
                 if k.target.has_pair_products:
-                    total.value = dots.dot_pairs(total.value, value, weight)
+                    total.value = dot_products.dot_pairs(total.value, value, weight)
                 else:
                     total.value += value * (weight << 16 >> 16)
     _end(k, tile, sums)

@@ -13,11 +13,11 @@ from graphopt.ir.traits import Trait
 from graphopt.manager import Context
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.common.views import constant_target
+from graphopt.passes.deploy.dynamic_axes_check import FreedAxis, prove_at_second_size
 from graphopt.passes.deploy.interface import forget_declared_sizes
-from graphopt.passes.deploy.trial import Axis, prove_at_second_size
 
 
-def thaw(model: Model, context: Context, frozen: Mapping[tuple[Value, int], Dim]) -> None:
+def make_axes_dynamic(model: Model, context: Context, frozen: Mapping[tuple[Value, int], Dim]) -> None:
     """Free each (input, axis) for the size or name that it maps to. Axes that map alike move together."""
     inline_functions.run(model, context)
     original = model.copy()
@@ -27,16 +27,16 @@ def thaw(model: Model, context: Context, frozen: Mapping[tuple[Value, int], Dim]
         old = value.declared.shape[axis]
         assert isinstance(old, int)
         groups.setdefault((old, new), []).append((value, axis))
-    thawer = _Thawer(model, context)
+    propagation = _AxisPropagation(model, context)
     for (old, _), places in groups.items():
-        thawer.free(places, old)
-    thawer.follow()
+        propagation.free(places, old)
+    propagation.follow()
     forget_declared_sizes(model.graph)
-    axes = [Axis({value.name: axis for value, axis in places}, old, new) for (old, new), places in groups.items()]
+    axes = [FreedAxis({value.name: axis for value, axis in places}, old, new) for (old, new), places in groups.items()]
     prove_at_second_size(original, model, axes)
 
 
-class _Thawer:
+class _AxisPropagation:
     def __init__(self, model: Model, context: Context) -> None:
         self.graph = model.graph
         self.context = context

@@ -11,8 +11,8 @@ from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.constants import is_dense
-from graphopt.passes.common.cuts import MAX_PIECES, positions_among
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.slicing import MAX_PIECES, positions_among
 from graphopt.passes.weights.affine import Affine
 from graphopt.passes.weights.edits import Edit, readers, rounded, scaled, shifted
 from graphopt.passes.weights.layers import LAYERS, is_padded, layer_of
@@ -32,7 +32,7 @@ UPSTREAM = frozenset({*LAYERS, *PASSABLE, *_ARITHMETIC, "Split"})
 DOWNSTREAM = frozenset({*LAYERS, *PASSABLE, "Concat", "Shape", "Size"})
 
 
-class Route:
+class AbsorptionSearch:
     """One search, of a bounded number of steps. Its methods return edits, or decline."""
 
     def __init__(self) -> None:

@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 import networkx as nx
 import numpy as np
 
-from graphopt.builder.cse import Twins
+from graphopt.builder.cse import CSETable
 from graphopt.ir import Graph, Node, Value
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
-from graphopt.passes.shapes.synthesis import NODE_COST, Planner, Step, holding
+from graphopt.passes.shapes.synthesis import NODE_COST, SizePlanner, Step, holding
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip
 
 _MAX_COPY_DEPTH = 6
@@ -81,7 +81,7 @@ class _Plan:
         self.order: dict[Node | None, int] = {node: index for index, node in enumerate(self._nodes, 1)}
         self._arithmetic = {node for node in self._nodes if _is_arithmetic(node)}
         self._needed = self._needed_for_data()
-        self._planner = Planner(graph.opset)
+        self._planner = SizePlanner(graph.opset)
         self._steps: dict[Value, Step] = {}
         self._built: dict[Step, Value] = {}
         for value in (*graph.inputs, *(graph.captures() if graph.parent else ())):
@@ -197,7 +197,7 @@ class _Plan:
         if step not in self._built:
             if step.op:
                 operands = [self._build(operand, before, staged, rewriter) for operand in step.inputs]
-                builder = Ops(self._graph, rewriter.inference.infer, Twins())
+                builder = Ops(self._graph, rewriter.inference.infer, CSETable())
                 node = builder.node(step.op, *operands, **dict(step.settings))
                 self._built[step], staged[node] = node.output, before
             else:

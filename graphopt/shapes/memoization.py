@@ -4,11 +4,11 @@ from collections.abc import Hashable
 
 from graphopt.ir import Node, Shape, TensorType, Type
 from graphopt.shapes.constraints import Permit
-from graphopt.shapes.context import Context
+from graphopt.shapes.context import ShapeContext
 
 
-class Repeats:
-    def __init__(self, context: Context) -> None:
+class InferenceCache:
+    def __init__(self, context: ShapeContext) -> None:
         self._context = context
         self._results: dict[Hashable, tuple[Permit | None, Type | None, Shape | None]] = {}
 

@@ -11,7 +11,7 @@ from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import MovingBuffer, View, require
 
 
-class Repetition:
+class RecordedLoop:
     """What is launched between making one and `finish` is the body. It reads `states`, and rows of other views."""
 
     def __init__(self, tape: Tape, trips: int, initial: Sequence[View]) -> None:

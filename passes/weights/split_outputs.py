@@ -8,9 +8,9 @@ import numpy as np
 from graphopt.ir import Node, Value
 from graphopt.ir.traits import Trait
 from graphopt.passes.common.axes import axis_of, static_size
-from graphopt.passes.common.cuts import split_into
 from graphopt.passes.common.neighbours import operation
-from graphopt.passes.weights.late import sweep
+from graphopt.passes.common.slicing import split_into
+from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.rewrite import Match, Ops, P, Rewriter, Skip, known, require, rule
 
 _LEAST_SHARED = 4
@@ -35,14 +35,14 @@ def _share(split: Node, index: int, rewriter: Rewriter) -> None:
     first, second = split.outputs[index : index + 2]
     rank = known(first.rank, "the rank")
     axis = axis_of(split) - rank
-    twins = {first: second}
-    steps = _common_steps(twins, axis)
+    partners = {first: second}
+    steps = _common_steps(partners, axis)
     require(len(steps) >= _LEAST_SHARED, "they share too little")
     inside = {*steps, *steps.values()}
     require(len(inside) == 2 * len(steps), "the pieces are mixed")
-    require(all(_is_like(twin, step, twins) for step, twin in steps.items()), "the pieces are mixed")
-    exits = [value for value, twin in twins.items() if not inside.issuperset([*value.users, *twin.users])]
-    others = [value for step in steps for value in step.operands if value not in twins]
+    require(all(_is_like(partner, step, partners) for step, partner in steps.items()), "the pieces are mixed")
+    exits = [value for value, partner in partners.items() if not inside.issuperset([*value.users, *partner.users])]
+    others = [value for step in steps for value in step.operands if value not in partners]
     require(inside.isdisjoint(value.producer for value in others) and second not in others, "the pieces are mixed")
     require(len(exits) == 1, "several results would have to be parted")
 
@@ -54,36 +54,36 @@ def _share(split: Node, index: int, rewriter: Rewriter) -> None:
     joined = dict(zip(kept, pieces, strict=True))
     replacements = {old: new for old, new in joined.items() if old is not first}
     for step in steps:
-        inputs = [joined[value] if value in twins else value for value in step.inputs]
+        inputs = [joined[value] if value in partners else value for value in step.inputs]
         outputs = op.node(step.op, *inputs, outputs=len(step.outputs), **step.attributes).outputs
         joined.update(zip(step.outputs, outputs, strict=True))
     replacements.update(
-        zip((exits[0], twins[exits[0]]), split_into(op, joined[exits[0]], axis + rank, widths), strict=True)
+        zip((exits[0], partners[exits[0]]), split_into(op, joined[exits[0]], axis + rank, widths), strict=True)
     )
     rewriter.replace(split, replacements, op, matched=[*steps, *steps.values()])
 
 
-def _common_steps(twins: dict[Value, Value], axis: int) -> dict[Node, Node]:
+def _common_steps(partners: dict[Value, Value], axis: int) -> dict[Node, Node]:
     """The nodes after one piece, in order, each with its like after the other. `twins` gains their results."""
     steps: dict[Node, Node] = {}
-    pending = list(twins)
+    pending = list(partners)
     while pending and len(steps) < _MAX_SHARED:
         value = pending.pop()
-        if max(len(value.users), len(twins[value].users)) > _MAX_USERS:
+        if max(len(value.users), len(partners[value].users)) > _MAX_USERS:
             continue
         for node in value.users:
-            if node not in steps and node.graph is value.graph and _ignores_axis(node, twins, axis):
-                twin = next((other for other in twins[value].users if _is_like(other, node, twins)), None)
-                if twin is not None:
-                    steps[node] = twin
-                    twins.update(zip(node.outputs, twin.outputs, strict=True))
+            if node not in steps and node.graph is value.graph and _ignores_axis(node, partners, axis):
+                partner = next((other for other in partners[value].users if _is_like(other, node, partners)), None)
+                if partner is not None:
+                    steps[node] = partner
+                    partners.update(zip(node.outputs, partner.outputs, strict=True))
                     pending += node.outputs
     return steps
 
 
-def _is_like(other: Node, node: Node, twins: dict[Value, Value]) -> bool:
+def _is_like(other: Node, node: Node, partners: dict[Value, Value]) -> bool:
     forms = [(operation(each), each.graph, len(each.inputs), len(each.outputs)) for each in (other, node)]
-    inputs = [value and twins.get(value, value) for value in node.inputs]
+    inputs = [value and partners.get(value, value) for value in node.inputs]
     return forms[0] == forms[1] and all(map(_same, other.inputs, inputs))
 
 
@@ -91,14 +91,16 @@ def _same(a: Value | None, b: Value | None) -> bool:
     return a is b or bool(a and b and a.constant and b.constant and a.constant.equals(b.constant))
 
 
-def _ignores_axis(node: Node, twins: dict[Value, Value], axis: int) -> bool:
+def _ignores_axis(node: Node, partners: dict[Value, Value], axis: int) -> bool:
     """Whether the node does the same at each position of the axis, and reads nothing else that varies along it."""
-    rank = next(iter(twins)).rank
+    rank = next(iter(partners)).rank
     if rank is None or any(value.rank != rank for value in node.outputs):
         return False
-    others = [value for value in node.operands if value not in twins]
+    others = [value for value in node.operands if value not in partners]
     if node.op in ("Split", "Concat"):
-        data_only = not others or (node.op == "Split" and node.operands[0] in twins and others[0].constant is not None)
+        data_only = not others or (
+            node.op == "Split" and node.operands[0] in partners and others[0].constant is not None
+        )
         return data_only and node.get("axis") not in (axis, axis + rank)
     flat = all(value.shape is not None and (len(value.shape) < -axis or value.shape[axis] == 1) for value in others)
     return flat and (Trait.ELEMENTWISE in node.traits or Trait.BROADCASTING in node.traits)

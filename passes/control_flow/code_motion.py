@@ -82,13 +82,13 @@ def hoist_common_work(node: Node, rewriter: Rewriter) -> None:
             alike.setdefault(_outline(inner), []).append(inner)
     for inner in then_branch if alike else ():
         candidates = alike.get(_outline(inner), [])[:_MAX_ALIKE] if _can_leave(inner) else []
-        twin = next((other for other in candidates if other.alive and _are_twins(inner, other)), None)
-        if twin is not None:
-            rewriter.begin(node, [node, inner, twin])
+        duplicate = next((other for other in candidates if other.alive and _are_duplicates(inner, other)), None)
+        if duplicate is not None:
+            rewriter.begin(node, [node, inner, duplicate])
             copy = _copy_before(inner, node)
-            followers = [user for value in twin.outputs for user in value.users if user.graph is else_branch]
+            followers = [user for value in duplicate.outputs for user in value.users if user.graph is else_branch]
             _redirect(inner, copy)
-            _redirect(twin, copy)
+            _redirect(duplicate, copy)
             for follower in followers:
                 if not follower.is_marker and _can_leave(follower):
                     alike.setdefault(_outline(follower), []).append(follower)
@@ -98,7 +98,7 @@ def _outline(node: Node) -> tuple[object, ...]:
     return node.op, *(value if value is None or value.constant is None else value.shape for value in node.inputs)
 
 
-def _are_twins(a: Node, b: Node) -> bool:
+def _are_duplicates(a: Node, b: Node) -> bool:
     """Whether two nodes of one outline compute the same, and their branches return the same results of it."""
     return (
         do_the_same(a, b)

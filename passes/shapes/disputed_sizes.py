@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.checker import checker_objection
-from graphopt.passes.shapes.undisputed import CHEAP_EDITS, COSTLY_EDITS, Edit
+from graphopt.passes.shapes.disputed_size_rewrites import CHEAP_EDITS, COSTLY_EDITS, Edit
 from graphopt.shapes import Inference, without_shape
 
 

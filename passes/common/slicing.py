@@ -16,7 +16,7 @@ MAX_PIECES = 1024
 
 
 @dataclass(frozen=True)
-class Span:
+class SliceRange:
     start: int
     end: int
     step: int
@@ -27,19 +27,19 @@ class Span:
         return range(size)[self.start : self.end : self.step]
 
 
-WHOLE = Span(0, TO_THE_END, 1)
+WHOLE = SliceRange(0, TO_THE_END, 1)
 
 
-def spans(node: Node) -> dict[int, Span]:
+def spans(node: Node) -> dict[int, SliceRange]:
     """What a Slice with constant operands takes from each axis that it names."""
     starts, ends = setting(node, "starts"), setting(node, "ends")
     axes = normalized_axes(setting(node, "axes") or range(len(starts)), node.operands[0].rank)
     steps = setting(node, "steps") or (1,) * len(starts)
     require(len(starts) == len(ends) == len(set(axes)) == len(steps), "it is ill-formed")
-    return {axis: Span(*span) for axis, *span in zip(axes, starts, ends, steps, strict=True)}
+    return {axis: SliceRange(*span) for axis, *span in zip(axes, starts, ends, steps, strict=True)}
 
 
-def sliced(op: Ops, value: Value, taken: dict[int, Span]) -> Value:
+def sliced(op: Ops, value: Value, taken: dict[int, SliceRange]) -> Value:
     axes = sorted(taken)
     starts, ends, steps = ([getattr(taken[axis], part) for axis in axes] for part in ("start", "end", "step"))
     return op.Slice(value, starts=starts, ends=ends, axes=axes, steps=steps if set(steps) != {1} else None)

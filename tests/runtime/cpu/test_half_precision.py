@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from graphopt.ir import DType
-from graphopt.runtime.cpu.codegen import Builder, Pointer, Val, halves, native
+from graphopt.runtime.cpu.codegen import Builder, Pointer, Val, half_precision, native
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, Program
 from graphopt.runtime.executor import Executor
@@ -50,14 +50,14 @@ def test_casts_are_exact(dtype):
 
 @native
 def _convert_by_bits(k: Builder, narrow: Val, wide: Val, size: Val, *, widens: bool) -> None:
-    pointers: list[Pointer] = [k.pointer(narrow, halves.U16), k.pointer(wide, np.dtype("f4"))]
+    pointers: list[Pointer] = [k.pointer(narrow, half_precision.U16), k.pointer(wide, np.dtype("f4"))]
     source, target = pointers if widens else pointers[::-1]
     for index in k.range(0, size):
-        target[index] = (halves.from_float16 if widens else halves.to_float16)(source[index])
+        target[index] = (half_precision.from_float16 if widens else half_precision.to_float16)(source[index])
 
 
 def test_float16_without_its_instructions(monkeypatch):
-    monkeypatch.setattr(halves, "_converts", lambda target: False)
+    monkeypatch.setattr(half_precision, "_converts", lambda target: False)
     for source, dtype in (every_half(DType.FLOAT16), "f4"), (around_ties(DType.FLOAT16), "f2"):
         target = np.empty(source.shape, dtype)
         narrow, wide = sorted([source, target], key=lambda array: array.itemsize)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphopt.runtime.cpu.codegen.target import Target
+from graphopt.runtime.cpu.codegen.target import CPUTarget
 from graphopt.runtime.cpu.codegen.values import F32, U32, ElementType, Val
 
 U16: ElementType = np.dtype(np.uint16)
 _F16: ElementType = np.dtype(np.float16)
 
 
-def _converts(target: Target) -> bool:
+def _converts(target: CPUTarget) -> bool:
     return target.is_arm or "f16c" in target.features
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from graphopt.runtime.cpu.codegen import F32, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.formula import Formula, Reduction
 from graphopt.runtime.cpu.ops.maps import lined_up
-from graphopt.runtime.cpu.ops.walks import count_of, load_all, positions, strips
+from graphopt.runtime.cpu.ops.strided_loops import count_of, load_all, positions, strips
 from graphopt.runtime.cpu.sizes import ceil_div, is_fixed, most
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View

@@ -10,7 +10,7 @@ import numpy as np
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import F32, F64, I32, I64, Builder, Pointer, Val, Vals, functions, native
 from graphopt.runtime.cpu.ops.copy import duplicate, reshaped
-from graphopt.runtime.cpu.ops.walks import count_of, positions
+from graphopt.runtime.cpu.ops.strided_loops import count_of, positions
 from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphopt.passes.shapes.groups import stack_grouped_queries
+from graphopt.passes.shapes.grouped_queries import stack_grouped_queries
 from tests.support import apply, assert_same_results, assert_unchanged, build, ops
 
 CONSTANTS = {"two": np.array([2]), "heads": np.array([2, 3]), "merged": np.array([6]), "width": np.array([4])}

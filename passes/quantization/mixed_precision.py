@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from graphopt.errors import UnsupportedError
 from graphopt.passes.quantization.fitting import encode
 from graphopt.passes.quantization.layers import Weight
-from graphopt.passes.quantization.plan import Encoding, Plan
-from graphopt.passes.quantization.schemes import Recipe
+from graphopt.passes.quantization.plan import Encoding, QuantizationPlan
+from graphopt.passes.quantization.schemes import TargetScheme
 
 _GAIN_OF_FOUR_BITS = 256
 """Four more bits make the steps 16 times finer."""
@@ -20,8 +20,12 @@ class BoundNotMet(UnsupportedError):
 
 
 def widen(
-    plan: Plan, recipe: Recipe, harm: Mapping[Weight, float], error_of: Callable[[Plan], float], bound: float
-) -> Plan:
+    plan: QuantizationPlan,
+    recipe: TargetScheme,
+    harm: Mapping[Weight, float],
+    error_of: Callable[[QuantizationPlan], float],
+    bound: float,
+) -> QuantizationPlan:
     """4 bits become 8, and 8 bits become float, in the order of the harm that each step removes.
 
     The error falls with the number of steps, though not strictly. Bisection finds a number that is measured to hold.
@@ -34,14 +38,14 @@ def widen(
     def in_eight_bits(weight: Weight) -> Encoding:
         return encode(weight, recipe.wide_grid(weight), plan.intervals)
 
-    def after(count: int) -> Plan:
+    def after(count: int) -> QuantizationPlan:
         encodings = dict(plan.encodings)
         for weight in order[:count]:
             if encodings[weight].grid.dtype.bits < 8:
                 encodings[weight] = in_eight_bits(weight)
             else:
                 del encodings[weight]
-        return Plan(encodings, plan.intervals)
+        return QuantizationPlan(encodings, plan.intervals)
 
     fails, holds = 0, len(order)  # all steps leave the float model, which is no answer
     least = error_of(plan)

@@ -12,7 +12,7 @@ from graphopt.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class SuppliedData:
+class InMemoryData:
     tensors: Mapping[str, Tensor] = field(default_factory=dict)
     """By the name of the tensor."""
     files: Mapping[str, bytes] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graphopt.passes.shapes.sharing import shorten_size_arithmetic as shorten
+from graphopt.passes.shapes.size_arithmetic import shorten_size_arithmetic as shorten
 from tests.support import assert_rewrites, assert_unchanged
 
 CONSTANTS = {"i0": np.int64(0), "i1": np.int64(1), "i2": np.int64(2), "axes": np.array([0]), "seven": np.array([7])}

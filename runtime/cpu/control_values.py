@@ -10,7 +10,7 @@ from graphopt.runtime.registry import find_kernel
 _CONDITIONS = {"If": (0,), "Loop": (0, 1)}
 
 
-def steering_values(nodes: Iterable[Node]) -> set[Value]:
+def find_control_values(nodes: Iterable[Node]) -> set[Value]:
     """The integers that a kernel reads in Python, and those that they are computed from, at any depth.
 
     This is only a hint. One that is missed costs an extra segment, and one too many a few entries in the table.

@@ -20,7 +20,7 @@ _PARTS = 3
 
 
 @dataclass(frozen=True)
-class Axis:
+class FreedAxis:
     """One size that was `old`, by the inputs and axes where it stands."""
 
     places: Mapping[str, int]
@@ -32,7 +32,7 @@ class Axis:
         return f"axis {axis} of {name!r}"
 
 
-def prove_at_second_size(original: Model, freed: Model, axes: Sequence[Axis]) -> None:
+def prove_at_second_size(original: Model, freed: Model, axes: Sequence[FreedAxis]) -> None:
     """Refuse unless the freed model gives the old results at the old sizes, and runs at others.
 
     A leading axis is a batch: there, each sample must also come out as the original computes it alone.
@@ -67,7 +67,7 @@ def prove_at_second_size(original: Model, freed: Model, axes: Sequence[Axis]) ->
             raise UnsupportedError(f"cannot free {axis} from the size {axis.old}: {problem}") from None
 
 
-def _joined(parts: Sequence[Mapping[str, Any]], axis: Axis, size: int) -> dict[str, Any]:
+def _joined(parts: Sequence[Mapping[str, Any]], axis: FreedAxis, size: int) -> dict[str, Any]:
     feeds = dict(parts[0])
     for name, place in axis.places.items():
         if name in feeds:

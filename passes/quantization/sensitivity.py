@@ -7,24 +7,24 @@ from collections.abc import Collection
 from graphopt.io.samples import Samples
 from graphopt.ir.traits import is_deterministic
 from graphopt.manager import Context
-from graphopt.passes.calibration.errors import Baseline
+from graphopt.passes.calibration.errors import ReferenceOutputs
 from graphopt.passes.calibration.stages import Frontier, StageRunner, split_stages
 from graphopt.passes.calibration.sweep import fed_inputs, providers_of
 from graphopt.passes.quantization.layers import Weight
-from graphopt.passes.quantization.plan import Plan
-from graphopt.passes.quantization.schemes import Recipe
+from graphopt.passes.quantization.plan import QuantizationPlan
+from graphopt.passes.quantization.schemes import TargetScheme
 from graphopt.passes.quantization.writing import write_plan
 
 
-def measure_harm(
-    context: Context, plan: Plan, recipe: Recipe, samples: Samples, outputs: Collection[str]
+def measure_sensitivity(
+    context: Context, plan: QuantizationPlan, recipe: TargetScheme, samples: Samples, outputs: Collection[str]
 ) -> dict[Weight, float]:
     """The mean squared relative error over the elements of some outputs, for each weight.
 
     A weight's run branches off the float model's at its first layer, so the stages before it run only once.
     """
     model, providers = context.model, providers_of(context)
-    baseline = Baseline(context, model, samples)
+    baseline = ReferenceOutputs(context, model, samples)
     floats = fed_inputs(model, samples)
     wanted = {value for value in model.graph.outputs if value.name in outputs and value.producer is not None}
     changed: dict[Weight, Frontier] = {weight: {} for weight in plan.encodings}
@@ -40,7 +40,9 @@ def measure_harm(
         for weight, frontier in changed.items():
             if any(layer.node.within(model.graph) in stage.nodes for layer in weight.layers):
                 part, copies = stage.extract(model)
-                write_plan(part, Plan({weight: plan.encodings[weight]}, plan.intervals).for_copy(copies), recipe)
+                write_plan(
+                    part, QuantizationPlan({weight: plan.encodings[weight]}, plan.intervals).for_copy(copies), recipe
+                )
                 runner = StageRunner(stage, part, copies, providers)
             elif any(value in frontier for value in stage.inputs):
                 runner = StageRunner(stage, *stage.extract(model), providers) if draws else float_runner

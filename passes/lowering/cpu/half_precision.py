@@ -75,7 +75,7 @@ class _Widening:
         if node.op == "Clip" and node.opset >= 11:  # an omitted bound is the type's own limit
             limits = [Value.of(np.float32(sign * _LARGEST[node.operands[0].dtype])) for sign in (-1, 1)]
             inputs[1:] = [given or limit for given, limit in zip([*inputs[1:], None, None], limits, strict=False)]
-        twin = self._graph.add_node(
+        wide_node = self._graph.add_node(
             node.op_type,
             inputs,
             node.attributes,
@@ -84,8 +84,8 @@ class _Widening:
             name=node.name,
             before=node,
         )
-        twin.provider = node.provider
-        for old, new in zip(node.outputs, twin.outputs, strict=True):
+        wide_node.provider = node.provider
+        for old, new in zip(node.outputs, wide_node.outputs, strict=True):
             new.type = TensorType(DType.FLOAT, old.shape) if old.dtype in HALVES else old.type
             if not old.users:
                 continue
