@@ -188,7 +188,7 @@ def _standard_names() -> frozenset[str]:
     return frozenset(operators())
 
 
-def _dtype(given: DType | str) -> DType:
+def parse_dtype(given: DType | str) -> DType:
     names = {str(dtype): dtype for dtype in DType if dtype} | {"float32": DType.FLOAT, "float64": DType.DOUBLE}
     if isinstance(given, str) and given.lower() not in names:
         raise unknown_name("type", given, names)
@@ -199,8 +199,8 @@ _NAMED: dict[str, Callable[[Any], object]] = {
     "operators": check_operator,
     "without_operators": check_operator,
     "domains": str,
-    "types": _dtype,
-    "without_types": _dtype,
+    "types": parse_dtype,
+    "without_types": parse_dtype,
     "skip": str,
 }
 

@@ -10,25 +10,28 @@ from typing import TypeAlias
 
 from graphopt import io
 from graphopt.errors import UsageError
-from graphopt.ir import Model
+from graphopt.ir import DType, Model
 from graphopt.manager import Pass
 from graphopt.manager.pipeline import PassLike, resolve
+from graphopt.manager.target import TargetLike
 from graphopt.rewrite import PatternRule, Rule, explain
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.equivalence import NotEquivalent
-from graphopt.testing.examination import CaseOutcome, Examiner, is_valid
+from graphopt.testing.examination import Examiner, is_valid
 from graphopt.testing.generation.feeds import with_feeds
-from graphopt.testing.generation.graphs import known_operators
+from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.search import Search
 from graphopt.testing.judges import JudgeName
 from graphopt.testing.lossy import LossyExaminer
 from graphopt.testing.shrinking import shrink
 from graphopt.testing.validation import Validation
+from graphopt.testing.waivers import waivers
 
 Example: TypeAlias = Case | Model | io.Source
 
+_TEXT_OPSET = 21
 _VALIDATED_CASES = 6
 _PATIENCE = 3
 """While nothing has fired, the search goes on for this many times the cases asked for."""
@@ -60,7 +63,14 @@ def check_pass(
     examples: Iterable[Example] = (),
     cases: int = 400,
     operators: Iterable[str] | None = None,
+    types: Iterable[DType | str] | None = None,
+    sizes: Iterable[int] | None = None,
+    opsets: Iterable[int] | None = None,
+    families: Iterable[str] | None = None,
+    without: Iterable[str] = (),
+    target: TargetLike | None = None,
     exact: bool | None = None,
+    signed_zeros: bool = True,
     judge: JudgeName = "graphopt",
     seed: int = 0,
     tolerance: float | None = None,
@@ -74,7 +84,15 @@ def check_pass(
         examples: small models on which it fires, to start from. Text is read as ONNX text. A `Case` keeps its feeds.
         cases: how many models to generate, beyond the examples.
         operators: draw random nodes from these alone.
+        types: the only element types of the data, such as `["float", "int32"]`.
+        sizes: the only sizes of the inputs' axes, such as `range(1, 65)`.
+        opsets: the only opsets.
+        families: the kinds of whole graphs, of `random`, `transformer`, `quantized` and `microsoft`.
+        without: oddities to leave out, of `sparse`, `overridable`, `duplicate`, `dead`, `empty`, `nonfinite` and
+            `extreme`.
+        target: what the pass runs for. It must not make a model illegal there.
         exact: whether results must keep their bits. By default, if only rules with `exact=True` have fired.
+        signed_zeros: whether 0 and -0 differ.
         judge: what runs the models.
         seed: the same seed gives the same models.
         tolerance: for a lossy pass, the largest relative error of an output, as `quantize` measures it. The pass
@@ -83,19 +101,23 @@ def check_pass(
     __tracebackhide__ = True
     passes = [resolve(part) for part in item] if isinstance(item, list | tuple) else [resolve(item)]  # type: ignore[arg-type]
     rng = random.Random(seed)
-    given = [_as_case(rng, example) for example in ([examples] if _is_single(examples) else examples)]  # type: ignore[arg-type]
+    scope = Scope.of(operators=operators, types=types, sizes=sizes, opsets=opsets, families=families, without=without)
+    given = [_as_case(rng, example, scope) for example in ([examples] if _is_single(examples) else examples)]  # type: ignore[arg-type]
     if tolerance is not None and (exact or not tolerance >= 0):
         raise UsageError("tolerance is a relative error such as 0.05, and does not go with exact=True")
     examiner = (
-        Examiner(passes, exact=exact, judge=judge) if tolerance is None else LossyExaminer(passes, tolerance, judge)
+        Examiner(passes, exact=exact, judge=judge, signed_zeros=signed_zeros, target=target)
+        if tolerance is None
+        else LossyExaminer(passes, tolerance, judge, target=target)
     )
-    search = Search(rng, passes, given, known_operators(operators))
+    search = Search(rng, passes, given, scope)
     summary, last = CheckSummary(), None
     agreeing: list[Case] = []
     for case in _proposals(search, given, cases, summary):
         outcome = examiner.examine(case)
         if outcome.fault:
-            raise failure(_name(passes), examiner, case, outcome)
+            settings = {"target": target, "exact": exact, "tolerance": tolerance, "judge": judge}
+            raise failure(_name(passes), examiner, case, outcome, scope, _as_keywords(settings))
         summary.cases += 1
         summary.fired += outcome.fired
         summary.agreed += outcome.agreed
@@ -105,7 +127,7 @@ def check_pass(
             search.note_hit(case)
             agreeing += [case] if summary.cases > len(given) else []
     _require_evidence(passes, summary, given[0] if given else last)
-    if judge == "graphopt" and tolerance is None:
+    if judge == "graphopt" and tolerance is None and signed_zeros and scope.allows_any_feeds:
         spread = agreeing[:: 1 + len(agreeing) // _VALIDATED_CASES]
         summary.validation = _validate(_name(passes), examiner, [*given, *spread])
     return summary
@@ -129,10 +151,12 @@ def _validate(name: str, examiner: Examiner, cases: Iterable[Case]) -> Validatio
     return validator.result
 
 
-def failure(name: str, examiner: Examiner, case: Case, outcome: CaseOutcome) -> NotEquivalent:
-    """Shrink a failing case, and show it."""
-    fault = outcome.fault
-    case = shrink(case, lambda smaller: examiner.examine(smaller).fault == fault)
+def failure(
+    name: str, examiner: Examiner, case: Case, outcome: Outcome, scope: Scope = ANYTHING, keywords: str = ""
+) -> NotEquivalent:
+    """Shrink a failing case, and show it. `keywords` are the further arguments with which it fails again."""
+    fault, scope = outcome.fault, scope if scope.admitted(case) else ANYTHING
+    case = shrink(case, lambda smaller: bool(scope.admitted(smaller)) and examiner.examine(smaller).fault == fault)
     outcome = examiner.examine(case)
     lines = [f"{name} {fault}: {outcome.detail}"]
     if outcome.precision is Precision.EXACT and fault == "changes the results":
@@ -141,10 +165,17 @@ def failure(name: str, examiner: Examiner, case: Case, outcome: CaseOutcome) -> 
         if where := first_divergence(case.model, outcome.result, case.feeds[0], outcome.precision):
             lines.append(f"The first value that differs: {where}")
         lines.append(f"Fired: {', '.join(outcome.hits) or name}")
-    lines += ["", case.as_code(), f"check_pass({name}, examples=[Case(model, feeds)], cases=0)"]
+    if settings := waivers(examiner, case, outcome):
+        lines.append(f"If this does not matter to you, waive it with {' or '.join(settings)}")
+    lines += ["", case.as_code(), f"check_pass({name}, examples=[Case(model, feeds)], cases=0{keywords})"]
     if outcome.result is not None:
         lines += ["", "It became:", str(outcome.result)]
     return NotEquivalent("\n".join(lines), case, outcome.result)
+
+
+def _as_keywords(settings: dict[str, object]) -> str:
+    plain = {name: item for name, item in settings.items() if isinstance(item, str | float | int)}
+    return "".join(f", {name}={item!r}" for name, item in plain.items() if item != "graphopt")
 
 
 def _proposals(search: Search, examples: list[Case], count: int, summary: CheckSummary) -> Iterator[Case]:
@@ -160,18 +191,19 @@ def _is_single(examples: object) -> bool:
     return isinstance(examples, str | bytes) or not isinstance(examples, Iterable)
 
 
-def _as_case(rng: random.Random, example: Example) -> Case:
+def _as_case(rng: random.Random, example: Example, scope: Scope) -> Case:
     if isinstance(example, Case):
         return example
     if isinstance(example, str) and "{" in example:
         text = example.strip()
-        header = '<ir_version: 10, opset_import: ["" : 21]> ' + "example " * text.startswith("(")
+        opset = min(scope.opsets or [_TEXT_OPSET], key=lambda opset: abs(opset - _TEXT_OPSET))
+        header = f'<ir_version: 10, opset_import: ["" : {opset}]> ' + "example " * text.startswith("(")
         example = (text if text.startswith("<") else header + text).encode()
     model = example.copy() if isinstance(example, Model) else io.load(example)
-    case = with_feeds(rng, model)
+    case = with_feeds(rng, model, scope)
     if case is None:
         raise UsageError(f"the example {model.graph.name!r} runs on no made-up feeds: give it as Case(model, feeds)")
-    return case
+    return scope.with_admitted_feeds(case) or case
 
 
 def _name(passes: Sequence[Pass]) -> str:

@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from graphopt.errors import GraphoptError, GraphoptWarning, RuleWarning, UnsupportedError, one_line
 from graphopt.ir import Model, SparseTensor, Tensor
 from graphopt.manager import CheckStructure, Instrument, Pass, PassManager, Report
+from graphopt.manager.target import TargetLike
 from graphopt.rewrite import Rule, RuleSet
+from graphopt.shapes import infer_shapes
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.comparison import Comparison
@@ -33,17 +35,34 @@ class CaseOutcome:
     detail: str = ""
     result: Model | None = None
     precision: Precision = Precision.ROUNDING
+    error: float = 0.0
+    """The largest relative error of an output, if it was held to a tolerance."""
 
 
 class Examiner:
     """With `exact` left open, bits must be equal if only rules that claim so have fired."""
 
-    def __init__(self, passes: Sequence[Pass], *, exact: bool | None = None, judge: JudgeName = "graphopt") -> None:
-        self._manager = PassManager(passes, instruments=[CheckStructure()])
+    def __init__(
+        self,
+        passes: Sequence[Pass],
+        *,
+        exact: bool | None = None,
+        judge: JudgeName = "graphopt",
+        signed_zeros: bool = True,
+        target: TargetLike | None = None,
+    ) -> None:
+        self._manager = PassManager(passes, instruments=[CheckStructure()], target=target)
+        self.passes, self.judge, self.target = passes, judge, self._manager.target
         parts = self._manager.pipeline.walk()
         self._exact_rules = {part.name for part in parts if isinstance(part, Rule) and part.exact}
         self._only_rules = all(isinstance(item, Rule | RuleSet) for item in passes)  # others may edit labels alone
-        self._exact, self._judge = exact, judge
+        self._exact, self._signed_zeros = exact, signed_zeros
+
+    def relaxed(self, *, exact: bool = True, signed_zeros: bool = True) -> Examiner:
+        """One that does not ask for equal bits, or not for the sign of a zero."""
+        other = copy.copy(self)
+        other._exact, other._signed_zeros = exact and self._exact, signed_zeros and self._signed_zeros
+        return other
 
     def examine(self, case: Case) -> CaseOutcome:
         outcome = self._examine(case)
@@ -78,7 +97,7 @@ class Examiner:
             return CaseOutcome()
         exact = self._claims_exactness(report) if self._exact is None else self._exact
         outcome = CaseOutcome(fired=True, hits=report.hits, result=result)
-        if exact and self._judge == "graphopt":  # another runtime's kernels owe each other no bits
+        if exact and self.judge == "graphopt":  # another runtime's kernels owe each other no bits
             outcome.precision = Precision.EXACT
         if detail := interface_problem(case.model, result):
             outcome.fault, outcome.detail = "changes the interface", detail
@@ -86,7 +105,13 @@ class Examiner:
         self._compare(case, result, outcome)
         if not outcome.fault and (detail := checker_problem(result)) and not checker_problem(case.model):
             outcome.fault, outcome.detail = "gives an invalid model", detail
+        if not outcome.fault and (detail := self._illegality(result)) and not self._illegality(case.model):
+            outcome.fault, outcome.detail = f"gives a model that is illegal on {self.target.name}", detail
         return outcome
+
+    def _illegality(self, model: Model) -> str:
+        nodes = infer_shapes(model.copy()).graph.walk() if self.target.has_limits else ()
+        return next((why for node in nodes for why in self.target.why_illegal(node)), "")
 
     def _claims_exactness(self, report: Report) -> bool:
         edited = [record for record in report.passes if record.edits]
@@ -95,7 +120,7 @@ class Examiner:
     def _compare(self, case: Case, result: Model, outcome: CaseOutcome) -> None:
         before, after = seeded_alike(case.model, result)
         try:
-            first = open_judge(before, self._judge)
+            first = open_judge(before, self.judge)
         except UnsupportedError:
             return
         feed_sets, expected = [], []
@@ -106,12 +131,18 @@ class Examiner:
                 continue
             feed_sets.append(feeds)
         try:
-            second = open_judge(after, self._judge)
+            second = open_judge(after, self.judge)
         except GraphoptError as problem:
             outcome.fault, outcome.detail = "gives a model that does not load", str(problem)
             return
-        comparison = Comparison(first, second, outcome.precision, signed_zeros=type(first) is Judge)
+        is_ours = type(first) is Judge
+        comparison = Comparison(first, second, outcome.precision, signed_zeros=is_ours and self._signed_zeros)
         found = comparison.run(feed_sets, expected)
+        if found.verdict is Verdict.DIFFERENT and is_ours and not self._signed_zeros:
+            # A later node may have made more of a zero's sign, as a division does.
+            first, second = Judge(before, signed_zeros=False), Judge(after, signed_zeros=False)
+            with contextlib.suppress(GraphoptError):
+                found = Comparison(first, second, outcome.precision).run(feed_sets, list(map(first.run, feed_sets)))
         outcome.agreed = found.verdict is Verdict.SAME
         if found.verdict is Verdict.DIFFERENT:
             outcome.fault, outcome.detail = "changes the results", found.reason

@@ -23,7 +23,7 @@ from graphopt.runtime.executor import Executor, Monitor, RunError
 from graphopt.shapes import infer_shapes
 from graphopt.targets import BUILT_IN, find_target
 from graphopt.targets.isolation import Isolated
-from graphopt.testing.reference import Noise, ReferenceProvider, noise_limits
+from graphopt.testing.reference import Noise, ReferenceProvider, noise_limits, unsigned_zeros
 from graphopt.testing.undefined import ShortAndDefined
 
 Feeds: TypeAlias = dict[str, Any]
@@ -37,15 +37,16 @@ class Judge:
     `strict` is for generated models: a run fails if ONNX leaves its result open, or if it is too long.
     """
 
-    def __init__(self, model: Model, *, strict: bool = False) -> None:
+    def __init__(self, model: Model, *, strict: bool = False, signed_zeros: bool = True) -> None:
         self.model = model
-        self._provider = ReferenceProvider(strict=strict)
+        self._provider = ReferenceProvider(strict=strict, signed_zeros=signed_zeros)
         self._executor = Executor(model, [self._provider])
 
     def run(self, feeds: Mapping[str, Any], *monitors: Monitor) -> list[Any]:
         if self._provider.strict:
             monitors = (*monitors, ShortAndDefined())
-        return self._executor.run(feeds, None, monitors)
+        results = self._executor.run(feeds, None, monitors)
+        return results if self._provider.signed_zeros else list(map(unsigned_zeros, results))
 
     def run_with_noise(self, feeds: Mapping[str, Any], noise: Noise, *monitors: Monitor) -> list[Any]:
         """A run with other, equally good, rounding."""

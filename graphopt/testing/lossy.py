@@ -12,6 +12,7 @@ from graphopt.errors import GraphoptError
 from graphopt.io.samples import Samples
 from graphopt.ir import DType, Model
 from graphopt.manager import Pass
+from graphopt.manager.target import TargetLike
 from graphopt.testing.case import Case
 from graphopt.testing.closeness import says_something
 from graphopt.testing.examination import CaseOutcome, Examiner
@@ -22,15 +23,17 @@ _ORDINARY = 1e6
 
 
 class LossyExaminer(Examiner):
-    def __init__(self, passes: Sequence[Pass], tolerance: float, judge: JudgeName) -> None:
-        super().__init__(passes, exact=False, judge=judge)
+    def __init__(
+        self, passes: Sequence[Pass], tolerance: float, judge: JudgeName, *, target: TargetLike | None = None
+    ) -> None:
+        super().__init__(passes, exact=False, judge=judge, target=target)
         self._tolerance = tolerance
 
     def examine(self, case: Case) -> CaseOutcome:
         usable = []
         for feeds in case.feeds:
             with contextlib.suppress(GraphoptError):
-                if _is_ordinary([*feeds.values(), *open_judge(case.model, self._judge).run(feeds)]):
+                if _is_ordinary([*feeds.values(), *open_judge(case.model, self.judge).run(feeds)]):
                     usable.append(feeds)
         if not usable:
             return CaseOutcome()
@@ -42,7 +45,7 @@ class LossyExaminer(Examiner):
 
         deviations = {value.name: Deviation() for value in case.model.graph.outputs}
         try:
-            first, second = (open_judge(model, self._judge) for model in seeded_alike(case.model, result))
+            first, second = (open_judge(model, self.judge) for model in seeded_alike(case.model, result))
             for feeds in case.feeds:
                 for deviation, want, got in zip(deviations.values(), first.run(feeds), second.run(feeds), strict=True):
                     deviation.add(want, got)
@@ -51,6 +54,7 @@ class LossyExaminer(Examiner):
             outcome.fault, outcome.detail = "gives a model that does not run", str(problem)
             return
         for name, deviation in deviations.items():
+            outcome.error = max(outcome.error, deviation.error)
             if deviation.error > self._tolerance:
                 outcome.fault = "exceeds its tolerance"
                 outcome.detail = f"the error of {name!r} is {deviation.error:.3g}, above {self._tolerance:g}"

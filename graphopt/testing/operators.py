@@ -21,7 +21,7 @@ from graphopt.shapes import common_shape_rule, infer_shapes
 from graphopt.testing.case import Case
 from graphopt.testing.equivalence import NotEquivalent, verify
 from graphopt.testing.generation.builder import ModelGenerator
-from graphopt.testing.generation.graphs import OPSETS
+from graphopt.testing.generation.scope import OPSETS
 from graphopt.testing.judges import Judge
 from graphopt.testing.verdicts import Verdict
 

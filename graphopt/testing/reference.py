@@ -78,12 +78,12 @@ class ReferenceProvider(CPUProvider):
     """Results depend on values alone: not on strides, which steer NumPy's order of summation, nor on earlier runs.
 
     If `strict`, a step fails where ONNX leaves its result undefined. While `noise` is set, it disturbs each step
-    but those of the `undisturbed` nodes.
+    but those of the `undisturbed` nodes. Without `signed_zeros`, each step takes and gives 0 for -0.
     """
 
-    def __init__(self, *, strict: bool = False) -> None:
+    def __init__(self, *, strict: bool = False, signed_zeros: bool = True) -> None:
         super().__init__()
-        self.strict = strict
+        self.strict, self.signed_zeros = strict, signed_zeros
         self.noise: Noise | None = None
         self.undisturbed: Container[Node] = ()
         self.noise_limits: Mapping[Node, Precision] | None = None
@@ -105,7 +105,14 @@ class ReferenceProvider(CPUProvider):
                 return _contiguous(noise.result(traits, inputs, result) if noise else result)
             return tuple(_contiguous(noise.result(traits, inputs, item) if noise else item) for item in result)
 
-        return step
+        return step if self.signed_zeros else lambda *inputs: unsigned_zeros(step(*unsigned_zeros(inputs)))
+
+
+def unsigned_zeros(value: Any) -> Any:
+    """A result, or several, with 0 for each -0."""
+    if isinstance(value, tuple | list):
+        return type(value)(map(unsigned_zeros, value))
+    return np.where(value == 0, np.zeros_like(value), value) if _holds_negative_zero(value) else value
 
 
 def _is_exact_step(op: str, inputs: tuple[Any, ...]) -> bool:

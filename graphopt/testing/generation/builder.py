@@ -16,7 +16,7 @@ from graphopt.ir.conformance import signature_problem
 from graphopt.ir.dims import named, unknown
 from graphopt.ir.domain import Domain
 from graphopt.ir.schema import OperatorSchema, find_schema
-from graphopt.ops.samplers.arrays import FLAVORS, dynamic_sizes, random_array
+from graphopt.ops.samplers.arrays import FLAVORS, random_array
 from graphopt.ops.samplers.base import Operand, Reject, Size
 from graphopt.rewrite.portability import is_portable
 from graphopt.runtime.executor import ValueRecorder
@@ -24,6 +24,7 @@ from graphopt.runtime.executor.planner import ExecutionPlanner
 from graphopt.runtime.registry import find_kernel
 from graphopt.testing.case import Case, open_type
 from graphopt.testing.generation.recipes import recipe_for
+from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.judges import Feeds, Judge
 from graphopt.testing.reference import ReferenceProvider
 from graphopt.testing.undefined import ShortAndDefined
@@ -36,8 +37,17 @@ _IR_VERSIONS = ((13, 7), (18, 8), (20, 9), (22, 10), (23, 11))
 class ModelGenerator:
     """`rng` may be replaced between steps: see `pick`."""
 
-    def __init__(self, rng: random.Random, opset: int, *, dynamic: bool = True, domains: Iterable[Domain] = ()) -> None:
-        self.rng = rng
+    def __init__(
+        self,
+        rng: random.Random,
+        opset: int,
+        *,
+        dynamic: bool = True,
+        domains: Iterable[Domain] = (),
+        scope: Scope = ANYTHING,
+    ) -> None:
+        self.rng, self.scope = rng, scope
+        dynamic = dynamic and (scope.target is None or scope.target.dynamic_sizes)
         self.graph = Graph("generated", opsets={"": opset})
         self.model = Model(self.graph, next((ir for last, ir in _IR_VERSIONS if opset <= last), 12))
         self.model.registry = self.model.registry.with_domains(domains)
@@ -47,7 +57,7 @@ class ModelGenerator:
         self.samples: dict[Value, dict[int, Any]] = {}
         self.pool: dict[Value, int] = {}
         """The values in scope that later nodes may read, each with a key that stays if other steps are dropped."""
-        self.dynamic_axes = [dynamic_sizes(rng) for _ in range(rng.randint(1, 3))] if dynamic else []
+        self.dynamic_axes = [scope.dynamic_sizes(rng) for _ in range(rng.randint(1, 3))] if dynamic else []
         self.favorite_axis = rng.randint(-2, 2)
         """So that neighbouring nodes often work along the same one."""
         self._labels: dict[Size, str] = {}
@@ -55,9 +65,9 @@ class ModelGenerator:
         self._names = 0
 
     @classmethod
-    def continuing(cls, rng: random.Random, case: Case) -> ModelGenerator:
+    def continuing(cls, rng: random.Random, case: Case, scope: Scope = ANYTHING) -> ModelGenerator:
         """A builder that adds to a copy of a case."""
-        builder = cls(rng, case.model.graph.opset, dynamic=False)
+        builder = cls(rng, case.model.graph.opset, dynamic=False, scope=scope)
         builder.model = case.model.copy()
         builder.graph = graph = builder.model.graph
         builder.feeds = [dict(feeds) for feeds in case.feeds]
@@ -128,7 +138,7 @@ class ModelGenerator:
         return [
             self.rng.choice(self.dynamic_axes)
             if self.dynamic_axes and self.chance(0.5 if axis == 0 else 0.2)
-            else self.rng.choice((1, 2, 2, 3, 3, 4, 4, 6))
+            else self.scope.size(self.rng)
             for axis in range(rank)
         ]
 
@@ -292,12 +302,12 @@ class ModelGenerator:
         return lambda *inputs: result if type(result := step(*inputs)) is tuple else (result,), node.inputs
 
     def _require_portable(self, node: Node) -> None:
-        """So that onnxruntime can judge too."""
+        """So that onnxruntime can judge too, unless the user chose the types."""
         tensors = [value for value in (*node.operands, *node.outputs) if isinstance(self.sample(value), np.ndarray)]
         typed = [value for value in tensors if value.type is None]
         for value in typed:
             value.type = TensorType(self.dtype(value))
-        portable = is_portable(node)
+        portable = is_portable(node) or self.scope.types is not None
         for value in typed:
             value.type = None
         if not portable:

@@ -10,20 +10,21 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import Array, Dim, Model, TensorType, Value
 from graphopt.ir.dims import label_of
-from graphopt.ops.samplers.arrays import FLAVORS, Flavor, dynamic_sizes, random_array
+from graphopt.ops.samplers.arrays import FLAVORS, Flavor, random_array
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.runtime.samples.values import Usage
 from graphopt.testing.case import Case, settled
+from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.judges import Feeds, Judge
 
 _TRIES = 3
 
 
-def with_feeds(rng: random.Random, model: Model) -> Case | None:
+def with_feeds(rng: random.Random, model: Model, scope: Scope = ANYTHING) -> Case | None:
     """The model, with its outputs declared anew, on the first feeds found that it accepts."""
     if all(isinstance(value.declared, TensorType) for value in model.graph.inputs):
         for _ in range(_TRIES):
-            case = settled(model, random_feeds(rng, model))
+            case = settled(model, random_feeds(rng, model, scope))
             if case and any(np.size(item) for feeds in case.feeds for item in feeds.values() or [0]):
                 return case
     with contextlib.suppress(GraphoptError):
@@ -31,15 +32,15 @@ def with_feeds(rng: random.Random, model: Model) -> Case | None:
     return None
 
 
-def random_feeds(rng: random.Random, model: Model) -> list[Feeds]:
+def random_feeds(rng: random.Random, model: Model, scope: Scope = ANYTHING) -> list[Feeds]:
     """Axes of one name have one size. The model may refuse some of the sets."""
-    common = dynamic_sizes(rng) if rng.random() < 0.3 else None
+    common = scope.dynamic_sizes(rng) if rng.random() < 0.3 else None
     axes: dict[object, tuple[int, ...]] = {}
 
     def sizes(dim: Dim) -> tuple[int, ...]:
         if isinstance(dim, int):
-            return (dim,) * len(FLAVORS) if dim >= 0 else common or dynamic_sizes(rng)
-        return axes.setdefault(label_of(dim) or dim, common or dynamic_sizes(rng))
+            return (dim,) * len(FLAVORS) if dim >= 0 else common or scope.dynamic_sizes(rng)
+        return axes.setdefault(label_of(dim) or dim, common or scope.dynamic_sizes(rng))
 
     feed_sets: list[Feeds] = [{} for _ in FLAVORS]
     for value in model.graph.inputs:

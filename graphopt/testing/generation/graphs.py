@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from graphopt.errors import unknown_name
 from graphopt.ir import Value
 from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
 from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.recipes import sampled_operators
+from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.storage import vary_storage
-
-OPSETS = (18, 13, 17, 21, 11, 23, 20, 14, 19, 9)
 
 _THEMES = [
     names.split()
@@ -35,23 +33,13 @@ _THEMES = [
 """Operators that rules relate to each other. Drawn evenly from all, they would seldom meet."""
 
 
-def known_operators(operators: Iterable[str] | None) -> list[str] | None:
-    if operators is None:
-        return None
-    names = operators.split() if isinstance(operators, str) else sorted(operators)
-    for name in names or [""]:
-        if name not in sampled_operators():
-            raise unknown_name("operator for generated models", name, sampled_operators())
-    return names
-
-
 def random_case(
-    seed: int, steps: Sequence[int], operators: Sequence[str] | None = None, opsets: Collection[int] = OPSETS
+    seed: int, steps: Sequence[int], operators: Sequence[str] | None = None, scope: Scope = ANYTHING
 ) -> Case | None:
     """Each of `steps` seeds the adding of one operator, so dropping one leaves most of the rest as it was."""
     rng = random.Random(seed)
-    builder = ModelGenerator(rng, rng.choice(list(opsets)), dynamic=rng.random() < 0.7)
-    operators = operators or some_operators(rng)
+    builder = Builder(rng, scope.opset(rng), dynamic=rng.random() < 0.7, scope=scope)
+    operators = operators or scope.operators or some_operators(rng)
     results = []
     for step in steps:
         builder.rng = random.Random(step)
@@ -61,7 +49,7 @@ def random_case(
         return None
     builder.rng = rng
     case = builder.finish(_outputs(builder, results))
-    vary_storage(rng, case)
+    vary_storage(rng, case, scope.without)
     return case
 
 
@@ -72,14 +60,14 @@ def some_operators(rng: random.Random) -> list[str]:
     )
 
 
-def in_context(rng: random.Random, case: Case, operators: Sequence[str] | None = None) -> Case | None:
+def in_context(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | None:
     """The case with more nodes, which read its results and its inner values."""
-    builder = ModelGenerator.continuing(rng, case)
+    builder = Builder.continuing(rng, case, scope)
     outputs = list(builder.graph.outputs)
     if not all(value in builder.pool for value in outputs):
         return None
     present = [node.op for node in builder.graph if node.op in sampled_operators()]
-    operators = operators or some_operators(rng) + present
+    operators = scope.operators or some_operators(rng) + present
     for _ in range(rng.randint(1, 3)):
         source = rng.choice(outputs) if rng.random() < 0.7 else None
         if (result := builder.grow(operators, source)) is not None:

@@ -15,7 +15,7 @@ from graphopt.ops.samplers.arrays import dynamic_sizes
 from graphopt.ops.samplers.base import Reject, fixed, maybe, sizes, weight
 from graphopt.testing.case import Case
 from graphopt.testing.generation.builder import ModelGenerator
-from graphopt.testing.generation.graphs import OPSETS
+from graphopt.testing.generation.scope import OPSETS
 
 Motif = Callable[[ModelGenerator], list[Value]]
 """Adds its nodes, and returns the model's outputs."""

@@ -21,7 +21,7 @@ from graphopt.ops.samplers.arrays import notable_array, random_array
 from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case, settled
 from graphopt.testing.generation.feeds import random_feeds
-from graphopt.testing.generation.graphs import OPSETS
+from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.storage import make_overridable, stored_constants
 
 _T = TypeVar("_T")
@@ -49,13 +49,13 @@ _LEFT_ALONE = frozenset(
 _HUGE = 2**31 - 1
 
 
-def mutated(rng: random.Random, case: Case) -> Case | None:
+def mutated(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | None:
     """A case that differs in a thing or two, or None if the change left nothing that runs."""
     draft = _draft(case)
     wanted = rng.choice((1, 1, 2, 3))
     for mutation in rng.choices(list(_MUTATIONS), list(_MUTATIONS.values()), k=8):
         try:
-            mutation(rng, draft)
+            mutation(rng, draft, scope)
         except Reject:
             continue
         except GraphoptError:
@@ -67,14 +67,24 @@ def mutated(rng: random.Random, case: Case) -> Case | None:
     return settled(draft.model, draft.feeds)
 
 
-def retyped(rng: random.Random, case: Case, dtype: DType) -> Case | None:
+def retyped(rng: random.Random, case: Case, dtype: DType, scope: Scope = ANYTHING) -> Case | None:
     """The case in another element type, or None if its operators do not take that."""
     draft = _draft(case)
     try:
-        _change_type(rng, draft, dtype)
+        _change_type(rng, draft, scope, dtype)
     except (Reject, GraphoptError):
         return None
     return settled(draft.model, draft.feeds)
+
+
+def at_opset(case: Case, opset: int) -> Case | None:
+    """The same nodes at another opset, or None if they do not fit it."""
+    draft = _draft(case)
+    try:
+        _set_opset(draft, opset)
+    except Reject:
+        return None
+    return None if any(map(signature_problem, draft.model.graph.walk())) else settled(draft.model, draft.feeds)
 
 
 def _draft(case: Case) -> Case:
@@ -103,7 +113,7 @@ def _tensor_inputs(case: Case) -> list[tuple[Value, TensorType]]:
     return [(value, declared) for value, declared in inputs if isinstance(declared, TensorType)]
 
 
-def _change_attribute(rng: random.Random, case: Case) -> None:
+def _change_attribute(rng: random.Random, case: Case, scope: Scope) -> None:
     settings = [
         (node, name, kind) for node in _nodes(case) if node.schema for name, kind in node.schema.attributes.items()
     ]
@@ -145,7 +155,7 @@ def _other_integers(rng: random.Random, old: Array) -> Array:
     return new.reshape(old.shape)
 
 
-def _change_constant(rng: random.Random, case: Case) -> None:
+def _change_constant(rng: random.Random, case: Case, scope: Scope) -> None:
     value = _one_of(rng, [value for value in stored_constants(case.model) if value.constant and value.constant.size])
     old, roll = value.array, rng.random()
     assert old is not None
@@ -162,7 +172,7 @@ def _change_constant(rng: random.Random, case: Case) -> None:
     case.model.graph.set_initializer(value, Tensor(new))
 
 
-def _reshape_constant(rng: random.Random, case: Case) -> None:
+def _reshape_constant(rng: random.Random, case: Case, scope: Scope) -> None:
     value = _one_of(rng, stored_constants(case.model))
     old = value.array
     assert old is not None
@@ -177,11 +187,11 @@ def _reshape_constant(rng: random.Random, case: Case) -> None:
     case.model.graph.set_initializer(value, Tensor(new))
 
 
-def _override_constant(rng: random.Random, case: Case) -> None:
+def _override_constant(rng: random.Random, case: Case, scope: Scope) -> None:
     make_overridable(rng, case, _one_of(rng, [value for value in stored_constants(case.model) if value.dtype.is_float]))
 
 
-def _swap_operands(rng: random.Random, case: Case) -> None:
+def _swap_operands(rng: random.Random, case: Case, scope: Scope) -> None:
     node = _one_of(rng, [node for node in _nodes(case) if len(node.operands) == len(node.inputs) > 1])
     inputs = list(node.inputs)
     first, second = rng.sample(range(len(inputs)), 2)
@@ -189,21 +199,21 @@ def _swap_operands(rng: random.Random, case: Case) -> None:
     case.model.graph.set_inputs(node, inputs)
 
 
-def _rewire(rng: random.Random, case: Case) -> None:
+def _rewire(rng: random.Random, case: Case, scope: Scope) -> None:
     """Let a node read another value, or a new input that is like the one it read."""
     node = _one_of(rng, [node for node in _nodes(case) if node.inputs])
     slot, graph = rng.randrange(len(node.inputs)), case.model.graph
     old = node.inputs[slot]
     if old is not None and old.is_input and old.graph is graph and rng.random() < 0.6:
         new = graph.add_input(_fresh_name(case, "x"), old.declared)
-        _feed_anew(rng, case)
+        _feed_anew(rng, case, scope)
     else:
         earlier = [value for other in node.graph if other.precedes(node) for value in other.outputs]
         new = _one_of(rng, [value for value in (*node.graph.inputs, *earlier) if value is not old])
     graph.set_input(node, slot, new)
 
 
-def _change_operator(rng: random.Random, case: Case) -> None:
+def _change_operator(rng: random.Random, case: Case, scope: Scope) -> None:
     node, family = _one_of(rng, [(node, family) for node in _nodes(case) for family in _SIBLINGS if node.op in family])
     op = rng.choice([op for op in family if op != node.op])
     schema = find_schema(op, node.opset)
@@ -216,7 +226,7 @@ def _change_operator(rng: random.Random, case: Case) -> None:
     graph.remove(node)
 
 
-def _insert_operator(rng: random.Random, case: Case) -> None:
+def _insert_operator(rng: random.Random, case: Case, scope: Scope) -> None:
     graph = case.model.graph
     value = _one_of(rng, [value for node in graph for value in node.operands if value.constant is None])
     user = _one_of(rng, [user for user in value.users if not user.is_marker])
@@ -225,25 +235,25 @@ def _insert_operator(rng: random.Random, case: Case) -> None:
     graph.set_inputs(user, [new if other is value else other for other in user.inputs])
 
 
-def _expose_value(rng: random.Random, case: Case) -> None:
+def _expose_value(rng: random.Random, case: Case, scope: Scope) -> None:
     graph = case.model.graph
     inner = [value for node in graph for value in node.outputs if value.name and not value.is_output]
     graph.set_outputs([*graph.outputs, _one_of(rng, inner)])
 
 
-def _change_type(rng: random.Random, case: Case, new: DType | None = None) -> None:
+def _change_type(rng: random.Random, case: Case, scope: Scope, new: DType | None = None) -> None:
     inputs = _tensor_inputs(case)
-    old, new = _one_of(rng, inputs)[1].dtype, new or rng.choice((*_DTYPES, DType.FLOAT16, DType.INT32))
+    old, new = _one_of(rng, inputs)[1].dtype, new or rng.choice(scope.types or (*_DTYPES, DType.FLOAT16, DType.INT32))
     for value, declared in inputs:
         value.declared = replace(declared, dtype=new) if declared.dtype is old else declared
     for value in stored_constants(case.model):
         if value.dtype is old and value.array is not None and old is not DType.STRING:
             with np.errstate(all="ignore"):
                 case.model.graph.set_initializer(value, Tensor(value.array.astype(new.numpy)))
-    _feed_anew(rng, case)
+    _feed_anew(rng, case, scope)
 
 
-def _change_shape(rng: random.Random, case: Case) -> None:
+def _change_shape(rng: random.Random, case: Case, scope: Scope) -> None:
     """Give an axis another size or none, in one input or wherever that size occurs. Or change a rank."""
     inputs = [(value, declared) for value, declared in _tensor_inputs(case) if declared.shape is not None]
     chosen, declared = _one_of(rng, inputs)
@@ -260,11 +270,14 @@ def _change_shape(rng: random.Random, case: Case) -> None:
     else:
         axis = rng.randrange(len(shape))
         chosen.declared = replace(declared, shape=(*shape[:axis], new, *shape[axis + 1 :]))
-    _feed_anew(rng, case)
+    _feed_anew(rng, case, scope)
 
 
-def _change_opset(rng: random.Random, case: Case) -> None:
-    opset = rng.choice(OPSETS)
+def _change_opset(rng: random.Random, case: Case, scope: Scope) -> None:
+    _set_opset(case, scope.opset(rng))
+
+
+def _set_opset(case: Case, opset: int) -> None:
     for node in case.model.graph.walk():
         schema = find_schema(node.op, opset)
         if node.op == "If" and opset < 11:  # its branches would have to agree in shape
@@ -275,7 +288,7 @@ def _change_opset(rng: random.Random, case: Case) -> None:
     case.model.ir_version = max(case.model.ir_version, 11 if opset > 22 else 10)
 
 
-def _move_into_branch(rng: random.Random, case: Case) -> None:
+def _move_into_branch(rng: random.Random, case: Case, scope: Scope) -> None:
     """Put the last nodes into both branches of an If, so that a pattern lies inside a body or across its border."""
     graph = case.model.graph
     nodes = graph.nodes
@@ -304,8 +317,8 @@ def _move_into_branch(rng: random.Random, case: Case) -> None:
         graph.remove(node)
 
 
-def _feed_anew(rng: random.Random, case: Case) -> None:
-    case.feeds[:] = random_feeds(rng, case.model)
+def _feed_anew(rng: random.Random, case: Case, scope: Scope) -> None:
+    case.feeds[:] = random_feeds(rng, case.model, scope)
 
 
 def _fresh_name(case: Case, prefix: str) -> str:
@@ -313,7 +326,7 @@ def _fresh_name(case: Case, prefix: str) -> str:
     return next(name for number in range(len(taken) + 1) if (name := f"{prefix}_{number}") not in taken)
 
 
-_MUTATIONS: dict[Callable[[random.Random, Case], None], int] = {
+_MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {
     _change_attribute: 12,
     _change_constant: 14,
     _reshape_constant: 5,

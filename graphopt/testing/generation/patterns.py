@@ -20,18 +20,19 @@ from graphopt.rewrite import PatternRule
 from graphopt.rewrite.pattern import Among, Const, Either, Literal, Maybe, OpPattern, Output, Pattern, Var, Wrapper
 from graphopt.testing.case import Case
 from graphopt.testing.generation.builder import ModelGenerator
-from graphopt.testing.generation.graphs import OPSETS, some_operators
+from graphopt.testing.generation.graphs import some_operators
 from graphopt.testing.generation.recipes import recipe_for
+from graphopt.testing.generation.scope import ANYTHING, Scope
 
 _TRIES = 6
 
 
-def pattern_case(rng: random.Random, rule: PatternRule, operators: Sequence[str] | None = None) -> Case | None:
-    opsets = [opset for opset in OPSETS if opset >= rule.opset] or [rule.opset]
+def pattern_case(rng: random.Random, rule: PatternRule, scope: Scope = ANYTHING) -> Case | None:
     for _ in range(_TRIES):
-        builder = ModelGenerator(rng, rng.choice(opsets), dynamic=rng.random() < 0.5, domains=rule.domains)
+        opset = scope.opset(rng, rule.opset)
+        builder = ModelGenerator(rng, opset, dynamic=rng.random() < 0.5, domains=rule.domains, scope=scope)
         with contextlib.suppress(Reject):
-            root = _Instance(builder, operators).build(rule.pattern, None, None)
+            root = _Instance(builder).build(rule.pattern, None, None)
             results = root.producer.outputs if root.producer else ()
             if results and all(value in builder.pool for value in results):
                 return builder.finish(results)
@@ -39,9 +40,8 @@ def pattern_case(rng: random.Random, rule: PatternRule, operators: Sequence[str]
 
 
 class _Instance:
-    def __init__(self, builder: ModelGenerator, operators: Sequence[str] | None) -> None:
+    def __init__(self, builder: ModelGenerator) -> None:
         self.b = builder
-        self.operators = operators
         self.bound: dict[Pattern, Value] = {}
         self._chosen: list[str] = []
 
@@ -62,7 +62,7 @@ class _Instance:
             return node.outputs[pattern.index]
         if isinstance(pattern, Either | Wrapper):
             return self.build(self._resolved(pattern), dtype, shape)
-        dtype = dtype or b.rng.choice(NUMBERS)
+        dtype = dtype or b.rng.choice(b.scope.dtypes(NUMBERS, DType))
         shape = b.random_shape(b.rng.choice(ALL_RANKS)) if shape is None else shape
         if isinstance(pattern, Literal):
             return b.constant(filled(dtype, self._scalar_shape(shape), pattern.number))
@@ -76,7 +76,7 @@ class _Instance:
         """Mostly an input, and sometimes the result of a node, since guards look at where a value comes from."""
         b = self.b
         value = b.input(dtype, shape)
-        return (b.chance(0.25) and b.grow(self.operators or some_operators(b.rng), value)) or value
+        return (b.chance(0.25) and b.grow(b.scope.operators or some_operators(b.rng), value)) or value
 
     def _scalar_shape(self, shape: Sequence[Size]) -> list[int]:
         return [size if isinstance(size, int) else 1 for size in shape] if self.b.chance(0.15) else []

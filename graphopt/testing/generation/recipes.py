@@ -25,7 +25,14 @@ def sampled_operators() -> list[str]:
     return sorted(op for op, definition in standard_operators().items() if definition.sample is not None)
 
 
-def recipe_for(b: ModelGenerator, op: str) -> Recipe:
+@functools.cache
+def microsoft_operators() -> list[str]:
+    from graphopt.ops.microsoft import MICROSOFT
+
+    return sorted({definition.op for definition in MICROSOFT if definition.sample is not None})
+
+
+def recipe_for(b: Builder, op: str) -> Recipe:
     """With the element types that the operator takes at the builder's opset. Raises Reject if it has none."""
     schema, definition = b.schema(op), standard_operators().get(op) or b.graph.registry.find(op)
     sample = definition and definition.sample
@@ -38,8 +45,10 @@ def recipe_for(b: ModelGenerator, op: str) -> Recipe:
         recipe = _drawn(b, op, sample) if sample else _plain(b, op)
     takes_as_is = schema.inputs and not schema.inputs[0].dtypes.isdisjoint(recipe.dtypes) and not recipe.is_indirect
     if not takes_as_is:
-        return recipe
-    return replace(recipe, dtypes=[dtype for dtype in recipe.dtypes if dtype in schema.inputs[0].dtypes])
+        return replace(recipe, dtypes=b.scope.dtypes(recipe.dtypes))
+    taken = schema.inputs[0].dtypes
+    usual = [dtype for dtype in recipe.dtypes if dtype in taken]
+    return replace(recipe, dtypes=b.scope.dtypes(usual, taken if recipe.shape is None else ()))
 
 
 def _as_for(recipe: Recipe, model: str, b: ModelGenerator, op: str, x: Value) -> Call:

@@ -15,6 +15,7 @@ from graphopt.testing.generation.graphs import in_context, random_case, some_ope
 from graphopt.testing.generation.mutations import mutated, retyped
 from graphopt.testing.generation.patterns import pattern_case
 from graphopt.testing.generation.recipes import sampled_operators
+from graphopt.testing.generation.scope import Scope
 
 _KEPT_HITS = 40
 _LARGEST_KEPT = 6
@@ -28,11 +29,9 @@ _SWEEPS = 5
 class Search:
     """Random graphs seldom hold a given pattern, so most proposals are near a case on which a pass has fired."""
 
-    def __init__(
-        self, rng: random.Random, passes: Sequence[Pass], examples: Sequence[Case], operators: Sequence[str] | None
-    ) -> None:
+    def __init__(self, rng: random.Random, passes: Sequence[Pass], examples: Sequence[Case], scope: Scope) -> None:
         parts = [part for item in passes for part in item.walk()]
-        self._rng, self._examples, self._operators = rng, list(examples), operators
+        self._rng, self._examples, self._scope = rng, list(examples), scope
         self._rules = [part for part in parts if isinstance(part, PatternRule)]
         roots = {op for part in parts if isinstance(part, NodeRule) for op in part.ops}
         roots.update(op for rule in self._rules for root in rule.matcher.roots for op in root.ops)
@@ -46,6 +45,9 @@ class Search:
         self._size_limit = max(sizes, default=_LARGEST_KEPT) + _LARGEST_KEPT
 
     def propose(self) -> Case | None:
+        return self._scope.admitted(self._draw())
+
+    def _draw(self) -> Case | None:
         rng = self._rng
         self._retyping = bool(self._queued)
         if self._retyping:
@@ -64,21 +66,22 @@ class Search:
         operators = frozenset(node.op for node in case.model.graph.walk()).intersection(self._roots)
         if not self._retyping and self._swept[operators] < _SWEEPS:
             self._swept[operators] += 1
-            self._queued += filter(None, (retyped(self._rng, case, dtype) for dtype in _SWEPT_TYPES))
+            self._queued += filter(None, (retyped(self._rng, case, dtype, self._scope) for dtype in _SWEPT_TYPES))
         if len(self._hits) < _KEPT_HITS:
             self._hits.append(case)
         else:
             self._hits[self._rng.randrange(_KEPT_HITS)] = case
 
     def _from_pattern(self) -> Case | None:
-        return pattern_case(self._rng, self._rng.choice(self._rules), self._operators)
+        return pattern_case(self._rng, self._rng.choice(self._rules), self._scope)
 
     def _from_nothing(self) -> Case | None:
         rng = self._rng
-        operators = self._operators or some_operators(rng) + rng.sample(self._roots, min(len(self._roots), 2)) * 3
-        return random_case(rng.getrandbits(32), [rng.getrandbits(32) for _ in range(rng.randint(2, 8))], operators)
+        operators = self._scope.operators or some_operators(rng) + rng.sample(self._roots, min(len(self._roots), 2)) * 3
+        steps = [rng.getrandbits(32) for _ in range(rng.randint(2, 8))]
+        return random_case(rng.getrandbits(32), steps, operators, self._scope)
 
     def _near(self, case: Case) -> Case | None:
         if self._rng.random() < 0.15:
-            return in_context(self._rng, case, self._operators)
-        return mutated(self._rng, case) or mutated(self._rng, case)
+            return in_context(self._rng, case, self._scope)
+        return mutated(self._rng, case, self._scope) or mutated(self._rng, case, self._scope)

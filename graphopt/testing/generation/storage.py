@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Collection
 
 import numpy as np
 
 from graphopt.ir import Graph, Model, SparseTensor, Tensor, TensorType, Value
 from graphopt.ops.samplers.arrays import random_array
 from graphopt.testing.case import Case
+from graphopt.testing.generation.scope import Oddity
 
 
-def vary_storage(rng: random.Random, case: Case) -> None:
+def vary_storage(rng: random.Random, case: Case, without: Collection[Oddity] = ()) -> None:
     """Turn some initializers into Constant nodes, overridable or sparse ones, and add duplicate and dead ones."""
     model = case.model
-    nodes, overridable, sparse, duplicate = (rng.choice((0, 0, 0, share)) for share in (0.7, 0.2, 0.3, 0.5))
+    shares = {None: 0.7, Oddity.OVERRIDABLE: 0.2, Oddity.SPARSE: 0.3, Oddity.DUPLICATE: 0.5}
+    nodes, overridable, sparse, duplicate = (
+        rng.choice((0, 0, 0, share)) * (oddity not in without) for oddity, share in shares.items()
+    )
     for value in stored_constants(model):
         graph, tensor = value.graph, value.initializer
         assert graph is not None and tensor is not None
