@@ -152,7 +152,7 @@ def _validate(name: str, examiner: Examiner, cases: Iterable[Case]) -> Validatio
 
 
 def failure(
-    name: str, examiner: Examiner, case: Case, outcome: Outcome, scope: Scope = ANYTHING, keywords: str = ""
+    name: str, examiner: Examiner, case: Case, outcome: CaseOutcome, scope: Scope = ANYTHING, keywords: str = ""
 ) -> NotEquivalent:
     """Shrink a failing case, and show it. `keywords` are the further arguments with which it fails again."""
     fault, scope = outcome.fault, scope if scope.admitted(case) else ANYTHING

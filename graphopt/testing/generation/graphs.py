@@ -38,7 +38,7 @@ def random_case(
 ) -> Case | None:
     """Each of `steps` seeds the adding of one operator, so dropping one leaves most of the rest as it was."""
     rng = random.Random(seed)
-    builder = Builder(rng, scope.opset(rng), dynamic=rng.random() < 0.7, scope=scope)
+    builder = ModelGenerator(rng, scope.opset(rng), dynamic=rng.random() < 0.7, scope=scope)
     operators = operators or scope.operators or some_operators(rng)
     results = []
     for step in steps:
@@ -62,7 +62,7 @@ def some_operators(rng: random.Random) -> list[str]:
 
 def in_context(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | None:
     """The case with more nodes, which read its results and its inner values."""
-    builder = Builder.continuing(rng, case, scope)
+    builder = ModelGenerator.continuing(rng, case, scope)
     outputs = list(builder.graph.outputs)
     if not all(value in builder.pool for value in outputs):
         return None

@@ -32,7 +32,7 @@ def microsoft_operators() -> list[str]:
     return sorted({definition.op for definition in MICROSOFT if definition.sample is not None})
 
 
-def recipe_for(b: Builder, op: str) -> Recipe:
+def recipe_for(b: ModelGenerator, op: str) -> Recipe:
     """With the element types that the operator takes at the builder's opset. Raises Reject if it has none."""
     schema, definition = b.schema(op), standard_operators().get(op) or b.graph.registry.find(op)
     sample = definition and definition.sample
