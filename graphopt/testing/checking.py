@@ -19,7 +19,7 @@ from graphopt.testing.case import Case
 from graphopt.testing.closeness import Precision
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.equivalence import NotEquivalent
-from graphopt.testing.examination import Examiner, is_valid
+from graphopt.testing.examination import CaseOutcome, Examiner, is_valid
 from graphopt.testing.generation.feeds import with_feeds
 from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.search import Search
