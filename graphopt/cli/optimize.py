@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from graphopt.ir import Model
     from graphopt.manager import Instrument, PassManager, Report
     from graphopt.optimizer import Options
-    from graphopt.reporting.optimization import Reporter
+    from graphopt.reporting.reporter import Reporter
     from graphopt.testing import Validation, Validator, Verification
 
 
@@ -177,7 +177,7 @@ def _print_doubts(verification: Verification | None, validation: Validation | No
 def _reporter(arguments: argparse.Namespace) -> Reporter | None:
     if not arguments.report:
         return None
-    from graphopt.reporting.optimization import Reporter
+    from graphopt.reporting.reporter import Reporter
 
     return Reporter(arguments.report, arguments.source, arguments.destination)
 

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from graphopt.manager.catalog import find_pass
+    from graphopt.manager.pipeline import find_pass
     from graphopt.manager.plugins import installed_plugins, load_plugin
     from graphopt.passes.pipelines import CATALOG
 

@@ -90,7 +90,7 @@ def run(arguments: argparse.Namespace) -> int:
     from graphopt.io import check_suffix, load, save
     from graphopt.quantizer import BoundNotMet, Outcome
     from graphopt.quantizer.entry import quantizing_manager
-    from graphopt.reporting.optimization import Reporter
+    from graphopt.reporting.reporter import Reporter
 
     check_suffix(arguments.destination)
     require_writable(arguments.destination, spare=[arguments.calibration])

@@ -1,10 +1,9 @@
-"""Passes, rules and targets by name."""
+"""The built-in passes and rules, and the targets, by name."""
 
 import functools
 import importlib
 from collections.abc import Iterable, Iterator, Mapping
 
-from graphopt.errors import UsageError, unknown_name
 from graphopt.manager.base import Pass
 from graphopt.manager.target import Target, TargetLike
 
@@ -34,28 +33,3 @@ def requested_names(passes: Iterable[Pass]) -> Iterator[str]:
             yield from (part.name for part in item.walk() if part.name not in builtin)
         else:
             yield from requested_names(item.parts)
-
-
-def find_pass(name: str, kind: str = "pass") -> Pass:
-    """A built-in pass or rule, or else one of an installed plugin. Only then are plugins sought.
-
-    `kind` is what the error for an unknown name calls it.
-    """
-    wanted = name.replace("-", "_")
-    if wanted in builtin_passes():
-        return builtin_passes()[wanted]
-    from graphopt.manager import plugins
-    from graphopt.manager.pipeline import Pipeline
-
-    if plugins.is_installed(name):
-        plugin = plugins.load_plugin(name)
-        whole = plugin.passes[0] if len(plugin.passes) == 1 else Pipeline(plugin.passes, name=wanted)
-        return next((part for part in plugin.walk() if part.name == wanted), whole)
-    installed = plugins.installed_plugins()
-    owners = {plugin.name: part for plugin in installed for part in plugin.walk() if part.name == wanted}
-    if len(set(map(id, owners.values()))) > 1:
-        raise UsageError(f"the plugins {' and '.join(map(repr, owners))} each have a {name!r}: load one by its name")
-    if not owners:
-        plugged = [part.name for plugin in installed for part in plugin.walk()]
-        raise unknown_name(kind, name, [*builtin_passes(), *(plugin.name for plugin in installed), *plugged])
-    return next(iter(owners.values()))

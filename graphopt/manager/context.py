@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
 
 from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError
 from graphopt.io.samples import Samples, SampleSource, read_samples
@@ -19,6 +19,8 @@ from graphopt.shapes import Inference
 
 _REFUSALS = (PassError, UsageError, ModelError, UnsupportedError)
 """Errors that already tell the user what to do, and so are not wrapped."""
+
+_T = TypeVar("_T")
 
 
 class Context:
@@ -48,6 +50,7 @@ class Context:
         self.report = Report()
         self.assumptions: set[str] = set()
         """What the user vouches for beyond what the model proves, by the name of the pass that said so."""
+        self._state: dict[Callable[[], Any], Any] = {}
         self._path: tuple[str, ...] = ()
         self._record = PassRecord("", (), 0)
         self._inference: Inference | None = None
@@ -65,6 +68,13 @@ class Context:
         if self._samples is not None and not isinstance(self._samples, Samples):
             self._samples = read_samples(self._samples, self.model, lambda count: self.progress(count, 0))
         return self._samples
+
+    def state(self, factory: Callable[[], _T]) -> _T:
+        """An object that the passes of this run share. `factory`, such as its class, makes it on first use."""
+        if factory not in self._state:
+            self._state[factory] = factory()
+        state: _T = self._state[factory]
+        return state
 
     def progress(self, done: int, total: int) -> None:
         """Say how far a long pass is. A total of 0 is unknown."""

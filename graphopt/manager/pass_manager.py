@@ -10,10 +10,10 @@ from graphopt.io.samples import SampleSource
 from graphopt.ir import Model
 from graphopt.ir.registry import Registry
 from graphopt.manager.base import Pass, listed
-from graphopt.manager.catalog import find_pass, requested_names, resolve_target
+from graphopt.manager.catalog import requested_names, resolve_target
 from graphopt.manager.context import Context
 from graphopt.manager.instruments import Instrument
-from graphopt.manager.pipeline import PassLike, Pipeline
+from graphopt.manager.pipeline import PassLike, Pipeline, find_pass
 from graphopt.manager.report import Report
 from graphopt.manager.target import TargetLike
 

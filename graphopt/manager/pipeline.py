@@ -1,4 +1,4 @@
-"""Passes made of passes."""
+"""Passes made of passes, which may be given by name."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 from graphopt.errors import GraphoptWarning, UsageError, unknown_name
 from graphopt.ir import Model
 from graphopt.manager.base import Group, Pass, as_pass, listed
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.catalog import builtin_passes
 from graphopt.manager.context import Context
 
 PassLike: TypeAlias = Pass | Callable[..., object] | str
@@ -18,6 +18,30 @@ PassLike: TypeAlias = Pass | Callable[..., object] | str
 
 def resolve(item: PassLike) -> Pass:
     return find_pass(item) if isinstance(item, str) else as_pass(item)
+
+
+def find_pass(name: str, kind: str = "pass") -> Pass:
+    """A built-in pass or rule, or else one of an installed plugin. Only then are plugins sought.
+
+    `kind` is what the error for an unknown name calls it.
+    """
+    wanted = name.replace("-", "_")
+    if wanted in builtin_passes():
+        return builtin_passes()[wanted]
+    from graphopt.manager import plugins  # not needed at start-up
+
+    if plugins.is_installed(name):
+        plugin = plugins.load_plugin(name)
+        whole = plugin.passes[0] if len(plugin.passes) == 1 else Pipeline(plugin.passes, name=wanted)
+        return next((part for part in plugin.walk() if part.name == wanted), whole)
+    installed = plugins.installed_plugins()
+    owners = {plugin.name: part for plugin in installed for part in plugin.walk() if part.name == wanted}
+    if len(set(map(id, owners.values()))) > 1:
+        raise UsageError(f"the plugins {' and '.join(map(repr, owners))} each have a {name!r}: load one by its name")
+    if not owners:
+        plugged = [part.name for plugin in installed for part in plugin.walk()]
+        raise unknown_name(kind, name, [*builtin_passes(), *(plugin.name for plugin in installed), *plugged])
+    return next(iter(owners.values()))
 
 
 class Pipeline(Group):

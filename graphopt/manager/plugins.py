@@ -19,6 +19,7 @@ from graphopt.ir.domain import Domain
 from graphopt.ir.operator import Operator
 from graphopt.ir.registry import default_registry
 from graphopt.manager.base import Pass, as_pass, listed
+from graphopt.manager.catalog import builtin_passes
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
@@ -105,8 +106,6 @@ def import_file(path: Path) -> ModuleType:
 
 
 def _plugin(name: str, source: str, exported: object) -> Plugin:
-    from graphopt.manager.catalog import builtin_passes
-
     builtin = builtin_passes()
     items: list[Any] = list(exported) if isinstance(exported, list | tuple) else [exported]
     domains = _domains_among(vars(exported).values() if isinstance(exported, ModuleType) else items)

@@ -11,8 +11,7 @@ from graphopt.ir import Model
 from graphopt.ir.domain import Domain
 from graphopt.manager import Pass, Pipeline, graph_pass
 from graphopt.manager.base import Group, as_pass
-from graphopt.manager.catalog import find_pass
-from graphopt.manager.pipeline import PassLike
+from graphopt.manager.pipeline import PassLike, find_pass
 from graphopt.rewrite import Rule, RuleSet
 
 PluginLike: TypeAlias = PassLike | Domain | os.PathLike[str]

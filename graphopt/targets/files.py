@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from graphopt.errors import UsageError, one_line, printable, unknown_name
-from graphopt.manager.catalog import DEFAULT_TARGET, find_pass
+from graphopt.manager.catalog import DEFAULT_TARGET
+from graphopt.manager.pipeline import find_pass
 from graphopt.manager.target import Target
 from graphopt.targets.isolation import Isolated
 from graphopt.targets.limits import attribute_values, constant_inputs

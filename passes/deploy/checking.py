@@ -1,25 +1,29 @@
 """onnx's own verdict on the result of a job, before anything is written."""
 
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass
 
 from graphopt.errors import UnsupportedError
 from graphopt.ir import Model, TensorType
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.checker import checker_objection
 
-_originals: WeakKeyDictionary[Context, Model] = WeakKeyDictionary()
+
+@dataclass
+class _Original:
+    model: Model | None = None
 
 
 @graph_pass
 def remember_original(model: Model, context: Context) -> None:
     """Keep the graph as it is now, so that `check_result` can tell a new fault from an old one."""
-    _originals[context] = model.copy()
+    context.state(_Original).model = model.copy()
 
 
 @graph_pass
 def check_result(model: Model, context: Context) -> None:
     """Refuse a result that fails onnx's full check, unless the original did too."""
-    original = _originals.pop(context, None)
+    remembered = context.state(_Original)
+    original, remembered.model = remembered.model, None
     objection = checker_objection(model)
     if objection and (original is None or not checker_objection(original)):
         objection = _missing_rank(model) or objection

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass
 
 from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
@@ -16,14 +16,18 @@ from graphopt.shapes import without_shape
 
 _LONGEST_LABEL = 80
 
-_limits: WeakKeyDictionary[Context, int] = WeakKeyDictionary()
+
+@dataclass
+class _SizeLimit:
+    nbytes: int | None = None
 
 
 @graph_pass
 def limit_annotations(model: Model, context: Context) -> None:
     """Note how large the model is now, so that `annotate_shapes` never leaves it larger than that."""
     origin = model.origin
-    _limits[context] = origin.nbytes if origin and not origin.data_files else serialized_size(model)
+    limit = context.state(_SizeLimit)
+    limit.nbytes = origin.nbytes if origin and not origin.data_files else serialized_size(model)
 
 
 @graph_pass
@@ -48,7 +52,7 @@ def annotate_shapes(model: Model, context: Context) -> None:
         return  # told the true shapes, onnx's inference would see a conflict that it could not see before
     names = _Names(model, are_safe=not any(map(_has_capped_size, values)))
     types = [names.declare(value, alias=_joins_residual(value)) for value in values]
-    limit = _limits.get(context)
+    limit = context.state(_SizeLimit).nbytes
     if limit is None:
         _declare(values, types, len(values))
     else:

@@ -11,7 +11,7 @@ import re
 import onnx
 import pytest
 
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.pipeline import find_pass
 from tests.support import assert_rewrites, assert_unchanged, parse
 
 _LITERAL = re.compile(r"(?<!= )\b(u?int\d+|float\d*|double|bool)(\[[\d, ]*\])?\{([^}]*)\}")

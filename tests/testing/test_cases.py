@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, find, given, settings
 import graphopt
 from graphopt.errors import UsageError
 from graphopt.ir import SparseTensor
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.pipeline import find_pass
 from graphopt.testing import Verdict, cases, verify
 from graphopt.testing.examination import is_valid
 from graphopt.testing.generation.graphs import random_case

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graphopt
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.pipeline import find_pass
 from graphopt.rewrite import require
 from graphopt.testing import Case, NotEquivalent, check_pass
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from graphopt.reporting.optimization import PassRun
 from graphopt.reporting.page.markup import Markup, tag
 from graphopt.reporting.wording import shortened
 
 if TYPE_CHECKING:
     from graphopt.manager import PassRecord
-    from graphopt.reporting.optimization import PassRun
 
 _WIDTH = 1000
 _ROW = 30

@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from graphopt.errors import counted
+from graphopt.reporting.optimization import FiredRule, Optimization
 from graphopt.reporting.page.chart import nodes_by_pass
 from graphopt.reporting.page.drawing import draw
 from graphopt.reporting.page.markup import Content, Markup, tag
@@ -19,7 +20,6 @@ from graphopt.reporting.wording import format_bytes, format_change, format_count
 
 if TYPE_CHECKING:
     from graphopt.reporting.examples import Example
-    from graphopt.reporting.optimization import FiredRule, Optimization
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _ARROW = "\N{RIGHTWARDS ARROW}"

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import graphopt
-from graphopt.manager.catalog import find_pass
+from graphopt.manager.pipeline import find_pass
 from graphopt.optimizer import optimize_in_place
 from graphopt.runtime.registry import find_kernel
 from tests.passes.tables import model_text, table_test
