@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from graphopt.errors import ModelError, printable
+from graphopt.io import windows
 
 _BUFFER_BYTES = 1 << 20
 
@@ -88,7 +89,7 @@ class Draft:
                 os.fsync(file.fileno())
 
     def publish(self) -> None:
-        os.replace(self.path, self.target)
+        windows.replace(self.path, self.target)
 
 
 def _reserve(file: BinaryIO, size: int) -> None:

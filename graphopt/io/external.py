@@ -11,6 +11,7 @@ from pathlib import Path
 
 from graphopt.errors import ModelError
 from graphopt.io import wire
+from graphopt.io.windows import open_replaceable
 from graphopt.ir.storage import MappedRange, spill
 from graphopt.ir.tensor import Tensor
 
@@ -76,7 +77,7 @@ class DataFolder:
         return self._by_path[path]
 
     def _load(self, path: Path, location: str) -> _DataFile:
-        with path.open("rb") as file:
+        with open(path, "rb", opener=open_replaceable) as file:
             size = os.fstat(file.fileno()).st_size
             if size < MAPPED_FILE_BYTES:
                 data = file.read()

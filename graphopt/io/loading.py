@@ -19,6 +19,7 @@ from graphopt.io.external import MAPPED_FILE_BYTES, DataFolder
 from graphopt.io.in_memory_data import InMemoryData
 from graphopt.io.scanner import Malformed, Scanner
 from graphopt.io.tensors import TensorReader
+from graphopt.io.windows import open_replaceable
 from graphopt.ir.model import Model, Origin
 from graphopt.ir.protos import ModelProto
 from graphopt.ir.registry import Registry
@@ -86,7 +87,7 @@ def _parse_file(path: Path) -> tuple[ModelProto, _Cuts, int]:
         raise ModelError("this is a folder; give the model's file in it")
     if not stat.S_ISREG(status.st_mode) and not stat.S_ISFIFO(status.st_mode):
         raise ModelError("this is a device or a socket, not a file")
-    with path.open("rb") as file:
+    with open(path, "rb", opener=open_replaceable) as file:
         size = os.fstat(file.fileno()).st_size
         if size < MAPPED_FILE_BYTES or not file.seekable():
             data = file.read()

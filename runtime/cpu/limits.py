@@ -11,9 +11,21 @@ from pathlib import Path
 
 def usable_cores(root: Path = Path("/")) -> int:
     """The physical cores that the affinity mask allows, capped by the CPU quota of any enclosing cgroup."""
-    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    if not hasattr(os, "sched_getaffinity"):
+        return _cores_without_sysfs()
+    allowed = os.sched_getaffinity(0)
     cores = {_read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in allowed}
     return max(1, min([len(cores), *_quotas(root)]))
+
+
+def _cores_without_sysfs() -> int:
+    """On Windows and macOS. Of the two, only Windows has an affinity mask, which counts logical processors."""
+    import psutil
+
+    logical = psutil.cpu_count() or 1
+    physical = psutil.cpu_count(logical=False) or logical
+    allowed = psutil.Process().cpu_affinity() if hasattr(psutil.Process, "cpu_affinity") else None
+    return int(min(physical, len(allowed)) if allowed else physical)
 
 
 def _quotas(root: Path) -> Iterator[int]:

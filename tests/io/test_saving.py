@@ -1,11 +1,14 @@
 """External data on the way out, and saves that are interrupted."""
 
+import contextlib
 import errno
+import gc
 import itertools
 import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,7 +16,7 @@ import pytest
 
 import graphopt
 from graphopt.errors import ModelError, UsageError
-from graphopt.io import atomic_write, saving, wire
+from graphopt.io import atomic_write, saving, windows, wire
 from graphopt.ir import Tensor
 from tests.io.models import parse, refer, rich, run, small, write, write_external
 
@@ -66,7 +69,35 @@ def test_saving_onto_the_source_leaves_the_loaded_model_readable(external_data, 
     before, model = names(tmp_path), graphopt.load(path)
     graphopt.save(new := changed(model.copy()), path, external_data=external_data)
     assert model.to_proto() == small(600)
-    assert graphopt.load(onnx.load(path)).to_proto() == new.to_proto() and names(tmp_path) == before
+    assert graphopt.load(onnx.load(path)).to_proto() == new.to_proto()
+    del model, new
+    gc.collect()  # Windows keeps the old file, under another name, for as long as it is mapped
+    assert names(tmp_path) == before
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+def test_the_model_of_a_live_session_can_be_replaced(external_data, tmp_path):
+    graphopt.save(graphopt.load(small(600)), path := tmp_path / "m.onnx", external_data=external_data)
+    session, x = graphopt.InferenceSession(path), np.ones((4, 600), np.float32)
+    graphopt.save(new := graphopt.load(small(640)), path, external_data=external_data)
+    np.testing.assert_allclose(session.run(None, {"x": x}), run(small(600), x=x), rtol=1e-3)
+    assert graphopt.load(path).to_proto() == new.to_proto()
+
+
+@pytest.mark.parametrize("failing", [None, 0, 1])
+def test_a_file_that_windows_will_not_overwrite_steps_aside(failing, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Access denied")
+
+    (path := tmp_path / "file").write_bytes(b"old")
+    renames, rename = itertools.count(), os.rename
+    monkeypatch.setattr(windows, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(windows, "_delete_on_close", os.unlink)
+    monkeypatch.setattr(os, "replace", refuse)
+    monkeypatch.setattr(os, "rename", lambda *paths: refuse() if next(renames) == failing else rename(*paths))
+    with contextlib.suppress(ModelError), atomic_write(path) as file:
+        file.write(b"new")
+    assert path.read_bytes() == (b"new" if failing is None else b"old") and names(tmp_path) == ["file"]
 
 
 def test_the_data_of_another_source_is_never_overwritten(tmp_path):

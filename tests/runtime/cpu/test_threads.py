@@ -103,3 +103,12 @@ def test_limits(tmp_path, monkeypatch, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("physical", "mask", "expected"), [(4, None, 4), (4, 8, 4), (4, 3, 3), (None, None, 8)])
+def test_cores_on_windows_and_macos(monkeypatch, physical, mask, expected):
+    monkeypatch.delattr(os, "sched_getaffinity", raising=False)
+    monkeypatch.setattr("psutil.cpu_count", lambda logical=True: 8 if logical else physical)
+    methods = {"cpu_affinity": lambda _: list(range(mask))} if mask else {}
+    monkeypatch.setattr("psutil.Process", type("Process", (), methods))
+    assert usable_cores() == expected
