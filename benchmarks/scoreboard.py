@@ -103,6 +103,12 @@ def error(got: list[Arrays], want: list[Arrays]) -> float:
 
 def tolerance(name: str) -> float:
     """The `error` that a zoo model may show. Dynamic quantization turns a last-bit change into a whole step."""
+    if name == "smollm2_q4_fast":  # timed only: onnxruntime's int8 activations move it by 0.7. smollm2_q4 is checked
+        return 1.5
+    if name in ("smollm2_genai", "smollm2_q4"):  # onnxruntime differs from itself by 5e-5, optimized or not
+        return 3e-4
+    if name.endswith("_fp16"):
+        return 1e-2
     return 5e-2 if name.endswith("_int8") else 1e-3 if name in ("piper", "kokoro") else 1e-4
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/serve.py FOLDER... [--one-thread] [--max-ratio 0.8] [--max-worst 1.1]
 
-A FOLDER is a zoo model; those without a workload below are skipped. Each engine runs in a process of its own, twice,
+A FOLDER is a zoo model or a derived one; those without a workload below are skipped. Each engine runs in a process of its own, twice,
 taking turns. A lap answers one request to warm up, and then every request once: no shape is rehearsed. The time is the
 whole lap's, from the better of the two. A last lap of graphopt's answers each request twice, to compare a new shape
 with a repeated one.
@@ -52,11 +52,15 @@ SENTENCES = requests(lambda n: zoo.tokens(1, n, types=True), 4, 100, 90)
 WORKLOADS: dict[str, Workload] = {
     "distilgpt2": requests(lambda n: zoo.tokens(1, n), 4, 64, 30),
     "minilm": SENTENCES,
+    "minilm_fused": SENTENCES,
     "minilm_int8": SENTENCES,
+    "minilm_q4": SENTENCES,
     "nakdimon": requests(lambda n: {"input_1": zoo.RNG.integers(1, 40, (1, n)).astype(np.float32)}, 8, 100, 60),
     "ocr_cls": requests(lambda n: {"x": zoo.noise(1, 3, 48, n)}, 48, 320, 150),
     "ocr_det": requests(lambda n: zoo.page(32 * (4 + n // 8), 32 * (4 + n % 8)), 0, 64, 40),
     "piper": requests(zoo.phonemes, 10, 80, 25),
+    "smollm2_genai": generation,
+    "smollm2_q4_fast": generation,
     "smollm2_step": generation,
 }
 

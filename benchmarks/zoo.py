@@ -243,10 +243,10 @@ MODELS: dict[str, tuple[Build, list[Feeds]]] = {
 }
 
 
-def build_all(models: dict[str, tuple[Build, list[Feeds]]], names: list[str]) -> None:
+def build_all(models: dict[str, tuple[Build, list[Feeds]]], names: list[str], root: Path = ZOO) -> None:
     for name in names or models:
         build, feed_sets = models[name]
-        folder = ZOO / name
+        folder = root / name
         if not (folder / "inputs_1.npz").exists():
             folder.mkdir(parents=True, exist_ok=True)
             build(str(folder / "model.onnx"), feed_sets[1])
