@@ -2,10 +2,10 @@
 
     python benchmarks/serve.py FOLDER... [--one-thread] [--max-ratio 0.8] [--max-worst 1.1]
 
-A FOLDER is a zoo model or a derived one; those without a workload below are skipped. Each engine runs in a process of its own, twice,
-taking turns. A lap answers one request to warm up, and then every request once: no shape is rehearsed. The time is the
-whole lap's, from the better of the two. A last lap of graphopt's answers each request twice, to compare a new shape
-with a repeated one.
+A FOLDER is a zoo model or a derived one; those without a workload below are skipped. Each engine runs in a process of
+its own, twice, taking turns. A lap answers one request to warm up, and then every request once: no shape is rehearsed.
+The time is the whole lap's, from the better of the two. A last lap of graphopt's answers each request twice, to compare
+a new shape with a repeated one.
 """
 
 import argparse
