@@ -1,10 +1,11 @@
-"""Optimize a model, run it before and after, and compare.
+"""A tour of graphopt: a smaller model, a checked one, one for your runtime, and a rule of your own.
 
     python examples/demo.py [MODEL]
 
 With no MODEL it uses a small attention block, written the way exporters write it. Files go to build/demo.
 """
 
+import os
 import shlex
 import subprocess
 import sys
@@ -14,7 +15,9 @@ import numpy as np
 import onnx
 
 FOLDER = Path("build", "demo")
+PLUGIN = Path(__file__).parent / "graphopt-example-plugin" / "src" / "graphopt_example.py"
 WIDTH = 64
+NO_VERDICT = 3
 
 BLOCK = """
 <ir_version: 10, opset_import: ["" : 20]>
@@ -61,7 +64,9 @@ block (float[batch, length, 64] x) => (float[batch, length, 64] y)
     raised = Add(error, unit)
     gated = Mul(same, raised)
     activated = Mul(gated, half)
-    y = Add(x, activated)
+    residual = Add(x, activated)
+    negated = Neg(residual)
+    y = Max(residual, negated)
 }
 """
 
@@ -74,10 +79,11 @@ def write_block(path: Path) -> None:
     np.savez(FOLDER / "feeds.npz", x=rng.standard_normal((2, 5, WIDTH), np.float32))
 
 
-def graphopt(*arguments: str | Path) -> None:
+def step(title: str, *arguments: str | Path) -> None:
     words = list(map(str, arguments))
-    print(f"\n$ graphopt {shlex.join(words)}", flush=True)
-    if status := subprocess.run([sys.executable, "-m", "graphopt", *words]).returncode:
+    print(f"\n# {title}\n$ graphopt {shlex.join(words)}", flush=True)
+    status = subprocess.run([sys.executable, "-m", "graphopt", *words]).returncode
+    if status not in (0, NO_VERDICT):
         sys.exit(status)
 
 
@@ -86,11 +92,15 @@ def main(own_model: str | None = None) -> None:
     source, result = Path(own_model or FOLDER / "block.onnx"), FOLDER / "optimized.onnx"
     if own_model is None:
         write_block(source)
-    graphopt("optimize", source, result)
-    if own_model is None:
-        graphopt("run", result, "--feeds", FOLDER / "feeds.npz")
-    else:
-        graphopt("bench", result)  # it makes up its own feeds
+    step("A smaller model, checked against the original", "optimize", source, result, "--verify")
+    step("A model for your runtime", "optimize", source, FOLDER / "for_onnxruntime.onnx", "--target", "onnxruntime")
+    if own_model is not None:
+        step("How fast it runs, on random inputs", "bench", result)
+        return
+    step("A smaller file, with 8-bit weights", "quantize", source, FOLDER / "int8.onnx")
+    with_plugin = "--plugin", os.path.relpath(PLUGIN), "--validate"
+    step("A rule of your own, checked where it fires", "optimize", result, FOLDER / "extended.onnx", *with_plugin)
+    step("Run it", "run", result, "--feeds", FOLDER / "feeds.npz")
 
 
 if __name__ == "__main__":

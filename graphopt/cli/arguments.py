@@ -114,5 +114,4 @@ def byte_count(text: str) -> int:
 
 
 def add_target_argument(parser: argparse.ArgumentParser | argparse._ArgumentGroup, purpose: str) -> None:
-    names = "portable (the default), smallest, standard, onnxruntime, openvino, opencv, tract, mnn, tensorrt, webnn"
-    parser.add_argument("--target", metavar="NAME|FILE", help=f"{purpose}: {names}, or a TOML file")
+    parser.add_argument("--target", metavar="NAME|FILE", help=f"{purpose}: a target listed below, or a TOML file")

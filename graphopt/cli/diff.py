@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="A", help="the model before")
     parser.add_argument("second", metavar="B", help="the model after")
     add_operator_plugins(parser)
-    parser.add_argument("--all", action="store_true", help="list every change, and not a screenful")
+    parser.add_argument("--all", action="store_true", help="list every change, not only the first few")
     parser.add_argument("--json", action="store_true", help="print every change as JSON")
 
 

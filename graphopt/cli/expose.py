@@ -1,4 +1,4 @@
-"""Make inner values outputs too."""
+"""Add intermediate values to a model's outputs."""
 
 import argparse
 

@@ -1,6 +1,6 @@
-"""Show a model's interface, operators and parameters, and what one run of it costs.
+"""Show a model's inputs, outputs, operators, parameters, FLOPs and memory.
 
-A dynamic size that is not given is assumed, and the assumption is shown.
+Dynamic sizes that you do not give get a default, which is shown.
 """
 
 from __future__ import annotations
@@ -29,17 +29,17 @@ _SHOWN_REMARKS = 4
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="the model to describe")
-    add_shape_arguments(parser, "count at")
+    add_shape_arguments(parser, "count with")
     parser.add_argument(
         "--providers",
         type=comma_separated,
         action="extend",
         metavar="A,B",
-        help="such as cuda,cpu: also show where the optimized model's nodes would run, which takes no GPU",
+        help="such as cuda,cpu: also show where the optimized model's nodes would run (needs no GPU)",
     )
-    add_target_arguments(parser, "also list what optimize would leave illegal for this target")
+    add_target_arguments(parser, "also list the nodes that stay unsupported after optimizing for this target")
     add_operator_plugins(parser)
-    parser.add_argument("--all", action="store_true", help="shorten no list")
+    parser.add_argument("--all", action="store_true", help="print every list in full")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 

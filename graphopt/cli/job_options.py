@@ -29,7 +29,7 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         action=_ExtendByEach,
         metavar="NAME:SHAPE",
-        help="several of --input-shape, as onnxslim and onnxsim spell it",
+        help="like --input-shape, for several inputs (as in onnxslim and onnxsim)",
     )
     jobs.add_argument(
         "--dynamic-axis",
@@ -42,11 +42,15 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     for flag, effect in (("--inputs", "start"), ("--outputs", "end")):
         cut = f"cut the model to {effect} at these values"
         jobs.add_argument(flag, type=comma_separated, nargs="+", action="extend", default=[], metavar="A,B", help=cut)
-    jobs.add_argument("--fp16", action="store_true", help="use float16 inside, wherever it is safe")
-    samples = "sample feeds, for --fp16 and for passes that need data: .npz files or test_data_set folders"
+    jobs.add_argument(
+        "--fp16", action="store_true", help="convert to float16 where it is safe; inputs and outputs stay float32"
+    )
+    samples = "calibration data, for --fp16 and for passes that need data: .npz files or test_data_set folders"
     jobs.add_argument("--calibration", metavar="FOLDER", help=samples)
-    jobs.add_argument("--freeze-initializers", action="store_true", help="make constants of weights listed as inputs")
-    jobs.add_argument("--drop-unused-inputs", action="store_true", help="remove inputs that nothing reads")
+    jobs.add_argument(
+        "--freeze-initializers", action="store_true", help="turn initializers that are also graph inputs into constants"
+    )
+    jobs.add_argument("--drop-unused-inputs", action="store_true", help="remove unused graph inputs")
 
 
 def job_options(arguments: argparse.Namespace) -> Options:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from graphopt.cli.arguments import add_target_argument
+from graphopt.cli.choices import TARGETS, list_in_help
 from graphopt.errors import printable
 
 if TYPE_CHECKING:
@@ -19,9 +20,10 @@ _SHOWN_NODES = 5
 def add_target_arguments(parser: argparse.ArgumentParser, purpose: str) -> argparse._ArgumentGroup:
     group = parser.add_argument_group("target")
     add_target_argument(group, purpose)
+    list_in_help(parser, "targets", TARGETS)
     interface = "make int64 inputs and outputs int32, and double ones float, if the target lacks those types"
     group.add_argument("--narrow-interface", action="store_true", help=interface)
-    fits = "narrow int64 and double also where the values cannot be shown to fit"
+    fits = "convert int64 to int32 and double to float even without proof that the values fit"
     group.add_argument("--assume-fits", action="store_true", help=fits)
     return group
 

@@ -26,6 +26,8 @@ COMMANDS = (
     "passes",
 )
 
+_EXIT_STATUSES = "Exit status: 0 done, 1 the models differ, 2 bad input or usage, 3 no verdict possible."
+
 BAD_INPUT = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
@@ -37,7 +39,12 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="graphopt", description="Transform, optimize and run ONNX models.", allow_abbrev=False)
+    parser = _Parser(
+        prog="graphopt",
+        description="Transform, optimize and run ONNX models.",
+        epilog=_EXIT_STATUSES,
+        allow_abbrev=False,
+    )
     parser.add_argument("--version", action="version", version=f"graphopt {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in COMMANDS:
@@ -50,7 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Exit status: 0 done, 1 the models differ, 2 bad input or usage, 3 no verdict possible."""
+    """Run one command, and return its exit status."""
     arguments = build_parser().parse_args(argv)
     try:
         with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Write a smaller model that computes the same."""
+"""Write a smaller model that computes the same results."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from graphopt.cli.arguments import byte_count, comma_separated
+from graphopt.cli.choices import SCHEMES, list_in_help
 from graphopt.cli.job_options import add_job_arguments, job_options
 from graphopt.cli.legality import add_target_arguments, illegal_lines, target_options
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
@@ -32,17 +33,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     detail = parser.add_mutually_exclusive_group()
     detail.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
     detail.add_argument("-v", "--verbose", action="store_true", help="also print each pass's time and rule hits")
-    parser.add_argument("--strict", action="store_true", help="refuse a model in which an initializer's name repeats")
+    parser.add_argument("--strict", action="store_true", help="reject a model with duplicate initializer names")
     parser.add_argument("--opset", type=int, metavar="N", help="convert to opset N, and fuse into its operators")
-    parser.add_argument("--force-opset", action="store_true", help="go to N even if onnxruntime cannot load the result")
+    parser.add_argument("--force-opset", action="store_true", help="convert even if onnxruntime cannot load the result")
 
     target = add_target_arguments(parser, "what to optimize for")
-    target.add_argument("--allow-illegal", action="store_true", help="write OUT even if the target does not take it")
+    list_in_help(parser, "quantization schemes (for 'graphopt quantize')", SCHEMES)
+    target.add_argument(
+        "--allow-illegal", action="store_true", help="write OUT even if it has nodes that the target does not support"
+    )
 
     passes = parser.add_argument_group("choosing passes (see 'graphopt passes')")
-    for flag, effect in (("--passes", "run only these passes or rules, in order"), ("--skip", "leave these out")):
+    for flag, effect in (
+        ("--passes", "run only these passes or rules, in order"),
+        ("--skip", "skip these passes or rules"),
+    ):
         passes.add_argument(flag, type=comma_separated, action="extend", metavar="A,B", help=effect)
-    kept = "leave the calls of these local functions as they are"
+    kept = "do not inline these local functions"
     passes.add_argument("--keep-functions", type=comma_separated, action="extend", metavar="A,B", help=kept)
 
     add_plugin_arguments(passes)
@@ -50,21 +57,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     checking = parser.add_argument_group("checking")
     checking.add_argument("--verify", action="store_true", help="run both models, and write nothing if they differ")
     add_judge_arguments(checking)
-    validate = "prove or test each rewrite on its own nodes, and write nothing if one is refuted"
+    validate = "prove or test each rewrite on its own nodes, and write nothing if one is wrong"
     checking.add_argument("--validate", action="store_true", help=validate)
-    reports = "write what was done to FILE.html or FILE.json (repeatable)"
+    reports = "write a report to FILE.html or FILE.json (repeatable)"
     checking.add_argument("--report", action="append", default=[], metavar="FILE", help=reports)
 
     add_job_arguments(parser)
 
     storage = parser.add_argument_group("storage")
     storage.add_argument(
-        "--external-data", "--save-as-external-data", action="store_true", help="write the weights to a file beside OUT"
+        "--external-data",
+        "--save-as-external-data",
+        action="store_true",
+        help="write the weights to a separate file next to OUT",
     )
-    budget = "how much folding may add, such as 2MiB (default: 1%% of the weights)"
+    budget = "how much constant folding may add, such as 2MiB (default: 1%% of the weights)"
     storage.add_argument("--size-budget", type=byte_count, metavar="BYTES", help=budget)
-    storage.add_argument("--densify", action="store_true", help="store all sparse tensors dense, up to 1 GiB each")
-    storage.add_argument("--sparsify", action="store_true", help="store mostly-zero weights sparse")
+    storage.add_argument("--densify", action="store_true", help="convert all sparse tensors to dense, up to 1 GiB each")
+    storage.add_argument("--sparsify", action="store_true", help="store mostly-zero weights as sparse tensors")
 
 
 def options_from(arguments: argparse.Namespace) -> Options:

@@ -1,4 +1,4 @@
-"""Write a model with integer weights, and say what that cost."""
+"""Quantize a model to 8 or 4 bits, and report the size and the error."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, cast
 
 from graphopt.cli.arguments import add_shape_arguments, add_target_argument, comma_separated
+from graphopt.cli.choices import SCHEMES, TARGETS, list_in_help
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
 from graphopt.cli.terminal import print_table
 from graphopt.errors import counted, printable
@@ -26,30 +27,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", metavar="IN", help="the model to read")
     add("destination", metavar="OUT", help="where to write the result; it may be IN")
-    default = "default: int8 with --calibration, else int8-dynamic"
-    add("--scheme", choices=("int8-dynamic", "int8", "int4"), help=default)
-    add("--calibration", metavar="FOLDER", help="sample feeds: .npz files or test_data_set folders")
-    add_target_argument(parser, "where the result is to run")
-    layers = "leave these layers in float: names of nodes or weights, with * for any text, or operators"
+    scheme = "a scheme listed below (default: int8 with --calibration, else int8-dynamic)"
+    add("--scheme", choices=SCHEMES, metavar="NAME", help=scheme)
+    list_in_help(parser, "schemes", SCHEMES)
+    add("--calibration", metavar="FOLDER", help="calibration data: .npz files or test_data_set folders")
+    add_target_argument(parser, "where the result will run")
+    list_in_help(parser, "targets", TARGETS)
+    layers = "leave these layers in float: operator types, or names of nodes or weights (* is a wildcard)"
     add("--exclude", type=comma_separated, action="extend", default=[], metavar="A,B", help=layers)
-    bound = "keep layers wider until no output's relative error is above E, such as 0.05 or 5%%; or exit 1"
+    bound = "keep sensitive layers in higher precision until each output's relative error is at most E (0.05 or 5%%)"
     add("--max-error", type=_relative_error, metavar="E", help=bound)
     add("--full-range", action="store_true", help="use all 8 bits of the weights: not safe on x86 without VNNI")
-    reports = "write what was done to FILE.html or FILE.json, with each layer's share of the error (repeatable)"
+    reports = "write a report to FILE.html or FILE.json, with each layer's share of the error (repeatable)"
     add("--report", action="append", default=[], metavar="FILE", help=reports)
-    add("--providers", type=comma_separated, action="extend", metavar="A,B", help="where the samples run, such as cpu")
-    add("--external-data", action="store_true", help="write the weights to a file beside OUT")
+    add("--providers", type=comma_separated, action="extend", metavar="A,B", help="where calibration runs, such as cpu")
+    add("--external-data", action="store_true", help="write the weights to a separate file next to OUT")
     detail = parser.add_mutually_exclusive_group()
     detail.add_argument("-q", "--quiet", action="store_true", help="print nothing but warnings and errors")
     detail.add_argument("-v", "--verbose", action="store_true", help="also print every layer and every output")
 
     optimizing = parser.add_argument_group("optimizing first (see 'graphopt optimize')")
     optimizing.add_argument("--opset", type=int, metavar="N", help="raise the opset to N, and fuse into its operators")
-    optimizing.add_argument(
-        "--skip", type=comma_separated, action="extend", metavar="A,B", help="leave these passes out"
-    )
+    optimizing.add_argument("--skip", type=comma_separated, action="extend", metavar="A,B", help="skip these passes")
     add_shape_arguments(optimizing, "set")
-    frozen = "make constants of weights listed as inputs"
+    frozen = "turn initializers that are also graph inputs into constants"
     optimizing.add_argument("--freeze-initializers", action="store_true", help=frozen)
     add_plugin_arguments(optimizing)
 

@@ -1,4 +1,4 @@
-"""Give inputs, outputs or inner values new names."""
+"""Rename inputs, outputs or intermediate values."""
 
 import argparse
 

@@ -20,11 +20,11 @@ _SHOWN_FEEDS = 6
 def add_session_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="the model to run")
-    add("--feeds", metavar="FILE", help="an .npz or .npy file, or a test_data_set folder; made up if not given")
+    add("--feeds", metavar="FILE", help="an .npz or .npy file, or a test_data_set folder; random inputs if not given")
     add_shape_arguments(parser, "make up feeds with")
     add("--outputs", type=comma_separated, action="extend", metavar="A,B", help="compute only these outputs")
     add("--providers", type=comma_separated, action="extend", metavar="A,B", help="where to run, such as cuda,cpu")
-    add("--threads", type=positive, default=0, metavar="N", help="for one operator (default: all cores)")
+    add("--threads", type=positive, default=0, metavar="N", help="intra-op threads (default: all cores)")
     add("--no-optimize", action="store_true", help="run the model as it is in the file")
     add_operator_plugins(parser)
 

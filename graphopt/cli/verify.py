@@ -22,20 +22,22 @@ _SHOWN_OUTPUTS = 20
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("first", metavar="A", help="the original")
-    parser.add_argument("second", metavar="B", help="the model to hold against it")
+    parser.add_argument("second", metavar="B", help="the model to compare with it")
     add_judge_arguments(parser)
     add_operator_plugins(parser)
     precision = parser.add_mutually_exclusive_group()
-    precision.add_argument("--exact", action="store_true", help="allow no rounding")
+    precision.add_argument("--exact", action="store_true", help="require bit-identical results")
     precision.add_argument("--fp16", action="store_true", help="allow the rounding of float16, which B uses inside")
-    parser.add_argument("-q", "--quiet", action="store_true", help="answer with the exit status alone")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print nothing; the exit status is the result")
 
 
 def add_judge_arguments(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
-    feeds = "an .npz or .npy file, or a test_data_set folder (repeatable); made up if not given"
+    feeds = "an .npz or .npy file, or a test_data_set folder (repeatable); random inputs if not given"
     parser.add_argument("--feeds", action="append", metavar="FILE", help=feeds)
     judges = "graphopt, onnxruntime, openvino, opencv, tract, mnn, or FILE.py:function"
-    parser.add_argument("--judge", default="graphopt", metavar="NAME", help=f"what runs the models: {judges}")
+    parser.add_argument(
+        "--judge", default="graphopt", metavar="NAME", help=f"the runtime that runs both models: {judges}"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -40,3 +40,12 @@ def test_batches_on_a_local_dask_cluster(tmp_path):
         "dask_batches.py", *(tmp_path / name for name in ("model.onnx", "rows.npy", "y.npy")), "--batch-size", 4
     )
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), rows @ [[2], [3]])
+
+
+def test_the_demo_shows_a_smaller_a_checked_a_targeted_and_an_extended_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES.parent))
+    printed = run_example("demo.py")
+    assert "Same: all outputs agree" in printed and "Checked 1 rewrite" in printed
+    for name, formed in {"optimized": "Gelu", "for_onnxruntime": "MultiHeadAttention", "extended": "Abs"}.items():
+        assert formed in {node.op_type for node in onnx.load(f"build/demo/{name}.onnx").graph.node}
