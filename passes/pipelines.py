@@ -43,7 +43,7 @@ from graphopt.rewrite import RuleSet
 CLEANUP = RuleSet(
     [remove_identity, remove_dropout, inline_constant_if, fold_constants, merge_common_subexpressions],
     name="cleanup",
-    doc="Remove what does nothing, is constant, or is done twice.",
+    doc="Remove no-ops, fold constants, and eliminate common subexpressions.",
 )
 
 REWRITE = RuleSet(
@@ -77,7 +77,7 @@ PREPARE = Pipeline(
 SIMPLIFY = Fixpoint(
     [merge_equal_initializers, settle_disputed_sizes, REWRITE, remove_dead_nodes, remove_dead_initializers],
     name="simplify",
-    doc="Rewrite until nothing changes, with shapes inferred afresh each round.",
+    doc="Rewrite until nothing changes, with shapes inferred again each round.",
 )
 
 DEFAULT = Pipeline(

@@ -86,7 +86,9 @@ def test_what_a_package_for_users_exports_is_listed(module):
 
 
 def test_every_flag_and_option_can_be_looked_up():
-    commands = sections((DOCS / "command-line.md").read_text("utf-8"), "##")
+    page = (DOCS / "command-line.md").read_text("utf-8")
+    introduction = page.partition("\n## ")[0]
+    commands = {name: introduction + text for name, text in sections(page, "##").items()}
     assert [(command, flag) for command, flag in flags() if not re.search(f"`{flag}[` ]", commands[command])] == []
     options = sections((DOCS / "optimizing.md").read_text("utf-8"), "##")["Options"]
     assert [name for name in Options.__annotations__ if f"`{name}=" not in options] == []

@@ -71,7 +71,7 @@ def middle_cut(model: Model) -> Value:
     costs = {node: operations(node) for node in graph}
     half = sum(costs.values()) / 2
     if not candidates:
-        raise GraphError("no single value parts this model in two: name the values to split at")
+        raise GraphError("no single value splits this model in two: name the values to split at")
     return min(candidates, key=lambda value: abs(sum(costs[node] for node in upstream(graph, [value])) - half))
 
 

@@ -86,7 +86,7 @@ def build_expansion(
                 raise
         else:
             if Trait.RANDOM not in definition.traits and any(map(is_random, expansion.graph)):
-                raise DefinitionError(f"the operator {node.op} draws random numbers, so it needs Trait.RANDOM")
+                raise DefinitionError(f"the operator {node.op} generates random numbers, so it needs Trait.RANDOM")
             return expansion
 
 

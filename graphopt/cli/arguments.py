@@ -70,7 +70,7 @@ def input_shape(text: str) -> tuple[str, list[int | str | None]]:
         elif re.match(r"[^\W\d]", word):
             sizes.append(word)
         else:
-            raise argparse.ArgumentTypeError(f"{word!r} in {text!r} is no size; write it as in x:1,3,224,224")
+            raise argparse.ArgumentTypeError(f"{word!r} in {text!r} is not a size; write it as in x:1,3,224,224")
     return name, sizes
 
 

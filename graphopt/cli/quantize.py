@@ -131,7 +131,7 @@ def _print_layers(outcome: Outcome, *, verbose: bool) -> None:
     counts: Counter[tuple[str, str]] = Counter()
     parameters: Counter[tuple[str, str]] = Counter()
     for layer in outcome.layers:
-        key = layer.name if verbose else layer.operator, layer.type + " (kept wider)" * layer.widened
+        key = layer.name if verbose else layer.operator, layer.type + " (higher precision)" * layer.widened
         counts[key] += 1
         parameters[key] += layer.parameters
     rows = [(*key, count, format_count(parameters[key])) for key, count in counts.items()]

@@ -59,7 +59,7 @@ def first_run(arguments: argparse.Namespace, model: Model, session: InferenceSes
     feeds = sampler.search(lambda feeds: results.extend(session.run(arguments.outputs, feeds)))
     if feeds:
         shown = abridged([f"{name} {describe(value)}" for name, value in feeds.items()], _SHOWN_FEEDS)
-        print(printable(f"made-up feeds: {shown}"), file=sys.stderr)
+        print(printable(f"generated feeds: {shown}"), file=sys.stderr)
     return feeds, results
 
 

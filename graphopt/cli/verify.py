@@ -74,7 +74,7 @@ def print_verification(result: Verification) -> None:
     if len(outputs) > _SHOWN_OUTPUTS:
         rows.append((f"and {len(outputs) - _SHOWN_OUTPUTS} more, none worse", "", "", "", ""))
     if rows:
-        print_table(["Output", "Verdict", "Error", "Relative", "Own noise"], rows, left=2)
+        print_table(["Output", "Verdict", "Error", "Relative", "Rounding noise"], rows, left=2)
         print(f"\nCompared on {counted(result.feed_sets, 'set')} of feeds.")
     print_verdict(result)
 

@@ -50,7 +50,7 @@ def function_from_proto(proto: FunctionProto, opsets: Mapping[str, int]) -> Func
 
 def _model_opsets(proto: ModelProto) -> dict[str, int]:
     if not proto.HasField("graph"):
-        raise ModelError("there is no graph in it, so it is not an ONNX model or is cut off")
+        raise ModelError("there is no graph in it, so it is not an ONNX model or is truncated")
     if proto.ir_version < 1:
         raise ModelError("the model states no IR version; set its ir_version, or export it again")
     if proto.ir_version > NEWEST_IR_VERSION:
@@ -61,7 +61,7 @@ def _model_opsets(proto: ModelProto) -> dict[str, int]:
     if proto.opset_import:
         return _opsets(proto.opset_import)
     if proto.ir_version >= OPSET_IMPORTS:
-        raise ModelError("the model imports no opset, or is cut off before its opset_import; export or copy it again")
+        raise ModelError("the model imports no opset, or is truncated before its opset_import; export or copy it again")
     return {"": 1}  # implied, before there were imports
 
 

@@ -48,7 +48,7 @@ def damage(head: bytes, size: int, error: Exception) -> str:
         return "this is not an ONNX model, in binary or in text form"
     if isinstance(error, Truncated):
         expected = f" of at least {error.needed}" if error.needed else ""
-        return f"the file is cut off after {size} bytes{expected}; copy or download it again"
+        return f"the file is truncated after {size} bytes{expected}; copy or download it again"
     reason = str(error).lower()
     if "depth" in reason:
         return "the model is nested more deeply than protobuf can read"

@@ -58,7 +58,7 @@ class DataFolder:
         file = self._by_location[location]
         if offset + length > file.size:
             raise ModelError(
-                f"its external data file {location!r} is cut off after {file.size} bytes, "
+                f"its external data file {location!r} is truncated after {file.size} bytes, "
                 f"and needs at least {offset + length}; copy or download it again"
             )
         return file.part(offset, length)
@@ -92,7 +92,7 @@ class DataFolder:
 
     def _resolve(self, location: str) -> Path:
         if not location or "\0" in location:
-            raise ModelError(f"{location!r} is no name for an external data file")
+            raise ModelError(f"{location!r} is not a valid name for an external data file")
         named = Path(os.path.normpath(self._folder / location))
         path = Path(os.path.realpath(self._folder / location))
         by_name = not os.path.isabs(location) and named.is_relative_to(self._folder)
@@ -130,7 +130,7 @@ def span_of(place: Mapping[str, str], needed: int) -> tuple[int, int]:
 def _count(place: Mapping[str, str], key: str) -> int:
     digits = place.get(key, "0")
     if not (digits.isascii() and digits.isdigit() and len(digits) <= 20):
-        raise ModelError(f"the {key} of its external data is {digits[:40]!r}, which is no count of bytes")
+        raise ModelError(f"the {key} of its external data is {digits[:40]!r}, which is not a number of bytes")
     return int(digits)
 
 

@@ -68,9 +68,9 @@ def _arrays(path: Path) -> dict[str, Array]:
         except Exception as error:  # zipfile, zlib and NumPy's header parser each have errors of their own
             if "allow_pickle" in str(error):
                 raise UsageError("it holds Python objects, which are never unpickled; save plain arrays") from None
-            raise UsageError(f"the file is damaged or cut off ({printable(str(error))[:120]})") from None
+            raise UsageError(f"the file is damaged or truncated ({printable(str(error))[:120]})") from None
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise UsageError("this zip archive holds other things than NumPy arrays; write it with numpy.savez")
+        raise UsageError("this zip archive holds files that are not NumPy arrays; write it with numpy.savez")
     return arrays
 
 

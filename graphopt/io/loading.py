@@ -68,7 +68,7 @@ def _load_file(path: Path, folder: DataFolder | None, supplied: InMemoryData, st
         try:
             proto, cuts, size = _parse_file(path)
         except FileNotFoundError:
-            raise ModelError("the link leads nowhere" if path.is_symlink() else "no such file") from None
+            raise ModelError("the symbolic link is broken" if path.is_symlink() else "no such file") from None
         except OSError as error:
             raise ModelError(f"cannot read it: {error.strerror}") from None
         folder = folder or DataFolder(path.parent, path)

@@ -105,7 +105,7 @@ def _as_declared(given: Any, value: Value) -> Any:
     try:
         array = np.asarray(given)
     except (TypeError, ValueError, RuntimeError) as problem:
-        raise UsageError(f"input {value.name!r} is no array: {one_line(problem)}") from None
+        raise UsageError(f"input {value.name!r} is not an array: {one_line(problem)}") from None
     mismatch = UsageError(f"input {value.name!r} expects {declared}, but is {array.dtype}{list(array.shape)}")
     if declared.shape is not None:
         fixed = [(axis, size) for axis, size in enumerate(declared.shape) if type(size) is int and size >= 0]

@@ -28,7 +28,7 @@ def check_operator(node: Node) -> None:
         raise GraphError(f"{node.op} needs opset {since}, and the model has {node.opset}: {advice}")
     if "::" in node.op_type:
         domain, _, name = node.op_type.rpartition("::")
-        raise GraphError(f"an operator and its domain are given apart: add_node({name!r}, ..., domain={domain!r})")
+        raise GraphError(f"give the operator and its domain separately: add_node({name!r}, ..., domain={domain!r})")
     if any(other.op == node.op for other in node.graph.walk()):
         return
     problem = f"{unknown_name('operator', node.op, operators())} An operator of your own takes a domain=."

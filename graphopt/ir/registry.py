@@ -140,7 +140,7 @@ def _installed(name: str) -> tuple[Domain, ...]:
             cause = one_line(f"{type(problem).__name__}: {problem}")
             raise UsageError(printable(f"the installed domain {name!r} fails to import: {cause}")) from problem
         if not isinstance(found[-1], Domain) or found[-1].name != name:
-            raise UsageError(printable(f"the entry point {point.value!r} is no Domain that is called {name!r}"))
+            raise UsageError(printable(f"the entry point {point.value!r} is not a Domain named {name!r}"))
     return tuple(found)
 
 

@@ -93,5 +93,5 @@ class Fixpoint(Pipeline):
                 if quiet == len(self.parts):
                     return
         if restless:
-            message = f"{self.name} did not settle in {self.rounds} rounds; still firing: {', '.join(restless)}"
+            message = f"{self.name} did not converge in {self.rounds} rounds; still firing: {', '.join(restless)}"
             warnings.warn(message, GraphoptWarning, stacklevel=2)

@@ -91,7 +91,7 @@ def _from_file(path: Path) -> Plugin:
 
 def import_file(path: Path) -> ModuleType:
     if not path.is_file():
-        raise PluginError(f"the plugin {str(path)!r} is no file")
+        raise PluginError(f"the plugin {str(path)!r} is not a file")
     name = f"graphopt_plugin_{zlib.crc32(os.fsencode(path.resolve())):08x}"
     module = ModuleType(name)
     module.__file__ = str(path)
@@ -114,13 +114,15 @@ def _plugin(name: str, source: str, exported: object) -> Plugin:
     try:
         passes = tuple(as_pass(item) for item in items if not isinstance(item, Domain))
     except Exception as problem:
-        raise PluginError(f"the plugin {name!r} exports something that is no pass: {problem}") from problem
+        raise PluginError(f"the plugin {name!r} exports something that is not a pass: {problem}") from problem
     if not (passes or domains or _has_kernels(exported)):
         raise PluginError(f"the plugin {name!r} defines no pass or rule, and no operator or kernel")
     plugin = Plugin(name, source, passes, domains)
     for part in plugin.walk():
         if builtin.get(part.name, part) is not part:
-            raise PluginError(f"the plugin {name!r} has a pass called {part.name!r}, as a built-in one is")
+            raise PluginError(
+                f"the plugin {name!r} has a pass called {part.name!r}, which is the name of a built-in one"
+            )
     return plugin
 
 

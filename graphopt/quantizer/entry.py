@@ -111,7 +111,7 @@ def _check(options: QuantizeOptions) -> None:
         raise unknown_name("option", name, QuantizeOptions.__annotations__)
     for name in _NOT_WITH_QUANTIZE:
         if options.get(name):
-            raise UsageError(f"the option {name} does not go with quantize")
+            raise UsageError(f"the option {name} cannot be used with quantize")
     if (bound := options.get("max_error")) is not None:
         if not isinstance(bound, Real) or not 0 <= float(bound) < math.inf:
             raise UsageError(f"max_error is a relative error such as 0.05, not {bound!r}")

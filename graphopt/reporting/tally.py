@@ -91,7 +91,7 @@ def _count_node(model: Model, node: Node, result: Tally) -> int:
 
 def _count_bodies(model: Model, node: Node, result: Tally, weights: set[Value]) -> int:
     """Add what the bodies do, and return the memory that they take meanwhile."""
-    bodies, times, guess = list(node.bodies), 1, "the number of turns depends on the data, so one is counted"
+    bodies, times, guess = list(node.bodies), 1, "the trip count depends on the data, so one iteration is counted"
     if node.op == "If":
         condition = node.operands[0].ints if node.operands else None
         taken = node.get("then_branch" if condition[0] else "else_branch") if condition else None
@@ -99,7 +99,7 @@ def _count_bodies(model: Model, node: Node, result: Tally, weights: set[Value]) 
             ([taken], "") if taken else (bodies, "the branch depends on the data, so the costlier is counted")
         )
     elif (turns := _turns(node)) is not None:
-        times, guess = turns, "it may stop early, but every turn is counted" if _may_stop_early(node) else ""
+        times, guess = turns, "it may stop early, but every iteration is counted" if _may_stop_early(node) else ""
     counts = [_count_graph(model, body, weights) for body in bodies if times]
     if guess:
         result.guesses.append((node, guess))

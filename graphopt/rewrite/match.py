@@ -37,7 +37,7 @@ class Match:
     def value(self, pattern: Pattern) -> Value:
         """The value that any pattern matched."""
         if pattern not in self._bindings:
-            raise KeyError(f"{pattern} is no part of this match: not in the pattern, not taken, or regrouped")
+            raise KeyError(f"{pattern} is not part of this match: not in the pattern, not taken, or regrouped")
         return self._bindings[pattern]
 
     def get(self, pattern: Pattern) -> Value | None:

@@ -104,7 +104,7 @@ class RuleSet(Group):
         super().__init__(listed(rules), name, doc)
         for part in self.parts:
             if not isinstance(part, Rule | RuleSet):
-                raise UsageError(f"a RuleSet holds rules, and {part!r} is none")
+                raise UsageError(f"a RuleSet holds rules, and {part!r} is not one")
 
     def rules(self, skip: frozenset[str] = frozenset()) -> Iterator[Rule]:
         for part in self.parts:

@@ -104,7 +104,9 @@ def _match(tree: _NameTree | None, argument: Any, feeds: dict[str, Any]) -> None
     inside = None if tree.ending and not tree.branches else children(argument)
     if inside is None:
         if len(tree.ending) > 1:
-            raise FeedError(f"the inputs {tree.ending[0]!r} and {tree.ending[1]!r} can be told apart only in full")
+            raise FeedError(
+                f"the inputs {tree.ending[0]!r} and {tree.ending[1]!r} are ambiguous unless given by their full names"
+            )
         if tree.ending:
             _feed(feeds, tree.ending[0], argument)
         return

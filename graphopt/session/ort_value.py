@@ -158,7 +158,7 @@ def numpy_type(element_type: Any) -> np.dtype[Any]:
     try:
         return DType(element_type).numpy if isinstance(element_type, int) else DType.of(np.dtype(element_type)).numpy
     except (TypeError, ValueError) as problem:
-        raise UsageError(f"{element_type!r} is no element type") from problem
+        raise UsageError(f"{element_type!r} is not an element type") from problem
 
 
 @functools.cache

@@ -37,7 +37,7 @@ class Isolated:
             raise UsageError(f"a runner is given as FILE.py:function or module:function, not {reference!r}")
         if source.endswith(".py"):
             if not (folder / source).is_file():
-                raise UsageError(f"the runner {str(folder / source)!r} is no file")
+                raise UsageError(f"the runner {str(folder / source)!r} is not a file")
             return Isolated(f"{(folder / source).resolve()}:{function}")
         return Isolated(reference, package=source.partition(".")[0])
 

@@ -66,5 +66,5 @@ def _installed(name: str) -> Target:
 
 def _checked(found: object, where: str) -> Target:
     if not isinstance(found, Target):
-        raise UsageError(f"{printable(where)} is no graphopt.Target")
+        raise UsageError(f"{printable(where)} is not a graphopt.Target")
     return found

@@ -41,7 +41,7 @@ def rare_operator(rewrite: Rewrite) -> str | None:
 def unusual_gemm(rewrite: Rewrite) -> str | None:
     """Many runtimes take a Gemm for a dense layer, and know no other."""
     if any(map(_is_unusual_gemm, rewrite.added)) and not any(map(_is_unusual_gemm, rewrite.matched)):
-        return "the Gemm would be no plain dense layer"
+        return "the Gemm would not be a plain dense layer"
     return None
 
 
@@ -58,7 +58,7 @@ def disguised_layer_norm(rewrite: Rewrite) -> str | None:
         has_channels = isinstance((node.output.shape or (0, 0))[1], int)
         after = [*rewrite.added, *rewrite.root.output.users]
         if is_moved or not has_channels or any(map(_scales_last_axis, after)):
-            return "it is a LayerNormalization in disguise"
+            return "runtimes would no longer recognize the LayerNormalization"
     return None
 
 

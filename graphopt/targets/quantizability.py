@@ -44,7 +44,11 @@ def joins_unlike_weights(rewrite: Rewrite) -> str | None:
     if len(weights) < 2:
         return None
     peaks = [_peak(np.asarray(weight.array)) for weight in weights if _is_weight(weight, _LEAST_QUANTIZED_WEIGHT)]
-    return "weights of unlike ranges would share a scale" if peaks and max(peaks) > _MOST_GROWTH * min(peaks) else None
+    return (
+        "weights with different ranges would share a scale"
+        if peaks and max(peaks) > _MOST_GROWTH * min(peaks)
+        else None
+    )
 
 
 def _is_weight(value: Value, least_size: int) -> bool:

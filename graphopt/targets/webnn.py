@@ -62,7 +62,7 @@ def _shapes(node: Node) -> str | None:
     if node.op == "Reshape" and 0 in (node.operands[-1].ints or ()):
         return "a 0 in the shape of a Reshape is not supported"
     if node.op == "Gemm" and any(bias.rank != 1 for bias in node.operands[2:]):
-        return "Gemm with a bias that is no vector is not supported"
+        return "Gemm with a bias that is not a vector is not supported"
     if node.op in ("BatchNormalization", "MaxPool") and any(value.is_wanted for value in node.outputs[1:]):
         return f"a second output of {node.op} is not supported"
     return None

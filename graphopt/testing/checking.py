@@ -104,7 +104,7 @@ def check_pass(
     scope = Scope.of(operators=operators, types=types, sizes=sizes, opsets=opsets, families=families, without=without)
     given = [_as_case(rng, example, scope) for example in ([examples] if _is_single(examples) else examples)]  # type: ignore[arg-type]
     if tolerance is not None and (exact or not tolerance >= 0):
-        raise UsageError("tolerance is a relative error such as 0.05, and does not go with exact=True")
+        raise UsageError("tolerance is a relative error such as 0.05, and cannot be used with exact=True")
     examiner = (
         Examiner(passes, exact=exact, judge=judge, signed_zeros=signed_zeros, target=target)
         if tolerance is None
@@ -202,7 +202,9 @@ def _as_case(rng: random.Random, example: Example, scope: Scope) -> Case:
     model = example.copy() if isinstance(example, Model) else io.load(example)
     case = with_feeds(rng, model, scope)
     if case is None:
-        raise UsageError(f"the example {model.graph.name!r} runs on no made-up feeds: give it as Case(model, feeds)")
+        raise UsageError(
+            f"the example {model.graph.name!r} fails on all generated feeds: give it as Case(model, feeds)"
+        )
     return scope.with_admitted_feeds(case) or case
 
 

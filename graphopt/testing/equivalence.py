@@ -152,7 +152,7 @@ class Baseline:
             try:
                 judge = open_judge(model, self.judge)
             except UnsupportedError as problem:
-                advice = "; install onnxruntime, which may do as the judge" * (not find_spec("onnxruntime"))
+                advice = "; install onnxruntime, which may be able to run it" * (not find_spec("onnxruntime"))
                 raise _CannotJudge(f"the first model cannot be run: {problem}{advice}") from None
             if self.feed_sets is None:
                 self.feed_sets, results = _made_up_feeds(judge)

@@ -35,7 +35,7 @@ class ShortAndDefined(WorkLimit):
             if shape is not None and len(shape) != np.ndim(result):
                 raise RunStopped("a body gives another rank than it declares")
         if node.op == "Loop" and any(not len(scanned) for scanned in outputs[max(len(node.inputs) - 2, 0) :]):
-            raise RunStopped("a Loop with scan outputs made no trip")
+            raise RunStopped("a Loop with scan outputs ran zero iterations")
 
 
 def require_defined(node: Node, inputs: Sequence[Any]) -> None:
@@ -73,7 +73,7 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
     if op in ("ReduceMean", "GlobalAveragePool", "ReduceMax", "ReduceMin") and not first.size and node.opset < 18:
         raise Undefined("nothing is reduced")
     if op == "ReduceMean" and not first.size:
-        raise Undefined("nothing has no mean")
+        raise Undefined("the mean of no elements is undefined")
 
 
 def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:

@@ -136,7 +136,7 @@ def _whole_shape(value: Value, shape: Sequence[Size]) -> list[Dim]:
         elif _is_size(size):
             sizes.append(int(size))
         else:
-            raise UsageError(f"{size!r} is no size for axis {axis} of the input {value.name!r}")
+            raise UsageError(f"{size!r} is not a size for axis {axis} of the input {value.name!r}")
     return sizes
 
 

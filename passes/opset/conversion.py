@@ -56,7 +56,7 @@ def _check_convertible(root: Graph, model: Model, function: Function | None, tar
         raise UnsupportedError("the model has training info, whose graphs graphopt cannot convert to another opset")
     for node in root.walk():
         if not node.domain and not node.is_standard and find_schema(node.op, target):
-            reason = f"it is no standard operator at opset {source}, and would be taken for the one of that name"
+            reason = f"it is not a standard operator at opset {source}, and would be taken for the one of that name"
             raise Site(node, model, function, target).refusal(reason)
 
 

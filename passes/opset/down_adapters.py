@@ -241,7 +241,7 @@ def _gemm_bias(form: Form) -> None:
 
 @_step(29, "Gemm")
 def _gemm_rank(form: Form) -> None:
-    form.needs(_rank(form.data) == 2, "an input that is no matrix")
+    form.needs(_rank(form.data) == 2, "an input that is not a matrix")
 
 
 @_step(18, "OptionalGetElement")
@@ -270,7 +270,7 @@ def _roi_align(form: Form) -> None:
 
 @_step(20, "GridSample")
 def _grid_sample(form: Form) -> None:
-    form.needs(_rank(form.data) == 4, "an input that is no image")
+    form.needs(_rank(form.data) == 4, "an input that is not an image")
     form.attributes["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(form.get("mode"), form.get("mode"))
 
 

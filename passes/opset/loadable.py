@@ -19,6 +19,8 @@ def loadable_opset(model: Model, wanted: int) -> int:
     limit = LAST_LOADABLE[node.op]
     if any(root.opset > limit for root in roots):  # it does not load as it is
         return wanted
-    message = f"stopping at opset {limit}: onnxruntime could not load {node} at {wanted} (--force-opset goes on anyway)"
+    message = (
+        f"stopping at opset {limit}: onnxruntime could not load {node} at {wanted} (--force-opset converts anyway)"
+    )
     warnings.warn(message, GraphoptWarning, stacklevel=2)
     return limit

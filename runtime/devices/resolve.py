@@ -44,7 +44,7 @@ def resolve_providers(
         except DeviceError as error:
             if strict:
                 raise
-            _warn(f"{error}; going on without it")
+            _warn(f"{error}; continuing without it")
         else:
             if providers.setdefault(provider.name, provider) is not provider:
                 _warn(f"{provider.name} is listed twice; the first entry counts")

@@ -108,5 +108,5 @@ def evaluate(node: Node, monitors: Monitors = (), model: Model | None = None) ->
     """The outputs of one node, of any kind, that reads only constants. `model` supplies local functions."""
     plan = ExecutionPlanner(model.functions if model else {}, ()).plan([node], node.outputs)
     if plan.inputs:
-        raise UsageError(f"{node} reads {plan.inputs[0].name!r}, which is no constant")
+        raise UsageError(f"{node} reads {plan.inputs[0].name!r}, which is not a constant")
     return _run_quietly(plan, monitors)

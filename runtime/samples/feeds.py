@@ -85,7 +85,7 @@ class FeedSampler:
             else:
                 return feeds
         cause = one_line(first or "")
-        raise UsageError(f"the model runs on none of the made-up feeds, so it needs real ones ({cause})") from first
+        raise UsageError(f"the model runs on none of the generated feeds, so it needs real ones ({cause})") from first
 
     def several(self, run: Callable[[Feeds], object], count: int = 3, seed: int = 0) -> list[Feeds]:
         """`count` sets of feeds that `run` accepts, of other contents and, where the model allows, other sizes."""
@@ -169,7 +169,7 @@ class FeedSampler:
         rng = np.random.default_rng(seed)
         shapes = {value: self._shape(value, sizing) for value in self._inputs}
         if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:
-            raise UsageError(f"made-up feeds for this model would hold more than {MAX_ELEMENTS} elements")
+            raise UsageError(f"generated feeds for this model would hold more than {MAX_ELEMENTS} elements")
         length = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=sizing.length)
 
         def make(value: Value, declared: Type | None) -> Any:
@@ -183,7 +183,7 @@ class FeedSampler:
                 case MapType(key, TensorType(dtype)):
                     items = sample_array(Usage(), dtype, (3,), length, rng).tolist()
                     return {str(index) if key is DType.STRING else index: item for index, item in enumerate(items)}
-            raise UsageError(f"cannot make up a feed for the input {value.name!r} of type {declared}")
+            raise UsageError(f"cannot generate a feed for the input {value.name!r} of type {declared}")
 
         return {value.name: make(value, value.declared) for value in self._inputs}
 

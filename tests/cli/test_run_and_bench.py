@@ -32,7 +32,7 @@ def test_run_shows_and_saves_the_outputs(capsys):
 def test_run_makes_up_feeds_and_says_so(capsys, size):
     assert main(["run", "m.onnx", "--outputs", "file", *size]) == 0
     shown = capsys.readouterr()
-    assert "made-up feeds: x float32[5, 2]" in shown.err and "float32[5, 2]" in shown.out and "rows" not in shown.out
+    assert "generated feeds: x float32[5, 2]" in shown.err and "float32[5, 2]" in shown.out and "rows" not in shown.out
 
 
 def test_bench_reports_percentiles_operators_and_a_trace(capsys):

@@ -31,8 +31,8 @@ def archive(*names):
 
 FILES = {
     "the file is empty": b"",
-    "cut off after 5000 bytes": small().SerializeToString()[:5000],
-    "cut off after 1500000 bytes": small(600).SerializeToString()[:1_500_000],
+    "truncated after 5000 bytes": small().SerializeToString()[:5000],
+    "truncated after 1500000 bytes": small(600).SerializeToString()[:1_500_000],
     "a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:4d\nsize 13964571\n",
     "an HTML page": b"\n<!DOCTYPE html>\n<html><head><title>Sign in</title></head></html>\n",
     "a PyTorch checkpoint": archive("archive/data.pkl", "archive/version"),
@@ -64,7 +64,7 @@ def test_files_that_are_no_model(cause, tmp_path):
 def test_paths_that_are_no_file(tmp_path):
     (tmp_path / "link").symlink_to("nowhere")
     assert "no such file" in refusal(tmp_path / "missing\n.onnx")
-    assert "leads nowhere" in refusal(tmp_path / "link")
+    assert "link is broken" in refusal(tmp_path / "link")
     assert "folder" in refusal(tmp_path)
     with pytest.raises(UsageError, match="not from int"):
         graphopt.load(3)
@@ -72,7 +72,7 @@ def test_paths_that_are_no_file(tmp_path):
 
 def test_every_prefix_of_a_file_is_refused():
     data = small(2).SerializeToString()
-    assert all("cut off" in refusal(data[:length]) for length in range(1, len(data)))
+    assert all("truncated" in refusal(data[:length]) for length in range(1, len(data)))
 
 
 @pytest.mark.parametrize("form", ["onnxtxt", "textproto", "json"])
@@ -85,8 +85,8 @@ def test_half_a_text_file_is_refused(form):
     ("options", "cause"),
     [
         ({"keep": None}, "'model.data' is missing"),
-        ({"keep": 0.75}, "cut off after 6528 bytes"),
-        ({"keep": 0.75, "width": 600}, "cut off after"),
+        ({"keep": 0.75}, "truncated after 6528 bytes"),
+        ({"keep": 0.75, "width": 600}, "truncated after"),
         ({"location": "../outside.data"}, "outside the model's folder"),
         ({"location": "../models-too/outside.data"}, "outside the model's folder"),
     ],
@@ -120,10 +120,10 @@ def test_external_data_that_is_no_data(tmp_path):
 @pytest.mark.parametrize(
     ("place", "cause"),
     [
-        ({}, "no name for an external data file"),
-        ({"location": "a\0b"}, "no name"),
-        ({"location": "model.data", "offset": -4}, "no count of bytes"),
-        ({"location": "model.data", "length": "many"}, "no count of bytes"),
+        ({}, "not a valid name for an external data file"),
+        ({"location": "a\0b"}, "not a valid name"),
+        ({"location": "model.data", "offset": -4}, "not a number of bytes"),
+        ({"location": "model.data", "length": "many"}, "not a number of bytes"),
         ({"location": "model.data", "length": 400}, "400 bytes of data"),
     ],
 )

@@ -63,7 +63,12 @@ def test_bad_feeds(tmp_path):
     write(tmp_path / "x.csv", b"1,2")
     write(tmp_path / "damaged/input_0.pb", b"\xff")
     write(tmp_path / "extra/input_1.pb", tensor("", A))
-    causes = {"objects.npz": "never unpickled", "short.npz": "cut off", "x.csv": "must be a .npz", "no": "no such file"}
+    causes = {
+        "objects.npz": "never unpickled",
+        "short.npz": "truncated",
+        "x.csv": "must be a .npz",
+        "no": "no such file",
+    }
     for name, cause in {**causes, "": "no input_0.pb", "damaged": "damaged", "extra": "has 1 input"}.items():
         with pytest.raises(UsageError, match=cause):
             load_feeds(tmp_path / name, taking("float[2] x"))

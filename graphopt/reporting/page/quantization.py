@@ -34,7 +34,7 @@ def error_notice(outcome: Outcome) -> Markup:
             tag("strong", f"Quantized as {outcome.scheme}"),
             " ",
             basis if outcome.held_out else "Calibrated and measured on the same sample.",
-            " The error is the root mean square of an output's change, over that of the output.",
+            " The error is relative RMS: the RMS of the difference, divided by the RMS of the float output.",
         ),
         table(["Output", ">Relative error"], rows, "output"),
         id="quantization",

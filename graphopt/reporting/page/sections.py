@@ -129,7 +129,7 @@ def _validation(run: Optimization) -> Markup | None:
         (_problem("Refuted", problem) for problem in result["refutations"]),
         (_problem("Not checked", problem) for problem in result["gaps"]),
         table(["Evidence", "What it shows", ">Rewrites"], kinds, "row"),
-        tag("p.quiet", f"Taken for granted: {result['assumptions']}."),
+        tag("p.quiet", f"Assumed correct: {result['assumptions']}."),
         tag("details", tag("summary", "Evidence by rule"), table(["Rule", "Evidence"], rules, "rule")),
         id="validation",
     )

@@ -67,7 +67,7 @@ class Checker:
 
     def _decide(self, claim: Claim, precision: Precision) -> Finding:
         if unknown := [name for name, item in claim.inputs.items() if not item.dtype]:
-            return Finding(Evidence.UNCHECKED, f"{unknown[0]!r} is no tensor of a known type")
+            return Finding(Evidence.UNCHECKED, f"{unknown[0]!r} is not a tensor of a known type")
         candidate = None
         if self.has_solver and (claim.symbols or any(item.is_data for item in claim.inputs.values())):
             from graphopt.testing.validation.solver import solve

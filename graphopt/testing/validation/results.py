@@ -39,7 +39,7 @@ MEANINGS: Mapping[Evidence, str] = {
     Evidence.SOLVER: "proved for all values and sizes, by z3",
     Evidence.IDS: "proved for all values at its fixed sizes, by element ids",
     Evidence.IDS_AT_SOME_SIZES: "proved for all values, but only at the sizes tried, by element ids",
-    Evidence.TESTED: "tested on data, which is no proof",
+    Evidence.TESTED: "tested on data, which is not a proof",
     Evidence.UNCHECKED: "neither proved nor tested",
     Evidence.REFUTED: "refuted",
 }
@@ -145,7 +145,7 @@ class Validation:
         lines = [f"Checked {self.headline}."]
         lines += [f"{evidence[kind]:8,}  {MEANINGS[kind]}" for kind in Evidence if evidence[kind]]
         if self.proved or self.tested:
-            lines.append(f"Taken for granted: {ASSUMPTIONS}.")
+            lines.append(f"Assumed correct: {ASSUMPTIONS}.")
         if not self.has_solver and (self.tested or evidence[Evidence.IDS_AT_SOME_SIZES]):
             lines.append("With z3, more may be proved: pip install 'graphopt[z3]'.")
         return lines + self.problem_lines()

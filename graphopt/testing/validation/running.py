@@ -144,7 +144,7 @@ class ClaimRunner:
             feeds = sizing.feeds(fill)
             expected = self._first.run(feeds, _Specified())
         except (GraphoptError, MemoryError, ValueError) as problem:
-            self._obstacle = f"the old nodes ran on none of the made-up inputs ({one_line(problem)})"
+            self._obstacle = f"the old nodes ran on none of the generated inputs ({one_line(problem)})"
             return None
         try:
             found = self._second.run(feeds, WorkLimit(10 * _MAX_STEPS))
@@ -171,7 +171,7 @@ class ClaimRunner:
 
     def _refutation(self, sizing: Sizing, feeds: Feeds, reason: str, difference: OutputDifference) -> Finding | None:
         if not self._fits_facts(sizing, feeds):
-            self._obstacle = "the made-up inputs contradict what inference knows of the whole model"
+            self._obstacle = "the generated inputs contradict what inference knows of the whole model"
             return None
         shown = [f"{symbol} = {size}" for symbol, size in sizing.sizes.items() if symbol.name]
         shown += [_shown_feed(name, feeds[name], item.is_read) for name, item in self._claim.inputs.items()]

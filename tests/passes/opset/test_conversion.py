@@ -153,7 +153,7 @@ def test_an_attribute_that_a_call_leaves_out_needs_inlining():
         (6, "(float[2] x) => (float[2] y) { y = Relu(x) }", "conversion starts at opset 7"),
         (9, "(int32[2] x) => (int32[2] y) { y = Erf(x) }", "Erf node for 'y'.*no integers"),
         (10, "(float[2] x) => (bool[2] m) { y, m = Dropout(x) }", "Dropout node for 'y'.*mask is used"),
-        (13, "(float[2] x) => (float[2] y) { y = Gelu(x) }", "Gelu node for 'y'.*no standard operator at opset 13"),
+        (13, "(float[2] x) => (float[2] y) { y = Gelu(x) }", "Gelu node for 'y'.*not a standard operator at opset 13"),
         (
             9,
             "(float[3,2] x, float[2] p) => (float[2] a) { y, m, v, a, b = BatchNormalization(x, p, p, p, p) }",
