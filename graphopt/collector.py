@@ -69,7 +69,7 @@ _uncollected_bytes = 0
 
 
 def collect_for(nbytes: int) -> None:
-    """Cycles that hold so much memory have become garbage. The collector counts only objects, so this counts bytes."""
+    """Report memory that only reference cycles still hold. Python's collector counts objects, so this counts bytes."""
     global _uncollected_bytes
     _uncollected_bytes += nbytes
     if _uncollected_bytes >= _BYTES_PER_COLLECTION and gc.isenabled() and not sys.is_finalizing():
@@ -79,7 +79,7 @@ def collect_for(nbytes: int) -> None:
 
 @contextlib.contextmanager
 def until_exit() -> Iterator[None]:
-    """For the whole life of a process, which then ends without taking its graphs apart."""
+    """Reduce collections for the rest of the process, and skip the final one at exit."""
     with fewer_collections():
         yield
         gc.freeze()

@@ -1,4 +1,4 @@
-"""The errors and warnings that graphopt raises, and the helpers that word them."""
+"""The errors and warnings that graphopt raises, and the helpers that format their messages."""
 
 import contextlib
 import threading
@@ -28,11 +28,11 @@ class UnsupportedError(GraphoptError):
 
 
 class UnsupportedAttribute(UnsupportedError, AttributeError):
-    """A stand-in for another tool lacks one of its names. `hasattr` answers False."""
+    """A compatibility module lacks this name of the tool that it replaces. `hasattr` returns False."""
 
 
 class DefinitionError(GraphoptError):
-    """An operator's definition has a fault."""
+    """An operator's definition is invalid."""
 
 
 class GraphoptWarning(UserWarning):
@@ -55,7 +55,7 @@ class _ThisThread:
 
 @contextlib.contextmanager
 def warnings_ignored() -> Iterator[None]:
-    """In this thread only. `warnings.catch_warnings` silences every thread, and for good if two of them overlap."""
+    """Ignore warnings in this thread only. `warnings.catch_warnings` affects all threads, and is not thread-safe."""
     filters: Any = warnings.filters
     filters.insert(0, entry := ("ignore", _ThisThread(), Warning, None, 0))
     try:
@@ -66,7 +66,7 @@ def warnings_ignored() -> Iterator[None]:
 
 
 def printable(text: str) -> str:
-    """Text from a model with its control characters escaped, so that it cannot steer a terminal."""
+    """Escape the control characters in text from a model, so that a terminal shows it as plain text."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
@@ -90,7 +90,7 @@ def abridged(items: Sequence[str], limit: int) -> str:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
-    """The error for a name that does not exist, with the nearest ones that do."""
+    """The error for a name that does not exist, with suggestions."""
     import difflib
 
     names = list(known)

@@ -1,4 +1,4 @@
-"""A lock for a process that may fork."""
+"""A fork-safe lock."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""Which nodes of one graph depend on which. What a body reads from outside counts as read by its owner."""
+"""Dependencies between the nodes of one graph. A subgraph's captured values count as inputs of its owner node."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphopt.ir import Graph, Node, Value, scopes
 
 
 def node_graph(graph: Graph, *, by_name: bool = False) -> nx.DiGraph[Any]:
-    """A copy that is yours to change: a vertex for each node, with `op` and `label`, and edges with their `values`.
+    """A node-to-node DiGraph that you may change: vertices have `op` and `label`, and edges have `values`.
 
     With `by_name`, vertices are unique strings and `values` is text, as GraphML and Graphviz need.
     """
@@ -36,7 +36,7 @@ def node_graph(graph: Graph, *, by_name: bool = False) -> nx.DiGraph[Any]:
 
 
 def upstream(graph: Graph, values: Iterable[Value], *, stop: Container[Value] = ()) -> list[Node]:
-    """The nodes of a graph that some values depend on, in order, without looking behind those in `stop`."""
+    """The nodes that some values depend on, in topological order. The search ends at the values in `stop`."""
     view = graph.networkx()
 
     def sources(item: Node | Value) -> Iterable[Node | Value]:

@@ -1,4 +1,4 @@
-"""What every path through a graph has in common, and the path that costs most."""
+"""Dominators, cut points and the critical path."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SOURCE, _SINK = "inputs", "outputs"
 
 
 def dominators(graph: Graph) -> dict[Node, Node | None]:
-    """For each node that depends on an input, the last node that every path from the inputs to it goes through."""
+    """The immediate dominator of each node that depends on an input: the last node on every path to it."""
     flow = node_graph(graph)
     entered = [node for node in flow if any(value.is_input for value in scopes.reads(node))]
     flow.add_node(_SOURCE)
@@ -28,7 +28,7 @@ def dominators(graph: Graph) -> dict[Node, Node | None]:
 
 
 def cut_points(graph: Graph) -> list[Value]:
-    """The inner values that every path from the inputs to the outputs goes through, in order."""
+    """The intermediate values that lie on every path from the inputs to the outputs, in order."""
     return _on_every_path(graph, list(graph.inputs), list(graph.outputs), lambda value: True)
 
 
@@ -43,7 +43,7 @@ def critical_path(graph: Graph, cost: Callable[[Node], float] | None = None) -> 
 
 
 def operations(node: Node) -> float:
-    """Its floating-point operations, by inferred shapes. Where those are dynamic, the size of its weights stands in."""
+    """The node's FLOPs, from inferred shapes. If those are dynamic, the size of its weights is used instead."""
     with contextlib.suppress(Uncountable):
         multiply_adds, others = cost_of(node)
         return 2 * multiply_adds + others

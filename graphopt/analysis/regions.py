@@ -16,11 +16,11 @@ from graphopt.manager.target import Target
 
 @dataclass(frozen=True)
 class Region:
-    """Nodes of one graph, in order, with the values that they read from outside and those that are read outside."""
+    """A convex subgraph: its nodes in order, and its input and output values."""
 
     nodes: tuple[Node, ...]
     inputs: tuple[Value, ...]
-    """Constants and what their bodies capture are among them."""
+    """This includes constants, and values that subgraphs capture."""
     outputs: tuple[Value, ...]
 
     @staticmethod
@@ -36,7 +36,7 @@ class Region:
 
 
 def partition(graph: Graph, accepts: Callable[[Node], bool] | Target) -> list[Region]:
-    """As few convex regions as hold all the nodes that are accepted, or that are legal in a target.
+    """Partition the accepted nodes, or those legal on a target, into as few convex regions as possible.
 
     They come in an order in which they can run, and no two depend on each other. A target asks about inferred facts.
     """

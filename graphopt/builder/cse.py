@@ -8,7 +8,7 @@ from graphopt.ir.scopes import is_foreign_body
 from graphopt.ir.traits import Trait, is_pure
 
 SMALL_BYTES = 1024
-"""Constants up to this size are told apart by their contents, and not only by their identity."""
+"""Constants up to this size are compared by content. Larger ones are compared by identity."""
 
 
 def contents_key(tensor: Tensor) -> Hashable | None:
@@ -18,14 +18,14 @@ def contents_key(tensor: Tensor) -> Hashable | None:
 
 
 class CSETable:
-    """Nodes by what they compute. An entry is checked when it is found, so edits need not keep the table current."""
+    """A hash table of nodes by operator, inputs and attributes. Entries are checked on lookup, so may be stale."""
 
     def __init__(self) -> None:
         self._nodes: dict[tuple[Graph, Hashable], Node] = {}
         self._constants: dict[Tensor, Hashable] = {}
 
     def add(self, node: Node) -> Node | None:
-        """Enter a node, unless another one in scope computes the same; that one is returned."""
+        """Add a node. If an equivalent node is already in scope, return that one instead."""
         key = self._key(node)
         if key is None:
             return None
@@ -35,7 +35,7 @@ class CSETable:
         return duplicate
 
     def find(self, node: Node) -> Node | None:
-        """Another node in scope that computes the same."""
+        """An equivalent node that is in scope, if there is one."""
         key = self._key(node)
         return None if key is None else self._lookup(node, key)
 

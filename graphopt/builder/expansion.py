@@ -1,4 +1,4 @@
-"""A node, written with other operators by the expansion in its definition."""
+"""Expansion (decomposition): a node rewritten with simpler operators, as its definition says."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class Expansion:
 
     graph: Graph
     inputs: Sequence[Value | None]
-    """What stands for each of the node's inputs: an input of the graph, or a constant."""
+    """The counterpart of each of the node's inputs: an input of this graph, or a constant."""
     outputs: Sequence[Value | None]
-    """What stands for each of the node's outputs; None for one that is not wanted."""
+    """The counterpart of each of the node's outputs; None for one that is not wanted."""
     arguments: Sequence[Value | None]
     """The values of the node's graph that `inputs` stand for."""
 
@@ -98,7 +98,7 @@ def build_replacement(
     infer: Infer,
     types: Sequence[Type | None] | None = None,
 ) -> Expansion:
-    """The graph in which a function computes the node's outputs from stand-ins for the arguments."""
+    """The graph in which a function computes the node's outputs from placeholders for the arguments."""
     graph = node.graph.sibling({"": opset})
     inputs = [value and stand_in_for(value, graph) for value in arguments]
     for value, given in zip(inputs, types or (), strict=False):
@@ -118,7 +118,7 @@ def build_replacement(
 
 
 def stand_in_for(value: Value, graph: Graph) -> Value:
-    """A constant, or a new input of the graph, with the facts of a value from elsewhere."""
+    """A placeholder for a value of another graph: a constant, or a new input with the same facts."""
     if (tensor := value.constant) is not None:
         return Value.of(tensor, name=value.name)
     stand_in = graph.add_input(value.name, None)

@@ -1,4 +1,4 @@
-"""`Ops`, which builds a replacement aside. Nothing reaches the graph until the engine commits it."""
+"""`Ops`, which stages new nodes outside the graph. Nothing changes until the engine commits them."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Infer: TypeAlias = Callable[[Node], object]
 
 
 class Ops(OperatorBuilders):
-    """`op.Relu(x)` and the like exist for every standard operator, and return the new node's first output.
+    """The node builder: `op.Relu(x)` and so on for each standard operator. Each returns the node's first output.
 
     A setting such as `axes=[1]` becomes an attribute or an input, as the model's opset has it. An operator, a setting
     or a type that the opset lacks declines the match. If the graph already computes the same, that value is returned.
@@ -71,11 +71,11 @@ class Ops(OperatorBuilders):
         return self._stage(node)
 
     def like(self, node: Node, /, *inputs: Input, **changes: Any) -> Value:
-        """A node with the operator and attributes of another, but these inputs and changed settings (None removes)."""
+        """Copy a node, with these inputs and with changed settings (None removes one). Returns the first output."""
         return self.node(node.op, *inputs, outputs=len(node.outputs), **{**node.attributes, **changes}).output
 
     def body(self, function: Callable[..., Sequence[Value]], *types: Type) -> Graph:
-        """A graph for a Scan or a Loop. `function` takes a builder and inputs of these types, and returns the outputs.
+        """Build a Scan or Loop body. `function` takes a builder and inputs of these types, and returns the outputs.
 
         It may read constants of its own, but no value from outside.
         """

@@ -1,4 +1,4 @@
-"""How a rule declines a match, and an expansion a node."""
+"""`Skip`, `require` and `known`: how a rule rejects a match, or an expansion rejects a node."""
 
 from typing import TypeVar
 
@@ -18,13 +18,13 @@ class OpsetTooOld(Skip):
 
 
 def require(condition: object, reason: str) -> None:
-    """Decline unless the condition holds. The reason says what is wrong if it does not."""
+    """Reject the match unless the condition holds. `reason` says what is wrong, for `explain`."""
     if not condition:
         raise Skip(reason)
 
 
 def known(fact: _T | None, what: str = "a fact that the rule needs") -> _T:
-    """The fact, as in `known(x.shape)` or `known(w.array)`; declines if it is None."""
+    """Return the argument, as in `known(x.shape)` or `known(w.array)`. If it is None, reject the match."""
     if fact is None:
         raise NotKnown(f"{what} is not known")
     return fact

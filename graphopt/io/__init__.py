@@ -1,4 +1,4 @@
-"""Files and protos, in and out. Other packages use only the names here."""
+"""Loading and saving: files, bytes and protos. Other packages use only the names exported here."""
 
 from graphopt.io.atomic import atomic_write
 from graphopt.io.decoding import function_from_proto

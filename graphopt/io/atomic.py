@@ -1,4 +1,4 @@
-"""Writes a file so that it is either as it was or complete, whenever the process ends."""
+"""Atomic file writes: whenever the process ends, the file is either unchanged or complete."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _BUFFER_BYTES = 1 << 20
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A binary file that takes the place of `path` once the block has ended well. An OSError becomes a ModelError.
+    """Open a binary file that replaces `path` if the block succeeds. An OSError becomes a ModelError.
 
     A link at `path` is replaced, not followed: it may lead into a cache. A pipe or a device is written to directly.
     """
@@ -57,7 +57,7 @@ class Draft:
     """A temporary file beside its target. Leaving the block removes it, unless it was published or is to be kept."""
 
     def __init__(self, target: Path, suffix: str = ".tmp", *, durable: bool = False) -> None:
-        """A `durable` one waits for the disk, so that not even a power cut loses the only copy of something."""
+        """A `durable` file is synced to disk, so that a power cut cannot lose the only copy."""
         self.durable = durable
         self.target = target
         self.path = target.with_name(f"{target.name[:48]}.{os.urandom(4).hex()}{suffix}")

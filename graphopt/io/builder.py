@@ -1,4 +1,4 @@
-"""Turns records into graphs: every name becomes the value that it stands for."""
+"""Builds graphs from records, by resolving each name to its value."""
 
 from __future__ import annotations
 

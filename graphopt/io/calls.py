@@ -1,4 +1,4 @@
-"""Refuses function calls that could not be inlined: recursive, vast, or not matching their function."""
+"""Rejects function calls that cannot be inlined: recursive, too large, or with the wrong signature."""
 
 import graphlib
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from graphopt.ir.node import Node
 
 
 class _Extent(NamedTuple):
-    """A graph with every call inlined."""
+    """The size of a graph after every call is inlined."""
 
     nodes: int = 0
     nesting: int = 0

@@ -1,4 +1,4 @@
-"""A Model from a ModelProto, which is only read."""
+"""Decodes a ModelProto into a Model. The proto is not changed."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A Model as ONNX's bytes, or as a ModelProto. The model is only read."""
+"""Encodes a Model as bytes or as a ModelProto. The model is not changed."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from graphopt.ir.storage import MappedRange, spill
 from graphopt.ir.tensor import Tensor
 
 MAPPED_FILE_BYTES = 1 << 20
-"""A smaller file is read whole, so that nothing that happens to it later can matter."""
+"""A smaller file is read into memory, so later changes to the file cannot affect the model."""
 
 _MAX_MAPPINGS = 128  # each holds a file descriptor, of which a process may have as few as 256
 _HUB_MARKER = ".huggingface-shared-blobs"
@@ -135,7 +135,7 @@ def _count(place: Mapping[str, str], key: str) -> int:
 
 
 class DataLayout:
-    """The Placement that lines tensors up in one external file."""
+    """The Placement that lays tensors out in one external file."""
 
     # Runtimes map large tensors, which on Windows takes a multiple of 64 KiB.
     _MAPPED_BYTES, _MAPPED_ALIGNMENT, _ALIGNMENT = 1 << 20, 64 << 10, 16

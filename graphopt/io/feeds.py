@@ -22,7 +22,7 @@ from graphopt.ir.value import Value
 
 
 def load_feeds(path: str | os.PathLike[str], model: Model) -> dict[str, Any]:
-    """The values in a file or folder, by input name. Whether they suit the model is for the session to say.
+    """Load input values from a file or folder, by input name. The session checks their types and shapes.
 
     Arrays without names (a .npy file, or `arr_0`, `arr_1`, ... in a .npz) go to the required inputs in order.
     """

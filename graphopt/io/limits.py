@@ -1,4 +1,4 @@
-"""How much a file may ask for. Each limit is far above what real models need; docs/files.md lists them."""
+"""Resource limits for loading. Each is far above what real models need; docs/files.md lists them."""
 
 MAX_NESTING = 30
 """Bodies within bodies, also through function calls. Protobuf parses hardly more, at three messages a level."""

@@ -15,7 +15,7 @@ from graphopt.ir.value import Value
 
 
 class _NameGenerator:
-    """Makes names that nothing has, nor will ask for."""
+    """Generates unique names."""
 
     def __init__(self, wanted: Iterable[str]) -> None:
         self._taken = set(wanted)

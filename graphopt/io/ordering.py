@@ -1,4 +1,4 @@
-"""Puts a graph's nodes in an order in which each comes after what it reads."""
+"""Topological sort of a graph's nodes."""
 
 import heapq
 

@@ -1,4 +1,4 @@
-"""Sample feeds: read once from wherever the user has them, checked against the model, and kept on disk."""
+"""Calibration samples: read once from their source, checked against the model, and kept on disk."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ SampleSource: TypeAlias = str | os.PathLike[str] | Iterable[Feeds | str | os.Pat
 
 
 class Samples:
-    """Feeds that suit a model. They can be iterated again and again, and only one is in memory at a time."""
+    """Feeds that match a model. They can be iterated many times, and only one is in memory at a time."""
 
     def __init__(self, labelled: Iterable[tuple[str, Feeds]]) -> None:
         self.labels: list[str] = []
@@ -86,7 +86,7 @@ def _items(source: SampleSource) -> Iterable[Any]:
 
 
 def _conformed(feeds: Any, model: Model) -> Feeds:
-    """Entries that are no inputs, such as labels, are dropped."""
+    """Entries that are not inputs, such as labels, are dropped."""
     inputs = model.graph.inputs
     required = [v.name for v in inputs if v.initializer is None and not isinstance(v.declared, OptionalType)]
     if not isinstance(feeds, Mapping):
@@ -120,7 +120,7 @@ def _as_declared(given: Any, value: Value) -> Any:
 
 
 def _converted(array: Array, dtype: DType) -> Array | None:
-    """NumPy's default widths are forgiven. Integers for floats are not: they are often unscaled pixels."""
+    """Convert between widths of one kind. Integers for a float input are rejected: they are often unscaled pixels."""
     if array.dtype == dtype.numpy:
         return array
     if dtype is DType.STRING:

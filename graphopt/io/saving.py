@@ -1,4 +1,4 @@
-"""Saves a model, so that whatever happens meanwhile there is a whole model at the path."""
+"""Saves a model atomically: even after a crash, the path holds a complete model."""
 
 from __future__ import annotations
 

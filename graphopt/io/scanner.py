@@ -1,4 +1,4 @@
-"""Finds the weights in a binary model, so that protobuf parses only what is left.
+"""Scans a binary model for large tensors and cuts them out, so that protobuf parses only the rest.
 
 The data of each large tensor is replaced by a short token in its `raw_data`. Anything unusual is left as it is, for
 protobuf to judge: cutting is an optimization and never changes what a file means.
@@ -42,7 +42,7 @@ _RAW_LIKE: dict[int, int] = {DType.FLOAT: 4, DType.COMPLEX64: 4, DType.DOUBLE: 1
 
 
 class Malformed(Exception):
-    """The bytes are no protobuf message."""
+    """The bytes are not a protobuf message."""
 
 
 class Truncated(Malformed):
@@ -69,7 +69,7 @@ class Span(NamedTuple):
 
 
 def new_token(index: int, secret: bytes = os.urandom(TOKEN_BYTES - 8)) -> bytes:
-    """Stands for a tensor's data. No file can hold one by chance or design."""
+    """A unique placeholder for a tensor's data. No file can contain it, by chance or on purpose."""
     return secret + index.to_bytes(8, "little")
 
 

@@ -1,4 +1,4 @@
-"""Refuses a standard node that no runtime would accept, so that passes and kernels can rely on its form."""
+"""Signature checks at load time, so that passes and kernels can rely on the form of a standard node."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""A list that lives in a temporary file, so that its length costs no memory."""
+"""A disk-backed list: it lives in a temporary file, so its length costs no memory."""
 
 from __future__ import annotations
 

@@ -79,7 +79,7 @@ class TypeReader:
 
 
 def type_to_proto(type: Type | None) -> TypeProto:
-    """A size that is no number is written under its `dims.label_of`, or left unset."""
+    """A size that is not a number is written under its `dims.label_of`, or left unset."""
     return TypeProto.FromString(encode_type(type))
 
 

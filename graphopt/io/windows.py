@@ -26,7 +26,7 @@ def open_replaceable(path: str | os.PathLike[str], flags: int) -> int:
 
 
 def replace(source: Path, target: Path) -> None:
-    """Like `os.replace`. A target that is in use steps aside, and is deleted when its last user is done with it."""
+    """Like `os.replace`. A target that is in use is renamed first, and is deleted when its last user closes it."""
     try:
         os.replace(source, target)
     except PermissionError:

@@ -164,7 +164,7 @@ def _interface_type(value: Value, graph: Graph) -> Type | None:
 
 
 def _describes(declared: Type, tensor: Tensor) -> bool:
-    """A pass may have stored other data since the file declared this type."""
+    """Whether the declared type still matches the data, which a pass may have replaced."""
     sparse = isinstance(declared, TensorType) and declared.sparse and stays_sparse(tensor)
     return declared == TensorType(tensor.dtype, tensor.shape, sparse)
 

@@ -1,4 +1,4 @@
-"""The structural check: the store, the links between objects, scopes, order and operator signatures all agree."""
+"""The IR verifier: checks the store, the links between objects, scopes, node order and operator signatures."""
 
 from graphopt.errors import GraphError
 from graphopt.ir.conformance import signature_problem

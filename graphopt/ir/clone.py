@@ -40,7 +40,7 @@ def splice(
     copies: dict[Value, Value],
     resolve: ResolveAttributes | None = None,
 ) -> None:
-    """Copy the initializers and nodes of `source` into `target`. `copies` must already map the source's inputs."""
+    """Inline: copy the initializers and nodes of `source` into `target`. `copies` must map the source's inputs."""
     for value in source.initializers:
         if not value.is_input and value.initializer is not None:
             copies[value] = _copy_labels(value, target.add_initializer(value.initializer, value.name))

@@ -1,4 +1,4 @@
-"""A node against its operator's signature."""
+"""Checks a node against its operator's signature."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PYTHON_TYPES = {"INT": int, "FLOAT": float, "STRING": str, "TENSOR": Tensor}
 
 
 def signature_problem(node: Node, schema: OperatorSchema | None = None) -> str | None:
-    """How a node's inputs, outputs or required attributes miss its schema, as the end of a sentence."""
+    """How a node's inputs, outputs or required attributes violate its schema, as the end of a sentence."""
     schema = schema or node.schema
     if schema is None:
         return None
@@ -54,7 +54,7 @@ def attribute_problem(node: Node, schema: OperatorSchema) -> str | None:
 
 
 def type_problem(node: Node, dtypes: Iterable[DType]) -> str | None:
-    """How inputs of these element types miss the node's schema, as the end of a sentence. UNDEFINED fits anywhere."""
+    """How these input types violate the node's schema, as the end of a sentence. UNDEFINED fits anywhere."""
     schema = node.schema
     if schema is None:
         return None

@@ -1,4 +1,4 @@
-"""The mistakes that are caught when a node is added or changed, each in words that say what to do."""
+"""Error messages for invalid operators and attributes, raised when a node is added or changed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from graphopt.ir.node import Node
 
 _TYPO = 0.85
-"""A name this similar to an operator's is taken for a typing error."""
+"""A name this similar to an operator's is assumed to be a typo."""
 
 
 def check_operator(node: Node) -> None:

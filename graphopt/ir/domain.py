@@ -19,7 +19,7 @@ _R = TypeVar("_R")
 
 
 class Domain:
-    """Operators that a model names as `name::Operator`. `version` is the newest import that they are right for."""
+    """A set of custom operators, named `name::Operator`. `version` is the newest domain version that it supports."""
 
     def __init__(self, name: str, version: int = 1) -> None:
         if not isinstance(name, str) or "::" in name:

@@ -1,4 +1,4 @@
-"""A graph, and the only edits that can be made to one."""
+"""A graph, with all the methods that edit one."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Graph:
     """
 
     def __init__(self, name: str = "", *, parent: Graph | None = None, opsets: dict[str, int] | None = None) -> None:
-        """A body names the graph whose values it may read as its `parent`, and is then given to a node there."""
+        """A subgraph names its enclosing graph as `parent`, and then becomes an attribute of a node there."""
         self.name = name
         self.notes = NO_NOTES
         self._store: Store = Store(opsets) if parent is None else parent._store
@@ -84,12 +84,12 @@ class Graph:
 
     @property
     def edits(self) -> int:
-        """How many edits this graph and those nested with it have seen."""
+        """The number of edits so far, in this graph and all graphs nested with it."""
         return self._store.edits
 
     @property
     def inputs(self) -> tuple[Value, ...]:
-        """Those with an initializer are defaults that a caller may override."""
+        """The graph's inputs. One that has an initializer has a default, which a caller may override."""
         return tuple(self._inputs)
 
     @property
@@ -125,7 +125,7 @@ class Graph:
         return (node for node in self.nodes if node._next is not None)
 
     def walk(self) -> Iterator[Node]:
-        """Like iteration, at every depth. A node comes before those in its bodies."""
+        """Iterate over the nodes, including those of subgraphs. A node comes before the nodes in its subgraphs."""
         pending = self.nodes[::-1]
         while pending:
             node = pending.pop()
@@ -145,20 +145,20 @@ class Graph:
                 yield from body._nested()
 
     def values(self) -> list[Value]:
-        """What this scope defines: inputs, initializers, then the outputs of its nodes."""
+        """The values that this scope defines: inputs, initializers, then node outputs."""
         stored = [value for value in self._initializers if not value._is_input]
         return [*self._inputs, *stored, *[value for node in self.nodes for value in node._outputs]]
 
     def value(self, name: str) -> Value:
-        """The value of this name, here or else in a body. The error for a miss has the nearest names."""
+        """Find a value by name, here or in a subgraph. If there is none, the error suggests similar names."""
         return _named("value", name, [graph.values() for graph in self.graphs()])
 
     def node(self, name: str) -> Node:
-        """The node of this name, here or else in a body. The error for a miss has the nearest names."""
+        """Find a node by name, here or in a subgraph. If there is none, the error suggests similar names."""
         return _named("node", name, [graph.nodes for graph in self.graphs()])
 
     def captures(self) -> list[Value]:
-        """The values of enclosing graphs that are read in here, at any depth."""
+        """The values of enclosing graphs that this graph or its subgraphs read (implicit inputs)."""
         graphs = self.graphs()
         inside = set(graphs)
         annotations = (marker for graph in graphs for marker in graph._annotations)
@@ -203,7 +203,7 @@ class Graph:
         return value
 
     def set_input_type(self, value: Value, declared: TypeLike) -> None:
-        """Declare an input anew. Facts that followed from its old type are stale until shapes are inferred again."""
+        """Change an input's declared type. Inferred shapes are stale until inference runs again."""
         if not value._is_input:
             raise GraphError(f"{value.name!r} is not an input")
         value.declared = as_type(declared)
@@ -236,7 +236,7 @@ class Graph:
         self.set_initializer(value, value._tensor)
 
     def set_outputs(self, values: Iterable[Value]) -> None:
-        """A body can return only what it defines itself. Saving declares the type of an output that has none."""
+        """Replace the outputs. A subgraph can return only values that it defines. Saving adds missing output types."""
         self._hold(self._end, tuple(values))
 
     def pin(self, values: Iterable[Value]) -> None:
@@ -262,7 +262,7 @@ class Graph:
         return value
 
     def set_initializer(self, value: Value, tensor: Tensor) -> None:
-        """Store other data in an initializer, for all of its users."""
+        """Replace an initializer's data, for all of its users."""
         if value not in self._home(value)._initializers:
             raise GraphError(f"{value.name!r} is not an initializer")
         value._tensor, value._contents = tensor, None
@@ -449,7 +449,7 @@ class Graph:
         return new._graph is old._graph or new._graph is None
 
     def replace_uses(self, old: Value, new: Value) -> None:
-        """Make every user of `old` read `new`, except the node that produces `new`.
+        """Replace all uses of `old` with `new`, except in the node that produces `new`.
 
         An output keeps its name and declared type: `new` takes them over, through an Identity if it has to.
         """
@@ -472,14 +472,14 @@ class Graph:
             wiring.redirect(user, old, heir if user is graph._end or user is graph._pins else new)
 
     def supersede(self, old: Value, new: Value) -> None:
-        """Like `replace_uses`, for a new value that is to carry on under the old one's name."""
+        """Like `replace_uses`, and `new` also takes the name of `old`."""
         returned = old.is_output
         self.replace_uses(old, new)
         if not returned:
             self.pass_name(old, new)
 
     def pass_name(self, old: Value, new: Value) -> None:
-        """Move a value's name, declared type, notes and annotation to the value that stands for it from now on."""
+        """Move a value's name, declared type, notes and annotation to the value that replaces it."""
         new.name, new.declared, new.notes = old.name, old.declared, old.notes
         old.name, old.declared = "", None
         if old._annotation is not None and new._graph is old._graph:

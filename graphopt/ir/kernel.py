@@ -34,7 +34,7 @@ class Kernel:
     host_inputs: frozenset[int] = frozenset()
     host_outputs: frozenset[int] = frozenset()
     is_builtin: bool = False
-    """False for a user's kernel, for which no faster one may stand in."""
+    """False for a user's kernel, which a faster built-in one must never replace."""
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -77,7 +77,7 @@ class Kernel:
 
 
 class Kernels(dict[str, dict[int, Kernel]]):
-    """Kernels by operator, and by the opset from which each serves."""
+    """A kernel registry, by operator and first opset."""
 
     def add(
         self,
@@ -88,7 +88,7 @@ class Kernels(dict[str, dict[int, Kernel]]):
         host_inputs: Collection[int] = (),
         host_outputs: Collection[int] = (),
     ) -> Callable[[_F], _F]:
-        """A decorator that enters a function. `graphopt.kernel` says how one is written."""
+        """A decorator that registers a function. `graphopt.kernel` says how one is written."""
 
         def register(function: _F) -> _F:
             op = qualified(domain, op_type)

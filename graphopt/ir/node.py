@@ -119,7 +119,7 @@ class Node:
 
     @property
     def alive(self) -> bool:
-        """Whether it is in its graph: inserted, and not removed."""
+        """Whether the node is in a graph: inserted, and not removed."""
         return self._next is not None
 
     @property
@@ -164,7 +164,7 @@ class Node:
 
     @property
     def bodies(self) -> tuple[Graph, ...]:
-        """The graphs among its attributes."""
+        """The subgraphs among its attributes."""
         return self._bodies
 
     @property
@@ -188,7 +188,7 @@ class Node:
 
     @property
     def definition(self) -> Operator[..., Any] | None:
-        """All that is known of its operator. None for an unknown one."""
+        """The `Operator` object that defines it. None for an unknown operator."""
         store = self._graph._store
         if find_schema(self.op, store.opsets.get(self.domain, 0)) is not None:
             return standard_operators()[self.op]
@@ -196,7 +196,7 @@ class Node:
 
     @property
     def traits(self) -> Collection[Trait]:
-        """Those of its operator, as in `Trait.RANDOM in node.traits`."""
+        """The traits of its operator, as in `Trait.RANDOM in node.traits`."""
         definition = standard_operators().get(self.op) or self._graph._store.registry.definition_for(self)
         return definition.traits if definition else ()
 
@@ -210,7 +210,7 @@ class Node:
         return self._position < other._position
 
     def within(self, graph: Graph) -> Node | None:
-        """The node of `graph` that is this one or holds it in a body."""
+        """The node of `graph` that is this node, or that contains it in a subgraph."""
         node: Node | None = self
         while node is not None and node._graph is not graph:
             node = node._graph._owner

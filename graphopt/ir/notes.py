@@ -1,4 +1,4 @@
-"""What a file says about an object without changing its meaning."""
+"""Doc strings and metadata: annotations that do not affect what a model computes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

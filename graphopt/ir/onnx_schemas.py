@@ -1,4 +1,4 @@
-"""onnx's own schemas in the form of our table. Importing onnx is slow, so this loads late."""
+"""onnx's own schemas in the form of our table. Importing onnx is slow, so this module is imported lazily."""
 
 from typing import Any
 

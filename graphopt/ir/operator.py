@@ -23,7 +23,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Facts(TypedDict, total=False):
-    """What a definition may state beyond its signature. `Operator` explains each."""
+    """The optional keywords of a definition. `Operator` explains each."""
 
     traits: Collection[Trait]
     shapes: ShapesRule
@@ -37,7 +37,7 @@ class Facts(TypedDict, total=False):
 
 @dataclass(eq=False, repr=False)
 class Operator(Generic[_P, _R]):
-    """Only a signature and an expansion or a kernel are required. What is left out follows from the expansion.
+    """An operator's definition. It needs a signature, and an expansion or a kernel. The rest can be derived.
 
     Called with a builder, as in `ConvRelu(op, x, w, group=2)`, it makes a node and returns its outputs.
     """
@@ -61,7 +61,7 @@ class Operator(Generic[_P, _R]):
     shapes: ShapesRule | None = None
     """The shape of each output."""
     types: TypesRule | None = None
-    """The whole type of each output, for those that are no plain tensors."""
+    """The whole type of each output, for those that are not plain tensors."""
     contents: ContentsRule | None = None
     """The elements of short integer outputs, all in a row."""
     cost: Callable[[Node], tuple[int, int]] | None = None

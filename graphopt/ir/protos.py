@@ -1,4 +1,4 @@
-"""onnx's protobuf classes, without the second that importing the onnx package takes.
+"""onnx's protobuf classes, loaded without importing the onnx package, which takes about a second.
 
 The generated module needs only protobuf. Its C runtime keeps one class per message type, so these are the very
 classes that `import onnx` gives, before or after.

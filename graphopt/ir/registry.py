@@ -1,4 +1,4 @@
-"""The registry: which operators a model's nodes stand for."""
+"""The operator registry: maps operator names to their definitions."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _BUILTIN_DOMAINS = {"": "graphopt.ops.legacy:LEGACY", "com.microsoft": "graphopt
 
 
 class Registry:
-    """The standard operators, graphopt's other domains, and those given. Of two definitions, the later one counts.
+    """The standard operators, graphopt's other domains, and those given. Of two definitions, the later one wins.
 
     A domain that none of these has is sought among the installed entry points, and then in `onnx.defs`.
     """
@@ -43,7 +43,7 @@ class Registry:
         """Kernels that take the place of any other for their operator."""
 
     def with_domains(self, domains: Iterable[Domain]) -> Registry:
-        """A registry that has these too. The two share their `kernels`."""
+        """A copy with these domains added. The two registries share their `kernels`."""
         added = [domain for domain in domains if domain not in self.domains]
         if not added:
             return self

@@ -1,4 +1,4 @@
-"""The conditions under which a node may read a value: it is in scope, and it is computed earlier."""
+"""Scoping rules: a node may read a value only if it is in scope and is computed earlier."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bytes that live in a file and take memory only while they are in use."""
+"""Memory-mapped storage, and spilling to temporary files: bytes take memory only while they are in use."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class MappedRange:
     """Whether the file is our own, which nobody else can change."""
 
     def view(self, start: int = 0, length: int | None = None) -> memoryview:
-        """The bytes, not copied. The view stays valid for good: released pages are read again on demand."""
+        """The bytes, not copied. The view stays valid forever: released pages are read again on demand."""
         length = self.length - start if length is None else min(length, self.length - start)
         _resident.add(self.mapping, self.offset + start, length)
         return memoryview(self.mapping)[self.offset + start : self.offset + start + length]

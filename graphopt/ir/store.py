@@ -17,7 +17,7 @@ else:
 
 
 class Observer(Protocol):
-    """Hears of each edit as it happens. It must not edit the graph in turn."""
+    """Is notified of each edit as it happens. It must not edit the graph."""
 
     def changed(self, node: Node) -> None:
         """The node was inserted or moved, or its inputs, outputs or attributes changed."""

@@ -23,7 +23,7 @@ _CHUNK_BYTES = 4 << 20
 
 
 class Tensor:
-    """A constant array. Its type and shape cost nothing to ask for; its bytes are read on demand."""
+    """A constant array, loaded lazily: reading its type and shape does not read its data."""
 
     __slots__ = ("_array", "_raw", "dtype", "notes", "shape")
     dtype: DType

@@ -1,4 +1,4 @@
-"""Traits: facts about an operator that its definition states, and that passes ask a node for."""
+"""Operator traits: properties that a definition declares, and that passes query."""
 
 from __future__ import annotations
 
@@ -37,23 +37,23 @@ class Trait(enum.StrEnum):
     KEEPS_TYPE = enum.auto()
     """The output has the element type and the shape of the first input."""
     CACHEABLE_SHAPE = enum.auto()
-    """Its shape follows from its attributes and the facts of its inputs, and from no constant's data."""
+    """Its shape depends only on its attributes and its inputs' facts, not on constant data, so it can be memoized."""
 
     # What may be merged and folded
 
     RANDOM = enum.auto()
-    """It draws random numbers, so its nodes are neither merged nor folded."""
+    """It generates random numbers, so CSE and constant folding skip its nodes."""
     STATEFUL = enum.auto()
-    """Equal inputs may give other outputs for some other reason, with the same effect."""
+    """Equal inputs may give different outputs for another reason. CSE and constant folding skip it too."""
     QUANTIZING = enum.auto()
     """Runtimes read it as an instruction on how to quantize, so it is never folded."""
 
     # Layers
 
     WEIGHTED = enum.auto()
-    """It sums products of floats, as a matrix product or a convolution does. Here half precision pays."""
+    """It sums products of floats, as MatMul and Conv do. These gain the most from half precision."""
     HEAVY = enum.auto()
-    """It does far more work than it has elements, so it belongs on a device even if those are few."""
+    """It has high arithmetic intensity, so it belongs on an accelerator even if its tensors are small."""
     NORMALIZATION = enum.auto()
     """It scales its first input by statistics of that input, so the result is of ordinary size."""
 
@@ -79,9 +79,9 @@ class Trait(enum.StrEnum):
     SUMS = enum.auto()
     """A sum of nothing but -0 is 0 or -0, depending on where it starts."""
     SELECTS = enum.auto()
-    """Which of 0 and -0 it picks is open."""
+    """The standard does not say whether it picks 0 or -0."""
     ORDERS = enum.auto()
-    """It orders the elements of its first input, so NaN there leaves its result open."""
+    """It orders the elements of its first input, so with NaN its result is unspecified."""
     IGNORES_ZERO_SIGN = enum.auto()
     """0 and -0 give the same result."""
     KEEPS_ZEROS = enum.auto()
@@ -132,7 +132,7 @@ def is_random(node: Node) -> bool:
 
 
 def is_pure(node: Node) -> bool:
-    """Whether equal inputs always give equal outputs, its bodies aside. Nothing is assumed of an unknown operator."""
+    """Whether equal inputs always give equal outputs, ignoring its subgraphs. False for an unknown operator."""
     return node.schema is not None and not is_random(node) and Trait.STATEFUL not in node.traits
 
 

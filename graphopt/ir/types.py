@@ -1,4 +1,4 @@
-"""The types of values, and how two descriptions combine."""
+"""Value types, with their union and merge."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ _CONSTANT_FORMS = {"float": DType.FLOAT, "int": DType.INT64, "string": DType.STR
 
 
 class Value:
-    """An edge of the dataflow graph. It is known by its identity: the name is a label, made unique on saving.
+    """An SSA value: an edge of the dataflow graph. It is compared by identity; its name is made unique on saving.
 
     `type` and `contents` are facts that hold in every run; shape inference finds them. `declared` is what the file
     says, which may be stale, and is what gets saved.
@@ -57,7 +57,7 @@ class Value:
         self.omitted = False
         """An optional output that the file leaves out. It is saved only if it gains a user."""
         self.mutable = False
-        """An initializer that training replaces, and so no constant."""
+        """An initializer that training replaces, so it is not a constant."""
         self._graph: Graph | None = None
         self._producer: Node | None = None
         self._tensor: Tensor | None = None
@@ -68,7 +68,7 @@ class Value:
 
     @staticmethod
     def of(data: Tensor | npt.ArrayLike, dtype: DTypeLike | None = None, *, name: str = "") -> Value:
-        """A constant. It becomes an initializer of the first graph that uses it."""
+        """Make a constant. It becomes an initializer of the first graph that uses it."""
         tensor = data if isinstance(data, Tensor) else Tensor(data, dtype)
         value = Value(name, TensorType(tensor.dtype, tensor.shape))
         value._tensor = tensor
@@ -149,7 +149,7 @@ class Value:
 
     @property
     def dtype(self) -> DType:
-        """The element type of a tensor; UNDEFINED, which is false, if it is unknown or this is no tensor."""
+        """The element type of a tensor; UNDEFINED, which is false, if it is unknown or this is not a tensor."""
         return self.type.dtype if type(self.type) is TensorType else DType.UNDEFINED
 
     @property

@@ -1,4 +1,4 @@
-"""The bookkeeping behind a graph's edits: it keeps objects and store in step. `Graph` has checked the edit before."""
+"""Low-level graph edits, which keep objects and store consistent. `Graph` validates each edit first."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a pass is."""
+"""The `Pass` base class, and passes made from functions."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 
 class Pass(abc.ABC):
-    """A named transformation of a model, in place. It never says whether it changed anything: the graph counts edits.
+    """A named, in-place transformation of a model. It returns nothing: the graph counts edits by itself.
 
     A subclass is named after its class, in snake case, and documented by its docstring.
     """
@@ -128,7 +128,7 @@ def listed(items: Iterable[_T] | None) -> list[_T]: ...
 @overload
 def listed(items: _T) -> list[_T]: ...
 def listed(items: object) -> list[Any]:
-    """One item stands for a list of it, and a name not for its letters."""
+    """Wrap a single item in a list. A string is one item, not a sequence of characters."""
     if items is None:
         return []
     return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
@@ -153,7 +153,7 @@ class PassError(GraphoptError):
 
 
 def _node_in_hand(error: Exception) -> Node | None:
-    """The node that the outermost frame of the failed pass was working on, so that a plain loop needs no ceremony."""
+    """The node that the outermost frame of the failed pass was working on, found among its local variables."""
     trace = error.__traceback__
     while trace is not None:
         local = trace.tb_frame.f_locals

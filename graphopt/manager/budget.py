@@ -1,4 +1,4 @@
-"""How much larger passes may make a model."""
+"""The size budget: how many bytes passes may add to a model."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from graphopt.ir import Model, Tensor
 SHARE_OF_MODEL = 0.01
 MINIMUM_BYTES = 4096
 FREE_BYTES = 128
-"""Growth up to this is paid for by the node that goes away, with its names, and is not counted."""
+"""Growth up to this is not counted: removing the old node and its names saves as much."""
 
 _T = TypeVar("_T")
 

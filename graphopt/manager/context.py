@@ -24,7 +24,7 @@ _T = TypeVar("_T")
 
 
 class Context:
-    """What a pass may ask of the run that it is part of."""
+    """Services for a running pass: shape inference, samples, the target, the size budget and the report."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Context:
         self._samples = samples
         self.report = Report()
         self.assumptions: set[str] = set()
-        """What the user vouches for beyond what the model proves, by the name of the pass that said so."""
+        """The assumptions that the user has allowed, by the name of the pass that added each."""
         self._state: dict[Callable[[], Any], Any] = {}
         self._path: tuple[str, ...] = ()
         self._record = PassRecord("", (), 0)
@@ -70,14 +70,14 @@ class Context:
         return self._samples
 
     def state(self, factory: Callable[[], _T]) -> _T:
-        """An object that the passes of this run share. `factory`, such as its class, makes it on first use."""
+        """Shared state for the passes of this run. `factory`, such as a class, creates it on first use."""
         if factory not in self._state:
             self._state[factory] = factory()
         state: _T = self._state[factory]
         return state
 
     def progress(self, done: int, total: int) -> None:
-        """Say how far a long pass is. A total of 0 is unknown."""
+        """Report the progress of a long pass. A total of 0 means unknown."""
         for instrument in self.instruments:
             instrument.on_progress(done, total)
 
@@ -90,12 +90,12 @@ class Context:
         return self._inference
 
     def hint(self, advice: str) -> None:
-        """Leave one line of advice for the user."""
+        """Add one line of advice to the report."""
         if advice not in self.report.hints:
             self.report.hints.append(advice)
 
     def count(self, rule: str, hits: int = 1) -> None:
-        """Add to what the report says this pass did."""
+        """Add to a counter in this pass's record."""
         if hits:
             self._record.hits[rule] += hits
 

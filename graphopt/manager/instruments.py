@@ -27,12 +27,12 @@ class Rewrite:
     """Whether the user named the rule or its group, so that it does not only run as part of the default pipeline."""
 
     def formed(self, *ops: str) -> list[Node]:
-        """The added nodes of these operators, unless they only take the place of a node of their kind."""
+        """The added nodes of these operators, except those that only replace a node of the same operator."""
         return [new for new in self.added if new.op in ops and all(old.op != new.op for old in self.matched)]
 
 
 class Instrument:
-    """Watches a run. Override the hooks that you need; pipelines themselves are not announced."""
+    """Hooks that observe a run. Override those that you need. They are called for passes, not for pipelines."""
 
     def before_pass(self, current: Pass, model: Model) -> None:
         pass
@@ -47,7 +47,7 @@ class Instrument:
         """Called now and then from within a long pass."""
 
     def allows(self, rewrite: Rewrite) -> bool:
-        """Called before each rewrite of a rule. Answering False leaves it undone."""
+        """Called before each rewrite of a rule. Returning False cancels the rewrite."""
         return True
 
 

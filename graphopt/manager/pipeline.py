@@ -1,4 +1,4 @@
-"""Passes made of passes, which may be given by name."""
+"""Pipelines and fixpoint loops of passes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def resolve(item: PassLike) -> Pass:
 
 
 def find_pass(name: str, kind: str = "pass") -> Pass:
-    """A built-in pass or rule, or else one of an installed plugin. Only then are plugins sought.
+    """Find a pass or rule by name. Installed plugins are searched only if no built-in one matches.
 
     `kind` is what the error for an unknown name calls it.
     """
@@ -73,7 +73,7 @@ class Pipeline(Group):
 
 
 class Fixpoint(Pipeline):
-    """Repeats passes until each of them has run without an edit since the last one."""
+    """Repeats passes until none of them changes the model."""
 
     def __init__(self, passes: Iterable[PassLike], *, name: str = "fixpoint", doc: str = "", rounds: int = 50) -> None:
         super().__init__(passes, name=name, doc=doc)

@@ -1,4 +1,4 @@
-"""What a run of passes did."""
+"""The report of a run of passes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class PassRecord:
 
 @dataclass(frozen=True)
 class Illegal:
-    """A node that the target does not take, and why."""
+    """A node that the target does not support, with the reason."""
 
     node: str
     reason: str

@@ -1,4 +1,4 @@
-"""What a model is optimized for: which nodes are legal there, and which forms are better."""
+"""`Target`: the runtime or chip to optimize for. It says which nodes are legal, and which forms are better."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from graphopt.manager.base import Pass, listed
 from graphopt.manager.instruments import Rewrite
 
 Limit: TypeAlias = Callable[[Node], str | None]
-"""Says why a node is illegal, or gives None."""
+"""A legality check: returns why a node is illegal, or None."""
 
 Objection: TypeAlias = Callable[[Rewrite], str | None]
-"""Says why the model is better without a rewrite, or gives None."""
+"""A profitability check: returns why a rewrite would make the model worse, or None."""
 
 Runner: TypeAlias = Callable[[str], Callable[[Mapping[str, Array]], Sequence[Any]]]
 """Loads the model at a path, and gives a function from feeds to its outputs, in order."""
@@ -36,7 +36,7 @@ class IntegerForms:
     convolution_outputs: bool = True
     """Whether a convolution needs its output and its bias quantized too."""
     symmetric: bool = False
-    """Whether it takes only signed integers, with zero points of 0."""
+    """Whether it supports only signed integers, with zero points of 0."""
     saturates: bool = True
     """Whether it may run on an x86 processor without VNNI, for which 8-bit weights must keep to 7 bits."""
     dynamic: Literal["explicit", "implicit"] | None = "explicit"
@@ -55,25 +55,25 @@ class IntegerForms:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Target:
-    """A runtime, a chip or a purpose. Start from a built-in one, with `extend`."""
+    """A runtime, a chip or a goal to optimize for. Derive your own from a built-in one, with `extend`."""
 
     name: str
     doc: str = ""
 
     # Is this node legal here?
     operators: Collection[str] | None = None
-    """The only operators that it takes, as `Relu` or `com.acme::Rope`."""
+    """The only operators that it supports, as `Relu` or `com.acme::Rope`."""
     without_operators: Collection[str] = ()
     domains: Collection[str] | None = None
-    """The only domains that it takes whole, besides ONNX's own."""
+    """The only domains that it fully supports, besides ONNX's own."""
     types: Collection[DType | str] | None = None
-    """The only element types that it takes. Operands that ONNX fixes as int64, such as a shape, are exempt."""
+    """The only element types that it supports. Operands that ONNX fixes as int64, such as a shape, are exempt."""
     without_types: Collection[DType | str] = ()
     max_rank: int | None = None
     max_opset: int | None = None
     dynamic_sizes: bool = True
     limits: Sequence[Limit] = ()
-    """For all else, such as an attribute or an operand that must be constant."""
+    """Other legality checks, such as on an attribute or on an operand that must be constant."""
 
     # Is this form better here?
     objections: Sequence[Objection] = ()
@@ -88,7 +88,7 @@ class Target:
     before: Sequence[Pass] = ()
     """They run before the built-in rules."""
     after: Sequence[Pass] = ()
-    """They run after the built-in rules, which so cannot undo them."""
+    """They run after the built-in rules, so those cannot undo them."""
     runner: Runner | None = None
     """Runs a model there, for `--verify`. It is called in a process of its own."""
 
@@ -131,7 +131,7 @@ class Target:
         return dtype not in self.without_types and (self.types is None or dtype in self.types)
 
     def why_illegal(self, node: Node) -> list[str]:
-        """Every reason; none for a legal node. Its values must have been inferred."""
+        """The reasons why a node is illegal; empty if it is legal. Shapes must have been inferred."""
         return list(dict.fromkeys(self._problems(node)))
 
     def _value_problems(self, value: Value) -> Iterator[str]:
@@ -151,7 +151,7 @@ class Target:
         return next(filter(None, (objection(rewrite) for objection in self.objections)), None)
 
     def needs_expansion(self, node: Node) -> bool:
-        """Whether it is illegal for its operator or its form, which other operators may mend."""
+        """Whether it is illegal because of its operator or form, which expanding it may fix."""
         return not self.takes_operator(node.op) or any(limit(node) for limit in self.limits)
 
     def _problems(self, node: Node) -> Iterator[str]:

@@ -13,7 +13,7 @@ _Use = tuple[str, Value]
 
 
 class ConflictCheck(Instrument):
-    """Raises if a plugin takes out a node, and a built-in rule forms it again from the nodes that the plugin made."""
+    """Raises if a plugin removes a node, and a built-in rule re-creates it from the plugin's new nodes."""
 
     def __init__(self, plugin_names: Collection[str]) -> None:
         self._plugins = plugin_names

@@ -1,4 +1,4 @@
-"""The one call that most users need."""
+"""`optimize`, the main entry point."""
 
 import os
 from typing import Unpack, overload
@@ -17,7 +17,7 @@ def optimize(source: Model | str | os.PathLike[str] | bytes, **options: Unpack[O
 def optimize(
     source: Model | ModelProto | str | os.PathLike[str] | bytes, **options: Unpack[Options]
 ) -> Model | ModelProto:
-    """Return a smaller model that computes the same. The source is not changed, and shares its weights with the result.
+    """Optimize a model, and return the result. The source is not changed, and shares its weights with the result.
 
     Given a ModelProto, the result is a ModelProto. See `Options` for the keywords.
     """

@@ -1,4 +1,4 @@
-"""Fits plugins into a pipeline, and sets the options of its passes."""
+"""Inserts plugins into a pipeline, and sets the options of its passes."""
 
 from __future__ import annotations
 

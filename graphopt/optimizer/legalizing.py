@@ -1,4 +1,4 @@
-"""Makes a model legal for its target, and says what stays illegal."""
+"""Legalization: rewrites a model to what its target supports, and reports what stays illegal."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _WIDE = (DType.INT64, DType.DOUBLE)
 
 
 class IllegalModelError(UnsupportedError):
-    """The target does not take the result. `illegal` has each node, with the reason."""
+    """The target does not support the result. `illegal` has each node, with the reason."""
 
     def __init__(self, target: str, illegal: Sequence[Illegal]) -> None:
         super().__init__(target, illegal)

@@ -34,11 +34,11 @@ class Options(TypedDict, total=False):
     target: TargetLike | None
     """What to optimize for: a name such as `"onnxruntime"`, a TOML file or a `Target`. By default `"portable"`."""
     allow_illegal: bool
-    """Give a result even if the target does not take all of its nodes."""
+    """Return a result even if the target does not support all of its nodes."""
     narrow_interface: bool
     """Make int64 inputs and outputs int32, and double ones float, if the target lacks those types."""
     assume_fits: bool
-    """Narrow int64 and double for the target also where the values cannot be shown to fit."""
+    """Convert int64 to int32 and double to float for the target, even without proof that the values fit."""
     passes: Iterable[PassLike] | None
     """Run these in place of the default pipeline."""
     skip: Iterable[str]
@@ -48,7 +48,7 @@ class Options(TypedDict, total=False):
     registry: Registry | None
     """Where operators from outside the standard are defined, in place of the model's own registry."""
     keep_functions: Iterable[str]
-    """Names of local functions whose calls stay calls."""
+    """Names of local functions that are not inlined."""
     before: Mapping[str, str]
     """Run a plugin's pass just before a named one, as in `{"my_pass": "simplify"}`."""
     after: Mapping[str, str]
@@ -56,9 +56,9 @@ class Options(TypedDict, total=False):
     pass_options: Mapping[str, Mapping[str, Any]]
     """Options by the name of their pass, as in `{"my_pass": {"limit": 3}}`."""
     opset: int | None
-    """Convert to this opset first, and fuse into its operators. Attention then gets to assume regular inputs."""
+    """Convert to this opset first, and fuse into its operators. Attention fusion then assumes regular inputs."""
     force_opset: bool
-    """Go all the way to `opset`, even if onnxruntime has no kernel there for one of the operators."""
+    """Convert to `opset` even if onnxruntime has no kernel there for one of the operators."""
     input_shapes: Mapping[str, Sequence[int | str | None]] | None
     """Shapes by input name. A size is a number, a name, or None for a dynamic size that stays as it is."""
     dims: Mapping[str, int] | None
@@ -76,17 +76,17 @@ class Options(TypedDict, total=False):
     providers: Sequence[Any] | None
     """Where the samples run, as for a session. By default, on a GPU if there is one."""
     freeze_initializers: bool
-    """Make constants of the weights that are also listed as inputs."""
+    """Turn initializers that are also graph inputs into constants."""
     drop_unused_inputs: bool
-    """Remove the inputs that nothing reads."""
+    """Remove unused graph inputs."""
     size_budget: int | None
     """Bytes by which folding may grow the model; by default 1% of its weights, and at least 4 KiB."""
     densify: bool
-    """Store every sparse tensor dense, whatever the budget."""
+    """Convert every sparse tensor to dense, ignoring the size budget."""
     sparsify: bool
-    """Store mostly-zero weights sparse."""
+    """Store mostly-zero weights as sparse tensors."""
     validate: bool
-    """Check each rewrite on its own nodes. A refuted one raises, and one that cannot be checked warns."""
+    """Prove or test each rewrite. A wrong one raises, and one that cannot be checked warns."""
     instruments: Iterable[Instrument]
     """Objects that watch each pass and each rewrite."""
 

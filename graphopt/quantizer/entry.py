@@ -33,13 +33,13 @@ class QuantizeOptions(Options, total=False):
     exclude: Iterable[str]
     """Layers that stay float: names of nodes or of weights, with `*` for any text, or operators."""
     max_error: float | None
-    """Keep layers wider until no output's relative error is above this, or raise `BoundNotMet`."""
+    """Keep sensitive layers in higher precision until each output's relative error is at most this."""
     full_range: bool
     """Use all 8 bits of the weights, which is not safe on x86 processors without VNNI."""
     layer_errors: bool
     """Measure each layer's share of the error, for `outcome`."""
     outcome: Outcome | None
-    """Is filled in with what was done, and what it cost."""
+    """Is filled in with the quantized layers and the measured errors."""
 
 
 @overload
@@ -49,7 +49,7 @@ def quantize(source: Model | str | os.PathLike[str] | bytes, **options: Unpack[Q
 def quantize(
     source: Model | ModelProto | str | os.PathLike[str] | bytes, **options: Unpack[QuantizeOptions]
 ) -> Model | ModelProto:
-    """Optimize a model, and return it with integer weights. The source is not changed.
+    """Optimize and quantize a model, and return the result. The source is not changed.
 
     Given a ModelProto, the result is a ModelProto. See `QuantizeOptions` for the keywords, which include `optimize`'s.
     """

@@ -1,4 +1,4 @@
-"""The layers that the user leaves out. They are named as in the original, and followed through its rewrites."""
+"""Layers excluded from quantization. They are named as in the original, and tracked through rewrites."""
 
 import re
 from collections.abc import Iterator, Sequence

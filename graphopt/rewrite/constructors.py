@@ -32,7 +32,7 @@ class Patterns(OperatorPatterns):
         return Var(name)
 
     def const(self, name: str = "") -> Const:
-        """A dense constant. An initializer that a caller may override is none."""
+        """A dense constant. An initializer that a caller may override does not count."""
         return Const(name)
 
     def scalar(self, name: str = "") -> Const:

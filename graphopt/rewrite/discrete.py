@@ -1,4 +1,4 @@
-"""Which floats decide a discrete result, so that every bit of them counts.
+"""Sensitivity analysis: finds the floats that decide a discrete result, so that every bit of them counts.
 
 `floor(n / 16000 * 50)` is another integer if the two factors are merged. A *sink* is a node that turns a float into
 something discrete. A value is *sensitive* if it reaches a sink through plain arithmetic and moves of elements alone.
@@ -37,7 +37,7 @@ def is_reproducible(node: Node) -> bool:
 
 
 def is_plain(node: Node) -> bool:
-    """Whether its operands are sensitive if its result is. Layers and most activations end the stretch."""
+    """Whether its operands are sensitive if its result is. Layers and most activations end the chain."""
     if (expansion := _expansion_of(node)) is not None:
         return all(map(is_plain, expansion.graph))
     return Trait.PLAIN_ARITHMETIC in node.traits or is_reproducible(node)
@@ -59,7 +59,7 @@ class Sensitivity:
         self._deciding = deciding or _deciding
         self._marked: set[Value] = set()
         self._passed_from: dict[Value, set[Value]] = {}
-        """What a value is another name for, across the boundary of a body or a function."""
+        """Aliases of a value across the boundary of a subgraph or a function."""
         self._unvisited: dict[Node, None] | None = None
 
     def __contains__(self, value: object) -> bool:

@@ -1,4 +1,4 @@
-"""One worklist that drives all rules, keeps shapes current, and removes what they leave dead."""
+"""The greedy rewrite driver: one worklist applies all rules, keeps shapes current, and removes dead nodes."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _T = TypeVar("_T")
 
 
 class Rewriter:
-    """One run of some rules over a model."""
+    """Applies rules to a model. A `node_rule` uses it to build and commit its rewrites."""
 
     def __init__(self, context: Context, rules: Sequence[Rule]) -> None:
         self.context = context
@@ -41,7 +41,7 @@ class Rewriter:
         self.cse = CSETable()
         self.sensitive = Sensitivity(context.model)
         self.sources: frozenset[str] | None = None
-        """The operators that feed the node in hand."""
+        """The operators that feed the current node."""
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
         self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
         self._candidates = _index_for(tuple(self._rules))
@@ -249,5 +249,5 @@ class Rewriter:
 
 @functools.lru_cache(maxsize=16)
 def _index_for(rules: tuple[Rule, ...]) -> dict[tuple[str, frozenset[str]], tuple[list[Rule], list[Rule]]]:
-    """Filled as nodes are met, and kept: every round and every later run of these rules would work out the same."""
+    """A cache, filled as nodes are visited and shared by all rounds and later runs of these rules."""
     return {}

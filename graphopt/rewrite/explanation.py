@@ -41,7 +41,7 @@ class Explanation:
 
 
 def explain(rule: PatternRule | str, model: Model) -> Explanation:
-    """Try a rule at every node that could be its root, and say what stood in its way. The model is not changed."""
+    """Try a rule at every node that could be its root, and report why it did not fire. The model is not changed."""
     found = resolve(rule)
     if not isinstance(found, PatternRule):
         raise UsageError(f"{found.name} has no pattern to explain")

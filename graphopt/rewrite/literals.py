@@ -1,4 +1,4 @@
-"""When a constant counts as a plain number."""
+"""Recognizes constants that act as scalars."""
 
 import math
 

@@ -12,7 +12,7 @@ from graphopt.rewrite.view import NodeView
 
 
 class Match:
-    """Indexed by the pattern's own objects: an operator gives a view of its node, anything else its value."""
+    """The result of matching. Index it with a pattern: an operator gives a `NodeView`, anything else a `Value`."""
 
     __slots__ = ("_bindings", "nodes", "root")
 

@@ -31,13 +31,13 @@ from graphopt.rewrite.pattern import (
 from graphopt.rewrite.view import setting
 
 Trace: TypeAlias = Callable[[int, str], None]
-"""Hears of each dead end: how much had matched by then, and what went wrong."""
+"""A callback for each failed attempt: how much had matched, and what went wrong."""
 
 Use: TypeAlias = tuple[Value | None, Node]
 """An input, and the node that reads it."""
 
 CONSTANT = "constant"
-"""Stands in for the operator of a value that is a constant."""
+"""The placeholder operator name for a value that is a constant."""
 
 _ASSOCIATIVE = (frozenset({"Add"}), frozenset({"Mul"}))
 
@@ -155,7 +155,7 @@ class _Search:
             self.trace(2 * (len(self.bindings) + len(self.nodes)) + narrowly, reason())
 
     def match(self, pattern: Pattern | None, value: Value | None, user: Node, shared: bool) -> Iterator[None]:
-        """Yields once for each way to match, with the bindings in place, and takes them back afterwards."""
+        """Yields once for each way to match, with the bindings in place, and undoes them afterwards."""
         if pattern is None or value is None:
             if value is None and (pattern is None or type(pattern) is Maybe):
                 yield

@@ -1,4 +1,4 @@
-"""A staged rewrite: checked as a whole, then committed as a whole."""
+"""A staged rewrite, which is checked and then committed atomically."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Patterns: immutable descriptions of a piece of graph. Each object is also the name of what it matched."""
+"""Patterns: immutable descriptions of a piece of graph. Each is also the key to what it matched."""
 
 from __future__ import annotations
 

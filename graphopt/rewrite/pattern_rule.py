@@ -98,7 +98,7 @@ def rule(
     late: bool = False,
     trust_shape: bool = False,
 ) -> Callable[[RuleFunction], PatternRule]:
-    """Make a rule of a function that is given a match and a builder, and returns what replaces the pattern's root.
+    """A decorator that makes a rewrite rule. The function takes a match and a builder, and returns the replacement.
 
     The engine tries both orders of commutative operands. It declines a replacement that has another type or shape,
     needs a newer opset, is illegal or worse on the target, adds nodes, or adds constants beyond the size budget.

@@ -1,4 +1,4 @@
-"""Which element types an operator may be formed for, so that a model that loaded in onnxruntime still does.
+"""Which element types onnxruntime has kernels for, so that no rewrite creates a node that it cannot load.
 
 `portable_types.json` holds, for each operator, the types that onnxruntime's CPU provider has kernels for.
 `scripts/generate_portable_types.py` writes it.

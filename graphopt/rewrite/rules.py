@@ -41,7 +41,7 @@ class Rule(Pass):
         """Rewrite at this node, or else return or raise Skip."""
 
     def finish(self, rewriter: Rewriter) -> None:
-        """Called whenever the worklist runs dry, for decisions that need the whole graph."""
+        """Called whenever the worklist is empty, for decisions that need the whole graph."""
 
     def run(self, model: Model, context: Context) -> None:
         Rewriter(context, [self]).run()
@@ -79,7 +79,7 @@ class NodeRule(FunctionRule):
 
 
 def node_rule(*ops: OperatorLike, exact: bool = True, late: bool = False) -> Callable[[NodeFunction], Rule]:
-    """A rule for what no pattern can say, such as editing a body. It is tried on these operators, or on all.
+    """A decorator for a rule without a pattern, such as one that edits a subgraph. It runs on these operators, or all.
 
     The function ends in `rewriter.replace(...)`, or calls `rewriter.begin(node)` and then edits the graph itself.
     `exact` and `late` are as for `rule`.

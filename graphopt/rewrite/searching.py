@@ -1,4 +1,4 @@
-"""A pattern, matched outside a rule."""
+"""`find`: pattern matching outside a rule."""
 
 from graphopt.errors import UsageError
 from graphopt.ir import Model

@@ -1,4 +1,4 @@
-"""The nodes still to look at, refilled from the neighbours of each edit."""
+"""The worklist: the nodes still to visit. Each edit adds its neighbours."""
 
 from collections import OrderedDict
 
@@ -58,7 +58,7 @@ class Worklist:
         return None
 
     def remove_orphans(self, *nodes: Node | None) -> None:
-        """Remove these nodes if they are dead, and all that edits have left without a user."""
+        """Dead code elimination: remove these nodes if they are unused, and all that edits have left unused."""
         self._released += [node.output for node in nodes if node is not None and node.outputs]
         while self._released:
             value = self._released.pop()

@@ -1,4 +1,4 @@
-"""Symbolic inference: the element type, the shape and, for short integer tensors, the contents of every value.
+"""Symbolic shape inference: the *facts* of each value, which are its type, its shape and short integer contents.
 
 Other packages use only the names here, apart from the operators' definitions.
 """

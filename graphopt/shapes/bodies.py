@@ -93,7 +93,7 @@ class Bodies:
         return facts
 
     def _permit(self, branch: Graph) -> Permit:
-        """What a branch forces holds only where it is taken, so it may speak only of the symbols that it made."""
+        """A branch's constraints hold only when it is taken, so they may mention only the symbols that it created."""
 
         def is_local(atom: Atom) -> bool:
             return any(encloses(branch, self._context.home(symbol)) for symbol in atom.symbols)
@@ -111,7 +111,7 @@ class Bodies:
     def _carry(
         self, body: Graph, before: list[Type | None], states: list[Type | None], after: list[Type | None]
     ) -> list[Type | None]:
-        """Guess that the states keep their types, and widen the guess until the body bears it out."""
+        """Infer loop-carried types by fixpoint: assume that they stay the same, and widen until the body agrees."""
         guesses = 0 if self._depth >= _MAX_GUESSING_DEPTH else _MAX_GUESSES
         self._depth += 1
         try:
@@ -189,7 +189,7 @@ class Bodies:
 
 
 def _trip_count(node: Node, body: Graph) -> Dim | None:
-    """The number of trips of a Loop that cannot stop early."""
+    """The trip count of a Loop that cannot stop early."""
     limit, condition, going_on = node.input(0), node.input(1), body.outputs[0]
     if limit is None or not limit.contents or (condition is not None and condition.ints != (1,)):
         return None

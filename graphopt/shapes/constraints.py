@@ -1,4 +1,4 @@
-"""What a graph forces on its sizes: if the model runs at all, these equalities and bounds hold."""
+"""The constraint solver for sizes: equalities and bounds that hold in every successful run."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Permit: TypeAlias = Callable[[Atom], bool]
 
 
 class Constraints:
-    """Solves constraints into replacements of atoms. A tighter bound replaces a symbol with one that carries it.
+    """Solves constraints by substituting atoms. A tighter bound replaces a symbol with one that has that bound.
 
     Nothing here is needed for soundness: a constraint that cannot be solved is simply not used.
     """
@@ -61,7 +61,7 @@ class Constraints:
             self._solve(*constraint)
 
     def settle(self) -> None:
-        """Go over the constraints again, since solving one can unlock another."""
+        """Solve the remaining constraints again, since solving one can make another solvable."""
         for _ in range(_MAX_ROUNDS):
             before = self.learned
             for relation, a, b, permit in self._met:

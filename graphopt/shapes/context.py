@@ -1,4 +1,4 @@
-"""What a shape rule may ask of the inference in progress."""
+"""`ShapeContext`: the interface between a shape rule and the running inference."""
 
 from __future__ import annotations
 
@@ -33,12 +33,12 @@ def graph_of(value: Value) -> Graph | None:
 
 
 class ShapeContext:
-    """The symbols and the constraints of one inference."""
+    """Lets a shape rule state constraints on sizes, and create symbols for unknown ones."""
 
     def __init__(self) -> None:
         self.constraints = Constraints()
         self.permit: Permit | None = None
-        """What may be learned from the node at hand; None if it is not sure to run."""
+        """What may be learned from the current node; None if it is not sure to run."""
         self.revising = False
         """Whether the facts that outputs already have are valid, and are to be built on."""
         self.troubles_onnx = False
@@ -58,7 +58,7 @@ class ShapeContext:
         self.disputed.add(node)
 
     def same(self, a: Dim, b: Dim) -> Dim:
-        """The node fails unless two numbers are equal. Returns the simpler."""
+        """State that the node needs two sizes to be equal. Returns the simpler of the two."""
         if a is b or a == b:
             return a
         if not may_equal(a, b):
@@ -68,7 +68,7 @@ class ShapeContext:
         return simpler(a, b)
 
     def at_least(self, dim: Dim, least: Dim) -> None:
-        """The node fails unless `dim >= least`."""
+        """State that the node needs `dim >= least`."""
         gap = dim - least
         if not isinstance(gap, Expr):
             if gap < 0:
@@ -85,7 +85,7 @@ class ShapeContext:
             self.constraints.require("cancels", dim, 0, self.permit)
 
     def broadcast(self, a: Shape, b: Shape) -> Shape:
-        """The node fails unless two shapes broadcast. Returns the result."""
+        """State that the node needs two shapes to broadcast. Returns the broadcast shape."""
         if len(a) < len(b):
             a, b = b, a
         extra = len(a) - len(b)
@@ -105,7 +105,7 @@ class ShapeContext:
         return broadcast(a, b)
 
     def size(self, value: Value, axis: int, upper: int = MAX_SIZE) -> Dim:
-        """The size of one axis of an output, where it depends on the data."""
+        """A symbol for one axis of an output, whose size depends on the data."""
         if self.revising and (shape := value.shape) is not None and axis < len(shape):
             return shape[axis]
         return self.symbol(value, axis, 0, upper) if upper else 0
@@ -122,7 +122,7 @@ class ShapeContext:
         return self.constraints.resolve(symbol)
 
     def stands_for(self, dim: Dim, value: Value, place: object) -> bool:
-        """Whether a dimension is merely the symbol that was made up for this place."""
+        """Whether a dimension is merely the symbol that was created for this place."""
         symbol = self._minted.get((value, place))
         return symbol is not None and isinstance(dim, Symbol) and dim.key[1] == symbol.key[1]
 

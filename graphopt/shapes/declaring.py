@@ -11,7 +11,7 @@ from graphopt.shapes.inference import infer_shapes
 
 
 class Declarer:
-    """Words inferred sizes in the names that the inputs give to theirs. Facts must be current."""
+    """Expresses inferred sizes in the dimension names of the inputs. Facts must be current."""
 
     def __init__(self, graph: Graph) -> None:
         self._names: dict[Expr, Dim] = {}

@@ -1,4 +1,6 @@
-"""onnx's own inference, for the rare operators that have no rule here. Importing onnx is slow, so this loads late."""
+"""onnx's own inference, for the rare operators that have no rule here. Importing onnx is slow, so this is imported
+lazily.
+"""
 
 from __future__ import annotations
 

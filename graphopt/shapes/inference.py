@@ -139,7 +139,7 @@ class Inference:
         return self._sure_to_fail
 
     def force_nothing(self, nodes: Sequence[Node]) -> bool:
-        """Infer some dead nodes as if they ran, and tell whether they are sure to teach nothing about any size."""
+        """Infer some dead nodes as if they ran, and tell whether they certainly add no constraint on sizes."""
         context = self._context
         before = len(context.constraints), context.symbols_asked
         context.permit, context.revising = _anything, False

@@ -1,4 +1,4 @@
-"""When a symbolic number may stand for an element of a fixed-width integer tensor."""
+"""Overflow checks for symbolic values stored in fixed-width integer tensors."""
 
 import functools
 
@@ -28,7 +28,7 @@ def stored(item: Dim | None, dtype: DType) -> Dim | None:
 
 @functools.lru_cache(maxsize=4096)
 def fits(dim: Expr, dtype: DType) -> bool:
-    """Everyday arithmetic on sizes is taken not to overflow 32 or 64 bits. Anything else must be proved to fit."""
+    """Ordinary arithmetic on sizes is assumed not to overflow 32 or 64 bits. Anything else must be proved to fit."""
     low, high = limits(dtype)
     if lower_bound(dim) >= low and upper_bound(dim) <= high:
         return True

@@ -29,7 +29,7 @@ class InferenceCache:
         return tuple(parts)
 
     def recall(self, key: Hashable, node: Node) -> bool:
-        """Give a node the facts of an earlier one like it, from which all there is to learn has been learned."""
+        """Copy the cached facts of an equivalent node, whose constraints have already been recorded."""
         entry, context, value = self._results.get(key), self._context, node.output
         if entry is None or context.permit not in (None, entry[0]):
             return False

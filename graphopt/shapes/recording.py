@@ -1,4 +1,4 @@
-"""Turning what a rule found into a value's facts: unknown numbers become symbols, and nothing known is lost."""
+"""Stores a shape rule's result as a value's facts. Unknown sizes become symbols, and known ones are kept."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Trying out an assumption on what follows a node."""
+"""Proves that a branch or a body must fail, by speculative shape inference."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ def cannot_run(model: Model, body: Graph) -> bool:
 
 
 def scans_something(node: Node) -> bool:
-    """Whether a Scan makes at least one trip."""
+    """Whether a Scan runs at least one iteration."""
     shape, axis = node.operands[-1].shape or (), (node.get("scan_input_axes") or (0,))[-1]
     return node.opset >= 9 and -len(shape) <= axis < len(shape) and lower_bound(shape[axis]) > 0
 

@@ -1,4 +1,4 @@
-"""Editing by hand: build a model, put steps around it, and join, cut or outline models."""
+"""Graph surgery: build a model, add pre- and postprocessing, and merge, split or outline models."""
 
 from graphopt.surgery.building import new_model
 from graphopt.surgery.cutting import extract, split

@@ -1,4 +1,4 @@
-"""Parts of a model, as models of their own. The source stays as it is, and shares its weights with them."""
+"""Extracts parts of a model as new models. The source is not changed, and shares its weights with them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LARGE_WEIGHT = 1 << 16
 
 
 def extract(source: Source, inputs: Sequence[ValueLike] = (), outputs: Sequence[ValueLike] = ()) -> Model:
-    """What computes `outputs` from `inputs`. Left out, they are the model's outputs and the inputs that those need."""
+    """A new model that computes `outputs` from `inputs`. By default, the model's outputs and the inputs they need."""
     model, (starts, ends) = _named_copy(as_model(source), listed(inputs), listed(outputs))
     return _part(model, starts, ends)
 

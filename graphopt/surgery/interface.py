@@ -16,7 +16,7 @@ from graphopt.surgery.lookup import ValueLike, editable, free_name, main_value
 
 
 def rename(model: Model, names: Mapping[str, str]) -> None:
-    """Give values new names, all at once, so that two may swap. An inner value that had such a name gives it up."""
+    """Rename values, all at once, so two may swap names. An intermediate value that had a new name is renamed."""
     graph = editable(model).graph
     renamed = {graph.value(old): new for old, new in names.items()}
     for value, new in renamed.items():
@@ -38,7 +38,7 @@ def rename(model: Model, names: Mapping[str, str]) -> None:
 
 
 def expose(model: Model, *values: ValueLike) -> None:
-    """Make inner values outputs too, with the types that inference finds."""
+    """Add intermediate values to the outputs, with their inferred types."""
     graph = editable(model).graph
     wanted = [found for found in dict.fromkeys(main_value(model, value) for value in values) if not found.is_output]
     _declare(model, wanted)

@@ -1,4 +1,4 @@
-"""One model inside or after another. Opsets, functions and names that clash are taken care of."""
+"""Merges or embeds models, and resolves conflicts between their opsets, functions and names."""
 
 from __future__ import annotations
 

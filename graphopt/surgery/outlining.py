@@ -1,4 +1,4 @@
-"""Some nodes become a local function, and a call of it takes their place."""
+"""Outlining: moves some nodes into a local function, and replaces them with a call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphopt.surgery.lookup import editable, free_name
 
 
 def outline(model: Model, nodes: Iterable[Node], name: str, *, domain: str = "local") -> Node:
-    """Returns the call. Weights are among its inputs. If the model has a function of that name, this gets a number."""
+    """Move nodes into a local function, and return its call. Weights become inputs. A taken name gets a number."""
     editable(model)
     region = Region.of(nodes)
     graph, inside = region.nodes[0].graph, set(region.nodes)

@@ -1,4 +1,4 @@
-"""Dimensions: a whole number, or a canonical expression over symbols.
+"""Symbolic dimensions: an int, or a canonical expression over symbols.
 
 Expressions take `+ - * // %` like Python's integers, and a constant result is a plain `int`. Two compare equal only if
 they are equal in every run; two that compare unequal may still be equal.

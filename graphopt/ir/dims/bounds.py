@@ -1,4 +1,4 @@
-"""What can be proved about the range of a dimension."""
+"""Lower and upper bounds of symbolic dimensions."""
 
 import functools
 import math
@@ -9,14 +9,14 @@ _CASE_DEPTH = 4
 
 
 def lower_bound(dim: Dim) -> int:
-    """A number that the dimension is never below."""
+    """A number that is at most the dimension, in every run."""
     if not isinstance(dim, Expr):
         return dim
     return dim.lower if isinstance(dim, Atom) else _least(dim, _CASE_DEPTH)
 
 
 def upper_bound(dim: Dim) -> int:
-    """A number that the dimension is never above."""
+    """A number that is at least the dimension, in every run."""
     return dim.upper if isinstance(dim, Atom) else -lower_bound(-dim)
 
 

@@ -1,4 +1,4 @@
-"""Quotients and remainders. A divisor is taken to be non-zero, since a model that divides by zero does not run."""
+"""Quotients and remainders. A divisor is assumed to be non-zero, since a model that divides by zero does not run."""
 
 import functools
 import math

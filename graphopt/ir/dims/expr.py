@@ -19,7 +19,7 @@ Key: TypeAlias = tuple[Any, ...]
 
 
 class Expr:
-    """A whole number that is not known yet. It is immutable, and never a constant."""
+    """A symbolic integer. It is immutable, and never a constant."""
 
     __slots__ = ("_hash", "constant", "key", "lower", "symbols", "terms", "upper", "weight")
 
@@ -31,7 +31,7 @@ class Expr:
     lower: int
     upper: int
     weight: int
-    """The number of its parts: of two equal expressions, the lighter is the simpler."""
+    """The number of its parts. Of two equal expressions, the one with the lower weight is simpler."""
     symbols: tuple[Symbol, ...]
     _hash: int
 
@@ -101,7 +101,7 @@ class Expr:
 
 
 class Atom(Expr):
-    """An expression that sums and products do not look into."""
+    """An indivisible factor of a polynomial: a symbol or a function call."""
 
     __slots__ = ()
 
@@ -170,7 +170,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def unknown(name: str = "", lower: int = 0, upper: int = MAX_SIZE) -> Symbol:
-    """A fresh number that equals no other. By default it is a size, which may be 0 or 1."""
+    """A new symbol, not known to equal any other. By default it is a size, which may be 0 or 1."""
     return Symbol((1, next(_serials), "", lower, upper), name, lower, upper)
 
 

@@ -1,4 +1,4 @@
-"""The functions of dimensions that are not arithmetic."""
+"""Non-polynomial functions of dimensions: minimum, maximum, broadcast and others."""
 
 import functools
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ def _extreme(function: str, dims: tuple[Dim, ...]) -> Dim:
 
 @functools.lru_cache(maxsize=4096)
 def broadcast(*dims: Dim) -> Dim:
-    """The size that sizes broadcast to, given that they do: each of them is either 1 or the result."""
+    """The result of broadcasting these sizes, assuming that each is either 1 or the result."""
     sizes = [dim for dim in _flattened("broadcast", dims) if dim != 1]
     if settled := [dim for dim in sizes if not may_equal(dim, 1)]:
         return min(settled, key=weight_of)
@@ -54,7 +54,7 @@ def broadcast(*dims: Dim) -> Dim:
 
 
 def broadcast_shapes(a: Shape, b: Shape) -> Shape:
-    """The shape that two shapes broadcast to, given that they do."""
+    """The result of broadcasting two shapes, assuming that they are compatible."""
     rank = max(len(a), len(b))
     return tuple(map(broadcast, (1,) * (rank - len(a)) + a, (1,) * (rank - len(b)) + b))
 

@@ -1,4 +1,4 @@
-"""Putting numbers or other expressions in the place of symbols."""
+"""Substitution and evaluation of symbolic dimensions."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -40,7 +40,7 @@ def substitute(dim: Dim, values: Mapping[Expr, Dim]) -> Dim:
 
 
 def evaluate(dim: Dim, values: Mapping[Expr, int]) -> int:
-    """The number that a dimension is when its symbols have the given values."""
+    """The value of a dimension, given values for its symbols."""
     result = substitute(dim, values)
     if isinstance(result, Expr):
         raise UsageError(f"cannot evaluate {dim}: no value is given for {result.symbols[0]}")

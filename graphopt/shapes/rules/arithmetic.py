@@ -1,4 +1,4 @@
-"""Contents through integer arithmetic, comparisons and logic. A boolean is the number 0 or 1."""
+"""Data propagation through integer arithmetic, comparisons and logic. A boolean is the number 0 or 1."""
 
 import functools
 import itertools

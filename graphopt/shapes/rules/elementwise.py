@@ -25,7 +25,7 @@ def broadcasting(node: Node, context: ShapeContext) -> Shape:
 
 
 def prelu(node: Node, context: ShapeContext) -> Sizes | None:
-    """The standard lets only the slope stretch, and onnxruntime both operands."""
+    """The standard broadcasts only the slope; onnxruntime broadcasts both operands."""
     source = shape(node)
     if node.opset < 7:
         return source

@@ -1,4 +1,4 @@
-"""Contents through the operators that only move elements around."""
+"""Data propagation through the operators that only move elements."""
 
 import numpy as np
 

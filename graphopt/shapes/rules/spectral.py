@@ -8,7 +8,7 @@ from graphopt.shapes.operands import contents, numbers, replaced, shape
 
 
 def dft(node: Node, context: ShapeContext) -> Sizes:
-    """onnx's own inference overlooks a length that is no constant."""
+    """onnx's own inference overlooks a length that is not a constant."""
     signal, inverse, onesided = shape(node), node.get("inverse"), node.get("onesided")
     parts = 1 if inverse and onesided else 2
     try:
