@@ -103,8 +103,8 @@ def test_sessions_agree_with_onnxruntime(op, half):
 @pytest.mark.parametrize(
     ("name", "setting", "reason"),
     [
-        ("GroupQueryAttention", {"k_quant_type": "PER_TENSOR"}, "quantized cache"),
-        ("GroupQueryAttention", {"sliding_window_cache": 1}, "sliding_window_cache"),
+        ("GroupQueryAttention", {"k_quant_type": "PER_BLOCK"}, "PER_BLOCK"),
+        ("GroupQueryAttention", {"qk_output": 3}, "qk_output=3"),
         ("Attention", {"do_rotary": 1}, "do_rotary"),
         ("FusedConv", {"activation": "Cos"}, "'Cos'"),
     ],

@@ -10,7 +10,7 @@ from graphopt.ops import Call, ShapeContext, Trait, TypeConstraint
 from graphopt.ops.microsoft.attention_masks import DEFAULT_FILTER, hide_future, padding_bias, sample_mask
 from graphopt.ops.microsoft.domain import MICROSOFT
 from graphopt.ops.microsoft.float_types import Float, Int32, floats, one_of, sizes
-from graphopt.ops.microsoft.heads import as_list, merge_heads, number, size_of, split_heads, static_size
+from graphopt.ops.microsoft.heads import as_list, count_to, merge_heads, number, size_of, split_heads, static_size
 from graphopt.ops.microsoft.shape_rules import dims, same
 from graphopt.rewrite import Ops, known, require
 
@@ -66,12 +66,12 @@ def _multi_head_shapes(node: Node, context: ShapeContext) -> list[Sequence[Dim |
         require(len(key) == 4, "packed keys and values are not implemented")
         length, size, value_size = same(context, key[2], value[2]), key[3], value[3]
     batch, total = same(context, query[0], key[0], value[0]), length
-    if node.input(8):
-        total = None
-    elif node.input(6):
+    capacity = total
+    if node.input(6):
         cached = same(context, dims(node, 6, 4)[2], dims(node, 7, 4)[2])
-        total = None if cached is None or length is None or len(key) == 4 else cached + length
-    caches = [(batch, heads, total, width) for width in (size, value_size)]
+        total = None if cached is None or length is None or node.input(8) else cached + length
+        capacity = cached if node.input(8) else total
+    caches = [(batch, heads, capacity, width) for width in (size, value_size)]
     return [(batch, query[1], heads * value_size), *caches, (batch, heads, query[1], total)]
 
 
@@ -98,6 +98,14 @@ def _sample_multi_head(rng: np.random.Generator) -> Call:
     )
 
 
+def _from_beams(op: Ops, past: Value, beams: Value) -> Value:
+    """Each token of the past comes from the beam that `beams`, of shape (batch, beams, capacity), names for it."""
+    chosen = op.Cast(op.Slice(beams, [0], op.Shape(past, start=2, end=3), [2]), to=DType.INT64)
+    first = op.Unsqueeze(op.Mul(count_to(op, size_of(op, beams, 0)), size_of(op, beams, 1)), axes=[1, 2])
+    rows = op.Unsqueeze(op.Flatten(op.Add(chosen, first), axis=2), axes=[1, 3])
+    return op.GatherElements(past, op.Expand(rows, op.Shape(past)), axis=0)
+
+
 @MICROSOFT.operator(traits=[Trait.WEIGHTED], shapes=_multi_head_shapes, sample=_sample_multi_head, opset=23)
 def MultiHeadAttention(
     op: Ops,
@@ -118,22 +126,32 @@ def MultiHeadAttention(
     unidirectional: int = 0,
     wanted: Sequence[bool] = (),
 ) -> tuple[Float, Float | None, Float | None, Scores | None]:
-    """Keys and values of rank 4 are split into heads already, and have their bias."""
+    """Keys and values of rank 4 are split into heads already, and have their bias.
+
+    With `past_sequence_length`, the past is a buffer of which only so many rows are filled, and keeps its size.
+    """
     require(key and value, "a packed query or key is not implemented")
-    require(not past_sequence_length, "the input past_sequence_length is not implemented")
-    require(not cache_indirection, "the input cache_indirection is not implemented")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
     qkv, past = [query, known(key), known(value)], [cache for cache in (past_key, past_value) if cache]
     start = 0
     for slot, x in enumerate(qkv):
         if known(x.rank, "the rank of an input") == 4:
-            require(not past, "a past together with keys of rank 4 is not implemented")
             continue
         if bias:
             end = start + static_size(x, 2)
             x, start = op.Add(x, op.Slice(bias, [start], [end])), end
         qkv[slot] = split_heads(op, x, num_heads)
-    return _attend(
+    buffers = []
+    if past and past_sequence_length:
+        cached = op.Reshape(op.Cast(past_sequence_length, to=DType.INT64), [1])
+        starts = op.Expand(cached, op.Shape(query, end=1))
+        buffers = [op.TensorScatter(buffer, new, starts, axis=2) for buffer, new in zip(past, qkv[1:], strict=True)]
+        past = [op.Slice(buffer, [0], cached, [2]) for buffer in past]
+        if cache_indirection:  # onnxruntime 1.32 then takes the bias of another row
+            is_shared = not attention_bias or (attention_bias.shape or (None,))[0] == 1
+            require(is_shared, "cache_indirection with an attention_bias for each row is not implemented")
+            past = [_from_beams(op, rows, cache_indirection) for rows in past]
+    y, *present, scores = _attend(
         op,
         qkv,
         past,
@@ -145,6 +163,8 @@ def MultiHeadAttention(
         filter_value=mask_filter_value,
         with_scores=any(wanted[3:]),
     )
+    present_key, present_value = buffers or present
+    return y, present_key, present_value, scores
 
 
 def _projected_shapes(node: Node, context: ShapeContext, past_slot: int = 4) -> list[Sequence[Dim | None]]:
@@ -226,7 +246,6 @@ def Attention(
 ) -> tuple[Float, Float | None]:
     require(not do_rotary, "do_rotary is not implemented")
     require(not past_present_share_buffer, "past_present_share_buffer is not implemented")
-    require(not past_sequence_length, "the input past_sequence_length is not implemented")
     projected = op.Add(op.MatMul(x, weights), bias) if bias else op.MatMul(x, weights)
     return _attend_projected(
         *(op, projected, qkv_hidden_sizes, past, mask_index, attention_bias),

@@ -8,6 +8,8 @@ import numpy as np
 from graphopt.ir import Dim, DType, Node, Value
 from graphopt.ir.dims import maximum
 from graphopt.ops import Call, ShapeContext, Trait, TypeConstraint
+from graphopt.ops.microsoft.cache_codes import cache_code
+from graphopt.ops.microsoft.cache_layouts import Tokens, appended, positions_in_window, slid
 from graphopt.ops.microsoft.domain import MICROSOFT
 from graphopt.ops.microsoft.float_types import Float, Int32, Int64, floats, one_of, sizes
 from graphopt.ops.microsoft.heads import as_list, count_to, merge_heads, number, size_of, split_heads, static_size
@@ -17,6 +19,9 @@ from graphopt.rewrite import Ops, known, require
 _QUANTIZED = DType.UINT8, DType.INT8, DType.FLOAT8E4M3FN
 Cache = Annotated[Value, TypeConstraint("T_CACHE", DType.FLOAT, DType.FLOAT16, DType.BFLOAT16, *_QUANTIZED)]
 CacheScale = Annotated[Value, TypeConstraint("T_KV_SCALE", DType.FLOAT)]
+
+_SCORE_MODES = {1: 2, 2: 3}
+"""For `qk_output`, the standard Attention's mode: before the softmax, or after it."""
 
 
 def _shapes(node: Node, context: ShapeContext) -> list[Sequence[Dim | None]]:
@@ -37,7 +42,7 @@ def _shapes(node: Node, context: ShapeContext) -> list[Sequence[Dim | None]]:
 
 def _dtypes(node: Node) -> list[DType]:
     query = known(node.input(0))
-    return [query.dtype, *[(node.input(3) or query).dtype] * 2]
+    return [query.dtype, *[(node.input(3) or query).dtype] * 2, query.dtype]
 
 
 def _sample(rng: np.random.Generator) -> Call:
@@ -73,10 +78,11 @@ def _column(op: Ops, numbers: Value) -> Value:
     return op.Reshape(op.Cast(numbers, to=DType.INT64), [-1, 1])
 
 
-def _updated(op: Ops, past: Value, new: Value, starts: Value, growth: Value, kept: Value) -> Value:
-    """The cache with the new rows at `starts`, and zeros after them."""
-    grown = op.Where(kept, op.Pad(past, op.Concat([0] * 6, growth, [0], axis=0)), number(op, 0, new))
-    return op.TensorScatter(grown, new, op.Reshape(starts, [-1]), axis=2)
+def _bias_at(op: Ops, bias: Value, keys: Value, total: Value) -> Value:
+    """The columns of the keys' positions, which have the shape (batch, 1, 1, keys)."""
+    bias = op.Expand(bias, op.Concat(op.Shape(keys, end=3), [1], axis=0))
+    columns = op.Expand(op.Min(keys, op.Sub(total, 1)), op.Concat(op.Shape(bias, end=3), [1], axis=0))
+    return op.GatherElements(bias, columns, axis=3)
 
 
 def _with_sink(op: Ops, k: Value, v: Value, bias: Value, sink: Value, heads: int) -> tuple[Value, Value, Value]:
@@ -126,17 +132,17 @@ def GroupQueryAttention(
     softcap: float = 0.0,
     v_quant_type: str = "NONE",
 ) -> tuple[Float, Cache | None, Cache | None, Float | None]:
-    """`seqlens_k` is each row's length minus one. A call with no other tokens is a prompt, padded on the right."""
-    is_plain = k_quant_type == v_quant_type == "NONE" and not (k_scale or v_scale or kv_cache_bit_width)
-    require(is_plain, "a quantized cache is not implemented")
-    require(not sliding_window_cache, "sliding_window_cache is not implemented")
-    require(not qk_output, "qk_output is not implemented")
+    """`seqlens_k` is each row's length minus one. A call with no other tokens is a prompt, padded on the right.
+
+    With a key of no tokens, the past has the queries' own keys already, as when layers share a cache.
+    """
+    require(qk_output in (0, 1, 2), f"qk_output={qk_output} is not implemented")
     require((key is None) == (value is None), "key and value go together")
     require((past_key is None) == (past_value is None), "past_key and past_value go together")
+    if sliding_window_cache:
+        require(past_key and local_window_size > 0, "sliding_window_cache needs a past and local_window_size")
+        require(not qk_output, "sliding_window_cache with qk_output is not implemented")
     if key and value:
-        require(
-            not key.shape or key.shape[1] != 0, "a key of no tokens, which shares another cache, is not implemented"
-        )
         q, k, v = (split_heads(op, *pair) for pair in ((query, num_heads), (key, kv_num_heads), (value, kv_num_heads)))
     else:
         counts = [num_heads, kv_num_heads, kv_num_heads]
@@ -149,7 +155,8 @@ def GroupQueryAttention(
     queries, lengths = size_of(op, query, 1), op.Add(_column(op, seqlens_k), 1)
     total = op.Reshape(op.Cast(total_sequence_length, to=DType.INT64), np.zeros(0, np.int64))
     starts = op.Max(op.Sub(lengths, _column(op, query_seqlens) if query_seqlens else queries), 0)
-    positions = op.Add(starts, count_to(op, queries))
+    positions, written = op.Add(starts, count_to(op, queries)), size_of(op, k, 2)
+    may_lack_keys = key is not None and (queries.contents is None or queries.contents != written.contents)
     if do_rotary:
         require(cos_cache and sin_cache, "do_rotary needs cos_cache and sin_cache")
         angles = position_ids or positions
@@ -158,26 +165,46 @@ def GroupQueryAttention(
             angles = op.Where(op.Equal(total, queries), op.Add(positions, first), position_ids)
         width = 2 * static_size(known(cos_cache), 1)
         rotation: dict[str, Any] = {"interleaved": int(rotary_interleaved == 1), "rotary_embedding_dim": width}
-        q, k = (op.node("RotaryEmbedding", x, cos_cache, sin_cache, angles, **rotation).output for x in (q, k))
+        q = op.node("RotaryEmbedding", q, cos_cache, sin_cache, angles, **rotation).output
+        angles = op.Slice(angles, [0], as_list(op, written), [1]) if may_lack_keys else angles
+        k = op.node("RotaryEmbedding", k, cos_cache, sin_cache, angles, **rotation).output
 
-    present = k, v
+    tokens = Tokens(op.Where(op.Equal(written, 0), lengths, starts) if may_lack_keys else starts, lengths, total)
+    codes = [
+        cache_code(op, past_key, k_quant_type, k_scale, kv_cache_bit_width, kv_num_heads),
+        cache_code(op, past_value, v_quant_type, v_scale, kv_cache_bit_width, kv_num_heads),
+    ]
+    present, keys = [k, v], count_to(op, total)
     if past_key and past_value:
-        capacity = op.Max(size_of(op, past_key, 2), total)
-        growth = as_list(op, op.Sub(capacity, size_of(op, past_key, 2)))
-        kept = op.Unsqueeze(op.Less(count_to(op, capacity), starts), axes=[1, 3])
-        present = _updated(op, past_key, k, starts, growth, kept), _updated(op, past_value, v, starts, growth, kept)
-        k, v = (op.Slice(cache, [0], as_list(op, total), [2]) for cache in present)
+        pairs = (past_key, codes[0].encoded(op, k)), (past_value, codes[1].encoded(op, v))
+        if sliding_window_cache:
+            caches = [slid(op, past, new, tokens, local_window_size) for past, new in pairs]
+            keys = op.Unsqueeze(positions_in_window(op, past_key, positions, tokens, local_window_size), axes=[1, 2])
+        else:
+            capacity = size_of(op, past_key, 2)
+            caches = [appended(op, past, new, tokens, capacity) for past, new in pairs]
+        present = [cache.present for cache in caches]
+        k, v = (code.decoded(op, cache.attended, query.dtype) for code, cache in zip(codes, caches, strict=True))
 
-    keys, last = count_to(op, total), op.Unsqueeze(positions, axes=[1, 3])
-    mask = op.Less(keys, op.Unsqueeze(lengths, axes=[1, 3]))
-    mask = op.And(mask, op.LessOrEqual(keys, last)) if causal else op.Expand(mask, op.Shape(last))
+    last = op.Unsqueeze(positions, axes=[1, 3])
+    visible = op.Less(keys, op.Unsqueeze(lengths, axes=[1, 3]))
+    visible = op.And(visible, op.LessOrEqual(keys, last)) if causal else op.Expand(visible, op.Shape(last))
     if local_window_size >= 0:
-        mask = op.And(mask, op.Greater(keys, op.Sub(last, local_window_size)))
-    sink = head_sink or (number(op, 0, q) if smooth_softmax == 1 else None)
+        visible = op.And(visible, op.Greater(keys, op.Sub(last, local_window_size)))
+    mask, sink = visible, head_sink or (number(op, 0, q) if smooth_softmax == 1 else None)
     if attention_bias or sink:
-        bias = op.Slice(attention_bias, [0], as_list(op, total), [3]) if attention_bias else number(op, 0, q)
-        mask = op.Where(mask, bias, number(op, -np.inf, q))
+        bias = number(op, 0, q)
+        if attention_bias and sliding_window_cache:
+            bias = _bias_at(op, attention_bias, keys, total)
+        elif attention_bias:
+            bias = op.Slice(attention_bias, [0], as_list(op, total), [3])
+        mask = op.Where(visible, bias, number(op, -np.inf, q))
     if sink:
         k, v, mask = _with_sink(op, k, v, mask, sink, num_heads)
-    y = op.Attention(q, k, v, mask, scale=scale or None, softcap=softcap)
-    return merge_heads(op, y, num_heads), *present, None
+    settings: dict[str, Any] = {"scale": scale or None, "softcap": softcap}
+    if not qk_output:
+        return merge_heads(op, op.Attention(q, k, v, mask, **settings), num_heads), present[0], present[1], None
+    settings["qk_matmul_output_mode"] = _SCORE_MODES[qk_output]
+    y, _, _, scores = op.node("Attention", q, k, v, mask, outputs=4, **settings).outputs
+    scores = op.Where(visible, op.Slice(scores, [0], as_list(op, total), [3]), number(op, 0, q))
+    return merge_heads(op, y, num_heads), present[0], present[1], scores

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graphopt.ir import Value
 from graphopt.ops import Call
 from graphopt.ops.microsoft.domain import MICROSOFT
 from graphopt.ops.microsoft.float_types import Float, Int64, floats, one_of, sizes
@@ -17,13 +18,19 @@ def _sample(rng: np.random.Generator) -> Call:
     x = floats(rng, *one_of(rng, (batch, length, heads * 8), (batch, heads, length, 8)))
     positions = rng.integers(0, 6, one_of(rng, (1,), (batch, length)))
     rotated = one_of(rng, None, 4, 8)
-    cos, sin = floats(rng, 2, 10, (rotated or 8) // 2)
+    cos, sin = floats(rng, 2, 10, one_of(rng, rotated or 8, 8) // 2)
     settings: dict[str, Any] = {
         "interleaved": one_of(rng, None, 1),
         "scale": one_of(rng, None, 2.0),
         "rotary_embedding_dim": rotated,
     }
     return Call(x, positions, cos, sin, num_heads=heads if rotated else one_of(rng, None, heads), **settings)
+
+
+def _reflowed(op: Ops, table: Value, width: int) -> Value:
+    """onnxruntime reads a table that is wider than the rotation as if its rows were just as wide as that."""
+    rows = op.Shape(table, end=1)
+    return op.Reshape(op.Slice(op.Reshape(table, [-1]), [0], op.Mul(rows, width)), [-1, width])
 
 
 @MICROSOFT.operator(shapes=like_input, sample=_sample, opset=23)
@@ -50,8 +57,8 @@ def RotaryEmbedding(
     heads = None
     if is_flat:
         heads = num_heads if rotary_embedding_dim else static_size(x, 2) // (2 * static_size(cos_cache, 1))
-    fits = not rotary_embedding_dim or 2 * static_size(cos_cache, 1) == rotary_embedding_dim
-    require(fits, "tables that are wider than half of rotary_embedding_dim are not implemented")
+    if rotary_embedding_dim and 2 * static_size(cos_cache, 1) != rotary_embedding_dim:
+        cos_cache, sin_cache = (_reflowed(op, table, rotary_embedding_dim // 2) for table in (cos_cache, sin_cache))
     settings: dict[str, Any] = {
         "interleaved": int(interleaved == 1),
         "num_heads": heads,
