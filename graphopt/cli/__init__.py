@@ -1,4 +1,4 @@
-"""The command line. Each subcommand is a module with `add_arguments` and `run`, which imports its work late."""
+"""The command line. Each subcommand is a module with `add_arguments` and `run`, and imports lazily."""
 
 from graphopt.cli.main import main, script
 

@@ -11,7 +11,7 @@ _SHAPE_THEN_NAME = re.compile(r"\s*([\[(].*?[\])]|[^\s,;]+(?:\s*,\s*[^\s,;]+)*|)
 
 
 def add_shape_arguments(parser: argparse.ArgumentParser | argparse._ArgumentGroup, purpose: str) -> None:
-    """`purpose` is a verb that says what the command does with the sizes, such as "count at"."""
+    """`purpose` is a verb that says what the command does with the sizes, such as "count with"."""
     for flag, parse, metavar, what in (
         ("--input-shape", input_shapes, "NAME:1,3,8,8", "this shape of an input"),
         ("--dim", named_sizes, "NAME=N", "this size of a named dimension"),

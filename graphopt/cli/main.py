@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def script() -> NoReturn:
-    """The command as a process of its own, where nothing is gained by collecting what lives until the end."""
+    """The console entry point. It runs in a process of its own, so it can skip most garbage collection."""
     with collector.until_exit():
         status = main()
     sys.exit(status)

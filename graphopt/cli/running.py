@@ -46,7 +46,7 @@ def open_session(arguments: argparse.Namespace) -> tuple[Model, InferenceSession
 
 
 def first_run(arguments: argparse.Namespace, model: Model, session: InferenceSession) -> tuple[dict[str, Any], Any]:
-    """The user's feeds, or made-up ones that the model accepts, and the results on them."""
+    """The user's feeds, or generated ones that the model accepts, and the results on them."""
     from graphopt.io import load_feeds
     from graphopt.runtime.executor.errors import describe
     from graphopt.runtime.samples.feeds import FeedSampler

@@ -1,4 +1,4 @@
-"""Stand-ins for other tools, each a module under that tool's name. They load on first use."""
+"""Drop-in replacements for other tools, each a module with that tool's name. They are imported lazily."""
 
 import importlib
 import importlib.util

@@ -1,4 +1,4 @@
-"""What the stand-ins for the two optimizers share."""
+"""What the replacements for onnxsim and onnxslim share."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def skipped(kind: str, names: Iterable[str] | None, ours: Mapping[str, Sequence[
 
 
 def load_source(source: Source, *, freeze: bool) -> Model:
-    """Both tools take an initializer that is also listed as an input for a constant."""
+    """Both tools treat an initializer that is also a graph input as a constant."""
     model = load(source)
     interface_jobs({"freeze_initializers": freeze}).run(model)
     return model
@@ -89,7 +89,7 @@ def check(
     tolerance: Tolerance | None = None,
     fill: Fill | None = None,
 ) -> Verification:
-    """Compare on `count` sets of feeds. What `data` does not give is made up, at `shapes` where they are given."""
+    """Compare on `count` sets of feeds. What `data` does not give is generated, at `shapes` where they are given."""
     from graphopt.testing import Verdict, Verification, verify
 
     asked_for = source.copy()

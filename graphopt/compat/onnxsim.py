@@ -1,4 +1,4 @@
-"""A stand-in for onnxsim: `from graphopt.compat import onnxsim`."""
+"""A drop-in replacement for onnxsim: `from graphopt.compat import onnxsim`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A stand-in for onnxslim: `from graphopt.compat import onnxslim`."""
+"""A drop-in replacement for onnxslim: `from graphopt.compat import onnxslim`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model holds, how two differ, and what a run of passes did: as data, and as a page.
+"""Model summaries, diffs and optimization reports, as data and as HTML.
 
 The JSON that the command line writes is the promised interface; these modules are not.
 """

@@ -1,4 +1,4 @@
-"""What one run of a model costs at given sizes, and what had to be assumed to say so."""
+"""The cost of one run (FLOPs and memory) at given sizes, with the assumptions behind it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _CLARIFYING_ROUNDS = 8
 
 @dataclass(frozen=True)
 class Caveat:
-    """Nodes of one operator, of which the same is to be said."""
+    """A note about the nodes of one operator, such as why they were not counted."""
 
     operator: str
     reason: str
@@ -144,7 +144,7 @@ def _with_sizes(model: Model, assumed: Mapping[str, int]) -> Model:
 
 
 def _count(model: Model) -> Tally:
-    """Inference does not follow sizes through floats, nor see how often a while loop turns. Rewriting may show it."""
+    """Inference does not follow sizes through floats, nor see a while loop's trip count. Rewriting may show it."""
     counts = tally(infer_shapes(model))
     rules = RuleSet([remove_identity, fold_constants, fold_known_contents, *trip_counts.RULES, *carried.RULES])
     clarify = PassManager([rules, "remove_dead_nodes"])

@@ -1,4 +1,4 @@
-"""Whether a result can be written, asked before the work that makes it."""
+"""Checks that an output path is writable, before the work starts."""
 
 import os
 from collections.abc import Iterable

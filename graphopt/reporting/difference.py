@@ -1,4 +1,4 @@
-"""How two models differ as files. Whether they compute the same is a question for `verify`."""
+"""A structural diff of two models. `verify` checks whether they compute the same."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Change:
 @dataclass(frozen=True)
 class Difference:
     identical: bool
-    """It takes in what the lists below leave out: doc strings, declared types inside, and the order of nodes."""
+    """It also covers what the lists below leave out: doc strings, declared types inside, and the order of nodes."""
     before: Summary
     after: Summary
     header: list[Change]

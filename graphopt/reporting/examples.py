@@ -101,8 +101,9 @@ def _is_dull(node: Node, attribute: str) -> bool:
 
 
 class _Surroundings:
-    """The surroundings of a rewrite, noted before it is made. Rules do not say all that they free or edit, so that is
-    found by looking again afterwards."""
+    """The neighbourhood of a rewrite, recorded before it is made. Rules do not report all that they remove or edit, so
+    that is found by comparing afterwards.
+    """
 
     def __init__(self, rewrite: Rewrite) -> None:
         self.rule, self._at, self._graph = rewrite.rule, str(rewrite.root), rewrite.root.graph

@@ -1,4 +1,4 @@
-"""What a model is, at a glance. It takes no shapes and reads no weights."""
+"""A summary of a model: interface, operators and size. It needs no shapes and reads no weights."""
 
 from __future__ import annotations
 

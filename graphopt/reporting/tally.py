@@ -1,4 +1,4 @@
-"""The arithmetic and the memory of one run of a graph whose shapes are inferred."""
+"""Counts the FLOPs and the peak memory of one run of a graph with inferred shapes."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def tally(model: Model) -> Tally:
 
 
 def _count_graph(model: Model, graph: Graph, weights: set[Value]) -> Tally:
-    """`weights` gathers what is computed from weights alone, which is no activation."""
+    """`weights` gathers what is computed from weights alone, which is not an activation."""
     result, nodes = Tally(), graph.nodes
     steps = {node: step for step, node in enumerate(nodes)}
     freed: defaultdict[int, int] = defaultdict(int)

@@ -1,4 +1,4 @@
-"""Runs a model in a process of its own, where a runtime may crash or hang."""
+"""Runs a model in a subprocess, where a runtime may crash or hang."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Isolated:
 
     @staticmethod
     def parse(reference: str, folder: Path = Path()) -> Isolated:
-        """A user's runner. A file is sought from `folder`."""
+        """A user's runner. A file is looked up in `folder`."""
         source, _, function = reference.rpartition(":")
         if not source or not function.isidentifier():
             raise UsageError(f"a runner is given as FILE.py:function or module:function, not {reference!r}")

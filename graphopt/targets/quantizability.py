@@ -1,4 +1,4 @@
-"""Objections to rewrites after which weights would quantize worse, or not at all."""
+"""Profitability checks that reject rewrites after which weights would quantize worse, or not at all."""
 
 import numpy as np
 
@@ -27,7 +27,7 @@ def hides_matmul(rewrite: Rewrite) -> str | None:
 
 
 def spreads_weights(rewrite: Rewrite) -> str | None:
-    """A scale for each channel gives the channels unlike ranges, and the small ones then lose their digits."""
+    """A scale for each channel gives the channels different ranges, and the small ones then lose precision."""
     for node, old, new in rewrite.constants:
         if node.op not in _LAYERS or not _is_weight(old, _LEAST_QUANTIZED_WEIGHT) or old.shape != new.shape:
             continue

@@ -54,7 +54,7 @@ def unreverse_recurrence(m: Match, op: Ops) -> Sequence[Value]:
 
 @graph_pass
 def name_recurrent_outputs(model: Model) -> None:
-    """Give a recurrent layer all of its outputs. tract 0.23 and MNN 3.6 otherwise crash, or take one for another."""
+    """Give a recurrent layer all of its outputs. tract 0.23 and MNN 3.6 otherwise crash, or confuse them."""
     for node in (node for node in model.graph.walk() if node.op in RECURRENT):
         while len(node.outputs) < len(known(node.schema).outputs):
             node.graph.add_output(node)

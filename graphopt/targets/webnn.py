@@ -73,7 +73,7 @@ data, sizes = P.var("data"), P.const("sizes")
 
 @rule(P.Reshape(data, sizes))
 def spell_out_reshape(m: Match, op: Ops) -> Value:
-    """Write the size that a 0 in a Reshape's target stands for."""
+    """Replace a 0 in a Reshape's shape input with the explicit size."""
     shape = known(m.root.output.shape, "the shape")
     numbers = [size for size in shape if isinstance(size, int) and size]
     require(0 in m.array(sizes) and len(numbers) == len(shape), "there is no such size")

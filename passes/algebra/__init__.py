@@ -1,4 +1,4 @@
-"""Identities of arithmetic and logic that hold for NaN, infinity and signed zeros too."""
+"""Algebraic simplification, with identities that also hold for NaN, infinity and signed zeros."""
 
 from graphopt.passes.algebra import arithmetic, clips, logic, neutral, one_hot, reductions
 from graphopt.rewrite import RuleSet

@@ -35,7 +35,7 @@ scaled, divided = x * a, x / a
 
 @rule(P.Mul(scaled | divided, b) | P.Div(scaled | divided, b), exact=False)
 def merge_constant_factors(m: Match, op: Ops) -> Value:
-    """`x * a * b` is `x * (a * b)`, and so with divisions, unless the first step could overflow or underflow alone."""
+    """Reassociate `x * a * b` to `x * (a * b)`, divisions too, unless the first step could overflow or underflow."""
     first, second = m.array(a), m.array(b)
     _require_no_larger(first, second)
     if m[a].dtype.is_integer:
@@ -56,7 +56,7 @@ raised, lowered = x + a, x - a
 
 @rule(P.Add(raised | lowered, b) | P.Sub(raised | lowered, b), exact=False)
 def merge_constant_terms(m: Match, op: Ops) -> Value:
-    """`x + a + b` is `x + (a + b)`, and so with subtractions, unless the constants cancel."""
+    """Reassociate `x + a + b` to `x + (a + b)`, subtractions too, unless the constants cancel."""
     first, second = m.array(a), m.array(b)
     _require_no_larger(first, second)
     if not m[a].dtype.is_integer:

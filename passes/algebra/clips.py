@@ -30,7 +30,7 @@ def _bounds(node: Node, number: float | None) -> tuple[float, float]:
 
 @rule(_clamp(_clamp(x, first), second), exact=False)
 def merge_clamps(m: Match, op: Ops) -> Value:
-    """Two of Relu, Clip, and Min or Max with a scalar, are one Clip."""
+    """Merge two clamps (Relu, Clip, or Min or Max with a scalar) into one Clip."""
     require(m[x].dtype and m[x].dtype.numpy.kind in "iuf", "the type is not a plain number")
     outer, inner = m.nodes
     low, high = _bounds(inner, m.number(first) if first in m else None)

@@ -18,7 +18,7 @@ def swap_negated_where(m: Match, op: Ops) -> Value:
 
 @rule(P.Where(number, x, y) | P.Where(condition, x, x))
 def remove_settled_where(m: Match, op: Ops) -> Value:
-    """Bypass a Where whose condition is constant, or whose choices are the same."""
+    """Remove a Where whose condition is constant, or whose two values are the same."""
     return m[x] if number not in m or m.number(number) else m[y]
 
 
@@ -51,13 +51,13 @@ strict = P.op({"Less", "Greater"}, x, y)
 
 @rule(P.Or(strict, P.Equal(x, y)))
 def merge_comparison_with_equal(m: Match, op: Ops) -> Value:
-    """`x < y or x == y` is `x <= y`, and so for `>`."""
+    """`x < y or x == y` is `x <= y`, and likewise for `>`."""
     return op.node(f"{m[strict].op}OrEqual", m[x], m[y]).output
 
 
 @rule(P.And(P.Not(x), P.Not(y)) | P.Or(P.Not(x), P.Not(y)))
 def join_negations(m: Match, op: Ops) -> Value:
-    """`not x and not y` is `not (x or y)`, and the other way round."""
+    """De Morgan's laws: `not x and not y` is `not (x or y)`, and the other way round."""
     return op.Not(op.Or(m[x], m[y]) if m.root.op == "And" else op.And(m[x], m[y]))
 
 

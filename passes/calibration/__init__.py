@@ -1,4 +1,4 @@
-"""What a model's values hold on sample feeds, for passes that need data."""
+"""Calibration: observes a model's values on sample feeds, for passes that need data."""
 
 from graphopt.passes.calibration.observers import Observer, Range, observe
 from graphopt.passes.calibration.sweep import Recording, record

@@ -22,7 +22,7 @@ _MASK_MAGNITUDE = 1e9
 
 @dataclass
 class Deviation:
-    """Sums up one output's error: the root mean square of its change, over that of the output.
+    """Accumulates one output's relative RMS error.
 
     An integer or a string that differs counts as wholly wrong, and so does a result of another shape.
     """

@@ -1,4 +1,4 @@
-"""Observers: functions that are shown a value on each sample."""
+"""Observers: callbacks that receive a value's array for each sample."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Observer: TypeAlias = Callable[[Array], object]
 
 
 def observe(context: Context, observers: Mapping[Value, Observer]) -> None:
-    """Run the samples, and call each value's observer whenever it is computed: once a sample, or once a loop trip."""
+    """Run the samples, and call each value's observer whenever it is computed: once per sample or loop iteration."""
     for value, recording in record(context, observers):
         for array in recording:
             observers[value](array)

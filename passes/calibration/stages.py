@@ -1,4 +1,4 @@
-"""A model cut into short stretches, each of which runs as a model of its own."""
+"""Splits a model into short stages, each of which runs as a model of its own."""
 
 from __future__ import annotations
 

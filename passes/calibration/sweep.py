@@ -23,7 +23,7 @@ from graphopt.runtime.provider import Provider
 
 @dataclass(frozen=True)
 class Recording:
-    """What one value held. Iterating gives an array for each time that it was computed, read from disk."""
+    """The recorded arrays of one value. Iterating reads one from disk for each time that it was computed."""
 
     labels: Sequence[str]
     _spool: Spool[Any]
@@ -37,7 +37,7 @@ class Recording:
 
 
 def record(context: Context, values: Iterable[Value]) -> Iterator[tuple[Value, Recording]]:
-    """Each value with what it holds on the context's samples, in the order of the graph. Bodies' values count too.
+    """Yield each value with its `Recording` on the context's samples, in graph order. Values in subgraphs work too.
 
     The model must not be edited until the iteration ends. A recording's file goes when the recording does.
     """

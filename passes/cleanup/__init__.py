@@ -1,1 +1,1 @@
-"""Removing what does nothing, or does it twice."""
+"""Cleanup: dead code elimination, CSE, inlining and no-op removal."""

@@ -1,4 +1,4 @@
-"""Nodes that repeat another."""
+"""Common subexpression elimination (CSE)."""
 
 from graphopt.ir import Node
 from graphopt.rewrite import Rewriter, node_rule, require
@@ -6,7 +6,7 @@ from graphopt.rewrite import Rewriter, node_rule, require
 
 @node_rule()
 def merge_common_subexpressions(node: Node, rewriter: Rewriter) -> None:
-    """Compute once what several nodes compute, also from within a body. Random draws stay separate."""
+    """Common subexpression elimination (CSE), also across subgraphs. Random operators are never merged."""
     duplicate = rewriter.cse.add(node)
     if duplicate is None:
         return

@@ -1,4 +1,4 @@
-"""Nodes that nothing reads."""
+"""Dead code elimination (DCE)."""
 
 from graphopt.ir import Model
 from graphopt.manager import Context, graph_pass
@@ -6,7 +6,7 @@ from graphopt.manager import Context, graph_pass
 
 @graph_pass
 def remove_dead_nodes(model: Model, context: Context) -> None:
-    """Remove nodes whose results are never read, at every depth."""
+    """Dead code elimination: remove nodes whose results are unused, in subgraphs too."""
     # A node without outputs can only be there for a side effect.
     for node in reversed(list(model.graph.walk())):
         if node.alive and node.outputs and not any(value.users for value in node.outputs):

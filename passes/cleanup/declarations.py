@@ -1,4 +1,4 @@
-"""Declared sizes that are not sizes."""
+"""Repairs declared sizes that are negative."""
 
 from dataclasses import replace
 

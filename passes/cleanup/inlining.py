@@ -1,4 +1,4 @@
-"""Function calls, and branches that are always taken."""
+"""Inlining of function calls, and of branches that are always taken."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from graphopt.rewrite import Rewriter, known, node_rule, require
 
 @graph_pass
 def inline_functions(model: Model, context: Context, *, keep: Sequence[str] = ()) -> None:
-    """Replace calls of model-local functions by their bodies, and drop the functions that are no longer called.
+    """Inline the calls of model-local functions, and remove the functions that are no longer called.
 
     Those that `keep` names, as `Name` or `domain::Name`, stay calls.
     """

@@ -1,1 +1,1 @@
-"""What several families of rules ask of a graph, and the small pieces that they build. It holds no rule."""
+"""Graph queries and small builders that several families of rules share. It holds no rule."""

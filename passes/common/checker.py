@@ -7,7 +7,7 @@ _WEIGHT_BYTES = 4096
 
 
 def checker_objection(model: Model) -> str | None:
-    """What the check has against the model, if anything."""
+    """The checker's error message for the model, if it has one."""
     import onnx
 
     try:

@@ -13,7 +13,7 @@ _REACH = 8
 
 
 def is_dense(value: Value | None) -> bool:
-    """Whether it is a constant, and no sparse one. Nothing is read."""
+    """Whether it is a constant, and not a sparse one. Nothing is read."""
     return value is not None and value.constant is not None and not isinstance(value.constant, SparseTensor)
 
 

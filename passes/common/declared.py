@@ -1,4 +1,4 @@
-"""The shapes that a file declares, against those that inference finds."""
+"""Compares declared shapes with inferred ones."""
 
 from graphopt.ir import Shape, TensorType, Value
 

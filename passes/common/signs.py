@@ -1,4 +1,4 @@
-"""What can be said of a value's sign from the few nodes around it."""
+"""Sign analysis of a value, from the few nodes around it."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Nodes that only change the shape, and the one node that does so best."""
+"""Views: nodes that only change the shape, and how to build the simplest one."""
 
 from graphopt.ir import DType, Node, Shape, Value, dims
 from graphopt.ir.registry import operators_with

@@ -27,7 +27,7 @@ _MAX_MOVED = 64
 
 @node_rule("If")
 def swap_negated_branches(node: Node, rewriter: Rewriter) -> None:
-    """An If on `not c` is an If on `c` with its branches swapped."""
+    """Remove the Not from an If's condition, and swap its branches."""
     negation = known(node.operands[0].producer, "the condition's producer")
     require(negation.op == "Not", "the condition is no negation")
     then_branch, else_branch = branches(node)
@@ -38,7 +38,7 @@ def swap_negated_branches(node: Node, rewriter: Rewriter) -> None:
 
 @node_rule("If")
 def settle_nested_condition(node: Node, rewriter: Rewriter) -> None:
-    """Inside a branch, the condition that chose it is known, and so is each operand of a true And or a false Or."""
+    """Propagate an If's condition into its branches, and so the operands of a true And or a false Or."""
     graph, condition = node.graph, node.operands[0]
     while (owner := graph.owner) is not None:
         if owner.op == "If":
@@ -63,7 +63,7 @@ def _implied(question: Value, fact: Value, truth: bool, reach: int = 3) -> bool 
 
 @node_rule("If")
 def remove_idle_if_outputs(node: Node, rewriter: Rewriter) -> None:
-    """Drop the outputs of an If that are unread, that repeat another, or that are the same in both branches."""
+    """Remove If outputs that are unused, are duplicates, or are the same in both branches."""
     pair = branches(node)
     first: dict[tuple[Value, Value], Value] = {}
     idle: dict[int, Value | None] = {}
@@ -87,7 +87,7 @@ def remove_idle_if_outputs(node: Node, rewriter: Rewriter) -> None:
 
 @node_rule("If", late=True)
 def merge_sibling_ifs(node: Node, rewriter: Rewriter) -> None:
-    """Two Ifs on one condition are one, unless other work must come between them."""
+    """Merge two Ifs with the same condition, unless other nodes must run between them."""
     siblings = [other for other in _siblings(node) if other.precedes(node)]
     require(siblings, "no earlier If has its condition")
     earlier = max(siblings, key=_position)

@@ -1,4 +1,4 @@
-"""Values that a Loop or a Scan need not carry."""
+"""Removes loop-carried values that a Loop or a Scan does not need."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from graphopt.rewrite.portability import can_copy
 
 @node_rule("Loop", "Scan")
 def remove_unread_loop_values(node: Node, rewriter: Rewriter) -> None:
-    """Stop computing the results of a Loop or a Scan that nothing reads, in a later trip or afterwards."""
+    """Remove the results of a Loop or a Scan that are unused, both in later iterations and after it."""
     require(not all(value.users for value in node.outputs), "every output is read")
     loop = Loop(node)
     needed = _needed(loop)
@@ -50,7 +50,7 @@ def _needed(loop: Loop) -> set[Value]:
 
 @node_rule("Loop", "Scan")
 def remove_invariant_loop_values(node: Node, rewriter: Rewriter) -> None:
-    """A carried value that never changes is read from outside the body, where it may be a constant."""
+    """Replace a loop-carried value that never changes with its initial value, which may be a constant."""
     loop = Loop(node)
     invariant = loop.removable(
         [item for item in loop.carried if origin(item.result) is item.parameter or same(item.result, item.initial)]
@@ -77,7 +77,7 @@ def _require_copies(items: Sequence[Carried]) -> None:
 
 @node_rule("Loop", "Scan")
 def merge_equal_loop_values(node: Node, rewriter: Rewriter) -> None:
-    """Carry once what starts from the same value and is updated to the same value."""
+    """Merge loop-carried values that have the same initial value and the same update."""
     loop = Loop(node)
     first: dict[Value, Carried] = {}
     pairs = [(item, first.setdefault(origin(item.result), item)) for item in loop.carried]
@@ -100,7 +100,7 @@ def merge_equal_loop_values(node: Node, rewriter: Rewriter) -> None:
 
 @node_rule("Loop")
 def use_trip_number(node: Node, rewriter: Rewriter) -> None:
-    """A carried counter that goes 0, 1, 2 is the trip number, which the body is given anyway."""
+    """Replace a loop-carried counter that goes 0, 1, 2 with the body's iteration number."""
     loop = Loop(node)
     trip = loop.body.inputs[0]
     counters = [item for item in loop.carried if counts_trips(item) and not item.final.users]
@@ -142,7 +142,7 @@ def successor_of(value: Value) -> Value | None:
 
 @node_rule("Scan")
 def remove_unread_scan_inputs(node: Node, rewriter: Rewriter) -> None:
-    """Stop walking along an input of a Scan that its body does not read, if another one gives the length."""
+    """Remove a scan input that the body does not use, if another one gives the length."""
     loop = Loop(node)
     start = len(loop.carried)
     rows = loop.body.inputs[start:]

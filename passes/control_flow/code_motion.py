@@ -1,4 +1,4 @@
-"""Nodes that move out of a body, because they do the same in every trip or in both branches."""
+"""Code motion: hoists nodes that compute the same in every iteration, or in both branches."""
 
 from graphopt.ir import DType, Graph, Node, Value
 from graphopt.ir.clone import clone_node
@@ -23,7 +23,7 @@ _MAX_ALIKE = 16
 
 @node_rule("Loop", "Scan")
 def hoist_loop_invariants(node: Node, rewriter: Rewriter) -> None:
-    """Compute before a Loop or a Scan what is the same in every trip.
+    """Loop-invariant code motion: compute before a Loop or a Scan what is the same in every iteration.
 
     If there may be no trip at all, only work on single numbers moves, which can neither fail nor cost.
     """
@@ -74,7 +74,7 @@ def _redirect(node: Node, copy: Node) -> None:
 
 @node_rule("If")
 def hoist_common_work(node: Node, rewriter: Rewriter) -> None:
-    """Compute before an If what both of its branches compute. An If with equal branches then disappears."""
+    """Hoist what both branches of an If compute. An If with equal branches then disappears."""
     then_branch, else_branch = branches(node)
     alike: dict[tuple[object, ...], list[Node]] = {}
     for inner in else_branch:

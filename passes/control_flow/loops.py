@@ -1,4 +1,4 @@
-"""One view of Loop and Scan: the values that they carry from trip to trip, and those that they stack."""
+"""A common interface to Loop and Scan: their loop-carried values and their scan outputs."""
 
 from __future__ import annotations
 

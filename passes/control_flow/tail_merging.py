@@ -1,4 +1,4 @@
-"""What both branches of an If do last is done once, after it."""
+"""Tail merging: sinks the common last nodes of an If's branches out of the If."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class _Tail:
 
 @node_rule("If")
 def sink_common_tail(node: Node, rewriter: Rewriter) -> None:
-    """Do after an If what both of its branches do last."""
+    """Tail merging: move the common last node of both branches after the If."""
     pair = branches(node)
     tails = _common_tails(node, pair)
     require(tails, "the branches end differently")

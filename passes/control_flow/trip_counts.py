@@ -1,4 +1,4 @@
-"""How often a Loop runs."""
+"""Rules that find or use the trip count of a Loop."""
 
 import numpy as np
 
@@ -17,7 +17,7 @@ _WHOLE_FLOATS = 1 << 24
 
 @node_rule("Loop")
 def remove_loop_without_trips(node: Node, rewriter: Rewriter) -> None:
-    """A Loop that never runs hands on its initial values, and stacks nothing."""
+    """Replace a Loop of zero iterations with its initial values and empty scan outputs."""
     limit, condition = node.input(0), node.input(1)
     exhausted = limit is not None and limit.ints is not None and len(limit.ints) == 1 and limit.ints[0] <= 0
     require(exhausted or (condition is not None and condition.ints == (0,)), "it may run")
@@ -43,7 +43,7 @@ def _empty_stack(step: Value, axis: int = 0) -> Value:
 
 @node_rule("Scan")
 def remove_ill_formed_scan(node: Node, rewriter: Rewriter) -> None:
-    """A Scan whose body cannot run has no trips, or the model fails. Runtimes refuse the model once they see why."""
+    """Remove a Scan whose body cannot run, so that it has zero iterations. Runtimes may refuse to load it."""
     require(rewriter.inference.troubles_onnx, "all shapes fit")
     loop = Loop(node)
     require(not loop.surely_runs, "the graph around it cannot run either")
@@ -94,7 +94,7 @@ def _stack_of_one(value: Value, before: Node) -> Value:
 
 @node_rule("Loop")
 def condition_is_true_inside(node: Node, rewriter: Rewriter) -> None:
-    """The condition that a Loop's body is given is true, or the body would not run."""
+    """Inside a Loop's body, replace the condition input with true."""
     body = Loop(node).body
     condition = body.inputs[1]
     require(any(not user.is_marker for user in condition.users), "no node reads it")
@@ -106,7 +106,7 @@ def condition_is_true_inside(node: Node, rewriter: Rewriter) -> None:
 
 @node_rule("Loop")
 def while_to_trip_count(node: Node, rewriter: Rewriter) -> None:
-    """`while i < n` on a counter that goes 0, 1, 2 is a Loop of `n` trips, with no test in its body."""
+    """Turn `while i < n`, on a counter that goes 0, 1, 2, into a Loop with trip count `n` and no condition."""
     loop = Loop(node)
     body, limit, first = loop.body, node.input(0), known(node.input(1), "the first condition")
     following, bound = _comparison(body.outputs[0])

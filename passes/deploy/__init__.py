@@ -1,1 +1,1 @@
-"""The everyday jobs of deployment. Each changes what a model accepts or computes, so none runs unless asked for."""
+"""Deployment jobs. Each changes what a model accepts or computes, so each runs only on request."""

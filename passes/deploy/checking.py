@@ -1,4 +1,4 @@
-"""onnx's own verdict on the result of a job, before anything is written."""
+"""Runs onnx's checker on the result of a job, before anything is written."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The part of a model between some of its values."""
+"""Extracts the subgraph between some values."""
 
 from __future__ import annotations
 

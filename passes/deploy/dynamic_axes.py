@@ -1,4 +1,4 @@
-"""Makes a fixed input axis dynamic again, by following it through the graph and rewriting what froze it."""
+"""Makes a fixed input axis dynamic, by propagating it through the graph and rewriting hard-coded sizes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs a model whose axes were freed, at the old size and at another."""
+"""Checks a model whose axes were made dynamic, by running it at the old size and at another."""
 
 from __future__ import annotations
 

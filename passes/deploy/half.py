@@ -1,4 +1,4 @@
-"""float32 to float16, where the range and the accuracy allow it."""
+"""Mixed-precision conversion: float32 to float16, where the range and the accuracy allow it."""
 
 from __future__ import annotations
 

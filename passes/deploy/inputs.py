@@ -1,4 +1,4 @@
-"""Inputs that are really weights, and inputs that nothing reads."""
+"""Graph inputs that are really weights, and unused ones."""
 
 from graphopt.ir import Model
 from graphopt.manager import Context, graph_pass
@@ -6,7 +6,7 @@ from graphopt.manager import Context, graph_pass
 
 @graph_pass
 def freeze_initializers(model: Model, context: Context) -> None:
-    """Make constants of the weights that are also listed as inputs, as old exporters wrote them."""
+    """Turn initializers that are also graph inputs, as old exporters wrote them, into constants."""
     frozen = [value for value in model.graph.inputs if value.initializer is not None and not value.mutable]
     for value in frozen:
         model.graph.freeze_input(value)
@@ -15,7 +15,7 @@ def freeze_initializers(model: Model, context: Context) -> None:
 
 @graph_pass
 def suggest_freezing(model: Model, context: Context) -> None:
-    """Change nothing, but say so if weights that are listed as inputs stand in the way."""
+    """Give a hint if initializers that are also graph inputs block constant folding. It changes nothing."""
     count = sum(value.initializer is not None and bool(value.users) for value in model.graph.inputs)
     if count:
         weights = "1 weight is" if count == 1 else f"{count} weights are"
@@ -24,7 +24,7 @@ def suggest_freezing(model: Model, context: Context) -> None:
 
 @graph_pass
 def drop_unused_inputs(model: Model, context: Context) -> None:
-    """Remove the inputs that nothing reads."""
+    """Remove unused graph inputs."""
     for value in model.graph.inputs:
         if not value.users:
             model.graph.remove_input(value)

@@ -1,4 +1,4 @@
-"""What sample feeds say about the values that float16 can hold."""
+"""Measures value ranges on sample feeds, to find the values that fit in float16."""
 
 from __future__ import annotations
 

@@ -104,7 +104,7 @@ def half_nodes(model: Model, fits: Mapping[Value, bool]) -> set[Node]:
 
 
 def _harmless(delicate: set[Value], fits: Mapping[Value, bool]) -> set[Value]:
-    """A stretch changes precision as a whole, or not at all. Positions and counts grow with data that was not seen."""
+    """A chain changes precision as a whole, or not at all. Positions and counts grow with data that was not seen."""
     stretches: nx.utils.UnionFind[Value] = nx.utils.UnionFind(delicate)
     for value in delicate:
         stretches.union(value, *(delicate.intersection(value.producer.operands) if value.producer else ()))

@@ -1,4 +1,4 @@
-"""Other shapes for a model's inputs."""
+"""Changes the shapes of a model's inputs."""
 
 from __future__ import annotations
 
@@ -157,7 +157,7 @@ def _carry_names_to_outputs(graph: Graph, wanted: Mapping[Value, Sequence[Dim]])
 
 @graph_pass
 def drop_ill_formed_branches(model: Model, context: Context) -> None:
-    """Settle each If that has a branch which cannot run at the input shapes, and refuse shapes that nothing runs at.
+    """Remove If branches that cannot run at the input shapes, and reject shapes at which the model cannot run.
 
     A runtime refuses a model for an ill-formed branch, even one that is never taken.
     """

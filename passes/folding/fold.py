@@ -1,4 +1,4 @@
-"""Decides what to fold.
+"""The constant folding rule: decides what to fold.
 
 A result that would make the file larger is deferred, not computed: a later node may shrink it again, as a Slice of
 a Tile does. What is still deferred when all rules are done is folded if the size budget covers it.
@@ -46,7 +46,7 @@ class _Deferred(dict[Node, None]):
 
 
 class FoldConstants(Rule):
-    """Replace what depends on constants alone by its result, unless that outgrows the size budget.
+    """Constant folding: replace nodes whose inputs are constant with their results, within the size budget.
 
     Random draws and quantize and dequantize nodes stay. So does what runtimes round differently, such as a Log, if a
     discrete result depends on it.

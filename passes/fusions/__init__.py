@@ -1,4 +1,4 @@
-"""Rules that replace a formula by the operator for it, where the model's opset has one."""
+"""Operator fusion: rules that replace a formula with one operator, where the model's opset has it."""
 
 from graphopt.passes.fusions import (
     activations,

@@ -1,4 +1,4 @@
-"""Activation functions that exporters spell out."""
+"""Fuses activation functions that exporters write as formulas."""
 
 import math
 
@@ -18,7 +18,7 @@ GELU = x * gate * 0.5 | (x * gate) / 2 | (x / 2) * gate | x * (gate / 2 | curve 
 
 
 def gelu_source(m: Match) -> tuple[Value, Node]:
-    """The input of a match of `GELU`, and its Erf or Tanh. Declines if it is no Gelu after all."""
+    """The input of a match of `GELU`, and its Erf or Tanh. Declines if it is not a Gelu."""
     require_fusable_type(m[x])
     found, wanted = polynomial(m[argument], m[x]), _GELU_ARGUMENTS[m[curve].op]
     same = found.keys() == wanted.keys() and all(is_near(found[n], wanted[n], m[x].dtype) for n in wanted)

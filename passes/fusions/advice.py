@@ -77,7 +77,7 @@ def suggest_opset(model: Model, context: Context) -> None:
 
 
 def operator_at(node: Node) -> tuple[str, int] | None:
-    """The operator that a node is a telltale part of, and the nodes that forming it usually saves.
+    """The operator that a node is a characteristic part of, and the nodes that forming it usually saves.
 
     A glance at the neighbours must do, since this runs on every model.
     """

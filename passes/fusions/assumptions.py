@@ -1,4 +1,4 @@
-"""What Attention and RotaryEmbedding need to be true of sizes, and how the user vouches for it.
+"""The assumptions on sizes that Attention and RotaryEmbedding need, and how the user allows them.
 
 A formula runs on empty tensors, and broadcasts a dynamic size that happens to be 1. In onnxruntime these operators
 refuse both. So they are formed only where shapes prove that neither happens, unless the run assumes it. A causal
@@ -28,7 +28,7 @@ def assume_regular_attention(model: Model, context: Context) -> None:
 
 @dataclass(frozen=True)
 class SizeAssumptions:
-    """Answers questions about sizes: by proof alone, or with regular inputs taken for granted."""
+    """Answers questions about sizes: by proof alone, or assuming regular inputs."""
 
     regular: bool
 

@@ -1,4 +1,4 @@
-"""Attention from `Softmax(Q @ K' * scale + mask) @ V`. `attention_inputs` then takes in what surrounds it."""
+"""Attention from `Softmax(Q @ K' * scale + mask) @ V`. `attention_inputs` then fuses what surrounds it."""
 
 from __future__ import annotations
 

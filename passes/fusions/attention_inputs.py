@@ -1,4 +1,4 @@
-"""What an Attention node can do itself: scale, share heads, and extend a cache."""
+"""Fuses the scale, grouped heads and the KV cache into an Attention node."""
 
 import math
 
@@ -54,7 +54,7 @@ q, k, v, mask = P.var("q"), P.var("k"), P.var("v"), P.var("mask")
 
 @assuming_rule(P.Attention(q, P.Reshape().shared(), P.Reshape().shared(), P.maybe(mask)))
 def share_attention_heads(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
-    """Attention needs no copies of the key and value heads that a group of query heads shares."""
+    """Grouped-query attention: remove the repetition of key and value heads before Attention."""
     require(len(m.root.outputs) == 1, "it returns the repeated heads")
     keys, values = (_unrepeated(op, value, trust) for value in m.root.operands[1:3])
     require(known(keys.shape)[1] == known(values.shape)[1], "keys and values are grouped differently")
@@ -67,7 +67,7 @@ all_k, all_v = P.Concat(past_k, k), P.Concat(past_v, v)
 
 @assuming_rule(P.Attention(q, all_k.shared(), all_v.shared(), P.maybe(mask)))
 def absorb_attention_cache(m: Match, op: Ops, trust: SizeAssumptions) -> dict[Value, Value]:
-    """Appending keys and values to a cache is Attention's `past` and `present`."""
+    """Fuse the Concats that extend a KV cache into Attention's `past` and `present`."""
     node = m.root
     require(len(node.outputs) == 1 and m[k].rank == m[v].rank == 4, "it has a cache already, or packed heads")
     windowed = node.get("is_causal") or max(node.get("left_window_size", -1), node.get("right_window_size", -1)) >= 0

@@ -15,7 +15,7 @@ from graphopt.passes.common.views import before_views
 from graphopt.rewrite import Ops, require
 
 HIDING = -1e30
-"""At or below this, a term swallows any score that it is added to."""
+"""At or below this, a mask term hides any score that it is added to."""
 
 _DEPTH = 10
 _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
@@ -23,7 +23,7 @@ _ANYTHING = -math.inf, math.inf
 
 
 def keeping_blind_rows(op: Ops, mask: Value, *, nan_becomes_zero: bool) -> Value:
-    """The mask, changed so that Attention treats a query that sees no key as a plain Softmax does.
+    """The mask, changed so that Attention treats a fully masked row as a plain Softmax does.
 
     Attention gives such a row zeros if it is all minus infinity, and in onnxruntime also if it is all the lowest
     number. Softmax gives NaN for the first, and weighs all keys alike for the second.

@@ -1,4 +1,4 @@
-"""The scale and the bias of a normalization, and what else it can take in from the nodes around it."""
+"""The scale and the bias of a normalization, and the other nodes around it that it can absorb."""
 
 from collections.abc import Collection
 

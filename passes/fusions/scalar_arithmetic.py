@@ -1,4 +1,4 @@
-"""Arithmetic with scalars behind a value, for formulas with too many spellings to list in a pattern."""
+"""Matches arithmetic with scalars, for formulas that have too many variants to list in a pattern."""
 
 import math
 

@@ -93,7 +93,7 @@ def variance(value: Value) -> Reduced:
 
 
 def less_epsilon(radicand: Value) -> tuple[Value, float]:
-    """What is under the root, without the small number that is added to it."""
+    """What is under the square root, without the epsilon."""
     spread, epsilon = with_scalar(before_views(radicand), "Add") or (radicand, 0.0)
     require(0 <= epsilon < math.inf, "epsilon is negative or not finite")
     return spread, epsilon

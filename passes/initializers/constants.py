@@ -22,7 +22,7 @@ def constants_to_initializers(model: Model, context: Context) -> None:
 
 @graph_pass
 def remove_dead_initializers(model: Model, context: Context) -> None:
-    """Remove dense and sparse initializers that nothing reads, at every depth.
+    """Remove unused dense and sparse initializers, in subgraphs too.
 
     Overridable ones stay, as do those that an output, a quantization annotation or training info refers to.
     """
@@ -35,7 +35,7 @@ def remove_dead_initializers(model: Model, context: Context) -> None:
 
 @graph_pass
 def merge_equal_initializers(model: Model, context: Context) -> None:
-    """Store constants with the same type, shape and bits once."""
+    """Deduplicate constants that have the same type, shape and bits."""
     first: dict[Hashable, Value] = {}
     for graph in model.graph.graphs():
         outermost = sharing_scope(graph)

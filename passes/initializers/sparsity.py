@@ -17,7 +17,7 @@ _INDEX_BYTES = 8
 
 @graph_pass
 def densify(model: Model, context: Context, *, force: bool = False) -> None:
-    """Store sparse tensors dense where the size budget allows. With `force`, all of them, up to 1 GiB each."""
+    """Convert sparse tensors to dense, within the size budget. With `force`, all of them, up to 1 GiB each."""
     sparse = _sparse_values(model)
     if force:
         for value, tensor in sparse.items():
@@ -41,7 +41,7 @@ def densify(model: Model, context: Context, *, force: bool = False) -> None:
 
 @graph_pass
 def sparsify(model: Model, context: Context) -> None:
-    """Store constants of 1 KiB or more sparse, where that saves at least a quarter of their bytes."""
+    """Convert constants of 1 KiB or more to sparse, where that saves at least a quarter of their bytes."""
     for graph in model.graph.graphs():
         for value in graph.initializers:
             tensor = value.constant

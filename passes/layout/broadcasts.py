@@ -43,7 +43,7 @@ def _gives_same_shape(node: Node, operands: list[Value]) -> bool:
 
 @rule(elementwise, shared=True)
 def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
-    """Drop an Expand, Tile, Unsqueeze or ConstantOfShape that does what its user's own broadcasting would."""
+    """Remove an Expand, Tile, Unsqueeze or ConstantOfShape that its user's implicit broadcasting makes redundant."""
     require(op.opset >= 8, "not all operators broadcast yet")
     require(len(m.root.inputs) <= _MAX_OPERANDS, "it has many operands")
     narrower = known(_narrower(m[widened].output), "a narrower operand")
@@ -54,7 +54,7 @@ def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
 
 @rule(P.Expand(x, sizes))
 def skip_broadcast_before_expand(m: Match, op: Ops) -> Value:
-    """Let an Expand read from before a broadcast that it repeats."""
+    """Skip a broadcast before an Expand that makes it redundant."""
     narrower = known(_narrower(m[x]), "a narrower operand")
     shape = dims.broadcast_shapes(known(narrower.shape, "the shape"), known(m[sizes].contents, "the target"))
     require(shape == m.root.output.shape, "the first broadcast adds something")
@@ -63,7 +63,7 @@ def skip_broadcast_before_expand(m: Match, op: Ops) -> Value:
 
 @rule(P.Tile(x, sizes))
 def remove_single_tile(m: Match, op: Ops) -> Value:
-    """Bypass a Tile that repeats once, whatever the shape."""
+    """Remove a Tile that repeats once, whatever the shape."""
     require(all(count == 1 for count in known(m[sizes].ints, "the repeats")), "it repeats")
     return m[x]
 
@@ -73,7 +73,7 @@ pad = P.Pad(x)
 
 @rule(pad)
 def remove_empty_pad(m: Match, op: Ops) -> Value:
-    """Bypass a Pad of nothing."""
+    """Remove a Pad whose amounts are all zero."""
     require(not np.any(m[pad].pads), "it pads or crops")
     return m[x]
 

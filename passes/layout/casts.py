@@ -11,14 +11,14 @@ recast = P.Cast(cast)
 
 @rule(cast)
 def remove_idle_cast(m: Match, op: Ops) -> Value:
-    """Bypass a Cast to the type that its input has."""
+    """Remove a Cast to the type that its input has."""
     require(m[x].dtype == m[cast].to, "it changes the type")
     return m[x]
 
 
 @rule(recast, shared=True)
 def merge_casts(m: Match, op: Ops) -> Value:
-    """Skip a Cast that loses nothing, on the way to another."""
+    """Skip a lossless Cast that is followed by another Cast."""
     first, middle, last = m[x].dtype, DType(m[cast].to), DType(m[recast].to)
     require(is_plain(last), "the last type has rules of its own")
     require(holds_all_of(middle, first), "the first Cast may lose something")

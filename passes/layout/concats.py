@@ -76,7 +76,7 @@ cut = P.op({"Split", "Slice"})
 
 @rule(P.Concat(P.among(cut)), shared=True)
 def rejoin_pieces(m: Match, op: Ops) -> Value:
-    """A Concat of all of a Split's outputs, or of neighbouring Slices, reads what they were cut from."""
+    """Replace a Concat of all of a Split's outputs, or of adjacent Slices, with their source."""
     require(m[cut].output is m.root.inputs[0], "it is not the first piece")
     parts, first = m.root.operands, m[cut].node
     if first.op == "Split":
@@ -102,7 +102,7 @@ split = P.Split(x)
 
 @rule(split)
 def remove_single_split(m: Match, op: Ops) -> Value:
-    """Bypass a Split into one piece."""
+    """Remove a Split into one piece."""
     require(len(m.root.outputs) == 1, "it has several pieces")
     return m[x]
 

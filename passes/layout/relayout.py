@@ -1,4 +1,4 @@
-"""Moves Transposes and views across the operators between them, where that makes them cancel.
+"""Transpose and reshape sinking: moves them across the operators between them, until they cancel.
 
 A region is a connected set of nodes that can work in another layout. Changing its layout costs a node at each edge
 that has no Transpose or view yet, and saves those that then do nothing. It is changed if that is a gain.
@@ -68,7 +68,7 @@ relayout = Relayout()
 
 
 def _layouts(node: Node) -> Iterator[tuple[Layout, list[Node]]]:
-    """The layouts that would make this node idle, each with the nodes to start a region from."""
+    """The layouts that would make this node a no-op, each with the nodes to start a region from."""
     source, result = node.operands[0], node.output
     if source.shape is None or result.shape is None:
         return

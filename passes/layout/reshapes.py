@@ -14,7 +14,7 @@ inner = P.op(VIEW)
 
 @rule(view)
 def remove_idle_view(m: Match, op: Ops) -> Value:
-    """Bypass a Reshape, Squeeze, Transpose, Expand, Slice, Gather or Tile that changes neither shape nor order."""
+    """Remove a Reshape, Squeeze, Transpose, Expand, Slice, Gather or Tile that changes neither shape nor order."""
     source = m[view].inputs[0]
     require(source.shape is not None and source.shape == m[view].output.shape, "the shape may change")
     require(is_view(m.root), "the order may change")

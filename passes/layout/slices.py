@@ -22,7 +22,7 @@ inner = P.Slice(x)
 
 @rule(inner)
 def remove_whole_slice(m: Match, op: Ops) -> Value:
-    """Bypass a Slice from the start to the end, whatever the shape."""
+    """Remove a Slice from the start to the end, whatever the shape."""
     require(all(span == WHOLE for span in spans(m.root).values()), "it may leave something out")
     return m[x]
 

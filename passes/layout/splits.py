@@ -1,4 +1,4 @@
-"""Work that every piece of a Split repeats is done once, before it."""
+"""Hoists work that every output of a Split repeats, so that it is done once before the Split."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule, setting
 
 _VOTERS = 8
-"""The order that most pieces get is sought among the first few."""
+"""The most common permutation is chosen among this many outputs."""
 
 x = P.var("x")
 split = P.Split(x)

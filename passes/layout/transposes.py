@@ -18,7 +18,7 @@ def merge_transposes(m: Match, op: Ops) -> Value:
 
 @rule(inner)
 def remove_idle_transpose(m: Match, op: Ops) -> Value:
-    """Bypass a Transpose that moves no axis."""
+    """Remove a Transpose that moves no axis."""
     require(list(m[inner].perm) == sorted(m[inner].perm), "it moves an axis")
     return m[x]
 

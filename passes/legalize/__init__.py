@@ -1,4 +1,4 @@
-"""Passes that bring a model within the limits of a chip. They take those limits as options, and know no target."""
+"""Legalization passes, for chips with limited types and ranks. They take limits as options, and know no target."""
 
 from graphopt.passes.legalize.narrowing import is_unavoidable, narrow_types
 from graphopt.passes.legalize.ranks import lower_ranks

@@ -1,4 +1,4 @@
-"""Which int64 values are known to fit in int32, and which doubles are floats exactly."""
+"""Range analysis: which int64 values fit in int32, and which doubles are exactly floats."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A tensor of any rank, held in one of few axes."""
+"""Represents a tensor of any rank by one of lower rank."""
 
 from __future__ import annotations
 

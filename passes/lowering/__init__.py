@@ -1,1 +1,1 @@
-"""Fitting a session's own copy of a model to the kernels of one provider. What this makes is never saved."""
+"""Lowering: fits a session's copy of a model to the kernels of one provider. The result is never saved."""

@@ -1,4 +1,4 @@
-"""Chains: nodes that feed only one another, so that one kernel can compute them and store just the last result."""
+"""Kernel fusion of chains: nodes that feed only one another, so that one kernel stores just the last result."""
 
 from __future__ import annotations
 

@@ -92,7 +92,7 @@ def remove_with_sources(node: Node) -> None:
 
 
 def _is_stock(model: Model, node: Node) -> bool:
-    """Whether no function or user's kernel has taken the operator's name."""
+    """Whether it is the built-in operator: no function or user's kernel overrides it."""
     kernel = find_kernel(node)
     return not model.callee(node) and (kernel is None or kernel.is_builtin)
 

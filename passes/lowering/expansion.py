@@ -25,7 +25,7 @@ def _is_not_standard(node: Node) -> bool:
 def expand_operators(
     model: Model, context: Context, *, where: Callable[[Node], bool] = _is_not_standard, raise_opset: bool = True
 ) -> None:
-    """Write the chosen operators with others, where their definitions say how: by default, all outside the standard.
+    """Expand (decompose) the chosen operators into others. By default, all that are outside the standard.
 
     A standard operator is expanded only in a way that leaves none of the chosen nodes. For any other the opset is
     raised if its expansion needs that; without `raise_opset`, the expansion is lowered instead.

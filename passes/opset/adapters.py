@@ -1,4 +1,4 @@
-"""The steps from one version of an operator to the next that change its form or its meaning.
+"""Version adapters: convert a node to its operator's next version, where the form or the meaning changes.
 
 Every other step only adds types, or settings whose defaults keep the meaning.
 """

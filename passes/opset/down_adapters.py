@@ -1,4 +1,4 @@
-"""The steps from one version of an operator back to the one before, where it takes more than dropping a default.
+"""Version adapters downwards: convert a node to its operator's previous version, where a default is not enough.
 
 After each step, whatever the older version lacks must be unused or at its default; `lowering.py` checks that.
 """

@@ -1,4 +1,4 @@
-"""The ways to write a node with other operators, and how one takes the node's place."""
+"""Finds the expansions of a node, and inlines one."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from graphopt.shapes import Inference
 
 
 def fresh_inference() -> Infer:
-    """For nodes that are built aside. What it learns about sizes stays out of the model's facts."""
+    """For nodes that are staged outside the graph. What it learns about sizes stays out of the model's facts."""
     return Inference(Model(Graph())).infer
 
 

@@ -1,4 +1,4 @@
-"""Operators that the standard had on trial and dropped at opset 10. onnxruntime runs them only before that."""
+"""Experimental operators that the standard removed at opset 10. onnxruntime runs them only before that."""
 
 from graphopt.builder.skip import Skip
 from graphopt.ir import DType, TensorType, Value

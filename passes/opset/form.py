@@ -1,4 +1,4 @@
-"""A node on its way to an older opset."""
+"""A node's inputs and attributes while it is converted to an older opset."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Short integers, for operators that came to take them late."""
+"""Casts around operators that support 8 and 16-bit integers only at later opsets."""
 
 from collections.abc import Sequence
 

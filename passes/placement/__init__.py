@@ -1,4 +1,4 @@
-"""Fitting a model to its providers: where each node runs, and the copies between them. None of it needs a device."""
+"""Placement: assigns each node to a provider, and inserts the copies between them. It needs no real device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Making every crossing between host and device an explicit node."""
+"""Inserts an explicit Memcpy node for each transfer between host and device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Brings layers into the few forms that the other passes know."""
+"""Canonicalizes layers into the few forms that the other quantization passes handle."""
 
 from __future__ import annotations
 

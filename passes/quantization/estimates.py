@@ -1,4 +1,4 @@
-"""Guesses at the size of each channel from the weights alone, for when there is no data.
+"""Data-free estimates of each channel's magnitude, from the weights alone.
 
 A normalization gives channels of size 1. Its scale, and the layers after it, say which channels then stand out.
 """

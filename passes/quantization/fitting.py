@@ -1,4 +1,4 @@
-"""Chooses intervals and integers, layer by layer as the samples pass through the float model."""
+"""Calibration: chooses activation ranges and integer weights, layer by layer as samples run in the float model."""
 
 from __future__ import annotations
 

@@ -162,7 +162,7 @@ def _is_constant(value: Value) -> bool:
 
 
 def _is_embedding(gather: Node) -> bool:
-    """A table of sines or cosines is none: its rows multiply other values, and the first is all 0 or all 1."""
+    """A table of sines or cosines is not one: its rows multiply other values, and the first is all 0 or all 1."""
     pending = [gather.output]
     while pending:
         for user in pending.pop().users:

@@ -1,4 +1,4 @@
-"""Keeps the most harmful layers wider until the error is within a bound."""
+"""Mixed precision: keeps the most sensitive layers in higher precision, until the error is within a bound."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GAIN_OF_FOUR_BITS = 256
 
 
 class BoundNotMet(UnsupportedError):
-    """The error stays above `max_error`, however many layers are kept wider."""
+    """The error stays above `max_error`, however many layers are kept in higher precision."""
 
 
 def widen(
@@ -26,7 +26,7 @@ def widen(
     error_of: Callable[[QuantizationPlan], float],
     bound: float,
 ) -> QuantizationPlan:
-    """4 bits become 8, and 8 bits become float, in the order of the harm that each step removes.
+    """4 bits become 8, and 8 bits become float, in the order of the error that each step removes.
 
     The error falls with the number of steps, though not strictly. Bisection finds a number that is measured to hold.
     """

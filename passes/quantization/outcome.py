@@ -1,4 +1,4 @@
-"""What quantizing did, and what it cost."""
+"""The result of quantizing: the layers, and the measured errors."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class LayerOutcome:
     type: str
     """How it is stored: `uint4`, `int4`, `int8` or `float`."""
     widened: bool
-    """Whether it was kept wider than the scheme would have it, for the sake of the bound."""
+    """Whether it was kept in higher precision than the scheme's, to meet `max_error`."""
     share: float | None
     """Its share of the squared error, before any layer was widened. None if that was not measured."""
 
@@ -25,7 +25,7 @@ class Outcome:
     scheme: str = ""
     layers: list[LayerOutcome] = field(default_factory=list)
     errors: dict[str, float] = field(default_factory=dict)
-    """For each output: the root mean square of its change, over that of the output. Empty without samples."""
+    """The relative RMS error of each output. Empty without samples."""
     calibration_samples: int = 0
     evaluation_samples: int = 0
     held_out: bool = False

@@ -1,4 +1,4 @@
-"""The passes that quantize. Every run of graphopt loads this list, so each imports its work only when it runs."""
+"""The passes that quantize. Every run of graphopt loads this list, so each imports its implementation lazily."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def smooth_outliers(
     exclude: Callable[[Node], bool] = _nothing,
     full_range: bool = False,
 ) -> None:
-    """Rescale channels so that activations and weights round well. The model computes the same."""
+    """SmoothQuant: rescale channels so that activations and weights quantize well. The results stay the same."""
     from graphopt.passes.quantization.layers import find_weights
     from graphopt.passes.quantization.procedure import split_samples
     from graphopt.passes.quantization.schemes import TargetScheme

@@ -1,4 +1,4 @@
-"""Which activations the static scheme quantizes. Runtimes differ in what they need in order to use integers."""
+"""QDQ placement: which activations the static scheme quantizes. Runtimes differ in what they need."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""All that calibration has decided. Any subset of its weights can be written, to the model or to a copy of it."""
+"""The quantization plan that calibration produces. Any subset of it can be applied, to the model or to a copy."""
 
 from __future__ import annotations
 

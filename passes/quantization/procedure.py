@@ -1,4 +1,4 @@
-"""The steps of quantizing: fit a plan, measure it, widen it if it is too wrong, and write it."""
+"""The steps of quantizing: calibrate, measure the error, raise precision where needed, and write the result."""
 
 from __future__ import annotations
 

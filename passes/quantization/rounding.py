@@ -1,4 +1,4 @@
-"""From a matrix of floats to integers, scales and zero points."""
+"""Weight rounding: from a float matrix to integers, scales and zero points, by round-to-nearest or GPTQ."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def round_to_nearest(matrix: Array, scales: Scales) -> Array:
 
 
 def round_by_output(matrix: Array, scales: Scales, moments: Array) -> Array:
-    """Round one input at a time, and make up for its error with the inputs that are still to come, as GPTQ does.
+    """GPTQ: round one input at a time, and compensate for its error in the inputs that remain.
 
     `moments` is the damped mean of `x xᵀ`, as [group, input, input]. With `L Lᵀ` for it, the output's squared error is
     that of `Lᵀ (w - q)`, which is triangular. So no inverse is needed. The strongest inputs are rounded first.

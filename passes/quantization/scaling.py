@@ -1,4 +1,4 @@
-"""Rescaling a value's channels without changing what the model computes."""
+"""Channel equalization: rescales a value's channels without changing what the model computes."""
 
 from __future__ import annotations
 

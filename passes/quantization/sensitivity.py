@@ -1,4 +1,4 @@
-"""Each layer's share of the error: what the outputs lose when that layer alone is quantized."""
+"""Sensitivity analysis: the error of the outputs when only one layer is quantized."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the quantizer learns from a value's samples."""
+"""Activation statistics from the calibration samples."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Channels:
 
 
 class Moments:
-    """Sums up a layer's input rows, and their products with themselves."""
+    """Accumulates the first and second moments of a layer's input rows."""
 
     def __init__(self) -> None:
         self.count = 0

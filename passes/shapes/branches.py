@@ -1,4 +1,4 @@
-"""Conditions that the rest of the graph settles."""
+"""Removes branches that shape constraints prove to be impossible."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from graphopt.shapes import always_fails, cannot_run
 
 @node_rule("If")
 def drop_failing_branch(node: Node, rewriter: Rewriter) -> None:
-    """Settle an If whose branches differ in rank, where what follows cannot run on the result of one of them.
+    """Remove an If branch whose result has a rank on which the following nodes cannot run.
 
     Exporters write `x.squeeze(-1)` as an If on that size, even when the next layer takes only one rank.
     """

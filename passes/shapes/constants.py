@@ -1,4 +1,4 @@
-"""Values that shapes settle."""
+"""Folds values that shape inference determines."""
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def _tensor(value: Value) -> Tensor | None:
 
 @node_rule(Trait.BROADCASTING, "Cast", "Concat", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Clip", "Abs")
 def bypass_equal_contents(node: Node, rewriter: Rewriter) -> None:
-    """Bypass arithmetic on sizes that gives back one of its operands, such as `Max(n, 0)`."""
+    """Remove arithmetic on sizes that gives back one of its operands, such as `Max(n, 0)`."""
     result = node.output
     if result.contents is not None:
         for operand in node.operands:

@@ -17,7 +17,7 @@ from graphopt.shapes import Inference, without_shape
 
 @graph_pass
 def settle_disputed_sizes(model: Model, context: Context) -> None:
-    """Restate a node to which onnx's inference gives another size than runtimes do, so that both agree.
+    """Rewrite a node whose size onnx's inference gets wrong, into a form on which it agrees with runtimes.
 
     Pools and ConvTranspose get other padding, and Resize gets sizes. Other nodes are restated only if onnx's check
     fails, or if the wrong size could be measured.

@@ -1,4 +1,4 @@
-"""Work on tensors that hold one number throughout, in a shape that is only known at run time."""
+"""Rules for tensors that are filled with one number, in a shape that is known only at run time."""
 
 from graphopt.ir import Node, Value
 from graphopt.ir.registry import operators_with
@@ -23,7 +23,7 @@ def expand_to_constant_of_shape(m: Match, op: Ops) -> Value:
 
 
 class ComputeOnFill(Rule):
-    """Element-wise work on ConstantOfShape and single numbers is done once, on the constants."""
+    """Fold element-wise operators on ConstantOfShape and scalars into the fill value."""
 
     exact = False
 

@@ -1,4 +1,4 @@
-"""Computed operands for which a constant does the same at every size, 0 and 1 included."""
+"""Replaces computed operands with constants that do the same at every size, including 0 and 1."""
 
 import numpy as np
 
@@ -107,7 +107,7 @@ def merge_computed_slices(m: Match, op: Ops) -> Value:
 
 @rule(P.op({"Split"}, x, sizes), opset=13)
 def split_evenly(m: Match, op: Ops) -> list[Value]:
-    """A Split into computed lengths that are all equal needs none."""
+    """Remove the computed lengths of a Split if they are all equal."""
     _require_computed(m[sizes])
     count = len(m.root.outputs)
     lengths = known(m[sizes].contents, "the lengths")

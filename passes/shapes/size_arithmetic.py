@@ -1,4 +1,4 @@
-"""Replaces a graph's arithmetic on sizes as a whole.
+"""Rebuilds all of a graph's shape arithmetic at once.
 
 No single chain of Shape, Gather and Concat can go while others share its nodes. So every size that the real work reads
 is planned afresh, and each connected part of the plan is taken if it is shorter than the nodes that it frees.
@@ -56,7 +56,7 @@ shorten_size_arithmetic = ShortenSizeArithmetic()
 
 @dataclass
 class _Part:
-    """Replacements that stand or fall together."""
+    """Replacements that are made together or not at all."""
 
     values: list[Value] = field(default_factory=list)
     added: list[Step] = field(default_factory=list)

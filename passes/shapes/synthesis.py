@@ -1,4 +1,4 @@
-"""Short computations of symbolic sizes, planned aside from the graph."""
+"""Synthesizes short computations of symbolic sizes, outside the graph."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class SizePlanner:
         self._chosen: set[Step] = set()
         self._at_hand: dict[Holding, Step] = {}
         self._lists: dict[Dim, list[Step]] = {}
-        """Vectors at hand, by what they contain."""
+        """Vectors that are available, by what they contain."""
         self._sources: dict[Dim, Value] = {}
         self._shapes: dict[Shape, Value] = {}
         self._counts: dict[Dim, Value] = {}

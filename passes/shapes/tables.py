@@ -35,7 +35,7 @@ picked = P.Gather(x, counting)
 
 @rule(picked, shared=True)
 def remove_whole_gather(m: Match, op: Ops) -> Value:
-    """Bypass a Gather at all positions of an axis, in order."""
+    """Remove a Gather at all positions of an axis, in order."""
     require(counts_from_zero(m[counting].output), "it does not count from 0")
     require(m[x].shape is not None and m[x].shape == m.root.output.shape, "it may leave something out")
     return m[x]

@@ -1,4 +1,4 @@
-"""Rules that move work into the weights of convolutions and matrix products, ahead of time."""
+"""Weight folding: rules that move work into the weights of convolutions and matrix products."""
 
 from graphopt.passes.weights import (
     flattening,

@@ -1,4 +1,4 @@
-"""Finds the constants that can take in a scale or a shift, before or after it, past the nodes that it commutes with."""
+"""Finds the constants that can absorb a scale or a shift, searching past the nodes that it commutes with."""
 
 from __future__ import annotations
 

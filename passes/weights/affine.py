@@ -1,4 +1,4 @@
-"""`x * scale + shift` with constants along one axis: how to read it off a node, and what it is in another layout."""
+"""Per-axis affine maps, `x * scale + shift`: how to read one from a node, and convert it to another layout."""
 
 from __future__ import annotations
 

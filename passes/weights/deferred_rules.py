@@ -1,4 +1,4 @@
-"""Rules that wait their turn, so that fusions see each pattern as its exporter wrote it."""
+"""Rules that run after the others, so that fusions see each pattern as its exporter wrote it."""
 
 from __future__ import annotations
 

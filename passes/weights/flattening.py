@@ -21,7 +21,7 @@ _MAX_USERS = 64
 
 @sweep("MatMul", "Gemm")
 def flatten_rows(nodes: list[Node], rewriter: Rewriter) -> None:
-    """Merge the leading axes across a stretch of dense layers, so that each MatMul and Add can be a Gemm."""
+    """Merge the leading axes across a chain of dense layers, so that each MatMul and Add can be a Gemm."""
     seen: set[Node] = set()
     for node in nodes:
         seed = _seed(node) if node.alive else None

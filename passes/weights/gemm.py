@@ -1,4 +1,4 @@
-"""Products of matrices take in the Add after them and the Transposes before them."""
+"""Gemm fusion: matrix products absorb the Add after them and the Transposes before them."""
 
 from graphopt.ir import Node, Value
 from graphopt.ir.traits import Trait

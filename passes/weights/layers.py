@@ -1,4 +1,4 @@
-"""Nodes that compute `weight * x + bias` in some sense, under one description, and how they take in an `Affine`."""
+"""A common description of the nodes that compute `weight * x + bias`, and how they absorb an `Affine`."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ def pad_into_average_pool(m: Match, op: Ops) -> Value:
 
 @rule(P.MaxPool(pad), shared=True)
 def pad_into_max_pool(m: Match, op: Ops) -> Value:
-    """Padding that never wins becomes that of a MaxPool: minus infinity, or zeros around the result of a Relu."""
+    """Fold a Pad into a MaxPool if its value is never the maximum: minus infinity, or zero after a Relu."""
     fill, source = _fill(m[pad].node), m[x].producer
     require(fill == -math.inf or (fill == 0 and source is not None and source.op == "Relu"), "the padding may win")
     require(len(m.root.outputs) == 1, "positions count the padding")

@@ -1,4 +1,4 @@
-"""Like chains of tiny layers that do not depend on each other become one chain of grouped layers."""
+"""Horizontal fusion of independent, similar chains of tiny layers into one chain of grouped layers."""
 
 import contextlib
 from collections.abc import Hashable, Sequence
@@ -27,7 +27,7 @@ Chain = list[Node]
 
 @sweep("Conv")
 def merge_parallel_gates(nodes: list[Node], rewriter: Rewriter) -> None:
-    """Independent chains of Convs on pooled channels, such as a feature pyramid's gates, are one chain in groups."""
+    """Merge independent chains of Convs on pooled channels, such as a feature pyramid's gates, into grouped Convs."""
     kinds: dict[Hashable, list[Chain]] = {}
     taken: set[Node] = set()
     for node in sorted(filter(_is_pooled_conv, nodes), key=lambda node: node.position):

@@ -22,7 +22,7 @@ def fold_batch_normalization(node: Node, rewriter: Rewriter) -> None:
 
 @late_rule("Mul", "Div", "Add", "Sub")
 def fold_into_earlier_weights(node: Node, rewriter: Rewriter) -> None:
-    """Fold a constant scale or shift into the weights that produce its operand: attention's into the query, say.
+    """Fold a constant scale or shift into the weights before it, such as attention's scale into the query weights.
 
     It passes views, Transpose, Split, pools, sums and products, and a positive scale passes Relu and LeakyRelu.
     """

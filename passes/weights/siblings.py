@@ -1,4 +1,4 @@
-"""Layers that read the same input become one wider layer and a Split."""
+"""Horizontal fusion: layers that read the same input become one wider layer and a Split."""
 
 import contextlib
 from collections import Counter
@@ -29,7 +29,7 @@ Group = list[Projection]
 
 @sweep("MatMul", "Gemm", "Conv", "MatMulInteger")
 def merge_sibling_projections(nodes: list[Node], rewriter: Rewriter) -> None:
-    """MatMuls, Gemms, 1-D Convs or MatMulIntegers of one input become one and a Split, if that saves two nodes or more.
+    """Merge MatMuls, Gemms, 1-D Convs or MatMulIntegers of one input into one and a Split, if that saves two nodes.
 
     Weights that several layers share are merged for all of them or for none. Convs over images stay apart: runtimes
     keep those in a blocked layout, which a Split would break.

@@ -1,4 +1,4 @@
-"""What merged projections leave to share: work that neighbouring pieces of their Split both go through."""
+"""Shares the work that adjacent outputs of a Split have in common, after projections have been merged."""
 
 import contextlib
 from itertools import pairwise
@@ -23,7 +23,7 @@ _MAX_PIECES = 8
 
 @sweep("Split")
 def share_work_between_pieces(nodes: list[Node], rewriter: Rewriter) -> None:
-    """Neighbouring pieces of a Split that take the same steps, as query and key do, are parted after those."""
+    """Delay a Split until after the steps that adjacent outputs have in common, as query and key do."""
     for node in nodes:
         for index, pair in enumerate(pairwise(node.outputs) if len(node.outputs) <= _MAX_PIECES else ()):
             if node.alive and len(pair[0].users) == len(pair[1].users):

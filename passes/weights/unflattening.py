@@ -15,7 +15,7 @@ _MAX_NODES = 32
 
 @node_rule("Reshape", "Flatten", exact=False)
 def restore_leading_axes(entry: Node, rewriter: Rewriter) -> None:
-    """Let layers work on the tensor itself, if all that comes of its flattened form gets the leading axes back."""
+    """Remove a flattening before dense layers, if all their results are reshaped back to the leading axes."""
     source = entry.operands[0]
     require(entry.output.rank == 2 and (source.rank or 0) > 2, "it does not make a matrix")
     leading = known(source.shape)[:-1]

@@ -1,4 +1,4 @@
-"""Optional inputs that hold the zeros which their absence means."""
+"""Removes optional inputs that hold zeros, which is also their default."""
 
 from graphopt.ir import Node
 from graphopt.passes.common.constants import is_zero

@@ -1,4 +1,4 @@
-"""A module that can take onnxruntime's place.
+"""A drop-in replacement for the onnxruntime module.
 
 from graphopt.compat import onnxruntime as ort     # in your own code
 graphopt.compat.onnxruntime.install()              # for code that you cannot change

@@ -1,4 +1,4 @@
-"""The session with the habits of onnxruntime's: its exceptions, its leniency and the members that libraries read."""
+"""A session that behaves like onnxruntime's: its exceptions, its lenient checks and its private members."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _SEE_PLACEMENT = "`graphopt inspect --providers` shows where nodes and values ar
 
 
 def set_seed(seed: int) -> None:
-    """Make the draws of the sessions that are created from now on repeatable. They are not onnxruntime's numbers."""
+    """Seed the random operators of sessions created from now on. The numbers differ from onnxruntime's."""
     global _seed
     _seed = operator.index(seed)
 

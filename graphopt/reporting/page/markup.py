@@ -1,4 +1,4 @@
-"""HTML and SVG in which every string is text. Only `tag` makes elements, so a name from a model never becomes one."""
+"""HTML and SVG with every string escaped. Only `tag` makes elements, so a name from a model cannot inject one."""
 
 from __future__ import annotations
 

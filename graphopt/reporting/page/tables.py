@@ -1,4 +1,4 @@
-"""Tables whose tail folds away."""
+"""Tables whose later rows collapse."""
 
 from collections.abc import Sequence
 

@@ -43,7 +43,7 @@ def _is_unit(value: Value) -> bool:
 
 @node_rule("AveragePool", "LpPool", "MaxPool", "OneHot")
 def spell_out_defaults(node: Node, rewriter: Rewriter) -> None:
-    """Give a pool its strides, and OneHot its axis. MNN 3.6 takes 0 for both."""
+    """Write a pool's strides and OneHot's axis explicitly. MNN 3.6 uses 0 as the default of both."""
     defaults = {"axis": -1} if node.op == "OneHot" else {"strides": [1] * len(node.get("kernel_shape"))}
     require(defaults.keys().isdisjoint(node.attributes), "they are spelled out")
     rewriter.begin(node)
@@ -58,7 +58,7 @@ def gru_to_loop(node: Node, rewriter: Rewriter) -> None:
 
 @rule(GELU, exact=False)
 def hide_exact_gelu(m: Match, op: Ops, *, everywhere: bool = False) -> Value:
-    """Write the Gelu of an image so that MNN 3.6 does not put its approximation by tanh in its place.
+    """Rewrite the Gelu of an image so that MNN 3.6 does not replace it with the tanh approximation.
 
     Through layers with no normalization between them, that error adds up to percents. Elsewhere it stays small, and
     MNN's Erf is seven times slower than the approximation, so only `everywhere` hides those too.

@@ -9,7 +9,7 @@ from graphopt.rewrite import Rewriter, known, node_rule, require
 
 @node_rule("MatMul", "Gemm", exact=False)
 def hoist_step_product(node: Node, rewriter: Rewriter) -> None:
-    """Multiply a whole sequence by a weight before a Loop, where each trip multiplies one step of it."""
+    """Multiply a whole sequence by a weight before a Loop, where each iteration multiplies one step of it."""
     owner = known(node.graph.owner, "a Loop around it")
     require(owner.op == "Loop" and node.graph.inputs, "it is in no Loop")
     counters = [node.graph.inputs[0], *(item.parameter for item in Loop(owner).carried if counts_trips(item))]

@@ -1,4 +1,4 @@
-"""What the user allows beyond the promise on values, and the opset that the fusions need."""
+"""The target's options, which allow extra assumptions, and the opset that its fusions need."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What onnxruntime's attention can take in: the projections before it, their biases, and a padding mask."""
+"""Fuses projections, their biases and a padding mask into onnxruntime's attention operators."""
 
 from typing import NamedTuple
 

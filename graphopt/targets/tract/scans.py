@@ -24,7 +24,7 @@ def dynamic_batch_to_loop(node: Node, rewriter: Rewriter) -> None:
 
 @node_rule("Loop", late=True)
 def loop_to_scan(node: Node, rewriter: Rewriter) -> None:
-    """A Loop whose number of trips is known when it starts is a Scan over the rows that it looks up.
+    """A Loop whose trip count is known when it starts is a Scan over the rows that it looks up.
 
     A counter that is compared as a float, as TensorFlow's exports do, is taken to stay below 2**24.
     """

@@ -21,7 +21,7 @@ _NO_END = 2**31 - 1
 
 @graph_pass
 def declare_input_sizes_only(model: Model) -> None:
-    """Name each dynamic size of an input, and no other: tract needs the former, and disputes the latter."""
+    """Name each dynamic size of an input, and no other: tract needs the former, and rejects the latter."""
     graph = model.graph
     taken = {_name(size) for value in graph.inputs for size in declared_shape(value) or ()}
     fresh = (dims.named(name) for number in itertools.count() if (name := f"size_{number}") not in taken)

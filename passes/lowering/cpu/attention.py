@@ -1,4 +1,4 @@
-"""Attention that a model spells out, as one node, so that its scores need not be stored."""
+"""Fuses attention that is written as a formula into one node, so that its scores need not be stored."""
 
 from __future__ import annotations
 

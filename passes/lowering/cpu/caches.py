@@ -1,4 +1,4 @@
-"""A cache that is grown, cleared and written to, as GroupQueryAttention's is, as one node and so one pass."""
+"""Fuses a KV cache update (grow, clear and write, as in GroupQueryAttention) into one node."""
 
 from __future__ import annotations
 

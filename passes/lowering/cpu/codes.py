@@ -1,4 +1,4 @@
-"""8-bit tensors with their scales and zero points, and how lowering writes nodes on them."""
+"""Quantized 8-bit tensors with their scales and zero points, and a helper that inserts nodes on them."""
 
 from __future__ import annotations
 

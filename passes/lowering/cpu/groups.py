@@ -1,4 +1,4 @@
-"""Which nodes the native kernels can take together, and the node that stands for such a group."""
+"""Fusion groups: which nodes the native kernels can run together, and the node that replaces a group."""
 
 from __future__ import annotations
 

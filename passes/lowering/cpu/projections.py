@@ -1,4 +1,4 @@
-"""Products that a loop makes one row at a time, and that can all be made before it."""
+"""Hoists the input projection out of a loop: one large product replaces one for each iteration."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The rotary embedding that a model spells out, as one node and so one loop."""
+"""Fuses a rotary embedding that is written as a formula into one node."""
 
 from __future__ import annotations
 
