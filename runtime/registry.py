@@ -1,4 +1,4 @@
-"""Which kernel runs a node: the user's, its definition's, or a built-in one."""
+"""The kernel registry: finds the user's kernel for a node, its definition's, or a built-in one."""
 
 from __future__ import annotations
 

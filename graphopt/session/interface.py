@@ -19,7 +19,7 @@ class NodeArg:
 
     @staticmethod
     def of(value: Value) -> NodeArg:
-        """What the file declares, sharpened for an output by what inference found."""
+        """What the file declares, refined for an output by what inference found."""
         declared, found = value.declared, None if value.is_input else value.type
         shape = _agreed(_dims(declared), _dims(found))
         untyped = declared is None or (isinstance(declared, TensorType) and not declared.dtype)

@@ -1,4 +1,4 @@
-"""Inputs and outputs that stay where they are between runs."""
+"""IO binding: inputs and outputs that stay on their device between runs."""
 
 from __future__ import annotations
 

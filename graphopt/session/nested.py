@@ -1,4 +1,4 @@
-"""Nested structures of arrays: flattened to a list of leaves and a schema, and built again from those."""
+"""Nested structures of arrays (pytrees): flattened to leaves and a schema, and rebuilt from those."""
 
 from __future__ import annotations
 
@@ -97,14 +97,14 @@ class Schema:
         return list(named)
 
     def unflatten(self, leaves: Sequence[Any]) -> Any:
-        """New containers around the very leaves given."""
+        """Rebuild the structure around these leaves, which are not copied."""
         if len(leaves) != len(self.paths):
             raise UsageError(f"the structure has {len(self.paths)} leaves, but {len(leaves)} were given")
         return _build(self._root, iter(leaves))
 
 
 def flatten(structure: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Schema]:
-    """The arrays in nested dicts, lists, tuples, namedtuples and dataclasses, depth first, and what is left.
+    """Split nested dicts, lists, tuples, namedtuples and dataclasses into their arrays and a `Schema`.
 
     Arrays pass by reference, Python's numbers become 0-d arrays, and None, str and bytes stay in the schema.
     `is_leaf` makes other things leaves too.

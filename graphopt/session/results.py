@@ -1,4 +1,4 @@
-"""Makes results the caller's own: writable, contiguous, and apart from feeds, weights and each other."""
+"""Detaches results: makes them writable and contiguous, sharing no memory with feeds, weights or each other."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Makes the random draws of a session repeatable."""
+"""Seeds the random operators of a session, so that runs are repeatable."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Verifies a run of passes, and finds the rewrite that made a difference."""
+"""Verifies a run of passes, and bisects it to find the rewrite that changed the results."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphopt.testing.verdicts import Verdict, Verification
 
 
 class _Halt(BaseException):
-    """No Exception, which a rule or the manager would take for a fault."""
+    """Not an Exception, which a rule or the manager would treat as a failure."""
 
 
 class _Checkpoints(Instrument):
@@ -43,7 +43,7 @@ class _Checkpoints(Instrument):
 
 
 def verify_run(baseline: Baseline, source: Model, manager: PassManager, result: Model) -> Verification:
-    """Hold `result`, which `manager` made of a copy of `source`, against the baseline. On a difference, name its cause.
+    """Compare `result`, which `manager` made from a copy of `source`, with the baseline. If they differ, say why.
 
     Runs are repeatable, so the passes are run again and halted earlier and earlier.
     """

@@ -1,4 +1,4 @@
-"""How far apart two results are."""
+"""Numerical comparison of two results."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Gap:
     relative: float = 0.0
     absolute: float = 0.0
     tolerance: float = 0.0
-    """The relative error that counts as rounding without further ado."""
+    """The relative error that counts as rounding with no further check."""
     detail: str = ""
     peak: float = 0.0
     """The largest finite magnitude that was expected."""

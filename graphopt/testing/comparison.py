@@ -1,4 +1,4 @@
-"""Runs two models on the same feeds, and tells a real difference from rounding."""
+"""Differential testing: runs two models on the same feeds, and tells a real difference from rounding."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphopt.testing.reference import Noise
 from graphopt.testing.verdicts import OutputComparison, Verdict, Verification
 
 NOISE_MARGIN = 8
-"""An error of up to this many times the model's own rounding noise is put down to rounding."""
+"""An error of up to this many times the model's own rounding noise counts as rounding."""
 
 _TRUSTED_TOLERANCES = 300
 """An error beyond this many tolerances may be rounding, but could as well hide a fault: it gets no verdict."""

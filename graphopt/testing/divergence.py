@@ -1,4 +1,4 @@
-"""Where two models part: the first tensor of the same name that differs."""
+"""Finds the first tensor of the same name that differs between two models."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether one model can stand in for another: the same inputs and outputs."""
+"""Whether two models have compatible inputs and outputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What runs the two sides of a comparison."""
+"""Judges: the runtimes that run the two sides of a comparison."""
 
 from __future__ import annotations
 
@@ -143,7 +143,7 @@ def find_runner(judge: JudgeName) -> Runner:
 
 
 def seeded_alike(first: Model, second: Model) -> tuple[Model, Model]:
-    """The models, or copies in which the same random node draws the same numbers, going by its result's name."""
+    """The models, or copies in which the same random node gives the same numbers, going by its result's name."""
     first, second = _with_draws_inlined(first), _with_draws_inlined(second)
     names = [{node.output.name for node in model.graph.walk() if is_random(node)} for model in (first, second)]
     if not (names[0] or names[1]):

@@ -1,4 +1,4 @@
-"""Holds a pass that is meant to change results, such as a quantizer, to a tolerance."""
+"""Checks a lossy pass, such as a quantizer, against a tolerance."""
 
 from __future__ import annotations
 

@@ -19,14 +19,14 @@ class Verdict(enum.StrEnum):
 
 @dataclass(frozen=True)
 class OutputComparison:
-    """One output, on the feeds where it fared worst."""
+    """The comparison of one output, on the feeds with the largest error."""
 
     name: str
     verdict: Verdict
     error: float = 0.0
     """The largest absolute difference."""
     relative_error: float = 0.0
-    """The largest difference over that element's magnitude plus the median one."""
+    """The largest difference, divided by that element's magnitude plus the median magnitude."""
     sensitivity: float | None = None
     """The relative error that rounding alone gives the first model. Measured only past the tolerance."""
     detail: str = ""
@@ -43,9 +43,9 @@ class Verification:
     diverges_at: str = ""
     """The first tensor of the same name that differs, and how."""
     culprit: str = ""
-    """The rewrite that made the difference, if it was sought."""
+    """The rewrite that caused the difference, if the run was bisected."""
     feeds: dict[str, Any] | None = field(default=None, repr=False, compare=False)
-    """Those on which the models differ."""
+    """The feeds on which the models differ."""
     judged_by: str = ""
     """What ran the models and why, if it is not the judge that was asked for."""
 

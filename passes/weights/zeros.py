@@ -14,7 +14,7 @@ def remove_zero_bias(node: Node, rewriter: Rewriter) -> None:
 
 @node_rule("RNN", "GRU", "LSTM", exact=False)
 def remove_zero_state(node: Node, rewriter: Rewriter) -> None:
-    """Drop a bias or an initial state of zeros from an RNN, a GRU or an LSTM, with the nodes that gave it its shape."""
+    """Remove an all-zero bias or initial state from an RNN, a GRU or an LSTM, with the nodes that shaped it."""
     _drop_zeros(node, rewriter, (3, 5, 6))
 
 

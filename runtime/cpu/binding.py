@@ -1,4 +1,4 @@
-"""Fits a program's words to the sizes of a run: one native call evaluates the table, checks it, and patches them."""
+"""Binds a program to the sizes of a run: one native call evaluates them, checks the guards and patches the words."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A decoder's cache, written straight to the caller's buffer, and in place where that already holds the past."""
+"""In-place KV cache: writes it straight to the caller's buffer, which may already hold the past."""
 
 from __future__ import annotations
 

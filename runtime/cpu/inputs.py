@@ -48,7 +48,7 @@ class Inputs:
         return view
 
     def contents(self, slot: int) -> list[int]:
-        """The elements of a short input in row-major order. Those that are no signed integers, as their bits."""
+        """The elements of a short input in row-major order. Those that are not signed integers, as their bits."""
         if slot not in self._contents:
             array, value = self._frame[slot], self._values[slot]
             int(self.views[slot].size)

@@ -61,7 +61,7 @@ class Slabs:
 
 
 class ArenaPlan(Generic[_Block]):
-    """Gives blocks their offsets in an arena, for all sizes.
+    """The memory planner: gives blocks their offsets in an arena, for all sizes.
 
     At the present sizes, each goes to the lowest place that is free, the likeliest to be cached. That decides only
     which lies above which. At any sizes, a block then starts where the last of its lower neighbours ends.

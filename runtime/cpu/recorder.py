@@ -1,4 +1,4 @@
-"""Walks nodes with views in place of arrays, until it meets one that has to run in Python."""
+"""The tracer: records nodes with views in place of arrays, until it meets one that has to run in Python."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ MAX_EVALUATED = 1 << 14
 
 
 class Implementations(NamedTuple):
-    """How a node can be carried out."""
+    """The available implementations of one node."""
 
     step: Step | None
     planner: Step | None

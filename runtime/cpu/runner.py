@@ -22,7 +22,7 @@ MAX_KINDS = 32
 
 
 class Runner:
-    """Stands in for `plan.run`."""
+    """Replaces `plan.run`."""
 
     def __init__(
         self, plan: Plan, engine: Engine, implementations: Mapping[Node, Implementations], *, is_outermost: bool

@@ -90,7 +90,7 @@ def replay(k: Builder, *, first_item: int, data_field: int) -> None:
 
 @native
 def serve(k: Builder) -> None:
-    """The life of a worker, which is given its seat."""
+    """The main loop of a worker thread, given its index."""
     seat = k.arguments
     number = seat[NUMBER]
     state = seat + (-SEATS - number * LINE)

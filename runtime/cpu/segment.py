@@ -1,4 +1,4 @@
-"""A finished recording: a stretch of a plan as one native call, for all sizes that pass its guards."""
+"""A finished recording: a part of a plan as one native call, for all sizes that pass its guards."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Integers that differ from run to run, and the guards under which a recording holds.
+"""Symbolic sizes: integers that differ from run to run, and the guards under which a recording is valid.
 
 A `Symbolic` stands wherever a planner expects an int. Arithmetic on it adds an entry to the recording's table, which is
 evaluated again for each new shape. Whatever turns it into a plain answer (a comparison, `bool`, `int`, `range`) gives

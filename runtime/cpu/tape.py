@@ -1,4 +1,4 @@
-"""What a planner writes to: temporaries and commands."""
+"""The tape on which a planner records its temporaries and commands."""
 
 from __future__ import annotations
 

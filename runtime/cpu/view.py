@@ -1,4 +1,4 @@
-"""Tensors while a recording is made: where their elements will be, without the elements."""
+"""Views: tensors during recording, with a layout and a location but no data."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Buffer:
         self._address = 0
         self.nbytes = nbytes
         self.data = data
-        """Known contents, contiguous. A Weight is a constant of the model."""
+        """Known contents, contiguous. A ResidentWeight is a constant of the model."""
         self.lasting = isinstance(data, ResidentWeight)
         """Whether it lives as long as the session: a constant, or something derived from one."""
         self.slot = slot
@@ -84,7 +84,7 @@ class Buffer:
 
     @property
     def address(self) -> int:
-        """Of known contents. A Weight's holds only once that is pinned."""
+        """Of known contents. A ResidentWeight's holds only once that is pinned."""
         if not self._address:
             self._address = self.array().ctypes.data
         return self._address

@@ -41,7 +41,7 @@ class ResidentWeight:
         return array
 
     def borrow(self) -> Array:
-        """For a NumPy kernel. One odd input must not double a model's memory for good, so only a habit is kept."""
+        """For a NumPy kernel. The copy is kept only after repeated use, so one odd input does not double the memory."""
         self._loans += 1
         array = self.array() if self._spilled is not None or self._loans > _TRANSIENT_LOANS else self._array
         return self._rebuilt() if array is None else array

@@ -66,7 +66,7 @@ class _Replay(NamedTuple):
 
 
 class Replayer:
-    """Stands in for one plan's `run`. It records a key when that comes up again, and keeps the latest few."""
+    """Replaces one plan's `run`. It records a key when that comes up again, and keeps the latest few."""
 
     def __init__(self, gpu: CUDAContext) -> None:
         self._gpu = gpu

@@ -1,4 +1,4 @@
-"""Ways to watch a run, and to stop one."""
+"""Monitors: hooks that observe a run, and can stop it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from graphopt.runtime.executor.errors import RunStopped
 
 
 class Monitor:
-    """Is told of each step of one run, at every depth. It stops the run by raising RunStopped."""
+    """Is notified of each step of one run, at every depth. It stops the run by raising RunStopped."""
 
     needs_values = True
     """If no monitor does, a provider may keep its own way of running. It then tells only of the nodes that cost it

@@ -1,4 +1,4 @@
-"""A plan: steps in order over numbered slots, and the two ways to carry one out."""
+"""An execution plan: ordered steps over numbered slots, which are either interpreted or compiled."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class Plan:
 
 
 def interpret(instructions: Sequence[Instruction], frame: list[Any]) -> None:
-    """Carry out a plan's instructions, or any stretch of them."""
+    """Interpret a plan's instructions, or any range of them."""
     read, monitors = frame.__getitem__, frame[MONITORS]
     for node, step, reads, writes, frees in instructions:
         inputs = [*map(read, reads)]

@@ -1,4 +1,4 @@
-"""Numbers the values of a plan, so that each is dropped right after its last use."""
+"""Slot allocation by liveness, so that each value is freed right after its last use."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The reference kernels, one file a family. They define the meaning, serve folding, and are the fallback."""
+"""The reference kernels, one file per family. They define the semantics, fold constants, and are the fallback."""
 
 FAMILIES = (
     "activations",

@@ -1,4 +1,4 @@
-"""Made-up feeds, for running a model when the user has none."""
+"""Generated feeds, for running a model when the user has none."""
 
 from graphopt.runtime.samples.feeds import FeedSampler
 

@@ -1,4 +1,4 @@
-"""Made-up feeds for a model, for when the user has none: indices in range, masks of 0 and 1, sizes that it accepts."""
+"""Generates valid feeds for a model: indices in range, masks of 0 and 1, and sizes that it accepts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Made-up contents for an input, chosen by how the graph uses it."""
+"""Generates the contents of an input, from how the graph uses it."""
 
 from __future__ import annotations
 

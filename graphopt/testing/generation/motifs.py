@@ -1,4 +1,4 @@
-"""Arrangements of several nodes that optimizers get wrong, and that nodes drawn one by one would hardly ever form."""
+"""Multi-node patterns that optimizers often get wrong, and that random nodes would rarely form."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Settles a region: each of its claims by the strongest method that applies."""
+"""Checks a changed region: each of its claims, by the strongest method that applies."""
 
 from __future__ import annotations
 

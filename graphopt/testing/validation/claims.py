@@ -1,4 +1,4 @@
-"""A claim: two small models that a rewrite says are equal."""
+"""A claim (a proof obligation): two small models that must be equal if a rewrite is correct."""
 
 from __future__ import annotations
 
@@ -109,7 +109,7 @@ class Excerpt:
 
 
 class Input(NamedTuple):
-    """What a claim takes for granted of one of its inputs."""
+    """What a claim assumes about one of its inputs."""
 
     dtype: DType
     shape: Shape | None

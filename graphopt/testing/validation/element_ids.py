@@ -1,4 +1,4 @@
-"""Nodes that only move elements do the same to any data as they do to distinct numbers."""
+"""Proofs for nodes that only move elements: run them on distinct numbers, and the result holds for any data."""
 
 from __future__ import annotations
 

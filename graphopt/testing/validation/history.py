@@ -1,4 +1,4 @@
-"""A mirror of a graph, from which the state before a rewrite can be read after it was made.
+"""Snapshots of a graph, so that the state before a rewrite can be read after it was made.
 
 It follows the edits themselves, so it does not matter how a rule or a pass makes them.
 """

@@ -50,7 +50,7 @@ def _slot(record: NodeSnapshot, output: Operand) -> int:
 
 
 def _source(record: NodeSnapshot, output: Operand) -> Operand | None:
-    """What a node merely hands on."""
+    """The input that a node passes through unchanged."""
     first = record.inputs[0] if record.inputs else None
     if record.node.op == "Identity":
         return first

@@ -1,4 +1,4 @@
-"""Cuts a change into claims.
+"""Splits a change of the graph into claims.
 
 A region is the nodes whose results may have changed. Where a node outside it reads a value, the old and the new value
 must be equal: that pair is an exit. If all exits hold, then every value outside the region is what it was, by induction

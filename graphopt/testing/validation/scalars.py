@@ -38,7 +38,7 @@ _ROUNDINGS = {"Floor": z3.RTN, "Ceil": z3.RTP, "Round": z3.RNE}
 
 
 class Unsupported(Exception):
-    """The claim is outside of what can be put to the solver."""
+    """The claim cannot be encoded for the solver."""
 
 
 def sort_of(dtype: DType) -> Term:

@@ -1,4 +1,4 @@
-"""Puts a claim to z3, for all sizes and all values."""
+"""Proves a claim with z3, for all sizes and all values."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from graphopt.testing.validation.scalars import Term, Unsupported, floor_divide,
 from graphopt.testing.validation.tensors import Execution, SymbolicTensor, Variables
 
 LARGEST_SIZE = 2**31 - 1
-"""A proof takes for granted that no dynamic size is beyond this."""
+"""A proof assumes that no dynamic size is beyond this."""
 
 _WORK_LIMIT = 600_000
 """In z3's own units, which unlike seconds are the same on every machine."""

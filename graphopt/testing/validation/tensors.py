@@ -1,4 +1,4 @@
-"""Runs a model on symbols: sizes are integer terms, and data is one element that stands for any."""
+"""Symbolic execution: sizes are integer terms, and data is one element that represents any."""
 
 from __future__ import annotations
 
@@ -198,7 +198,7 @@ class Execution:
         return SymbolicTensor(dtype, shape, element=element, is_uniform=all(item.is_uniform for item in given))
 
     def _moved_items(self, node: Node, operands: Sequence[SymbolicTensor | None]) -> list[SymbolicTensor] | None:
-        """The node's own kernel moves the numbers of the items, if all that steers it is constant."""
+        """The node's own kernel moves the numbers of the items, if its other operands are constant."""
         terms: list[Term] = [None]
         arguments: list[Array | None] = []
         dtype, definition = DType.UNDEFINED, node.definition

@@ -95,7 +95,7 @@ class Validator(Instrument):
             self._observing.close()
 
     def _check(self, *, thorough: bool, count: int = 1) -> None:
-        """Check all that has happened since the last call: one rewrite, or else the work of the pass in hand."""
+        """Check all that has happened since the last call: one rewrite, or else the work of the current pass."""
         history, rewrite, self._rewrite = self._history, self._rewrite, None
         assert history is not None
         if history.is_current and rewrite is None:

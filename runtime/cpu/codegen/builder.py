@@ -1,4 +1,4 @@
-"""Writes one kernel as LLVM IR: control flow, variables and the operations that are no operators."""
+"""Writes one kernel as LLVM IR: control flow, variables and the operations that are not Python operators."""
 
 from __future__ import annotations
 
@@ -273,7 +273,7 @@ class Builder:
         self.statement(f"ret {self.index(status)}\n{self._labels(1)[0]}:")
 
     def require(self, condition: Val) -> None:
-        """Give up unless it holds, as for an index out of range. The NumPy kernels then run, and word the error."""
+        """Give up unless it holds, as for an index out of range. The NumPy kernels then run, and report the error."""
         assert condition.dtype == BOOL
         with self.when(~condition):
             self.exit(1)

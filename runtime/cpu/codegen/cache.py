@@ -1,4 +1,4 @@
-"""Machine code on disk. Whatever is wrong with the folder or a file in it, the answer is a miss."""
+"""The disk cache for machine code. Any problem with the folder or a file counts as a cache miss."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gets a kernel's machine code by the cheapest way: from this process, from the disk, or from LLVM."""
+"""Gets a kernel's machine code from the cheapest source: the memory cache, the disk cache, or LLVM."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""LLVM's library is over 100 MB, and whatever part of it has run counts as the process's memory until it is let go."""
+"""Reduces resident memory: LLVM's library is over 100 MB, and every page of it that has run counts."""
 
 from __future__ import annotations
 

@@ -103,7 +103,7 @@ def _engine() -> Any:
 
 
 def link(code: bytes, symbol: str) -> int:
-    """Load an object file for good, and return the address of its function."""
+    """Load an object file permanently, and return the address of its function."""
     engine = _engine()
     engine.add_object_file(_binding().ObjectFileRef.from_data(code))
     engine.finalize_object()

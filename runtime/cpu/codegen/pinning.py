@@ -1,4 +1,4 @@
-"""Keeps LLVM from rearranging a loop that has been laid out to use every register."""
+"""Optimization barriers, which keep LLVM from rearranging a loop that is laid out to use every register."""
 
 from graphopt.runtime.cpu.codegen.values import Val
 

@@ -1,4 +1,4 @@
-"""`softmax(scores(queries @ keys')) @ values`, without ever storing the scores of more than a block.
+"""Flash attention: `softmax(scores(queries @ keys')) @ values`, storing only one block of scores at a time.
 
 For many queries, a vector's lanes are queries. Keys and values are then read as scalars, in any layout, and the softmax
 needs no sums across lanes. It is the running one: each block of keys rescales what the earlier ones gave. For a few

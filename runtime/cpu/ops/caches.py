@@ -1,4 +1,4 @@
-"""Writing steps into a decoder's cache: TensorScatter, and the Append that lowering makes of its usual company."""
+"""KV cache updates: TensorScatter, and the Append into which lowering fuses it with its Pad and Where."""
 
 from __future__ import annotations
 

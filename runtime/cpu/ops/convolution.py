@@ -1,4 +1,4 @@
-"""Convolutions as implicit products, over images whose channels are innermost in memory."""
+"""Convolutions as implicit GEMM, over channels-last images."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Windows that keep the channels apart: depthwise convolution and pooling, with a vector of channels at a time."""
+"""Depthwise convolution and pooling, with a vector of channels at a time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Element-wise work on a product's result, done block by block while that is still in the cache.
+"""Epilogue fusion: element-wise work on a product's result, block by block while that is still in the cache.
 
 The product is compiled once, and calls the epilogue, a small kernel of its own, for each block that it finishes.
 A product either stores its result, which the epilogue then overwrites, or hands it over in scratch memory. The epilogue
@@ -38,7 +38,9 @@ def launch_product(tape: Tape, bind: Callable[[KernelCall], KernelCall], tasks: 
 
 
 def offer_epilogue(tape: Tape, result: View, launches: Sequence[ProductLaunch]) -> None:
-    """In each run one of the ways fills the whole buffer of `result`, as a matrix with the columns of its last axis."""
+    """In each run one of the launches fills the whole buffer of `result`, as a matrix with the columns of its last
+    axis.
+    """
     tape.producers[result.buffer] = _Offer(result.shape[-1], launches, hands_over=False)
 
 

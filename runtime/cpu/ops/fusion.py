@@ -1,4 +1,4 @@
-"""Decides which parts of an expression are stored, and computes each in one loop or as a product's epilogue."""
+"""Loop fusion: decides which parts of an expression are stored, and computes each in one loop or epilogue."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The nodes that lowering makes. Each stands for a group of the model's own, which NumPy can still run one by one."""
+"""The fused nodes that lowering makes. Each replaces a group of the model's nodes, which NumPy can still run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Loop and Scan, where the number of trips is known beforehand and every trip has the same shapes."""
+"""Loop and Scan, where the trip count is known beforehand and every iteration has the same shapes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The kernel behind every matrix product and convolution.
+"""The GEMM microkernel, behind every matrix product and convolution.
 
 A row of the left operand is a list of runs at fixed offsets from the row's start: one for a plain matrix, one for each
 tap of a convolution. So windows are never unfolded. The innermost loop keeps a tile of the result in registers, six

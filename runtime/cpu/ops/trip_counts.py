@@ -1,4 +1,4 @@
-"""How many trips a Loop makes, where its condition compares counters with bounds."""
+"""Computes the trip count of a Loop whose condition compares counters with bounds."""
 
 from __future__ import annotations
 

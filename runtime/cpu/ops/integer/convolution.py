@@ -1,4 +1,4 @@
-"""Convolutions of 8-bit integers, as implicit products over images whose channels are innermost in memory."""
+"""Convolutions of 8-bit integers, as implicit GEMM over channels-last images."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ _DOTS = {
 
 
 def best_format(target: CPUTarget, *, are_small: bool) -> OperandFormat:
-    """`are_small` says that the weights, less their zero points, are within `dots.SEVEN_BITS`."""
+    """`are_small` says that the weights, less their zero points, are within `SEVEN_BITS`."""
     if target.has_byte_products:
         return OperandFormat.BYTES
     if target.has_signed_byte_products:
