@@ -2,7 +2,7 @@
 
 A graph is many small objects that live long. The collector would scan them over and over and find nothing, which takes
 as long as the work itself. So it is made to run less often. It is never turned off: it belongs to the whole process,
-and work that overlaps in several threads could keep it off for good.
+and work that overlaps in several threads could keep it off permanently.
 """
 
 import contextlib

@@ -12,7 +12,7 @@ from graphopt.ir.tensor import SparseTensor, Tensor
 Named = Sequence[tuple[str, Tensor]]
 
 
-def settle_initializers(graph: GraphRecord, dense: Named, sparse: Named, *, strict: bool) -> None:
+def deduplicate_initializers(graph: GraphRecord, dense: Named, sparse: Named, *, strict: bool) -> None:
     """Give the graph one initializer for each name. A Constant node that takes part in a clash is removed."""
     graph.initializers = dict([*dense, *sparse])
     if "" in graph.initializers:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from graphopt.errors import ModelError
-from graphopt.io.duplicates import settle_initializers
+from graphopt.io.duplicates import deduplicate_initializers
 from graphopt.io.limits import MAX_NESTING
 from graphopt.io.notes import read_attribute_notes, read_entries, read_notes, text
 from graphopt.io.ordering import sort_nodes
@@ -82,7 +82,7 @@ class Reader:
             graph.annotations.append((text(annotation.tensor_name), parameters))
         dense = [(text(tensor.name), self._tensors.read(tensor)) for tensor in proto.initializer]
         sparse = [(text(tensor.values.name), read_sparse(tensor, self._tensors)) for tensor in proto.sparse_initializer]
-        settle_initializers(graph, dense, sparse, strict=self._strict)
+        deduplicate_initializers(graph, dense, sparse, strict=self._strict)
         if self._ir_version < FREE_INITIALIZERS:
             graph.inputs = [given for given in graph.inputs if given.name not in graph.initializers]
         sort_nodes(graph, is_body=self._depth > 0)

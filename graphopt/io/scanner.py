@@ -177,5 +177,5 @@ def _is_cuttable(field: _Field) -> bool:
     length = field.end - field.content
     if field.wire_type != wire.DELIMITED or length < LARGE_BYTES:
         return False
-    # Writing a padded header afresh could make valid what protobuf refuses.
+    # Writing a padded header again could make valid what protobuf refuses.
     return field.content - field.start == len(wire.header(field.number, length))

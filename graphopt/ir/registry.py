@@ -31,7 +31,7 @@ _BUILTIN_DOMAINS = {"": "graphopt.ops.legacy:LEGACY", "com.microsoft": "graphopt
 class Registry:
     """The standard operators, graphopt's other domains, and those given. Of two definitions, the later one wins.
 
-    A domain that none of these has is sought among the installed entry points, and then in `onnx.defs`.
+    A domain that none of these has is searched for among the installed entry points, and then in `onnx.defs`.
     """
 
     def __init__(self, domains: Iterable[Domain] = ()) -> None:

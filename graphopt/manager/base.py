@@ -144,7 +144,7 @@ class PassError(GraphoptError):
 
     @classmethod
     def from_exception(cls, pass_name: str, error: Exception, node: Node | None = None) -> PassError:
-        node = node or _node_in_hand(error)
+        node = node or _current_node(error)
         problem = str(error) if isinstance(error, GraphoptError) else f"{type(error).__name__}: {error}"
         return cls(pass_name, str(node) if node else None, printable(problem))
 
@@ -152,7 +152,7 @@ class PassError(GraphoptError):
         return f"pass {self.pass_name!r} failed{f' at {self.node}' if self.node else ''}: {self.args[2]}"
 
 
-def _node_in_hand(error: Exception) -> Node | None:
+def _current_node(error: Exception) -> Node | None:
     """The node that the outermost frame of the failed pass was working on, found among its local variables."""
     trace = error.__traceback__
     while trace is not None:

@@ -51,7 +51,7 @@ class Bodies:
         infer = {"Loop": self._loop, "Scan": self._scan, "SequenceMap": self._sequence_map}[node.op]
         return [(found, None) for found in infer(node, node.bodies[0])]
 
-    def infer_blindly(self, node: Node) -> None:
+    def infer_without_facts(self, node: Node) -> None:
         """Infer the bodies of a node about which nothing is known.
 
         An operator from outside the standard runs its body as a model, so the declared sizes of its inputs hold.

@@ -193,7 +193,7 @@ class Inference:
             message = f"shape inference failed at {node}: {type(error).__name__}: {one_line(error)}; it was skipped"
             warnings.warn(message, RuleWarning, stacklevel=2)
             context.permit, context.revising = permit, False
-            self._bodies.infer_blindly(node)
+            self._bodies.infer_without_facts(node)
             context.revising = revising
             self._record(node, (), ())
 
@@ -252,7 +252,7 @@ class Inference:
             facts = self._bodies.infer(node)
         except _NO_RESULT:
             context.revising = False
-            self._bodies.infer_blindly(node)
+            self._bodies.infer_without_facts(node)
             facts = []
         context.permit, context.revising = permit, revising
         self._record(node, [found for found, _ in facts], [items for _, items in facts])
@@ -261,7 +261,7 @@ class Inference:
         """An operator from outside the standard. A function of the model comes before a definition of its name."""
         function, definition = self._model.callee(node), node.definition
         if node.bodies and not self._context.revising:
-            self._bodies.infer_blindly(node)
+            self._bodies.infer_without_facts(node)
         facts: Sequence[Fact] = ()
         if function is not None:
             facts = self._calls.infer(node, function)

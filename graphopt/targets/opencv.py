@@ -82,7 +82,7 @@ def _copy(value: Value, before: Node, serial: int) -> Value:
 
 @graph_pass
 def copy_images_out_of_bodies(model: Model) -> None:
-    """Return images through an Identity. OpenCV 5.1 otherwise hands on its blocks of channels as an extra axis."""
+    """Return images through an Identity. OpenCV 5.1 otherwise passes on its blocks of channels as an extra axis."""
     if not any(node.op in _BLOCKED for node in model.graph.walk()):
         return
     for body in model.graph.graphs()[1:]:

@@ -82,10 +82,10 @@ def zeros_of_another_sign(expected: Any, found: Any) -> Array:
     return np.flatnonzero((expected == 0) & (found == 0) & (np.signbit(expected) != np.signbit(found)))
 
 
-def says_something(value: Any) -> bool:
+def is_informative(value: Any) -> bool:
     """Whether agreeing on this result proves anything. Agreeing on NaN alone, or on no elements, does not."""
     if isinstance(value, list):
-        return any(map(says_something, value))
+        return any(map(is_informative, value))
     if _is_float_tensor(value):
         return not np.isnan(value).all()
     return not isinstance(value, np.ndarray) or value.size > 0

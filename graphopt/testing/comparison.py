@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphopt.errors import GraphoptError, abridged
-from graphopt.testing.closeness import Gap, Precision, gap, says_something, zeros_of_another_sign
+from graphopt.testing.closeness import Gap, Precision, gap, is_informative, zeros_of_another_sign
 from graphopt.testing.judges import Feeds, Judge
 from graphopt.testing.reference import Noise
 from graphopt.testing.verdicts import OutputComparison, Verdict, Verification
@@ -41,7 +41,7 @@ class Comparison:
             except GraphoptError as problem:
                 reason = f"the second model fails where the first runs: {problem}"
                 return Verification(Verdict.DIFFERENT, reason, feed_sets=count, feeds=feeds)
-            informative = informative or any(map(says_something, wanted))
+            informative = informative or any(map(is_informative, wanted))
             for slot, output in enumerate(self._compare(feeds, wanted, found)):
                 worst[slot] = max(worst.get(slot, output), output, key=_badness)
             if differing := [output for output in worst.values() if output.verdict is Verdict.DIFFERENT]:

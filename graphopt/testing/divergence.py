@@ -21,7 +21,7 @@ _KEPT_ELEMENTS = 1 << 15
 
 
 class _Trace(Monitor):
-    """Named results in order: of a loop, the first trip's; of a large tensor, an even sample."""
+    """Named results in order: of a loop, the first iteration's; of a large tensor, an even sample."""
 
     def __init__(self) -> None:
         self.results: dict[str, Any] = {}

@@ -14,7 +14,7 @@ from graphopt.ir import DType, Model
 from graphopt.manager import Pass
 from graphopt.manager.target import TargetLike
 from graphopt.testing.case import Case
-from graphopt.testing.closeness import says_something
+from graphopt.testing.closeness import is_informative
 from graphopt.testing.examination import CaseOutcome, Examiner
 from graphopt.testing.judges import JudgeName, open_judge, seeded_alike
 
@@ -49,7 +49,7 @@ class LossyExaminer(Examiner):
             for feeds in case.feeds:
                 for deviation, want, got in zip(deviations.values(), first.run(feeds), second.run(feeds), strict=True):
                     deviation.add(want, got)
-                    outcome.agreed |= says_something(want)
+                    outcome.agreed |= is_informative(want)
         except GraphoptError as problem:
             outcome.fault, outcome.detail = "gives a model that does not run", str(problem)
             return

@@ -169,7 +169,7 @@ def fuse_attention(m: Match, op: Ops, trust: SizeAssumptions) -> Value:
         covers = all(map(PROOF.fits, shape, full)) and all(map(PROOF.same, shape[-2:], full[-2:]))
         causal = covers and masks.is_causal(mask)
         if not causal:
-            mask = masks.keeping_blind_rows(op, mask, nan_becomes_zero=without_nan in m)
+            mask = masks.preserving_fully_masked_rows(op, mask, nan_becomes_zero=without_nan in m)
             mask = _full_mask(op, mask, queries, keys, trust)
             # Preparing the mask pays if other layers share it, or if it is small and the heads' Transposes go too.
             shared = all(len(term.users) != 1 or term.constant is not None for term in found.terms)

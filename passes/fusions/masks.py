@@ -22,7 +22,7 @@ _ARITHMETIC = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 _ANYTHING = -math.inf, math.inf
 
 
-def keeping_blind_rows(op: Ops, mask: Value, *, nan_becomes_zero: bool) -> Value:
+def preserving_fully_masked_rows(op: Ops, mask: Value, *, nan_becomes_zero: bool) -> Value:
     """The mask, changed so that Attention treats a fully masked row as a plain Softmax does.
 
     Attention gives such a row zeros if it is all minus infinity, and in onnxruntime also if it is all the lowest

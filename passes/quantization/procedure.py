@@ -53,7 +53,7 @@ def quantize_weights(
         too_wrong = [name for name, error in trials.errors(plan).items() if max_error is not None and error > max_error]
         if too_wrong or layer_errors:
             outputs = too_wrong or [value.name for value in model.graph.outputs]
-            some = calibration.select(_spread(len(calibration), _harm_samples(weights)))
+            some = calibration.select(_spread(len(calibration), _sensitivity_samples(weights)))
             harm = measure_sensitivity(context, plan, recipe, some, outputs)
         if too_wrong and max_error is not None:
             plan = widen(plan, recipe, harm, lambda trial: max(trials.errors(trial).values()), max_error)
@@ -82,7 +82,7 @@ def _spread(total: int, count: int) -> set[int]:
     return {index * stride + (stride - 1 - index) % stride for index in range(count)}
 
 
-def _harm_samples(weights: list[Weight]) -> int:
+def _sensitivity_samples(weights: list[Weight]) -> int:
     """Each runs once for every layer, so a large model gets few."""
     return min(max(200_000_000 // sum(weight.tensor.size for weight in weights), 2), 8)
 

@@ -64,7 +64,7 @@ def _share(split: Node, index: int, rewriter: Rewriter) -> None:
 
 
 def _common_steps(partners: dict[Value, Value], axis: int) -> dict[Node, Node]:
-    """The nodes after one piece, in order, each with its like after the other. `twins` gains their results."""
+    """The nodes after one piece, in order, each with its like after the other. `partners` gains their results."""
     steps: dict[Node, Node] = {}
     pending = list(partners)
     while pending and len(steps) < _MAX_SHARED:

@@ -24,7 +24,7 @@ _ARENA, _WORDS, _EXTERNAL = range(3)
 
 @dataclass(frozen=True)
 class Trip(Deferred):
-    """As an argument of a kernel: the number of the trip that the loop at this depth is in."""
+    """As an argument of a kernel: the number of the iteration that the loop at this depth is in."""
 
     depth: int
 
@@ -40,7 +40,7 @@ class Command:
         self.moves: list[tuple[int, Buffer]] = []
         """The words that still lack the address of a buffer."""
         self.drifts: list[int] = []
-        """The relocations that follow a loop's trips."""
+        """The relocations that follow a loop's iterations."""
         self.kept: list[Buffer] = []
         """The known data that it reads."""
         for position, word in enumerate(call.words):
@@ -66,7 +66,7 @@ class Command:
 
 
 class LoopMark(Command):
-    """One end of a loop's body. Both mention the buffers that must last through all of the trips."""
+    """One end of a loop's body. Both mention the buffers that must last through all of the iterations."""
 
     __slots__ = ("start",)
 

@@ -1,4 +1,4 @@
-"""Commands that are recorded once and replayed for each trip of a loop."""
+"""Commands that are recorded once and replayed for each iteration of a loop."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class RecordedLoop:
         require(trips > 0 and tape.loop_depth < MAX_LOOP_DEPTH)
         self._tape, self._trips = tape, trips
         self.states = [duplicate(tape, view, view.order) for view in initial]
-        """What one trip hands to the next, and the last one to whatever follows."""
+        """What one iteration hands to the next, and the last one to whatever follows."""
         self._depth = tape.loop_depth = tape.loop_depth + 1
         self.trip = Trip(self._depth)
         self._start = LoopMark(self._depth, 1, tape.node)
@@ -27,7 +27,7 @@ class RecordedLoop:
         tape.commands.append(self._start)
 
     def row(self, view: View) -> View:
-        """In each trip, that entry along the first axis: to read, or to fill."""
+        """In each iteration, that entry along the first axis: to read, or to fill."""
         require(view.rank and view.shape[0] == self._trips)
         buffer = MovingBuffer(view.buffer, self._depth, view.strides[0] * view.dtype.itemsize)
         if view.buffer.data is None and type(view.buffer) is not MovingBuffer:

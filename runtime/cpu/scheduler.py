@@ -26,7 +26,7 @@ STATE_WORDS = SEATS + MAX_THREADS * LINE
 RANGE, ASLEEP, LOCK, NUMBER = 0, 1, 2, 3
 
 DONE, FAILURE, SUSPENDED = 0, 1, 2
-# The header: the state's address, the threads, the next command's word, the commands left, and each loop's trip.
+# The header: the state's address, the threads, the next command's word, the commands left, and each loop's iteration.
 THREADS, CURSOR, REMAINING, TRIPS = 1, 2, 3, 4
 HEADER_WORDS = TRIPS + MAX_LOOP_DEPTH
 

@@ -91,7 +91,7 @@ class Buffer:
 
 
 class MovingBuffer(Buffer):
-    """Another buffer, seen from `step` bytes further on in each trip of the loop at `depth`."""
+    """Another buffer, seen from `step` bytes further on in each iteration of the loop at `depth`."""
 
     def __init__(self, base: Buffer, depth: int, step: int) -> None:
         super().__init__(base.nbytes)

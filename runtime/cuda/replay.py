@@ -39,7 +39,7 @@ _RECORDABLE = frozenset(
     operators_with(Trait.RESHAPING),
     operators_with(Trait.REDUCTION),
 )
-"""Their shared kernels are known to do nothing but queue work. CuPy's sorts, FFTs and random draws do more."""
+"""Their shared kernels are known to do nothing but queue work. CuPy's sorts, FFTs and random numbers do more."""
 
 
 def can_record(plan: Plan, provider: str) -> bool:

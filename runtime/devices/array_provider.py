@@ -86,7 +86,7 @@ class ArrayProvider(Provider):
         first = 2 if node.op == "Loop" else 0
         inputs = {slot for slot, value in enumerate(node.bodies[0].inputs) if slot < first or on_host(value)}
         carried = range(len(node.bodies[0].inputs) - first - node.get("num_scan_inputs", 0))
-        # A carried value ends a trip where the next one begins it.
+        # A carried value ends an iteration where the next one begins it.
         return inputs, outputs.difference(carried) | {slot for slot in carried if slot + first in inputs}
 
 

@@ -37,7 +37,7 @@ class Body:
         self.run: Callable[..., list[Any]] = plan.run if move is None else self._move_and_run
 
     def pick(self, captured: Sequence[Any]) -> list[Any]:
-        """What `run` takes after the graph's own inputs. A loop moves these once, and not on every trip."""
+        """What `run` takes after the graph's own inputs. A loop moves these once, and not on every iteration."""
         picked = [captured[index] for index in self._picks]
         return picked if self._move is None else self._moved(picked, self._plan.input_devices[len(self.inputs) :])
 
@@ -76,7 +76,7 @@ def _if(node: Node, *, then_branch: Body, else_branch: Body) -> Step:
 def _loop(node: Node, *, body: Body) -> Step:
     given, count = len(node.inputs), max(len(node.inputs) - 2, 0)
     _require(node, len(body.inputs) == 2 + count and len(body.outputs) - 1 >= max(count, len(node.outputs)))
-    # Some exporters declare the trip number and the condition as vectors of one, and rely on getting that.
+    # Some exporters declare the iteration number and the condition as vectors of one, and rely on getting that.
     trip_rank, condition_rank = (int(len(_type_of(value).shape or ()) == 1) for value in body.inputs[:2])
     scanned = body.outputs[1 + count :]
 

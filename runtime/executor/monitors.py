@@ -18,7 +18,7 @@ class Monitor:
     any work, and passes no values."""
 
     def enter(self) -> None:
-        """A graph starts: the main one, a branch, a function or one trip of a loop."""
+        """A graph starts: the main one, a branch, a function or one iteration of a loop."""
 
     def before(self, node: Node) -> None:
         pass
@@ -31,7 +31,7 @@ Monitors: TypeAlias = Sequence[Monitor]
 
 
 class ValueRecorder(Monitor):
-    """Keeps every value that is computed, in order. Of a value in a loop, it keeps the last trip's."""
+    """Keeps every value that is computed, in order. Of a value in a loop, it keeps the last iteration's."""
 
     def __init__(self) -> None:
         self.values: dict[Value, Any] = {}
@@ -71,7 +71,7 @@ class Stopwatch(Monitor):
 
 
 class WorkLimit(Monitor):
-    """Stops a run after so many steps and loop trips, or once it has computed so many elements in all."""
+    """Stops a run after so many steps and loop iterations, or once it has computed so many elements in all."""
 
     def __init__(self, steps: int, elements: float = float("inf")) -> None:
         self._steps = steps

@@ -18,7 +18,7 @@ _STEP_OVERHEAD = 64
 """Running one node counts as this many elements at least."""
 
 _DATA_DEPENDENT_GROWTH = 64
-"""A size that depends on the data is taken to be this many times the inputs' length, as speech is of its text."""
+"""A size that depends on the data is assumed to be this many times the inputs' length, as speech is of its text."""
 
 
 class Workload:
@@ -36,7 +36,7 @@ class Workload:
         self._budget = min(_LEAST_BUDGET + _BUDGET_PER_WEIGHT * weights, _MOST_BUDGET)
 
     def is_affordable(self, shapes: Mapping[Value, Sequence[int]], length: int) -> bool:
-        """Whether a run is cheap for a model of this size. Each loop is taken to make `length` trips."""
+        """Whether a run is cheap for a model of this size. Each loop is assumed to make `length` iterations."""
         pairs = (pair for value, shape in shapes.items() for pair in zip(value.shape or (), shape, strict=False))
         known: dict[Expr, int] = {dim: size for dim, size in pairs if isinstance(dim, Symbol)}
 

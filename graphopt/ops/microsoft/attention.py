@@ -7,7 +7,7 @@ import numpy as np
 
 from graphopt.ir import Dim, DType, Node, Value
 from graphopt.ops import Call, ShapeContext, Trait, TypeConstraint
-from graphopt.ops.microsoft.attention_masks import DEFAULT_FILTER, hide_future, padding_bias, sample_mask
+from graphopt.ops.microsoft.attention_masks import DEFAULT_FILTER, apply_causal_mask, padding_bias, sample_mask
 from graphopt.ops.microsoft.domain import MICROSOFT
 from graphopt.ops.microsoft.float_types import Float, Int32, floats, one_of, sizes
 from graphopt.ops.microsoft.heads import as_list, count_to, merge_heads, number, size_of, split_heads, static_size
@@ -42,7 +42,7 @@ def _attend(
         keys = op.Add(cached, keys)
     added = mask and padding_bias(op, mask, q, keys, filter_value)
     if causal and (added or bias or with_scores or not is_square):
-        added, causal = hide_future(op, added or number(op, 0, q), queries, keys, cached), False
+        added, causal = apply_causal_mask(op, added or number(op, 0, q), queries, keys, cached), False
     if added:  # onnxruntime's standard Attention does not broadcast a mask over the queries
         added = op.Expand(added, op.Concat(as_list(op, queries), as_list(op, keys), axis=0))
     added = op.Add(added, bias) if added and bias else added or bias

@@ -32,7 +32,7 @@ def _within_bounds(op: Ops, bounds: Value, batch: Value, keys: Value) -> Value:
     return op.And(op.Less(key, ends), op.GreaterOrEqual(key, starts))
 
 
-def hide_future(op: Ops, bias: Value, queries: Value, keys: Value, cached: Value) -> Value:
+def apply_causal_mask(op: Ops, bias: Value, queries: Value, keys: Value, cached: Value) -> Value:
     """Later keys get the lowest finite number. A single query sees all keys."""
     last = op.Unsqueeze(op.Add(count_to(op, queries), cached), axes=[1])
     visible = op.Or(op.LessOrEqual(count_to(op, keys), last), op.Equal(queries, 1))

@@ -60,7 +60,7 @@ def draw_scan(b: ModelGenerator, op: str, x: Value) -> Call:
 
 
 def _by_trip(b: ModelGenerator, counter: Value, like: Value) -> Value:
-    """The trip's number in another type. Now and then only a nested body reads it."""
+    """The iteration's number in another type. Now and then only a nested body reads it."""
     if b.chance(0.6):
         return b.add("Cast", counter, to=int(b.dtype(like)))
     branches = {}

@@ -26,7 +26,7 @@ def dynamic_batch_to_loop(node: Node, rewriter: Rewriter) -> None:
 def loop_to_scan(node: Node, rewriter: Rewriter) -> None:
     """A Loop whose trip count is known when it starts is a Scan over the rows that it looks up.
 
-    A counter that is compared as a float, as TensorFlow's exports do, is taken to stay below 2**24.
+    A counter that is compared as a float, as TensorFlow's exports do, is assumed to stay below 2**24.
     """
     loop, op = Loop(node), rewriter.builder(node)
     body, trip = loop.body, loop.body.inputs[0]
@@ -42,7 +42,7 @@ def loop_to_scan(node: Node, rewriter: Rewriter) -> None:
     require(trips.shape == (), "the number of trips is no scalar")
     lookups = [user for number in numbers for user in number.users if _takes_each_row(user, number, trips)]
     require(all(value.dtype for value in body.inputs), "it carries what is no tensor")
-    # A Loop with a test makes its first trip whatever the bound. A lookup would then fail.
+    # A Loop with a test makes its first iteration whatever the bound. A lookup would then fail.
     positions = _positions(op, trips, at_least_one=has_test and not lookups)
     rewriter.begin(node)
     for staged in op.staged:
@@ -65,7 +65,7 @@ def _keep_their_shapes(carried: Sequence[Carried], graph: Graph) -> bool:
 
 
 def _tested_bound(loop: Loop, numbers: Sequence[Value]) -> Value:
-    """The `n` of a Loop that goes on while the next trip's number is below `n`."""
+    """The `n` of a Loop that goes on while the next iteration's number is below `n`."""
     limit = loop.node.input(0)
     require(loop.node.input(1) is not None, "it may ignore its condition")
     require(limit is None or limit.ints == (dims.MAX_SIZE,), "it has both a limit and a condition")
@@ -82,7 +82,7 @@ def _uncast(value: Value) -> Value:
 
 
 def _takes_each_row(node: Node, number: Value, trips: Value) -> bool:
-    """Whether it is `rows[number]` for an outer value with one row for each trip."""
+    """Whether it is `rows[number]` for an outer value with one row for each iteration."""
     if node.op != "Gather" or node.graph is not number.graph or node.operands[1] is not number:
         return False
     rows = node.operands[0]

@@ -21,7 +21,7 @@ _TRIES = 3
 
 
 def with_feeds(rng: random.Random, model: Model, scope: Scope = ANYTHING) -> Case | None:
-    """The model, with its outputs declared anew, on the first feeds found that it accepts."""
+    """The model, with its outputs declared again, on the first feeds found that it accepts."""
     if all(isinstance(value.declared, TensorType) for value in model.graph.inputs):
         for _ in range(_TRIES):
             case = settled(model, random_feeds(rng, model, scope))

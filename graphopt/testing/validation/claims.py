@@ -188,7 +188,7 @@ class Claim:
 
     @functools.cached_property
     def sizing_data(self) -> set[str]:
-        """The inputs of unknown contents from which a result's size, or a number of trips, is computed."""
+        """The inputs of unknown contents from which a result's size, or a trip count, is computed."""
         pending = [value for node in self.nodes for slot in _sizing_slots(node) if (value := node.input(slot))]
         seen = set(pending)
         while pending:

@@ -42,7 +42,7 @@ class ChangedRegion:
     cuts: Mapping[Value, Value] = field(default_factory=dict)
     """Inside the region, the old value that a new one is expected to equal. Each such pair is an exit too."""
     inputs: Mapping[Value, Value] = field(default_factory=dict)
-    """The old input that a new one stands for, if the graph was built anew."""
+    """The old input that a new one stands for, if the graph was built again."""
     has_context: bool = False
     """Whether its claims also compute their inputs from a few nodes further back."""
 

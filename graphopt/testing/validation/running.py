@@ -13,14 +13,14 @@ from graphopt.ir import Model, Node, TensorType
 from graphopt.ir.traits import Trait, is_deterministic
 from graphopt.runtime.executor import RunStopped, WorkLimit, describe
 from graphopt.runtime.executor.monitors import ValueRecorder
-from graphopt.testing.closeness import Precision, gap, says_something, zeros_of_another_sign
+from graphopt.testing.closeness import Precision, gap, is_informative, zeros_of_another_sign
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.judges import Feeds, Judge, seeded_alike
 from graphopt.testing.undefined import Undefined, require_specified
 from graphopt.testing.validation.claims import Claim
 from graphopt.testing.validation.element_ids import id_fills, only_moves
 from graphopt.testing.validation.results import Counterexample, Evidence, Finding, OutputDifference
-from graphopt.testing.validation.samples import Data, Fill, Sizing, agrees, last_resorts, sizings
+from graphopt.testing.validation.samples import Data, Fill, Sizing, agrees, fallback_sizings, sizings
 from graphopt.testing.verdicts import Verdict
 
 MAX_ELEMENTS = 1 << 29
@@ -111,7 +111,7 @@ class ClaimRunner:
         def candidates() -> Iterator[Sizing]:
             yield from sizings(self._claim)
             yield from itertools.takewhile(
-                lambda _: self._agreed < min(2, len(self._claim.symbols)), last_resorts(self._claim)
+                lambda _: self._agreed < min(2, len(self._claim.symbols)), fallback_sizings(self._claim)
             )
 
         for sizing in candidates():
@@ -152,7 +152,7 @@ class ClaimRunner:
             return self._refutation(sizing, feeds, f"the new nodes fail: {problem}", OutputDifference.SHAPE)
         if all(_has_same_bits(a, b) for a, b in zip(expected, found, strict=True)):
             is_empty = all(_is_empty(result) for result in expected)
-            if any(map(says_something, expected)) or (is_empty and self._is_fixed and not self._computes):
+            if any(map(is_informative, expected)) or (is_empty and self._is_fixed and not self._computes):
                 return Finding(Evidence.TESTED)
             self._saw_empty |= is_empty
             self._obstacle = "every result was NaN"

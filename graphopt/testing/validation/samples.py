@@ -134,7 +134,7 @@ def sizings(claim: Claim) -> Iterator[Sizing]:
     return _sizings(claim, rows)
 
 
-def last_resorts(claim: Claim) -> Iterator[Sizing]:
+def fallback_sizings(claim: Claim) -> Iterator[Sizing]:
     """For nodes that run on no small size, such as a wide window."""
     count = len(claim.symbols)
     rows = [[size] * count for size in _LAST_RESORTS]

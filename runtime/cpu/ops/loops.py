@@ -80,5 +80,5 @@ def _with_settings(views: Sequence[View], axes: Ints, directions: Ints) -> list[
 
 
 def _scalar_shape(value: Value) -> Ints:
-    """Some exporters declare the trip number and the condition as vectors of one, and rely on getting that."""
+    """Some exporters declare the iteration number and the condition as vectors of one, and rely on getting that."""
     return (1,) if isinstance(value.declared, TensorType) and len(value.declared.shape or ()) == 1 else ()

@@ -56,7 +56,7 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
         (tape.run_now if target.is_known else tape.launch)(call, tasks)
         return target
 
-    def pack_for_good() -> View:
+    def pack_permanently() -> View:
         target = pack(tape.beside(matrices, shape, matrices.dtype))
         weight = matrices.buffer.data
         if isinstance(weight, ResidentWeight) and is_permutation(matrices):
@@ -66,7 +66,7 @@ def packed(tape: Tape, matrices: View, batch_rank: int = 0) -> Panels:
         return target
 
     if matrices.is_known:
-        return Panels(tape.once(matrices, ("panels", batch_rank), pack_for_good), columns)
+        return Panels(tape.once(matrices, ("panels", batch_rank), pack_permanently), columns)
     return Panels(pack(tape.empty(shape, matrices.dtype)), columns)
 
 

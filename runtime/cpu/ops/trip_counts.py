@@ -49,7 +49,7 @@ class _Analysis:
         """Each must stay exact in its type."""
 
     def first_failure(self, condition: Value, negated: bool = False) -> int | None:
-        """The first trip in which the condition is false. None if there is none."""
+        """The first iteration in which the condition is false. None if there is none."""
         if condition is self._body.inputs[1]:
             return 0 if negated else None
         if (node := self._producer(condition)) is None:
@@ -101,7 +101,7 @@ class _Analysis:
         return to
 
     def _increment(self, result: Value, counter: Value) -> int:
-        """What a trip adds to a carried value."""
+        """What an iteration adds to a carried value."""
         if result is counter:
             return 0
         node = self._producer(result)
@@ -115,7 +115,7 @@ class _Analysis:
         return self._increment(a, counter) + self._invariant(b) * (1 if node.op == "Add" else -1)
 
     def _producer(self, value: Value) -> Node | None:
-        """The node of the body that computes it in each trip."""
+        """The node of the body that computes it in each iteration."""
         self._visits += 1
         require(self._visits < _MAX_VISITS)
         return None if self._is_outside(value) else value.producer

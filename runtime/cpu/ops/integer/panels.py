@@ -50,7 +50,7 @@ def packed(tape: Tape, weights: View, zeros: View, format: OperandFormat | None 
         format = format or best_format(tape.engine.target, are_small=False)
         return _pack_as(tape, weights, zeros, format, has_rest=format is not OperandFormat.PAIRS)
 
-    def pack_for_good() -> IntegerPanels:
+    def pack_permanently() -> IntegerPanels:
         low, high = _extremes(weights.numpy(), zeros.numpy())
         chosen = format or best_format(tape.engine.target, are_small=max(-low, high) <= dot_products.SEVEN_BITS)
         limits = np.iinfo(chosen.right)
@@ -61,7 +61,7 @@ def packed(tape: Tape, weights: View, zeros: View, format: OperandFormat | None 
             weight.supersede(lambda array: _unpack(panels, points, layout.over(array)))
         return panels
 
-    return tape.once(weights, ("integer panels", format, zeros.shape, zeros.numpy().tobytes()), pack_for_good)
+    return tape.once(weights, ("integer panels", format, zeros.shape, zeros.numpy().tobytes()), pack_permanently)
 
 
 def _extremes(weights: Array, zeros: Array) -> tuple[int, int]:
