@@ -1,6 +1,6 @@
 """The native CPU path: kernels from LLVM, recorded once for symbolic sizes and replayed by one call.
 
-**Recording.** `runner.Runner` cuts a plan into segments. For each, a `recorder.Recorder` walks the nodes with
+**Recording.** `runner.Runner` cuts a plan into segments. For each, a `recorder.SegmentRecorder` traces the nodes with
 `view.View`s (buffer, shape, strides) in place of arrays. The sizes in them are ints, or `sizes.Symbolic`s.
 
 - A node whose inputs are all constant runs now, with its NumPy kernel.
@@ -41,7 +41,7 @@ A planner that tunes by a size computes with `sizes.least` and `sizes.select`, o
 `tape.only_if`. `min` and `if` are correct too, but take another recording for each answer.
 
 **Safety.** A kernel touches only what its planner has checked, and never reads past a view's elements. An index that
-comes from data is checked with `k.require`; the segment then runs again with NumPy, which words the error. Nothing
+comes from data is checked with `k.require`; the segment then runs again with NumPy, which raises the error. Nothing
 writes to an input, unless the caller has bound it as an output too (`destinations`). No text from a model is compiled.
 
 **Weights** are packed when a recording first needs them, and the plain copy is then dropped (`weights`).
