@@ -12,10 +12,10 @@ from typing import Any
 
 from graphopt.ir import Graph
 from graphopt.ir.schema import newest_opsets, operators, versions
+from graphopt.ops.functions import has_definition
 from graphopt.ops.legacy import LEGACY
 from graphopt.ops.microsoft import MICROSOFT
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW
-from graphopt.runtime.executor.functions import has_definition
 from graphopt.runtime.registry import Kernel, builtin_kernels
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"

@@ -1,4 +1,4 @@
-"""Write graphopt/rewrite/portable_types.json: the element types that onnxruntime's CPU kernels accept."""
+"""Write graphopt/targets/portable_types.json: the element types that onnxruntime's CPU kernels accept."""
 
 import json
 import os
@@ -11,7 +11,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from graphopt.ir import DType
 
-TARGET = Path(__file__).parent.parent / "graphopt" / "rewrite" / "portable_types.json"
+TARGET = Path(__file__).parent.parent / "graphopt" / "targets" / "portable_types.json"
 BITS = {f"tensor({dtype})": 1 << dtype for dtype in DType}
 OPEN_END = 999
 

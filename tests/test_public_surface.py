@@ -1,5 +1,6 @@
 """What users may rely on: the list in docs/python-api.md, and the flags. It may grow, but nothing ever leaves it."""
 
+import ast
 import importlib
 import inspect
 import re
@@ -12,8 +13,10 @@ from graphopt.manager.catalog import builtin_passes
 from graphopt.optimizer import Options
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
 CODE = re.compile(r"`([^`]+)`")
+PROVIDERS_OWN = re.compile(r"lowering/(cpu/|cuda/|compact\.py)|placement/")
 
 
 def sections(text, marker):
@@ -78,11 +81,48 @@ def test_the_public_surface_changes_only_on_purpose():
 
 
 @pytest.mark.parametrize(
-    "module", ["graphopt", "graphopt.manager", "graphopt.ops", "graphopt.rewrite", "graphopt.testing"]
+    "module",
+    ["graphopt", "graphopt.manager", "graphopt.ops", "graphopt.rewrite", "graphopt.runtime", "graphopt.testing"],
 )
 def test_what_a_package_for_users_exports_is_listed(module):
     listed = {name.removesuffix("(...)") for home, name, _ in listed_names() if home in (module, "graphopt")}
     assert set(importlib.import_module(module).__all__) <= listed
+
+
+def imported_names(path):
+    """What a file takes from graphopt, as pairs of module and name. `dims.product` counts as an import of it."""
+    nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, "*") for alias in node.names if alias.name.startswith("graphopt"))
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("graphopt"):
+            for alias in node.names:
+                if inspect.ismodule(item := getattr(importlib.import_module(node.module), alias.name)):
+                    uses = (use for use in nodes if isinstance(use, ast.Attribute) and isinstance(use.value, ast.Name))
+                    yield from (
+                        (item.__name__, use.attr) for use in uses if use.value.id == (alias.asname or alias.name)
+                    )
+                else:
+                    yield node.module, alias.name
+
+
+def resolved(module, name):
+    return getattr(importlib.import_module(module), name, None)
+
+
+@pytest.mark.parametrize("package", ["graphopt.passes", "graphopt.ops.legacy", "graphopt.ops.microsoft"])
+def test_built_in_passes_and_domains_import_only_public_names(package):
+    listed = {(module, name.removesuffix("(...)")) for module, name, _ in listed_names()}
+    objects = {(name, id(resolved(module, name))) for module, name in listed}
+
+    def is_public(module, name):
+        exported = name in getattr(importlib.import_module(module), "__all__", [name])
+        return (module, name) in listed or (exported and (name, id(resolved(module, name))) in objects)
+
+    folder = Path(importlib.import_module(package).__file__).parent
+    paths = [path for path in folder.rglob("*.py") if not PROVIDERS_OWN.match(path.relative_to(folder).as_posix())]
+    foreign = {(path.name, *pair) for path in paths for pair in imported_names(path) if not pair[0].startswith(package)}
+    assert foreign and sorted(found for found in foreign if not is_public(*found[1:])) == []
 
 
 def test_every_flag_and_option_can_be_looked_up():

@@ -7,7 +7,9 @@ from graphopt.io.feeds import load_feeds
 from graphopt.io.in_memory_data import InMemoryData
 from graphopt.io.loading import Source, load, load_with
 from graphopt.io.pickling import pack_models, unpack_models
+from graphopt.io.samples import Samples
 from graphopt.io.saving import check_suffix, save, save_with_data_named
+from graphopt.io.spool import Spool
 from graphopt.io.tensors import tensor_to_proto
 from graphopt.io.types import type_from_proto, type_to_proto
 from graphopt.io.wire import MAX_MESSAGE_BYTES
@@ -15,7 +17,9 @@ from graphopt.io.wire import MAX_MESSAGE_BYTES
 __all__ = [
     "MAX_MESSAGE_BYTES",
     "InMemoryData",
+    "Samples",
     "Source",
+    "Spool",
     "atomic_write",
     "check_suffix",
     "declaration_sizes",

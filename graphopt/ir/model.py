@@ -13,6 +13,7 @@ from graphopt.ir.graph import Graph
 from graphopt.ir.node import Node
 from graphopt.ir.notes import NO_NOTES, Notes
 from graphopt.ir.registry import Registry
+from graphopt.ir.schema import qualified
 
 if TYPE_CHECKING:
     from graphopt.builder.ops import Ops
@@ -32,6 +33,11 @@ class Function:
     overload: str = ""
     attributes: dict[str, Any] = field(default_factory=dict)
     """Each attribute's default, or None if it has none."""
+
+    @property
+    def op(self) -> str:
+        """The `op` of the nodes that call it."""
+        return qualified(self.domain, self.name)
 
     @property
     def key(self) -> FunctionKey:

@@ -30,13 +30,6 @@ def is_foreign_body(graph: Graph) -> bool:
     return graph._owner is not None and graph._owner.op not in ("If", "Loop", "Scan", "SequenceMap")
 
 
-def sharing_scope(graph: Graph) -> Graph:
-    """The outermost graph that this one may share nodes and constants with."""
-    while graph._parent is not None and not is_foreign_body(graph):
-        graph = graph._parent
-    return graph
-
-
 def reads(node: Node) -> list[Value]:
     """A node's inputs, and the values that its bodies capture."""
     return [*node.operands, *(value for body in node._bodies for value in body.captures())]

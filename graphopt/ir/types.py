@@ -119,6 +119,14 @@ def merge(inferred: Type, declared: Type) -> Type:
     return _combine(inferred, declared, _merge_shapes)
 
 
+def without_shape(found: Type | None) -> Type | None:
+    if isinstance(found, TensorType):
+        return TensorType(found.dtype, None, found.sparse)
+    if isinstance(found, SequenceType | OptionalType | MapType):
+        return replace(found, element=without_shape(found.element))
+    return found
+
+
 def _combine(a: Type, b: Type, shapes: Callable[[Shape | None, Shape | None], Shape | None]) -> Type:
     if isinstance(a, TensorType) and isinstance(b, TensorType):
         if a.sparse == b.sparse and (a.dtype == b.dtype or not (a.dtype and b.dtype)):

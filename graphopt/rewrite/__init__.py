@@ -1,18 +1,24 @@
 """The rule engine: a rule is a pattern that reads like its formula, and a short function."""
 
+from graphopt.builder.cse import CSETable
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import Skip, known, require
 from graphopt.rewrite.constructors import P
+from graphopt.rewrite.discrete import Sensitivity, is_reproducible
 from graphopt.rewrite.driver import Rewriter
 from graphopt.rewrite.explanation import Explanation, explain
+from graphopt.rewrite.literals import acts_as_scalar, uniform_number
 from graphopt.rewrite.match import Match
+from graphopt.rewrite.patch import can_copy
 from graphopt.rewrite.pattern import Pattern
 from graphopt.rewrite.pattern_rule import PatternRule, rule
 from graphopt.rewrite.rules import Rule, RuleSet, node_rule
 from graphopt.rewrite.searching import find
+from graphopt.rewrite.sweeps import sweep_rule
 from graphopt.rewrite.view import NodeView, setting
 
 __all__ = [
+    "CSETable",
     "Explanation",
     "Match",
     "NodeView",
@@ -23,12 +29,18 @@ __all__ = [
     "Rewriter",
     "Rule",
     "RuleSet",
+    "Sensitivity",
     "Skip",
+    "acts_as_scalar",
+    "can_copy",
     "explain",
     "find",
+    "is_reproducible",
     "known",
     "node_rule",
     "require",
     "rule",
     "setting",
+    "sweep_rule",
+    "uniform_number",
 ]

@@ -62,6 +62,11 @@ class Sensitivity:
         """Aliases of a value across the boundary of a subgraph or a function."""
         self._unvisited: dict[Node, None] | None = None
 
+    @classmethod
+    def of_angles(cls, model: Model) -> Sensitivity:
+        """With periodic functions as the sinks. In float16, an angle of 4,000 is off by radians."""
+        return cls(model, lambda node: node.operands if Trait.PERIODIC in node.traits else ())
+
     def __contains__(self, value: object) -> bool:
         self._update()
         return value in self._marked
@@ -70,6 +75,10 @@ class Sensitivity:
         """Whether a result of the node is sensitive."""
         self._update()
         return not self._marked.isdisjoint(node.outputs)
+
+    def counts_every_bit(self, node: Node, operands: Iterable[Value]) -> bool:
+        """Whether rounding these operands of a node could change a discrete result."""
+        return (self.is_produced_by(node) and is_plain(node)) or (is_sink(node) and any(v in self for v in operands))
 
     def is_touched(self, matched: Sequence[Node], replaced: Iterable[Value]) -> bool:
         """Whether rounding could reach a discrete result, if these values were computed without these nodes."""
@@ -119,11 +128,6 @@ class Sensitivity:
         for body in node.bodies if function is None else [function.body]:
             for targets, sources in _interface(node, body):
                 yield from ((target, source) for target, source in zip(targets, sources, strict=False) if source)
-
-
-def angles_of(model: Model) -> Sensitivity:
-    """What reaches a periodic function as a sensitive value reaches a sink. In float16, 4,000 is off by radians."""
-    return Sensitivity(model, lambda node: node.operands if Trait.PERIODIC in node.traits else ())
 
 
 def _interface(node: Node, body: Graph) -> Iterator[tuple[Sequence[Value], Sequence[Value | None]]]:

@@ -73,15 +73,16 @@ class Rewriter:
         matched: Iterable[Node] = (),
         saves: int = 0,
         exact: bool = False,
+        grows: bool = False,
     ) -> None:
         """Check and commit a replacement of values, with the nodes that `op` has staged. Raises Skip if refused.
 
         `matched` are the nodes that it stands for besides the root. It must leave at least `saves` nodes fewer.
-        `exact` says that this rewrite keeps every bit, although others of its rule may not.
+        `exact` says that this rewrite keeps every bit, although others of its rule may not. `grows` is as for `rule`.
         """
         patch = Patch(list(dict.fromkeys([root, *matched])), op.staged if op else (), replacements)
         require(not saves or patch.extra_nodes <= -saves, "it saves too few nodes")
-        self.check(patch, trust_shape=True, exact=exact)
+        self.check(patch, grows=grows, trust_shape=True, exact=exact)
         self.commit(patch)
 
     def begin(
@@ -123,7 +124,7 @@ class Rewriter:
         for node in nodes:
             self._worklist.changed(node)
 
-    # The two steps of `replace`, for a rule that stages a patch itself
+    # The two steps of `replace`, for pattern rules
 
     def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False, exact: bool = False) -> None:
         patch.check_types(trust_shape=trust_shape)

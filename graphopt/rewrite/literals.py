@@ -4,18 +4,10 @@ import math
 
 import numpy as np
 
-from graphopt.ir import DType, Node, Shape, Value
+from graphopt.ir import DType, Node, Value
+from graphopt.ir.dims import fits_within
 from graphopt.ir.traits import Trait
 from graphopt.rewrite.pattern import Literal
-
-
-def fits_within(shape: Shape | None, other: Shape | None) -> bool:
-    """Whether broadcasting `shape` against `other` provably gives `other`."""
-    if shape == ():
-        return True
-    if shape is None or other is None or len(shape) > len(other):
-        return False
-    return all(a == 1 or a == b for a, b in zip(reversed(shape), reversed(other), strict=False))
 
 
 def uniform_number(value: Value) -> float | None:

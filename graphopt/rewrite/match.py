@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, overload
 
 from graphopt.builder.skip import known
@@ -14,12 +14,14 @@ from graphopt.rewrite.view import NodeView
 class Match:
     """The result of matching. Index it with a pattern: an operator gives a `NodeView`, anything else a `Value`."""
 
-    __slots__ = ("_bindings", "nodes", "root")
+    __slots__ = ("_bindings", "assumptions", "nodes", "root")
 
     def __init__(self, root: Node, nodes: tuple[Node, ...], bindings: Mapping[Pattern, Value]) -> None:
         self.root = root
         self.nodes = nodes
         """Every matched node, the root first."""
+        self.assumptions: Collection[str] = ()
+        """Those of the context: what the user vouches for."""
         self._bindings = bindings
 
     @overload

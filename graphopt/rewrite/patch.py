@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from graphopt.builder.ops import needed_nodes
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphError
-from graphopt.ir import Node, TensorType, Value, scopes
+from graphopt.ir import Node, OptionalType, SequenceType, TensorType, Value, scopes
 from graphopt.ir.traits import Trait, divides_by_zero
-from graphopt.rewrite.portability import can_copy
 from graphopt.shapes import Inference
 
 _LATE_TO_BROADCAST = ("Max", "Mean", "Min", "Sum")
@@ -154,6 +153,16 @@ class Patch:
             if donor is not None:
                 donors.remove(donor)
                 node.name, node.notes = donor.name, donor.notes
+
+
+def can_copy(value: Value) -> bool:
+    """Whether Identity, which an output needs to keep its name, takes a value of this type at its graph's opset."""
+    found, opset = value.type or value.declared, value.graph.opset if value.graph else 0
+    if isinstance(found, OptionalType):
+        return opset >= 16
+    if isinstance(found, SequenceType):
+        return opset >= 14 and isinstance(found.element, TensorType | None)
+    return isinstance(found, TensorType | None)
 
 
 def _may_broadcast(node: Node) -> bool:

@@ -66,6 +66,7 @@ class PatternRule(FunctionRule):
     def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
         """The rewrites at this node that pass every check. A refusal moves on to the next way of matching."""
         for match in self.matcher.matches(root, None if trace else rewriter.sources, trace):
+            match.assumptions = rewriter.context.assumptions
             op = rewriter.builder(root)
             try:
                 patch = Patch(match.nodes, op.staged, _replacements(root, self.function(match, op)))

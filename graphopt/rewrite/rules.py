@@ -13,6 +13,7 @@ from graphopt.ir.registry import OperatorLike, names_of
 from graphopt.manager import Context, Pass
 from graphopt.manager.base import Group, listed
 from graphopt.rewrite.driver import Rewriter
+from graphopt.rewrite.matcher import CONSTANT
 
 NodeFunction: TypeAlias = Callable[[Node, Rewriter], None]
 
@@ -66,23 +67,26 @@ class FunctionRule(Rule):
 class NodeRule(FunctionRule):
     """See `node_rule`."""
 
-    def __init__(self, function: NodeFunction, ops: frozenset[str], exact: bool) -> None:
+    def __init__(self, function: NodeFunction, ops: frozenset[str], exact: bool, with_constant: bool = False) -> None:
         super().__init__(function)
         self.ops = ops
         self.exact = exact
+        self.with_constant = with_constant
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return not self.ops or op in self.ops
+        return (not self.ops or op in self.ops) and (not self.with_constant or CONSTANT in sources)
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
         self.function(node, rewriter)
 
 
-def node_rule(*ops: OperatorLike, exact: bool = True, late: bool = False) -> Callable[[NodeFunction], Rule]:
+def node_rule(
+    *ops: OperatorLike, exact: bool = True, late: bool = False, with_constant: bool = False
+) -> Callable[[NodeFunction], Rule]:
     """A decorator for a rule without a pattern, such as one that edits a subgraph. It runs on these operators, or all.
 
     The function ends in `rewriter.replace(...)`, or calls `rewriter.begin(node)` and then edits the graph itself.
-    `exact` and `late` are as for `rule`.
+    `exact` and `late` are as for `rule`. `with_constant` tries it only at nodes that have a constant input.
     """
     for op in ops:
         if not isinstance(op, str | Operator):
@@ -90,7 +94,7 @@ def node_rule(*ops: OperatorLike, exact: bool = True, late: bool = False) -> Cal
     names = names_of(ops)
 
     def decorate(function: NodeFunction) -> Rule:
-        made = NodeRule(function, names, exact)
+        made = NodeRule(function, names, exact, with_constant)
         made.late = late
         return made
 

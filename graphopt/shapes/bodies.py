@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from graphopt.ir import Dim, DType, Graph, Node, SequenceType, TensorType, Type, Value
+from graphopt.ir import Dim, DType, Graph, Node, SequenceType, TensorType, Type, Value, without_shape
 from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, symbols_of
 from graphopt.ir.dims.expr import Atom
@@ -21,7 +21,6 @@ from graphopt.shapes.recording import (
     keep_sizes,
     record_contents,
     record_type,
-    without_shape,
 )
 
 Fact: TypeAlias = tuple[Type | None, Sizes | None]

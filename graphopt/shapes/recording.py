@@ -5,7 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from graphopt.ir import Dim, DType, Expr, MapType, OptionalType, SequenceType, Shape, TensorType, Type, Value
+from graphopt.ir import (
+    Dim,
+    DType,
+    Expr,
+    MapType,
+    OptionalType,
+    SequenceType,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    without_shape,
+)
 from graphopt.ir.dims import MAX_SIZE, label_of, named
 from graphopt.ir.dims.expr import MAX_WEIGHT
 from graphopt.ir.value import MAX_CONTENTS
@@ -120,14 +132,6 @@ def either(a: Type | None, b: Type | None) -> Type | None:
     if isinstance(b, OptionalType):
         return OptionalType(either(a, b.element))
     return a if a == b else None
-
-
-def without_shape(found: Type | None) -> Type | None:
-    if isinstance(found, TensorType):
-        return TensorType(found.dtype, None, found.sparse)
-    if isinstance(found, SequenceType | OptionalType | MapType):
-        return replace(found, element=without_shape(found.element))
-    return found
 
 
 def _is_label(dim: Dim) -> bool:

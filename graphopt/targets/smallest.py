@@ -6,7 +6,8 @@ from graphopt.ir import DType, Expr, Node, dims
 from graphopt.manager import Rewrite
 from graphopt.manager.target import Target
 from graphopt.passes.common.neighbours import made_by
-from graphopt.rewrite.portability import LAST_FAST_ATTENTION, is_portable, type_signature
+from graphopt.passes.common.onnxruntime_opsets import LAST_FAST_ATTENTION
+from graphopt.targets.portability import is_portable, type_signature
 
 _CHANNEL_BLOCK = 8
 _SMALL_FAN_IN = 48

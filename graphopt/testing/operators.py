@@ -12,10 +12,10 @@ from graphopt.ir.schema import versions
 from graphopt.ir.traits import Trait
 from graphopt.manager import PassManager
 from graphopt.ops.costs import implied_cost
+from graphopt.ops.functions import has_definition
 from graphopt.ops.samplers.base import Reject
 from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW
-from graphopt.runtime.executor.functions import has_definition
 from graphopt.runtime.registry import builtin_kernels
 from graphopt.shapes import common_shape_rule, infer_shapes
 from graphopt.testing.case import Case

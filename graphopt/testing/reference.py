@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.ir import Array, DType, Model, Node
 from graphopt.ir.traits import Trait, is_random
-from graphopt.rewrite.discrete import Sensitivity, angles_of, is_reproducible
+from graphopt.rewrite.discrete import Sensitivity, is_reproducible
 from graphopt.runtime.provider import CPUProvider
 from graphopt.runtime.registry import Step, find_kernel
 from graphopt.shapes import infer_shapes
@@ -64,7 +64,7 @@ class Noise:
 def noise_limits(model: Model) -> dict[Node, Precision]:
     """The steps that are promised more: none rounds on the way to a discrete result, and angles keep their type."""
     inferred = infer_shapes(model.copy())
-    sensitive, angles = Sensitivity(inferred), angles_of(inferred)
+    sensitive, angles = Sensitivity(inferred), Sensitivity.of_angles(inferred)
     limits = {}
     for node, typed in zip(model.graph.walk(), inferred.graph.walk(), strict=True):
         if sensitive.is_produced_by(typed) and is_reproducible(typed) and typed.output.dtype.bits >= 32:

@@ -3,7 +3,7 @@
 import math
 
 from graphopt.ir import DType, Value, dims
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.axes import reduced_axes, reduced_shape
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.io.samples import Samples
+from graphopt.io import Samples
 from graphopt.ir import Array, DType, Model
 from graphopt.manager import Context
 from graphopt.passes.calibration.padding import Padding

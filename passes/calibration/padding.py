@@ -12,8 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphopt.io.samples import Samples
-from graphopt.io.spool import Spool
+from graphopt.io import Samples, Spool
 from graphopt.ir import Array, Model, Value
 from graphopt.manager import Context
 from graphopt.passes.calibration.sweep import Recording, sweep

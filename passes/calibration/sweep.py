@@ -10,14 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from graphopt.errors import UsageError
-from graphopt.io.samples import Samples
-from graphopt.io.spool import Spool
+from graphopt.errors import GraphoptError, UsageError
+from graphopt.io import Samples, Spool
 from graphopt.ir import Array, Model, Value
 from graphopt.manager import Context
 from graphopt.passes.calibration.stages import Frontier, StageRunner, split_stages
-from graphopt.runtime.devices.resolve import available_providers, resolve_providers
-from graphopt.runtime.devices.transfer import DeviceError
+from graphopt.runtime import available_providers, resolve_providers
 from graphopt.runtime.provider import Provider
 
 
@@ -85,5 +83,5 @@ def providers_of(context: Context) -> list[Provider]:
     """Those that the user named, or else all that can run here."""
     try:
         return resolve_providers(context.providers or available_providers(), strict=True)
-    except DeviceError as problem:
+    except GraphoptError as problem:
         raise UsageError(str(problem)) from None

@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from graphopt.ir import MapType, Model, OptionalType, SequenceType, TensorType, Type, dims
-from graphopt.ir.scopes import is_foreign_body
+from graphopt.ir import MapType, Model, OptionalType, SequenceType, TensorType, Type, dims, is_foreign_body
 from graphopt.manager import Context, graph_pass
 
 

@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphopt.errors import unknown_name
-from graphopt.ir import AttributeRef, Function, Graph, Model, Node, Value
-from graphopt.ir.clone import splice
-from graphopt.ir.schema import find_schema, qualified
+from graphopt.ir import AttributeRef, Function, Graph, Model, Node, Value, splice
 from graphopt.manager import Context, graph_pass
+from graphopt.ops import find_schema
 from graphopt.rewrite import Rewriter, known, node_rule, require
 
 
@@ -17,7 +16,7 @@ def inline_functions(model: Model, context: Context, *, keep: Sequence[str] = ()
 
     Those that `keep` names, as `Name` or `domain::Name`, stay calls.
     """
-    names = {key: (key[1], qualified(*key[:2])) for key in model.functions}
+    names = {key: (function.name, function.op) for key, function in model.functions.items()}
     for name in sorted(set(keep).difference(*names.values())):
         raise unknown_name("function", name, (full for _, full in names.values()))
     if not model.functions:

@@ -1,7 +1,7 @@
 """No-op elimination: operators that return their input."""
 
 from graphopt.ir import Node
-from graphopt.ir.traits import is_random
+from graphopt.ops import is_random
 from graphopt.rewrite import Rewriter, node_rule, require
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from graphopt.ir import DType, SparseTensor, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.neighbours import made_by
-from graphopt.rewrite.literals import uniform_number
+from graphopt.rewrite import uniform_number
 
 _MOVING = operators_with(Trait.MOVING)
 _REACH = 8

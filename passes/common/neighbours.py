@@ -2,9 +2,8 @@
 
 from collections.abc import Hashable
 
-from graphopt.ir import Node, Value
-from graphopt.ir.attributes import attribute_key
-from graphopt.ir.traits import Trait
+from graphopt.ir import Node, Value, attribute_key
+from graphopt.ops import Trait
 
 
 def made_by(value: Value, *ops: str) -> Node | None:

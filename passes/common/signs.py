@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphopt.ir import DType, Value
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 
 _REACH = 4
 

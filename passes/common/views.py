@@ -1,8 +1,7 @@
 """Views: nodes that only change the shape, and how to build the simplest one."""
 
 from graphopt.ir import DType, Node, Shape, Value, dims
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.rewrite import Ops, Skip, known, require
 
 VIEW = frozenset({*operators_with(Trait.RESHAPING), "Transpose", "Expand", "Gather", "Slice", "Tile"})

@@ -2,11 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from graphopt.ir import Graph, Node, Value
-from graphopt.ir.clone import splice
+from graphopt.ir import Graph, Node, Value, splice, without_shape
 from graphopt.passes.common.neighbours import operation
 from graphopt.rewrite import require
-from graphopt.shapes import without_shape
 
 
 def origin(value: Value) -> Value:

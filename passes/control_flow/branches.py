@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from graphopt.ir import Node, Value, scopes
+from graphopt.ir import Node, Value, make_available, reads
 from graphopt.passes.control_flow.bodies import (
     branches,
     copy_into,
@@ -111,10 +111,10 @@ def _merge(earlier: Node, node: Node, rewriter: Rewriter) -> None:
     graph = node.graph
     require(len(earlier.outputs) + len(node.outputs) <= _MAX_OUTPUTS, "they have many outputs")
     pairs = list(zip(branches(earlier), branches(node), strict=True))
-    needed = [value for value in scopes.reads(node) if value.producer is not earlier]
+    needed = [value for value in reads(node) if value.producer is not earlier]
     require(_can_precede(needed, earlier), "what it reads comes from the earlier one's results, or takes many nodes")
     rewriter.begin(node, [node, earlier])
-    scopes.make_available(needed, earlier)
+    make_available(needed, earlier)
     for target, source in pairs:
         results = copy_into(source, target, None, dict(zip(earlier.outputs, target.outputs, strict=True)))
         target.set_outputs([*target.outputs, *results])
@@ -139,7 +139,7 @@ def _can_precede(values: list[Value], anchor: Node) -> bool:
             if node is anchor or len(moved) == _MAX_MOVED:
                 return False
             moved.add(node)
-            pending += scopes.reads(node)
+            pending += reads(node)
     return True
 
 

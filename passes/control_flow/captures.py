@@ -2,7 +2,6 @@
 
 from graphopt.ir import Node
 from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.rewrite.patch import Patch
 
 _LAYOUT = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 
@@ -24,9 +23,7 @@ def dequantize_last_before_capture(node: Node, rewriter: Rewriter) -> None:
     for step in reversed(steps):
         codes = op.like(step, codes, *step.inputs[1:])
     result = op.like(source, codes, *parameters)
-    patch = Patch([*steps, source], op.staged, {node.output: result})
-    rewriter.check(patch, grows=True, trust_shape=True)
-    rewriter.commit(patch)
+    rewriter.replace(node, {node.output: result}, op, matched=[*steps, source], grows=True)
 
 
 RULES = [dequantize_last_before_capture]

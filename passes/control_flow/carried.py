@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-from graphopt.ir import DType, Node, Value
-from graphopt.ir.scopes import reads
+from graphopt.ir import DType, Node, Value, reads
 from graphopt.passes.common.declared import contradicts, declared_shape
 from graphopt.passes.control_flow.bodies import origin, same, substitute
 from graphopt.passes.control_flow.loops import Carried, Loop, drop_entries
-from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.rewrite.portability import can_copy
+from graphopt.rewrite import Rewriter, can_copy, node_rule, require
 
 
 @node_rule("Loop", "Scan")

@@ -1,9 +1,7 @@
 """Code motion: hoists nodes that compute the same in every iteration, or in both branches."""
 
-from graphopt.ir import DType, Graph, Node, Value
-from graphopt.ir.clone import clone_node
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait, is_deterministic
+from graphopt.ir import DType, Graph, Node, Value, clone_node
+from graphopt.ops import Trait, is_deterministic, operators_with
 from graphopt.passes.control_flow.bodies import (
     branches,
     do_the_same,
@@ -13,8 +11,7 @@ from graphopt.passes.control_flow.bodies import (
     same,
 )
 from graphopt.passes.control_flow.loops import Loop
-from graphopt.rewrite import Rewriter, node_rule
-from graphopt.rewrite.portability import can_copy
+from graphopt.rewrite import Rewriter, can_copy, node_rule
 
 _NEVER_FAILING = (operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING)) - {"Div", "Mod"}
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphopt.ir import Graph, Node, Value, dims
+from graphopt.passes.common.refutation import scans_something
 from graphopt.passes.control_flow.bodies import drop_outputs, drop_results
 from graphopt.rewrite import require
-from graphopt.shapes.refutation import scans_something
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from graphopt.ir import Graph, Node, TensorType, Value
-from graphopt.ir.clone import clone_node
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ir import Graph, Node, TensorType, Value, clone_node
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.control_flow.bodies import branches, do_the_same, drop_results, is_invariant, outside, same
 from graphopt.rewrite import Rewriter, node_rule, require
 

@@ -4,12 +4,11 @@ import numpy as np
 
 from graphopt.ir import DType, Node, Value, dims
 from graphopt.passes.common.declared import declared_shape
+from graphopt.passes.common.refutation import cannot_run
 from graphopt.passes.control_flow.bodies import copy_into, is_invariant, origin, outside, same, substitute
 from graphopt.passes.control_flow.carried import counts_trips, successor_of
 from graphopt.passes.control_flow.loops import Loop
-from graphopt.rewrite import Rewriter, Skip, known, node_rule, require
-from graphopt.rewrite.portability import can_copy
-from graphopt.shapes import cannot_run
+from graphopt.rewrite import Rewriter, Skip, can_copy, known, node_rule, require
 
 _WHOLE_FLOATS = 1 << 24
 """Up to here, float32 holds every integer."""

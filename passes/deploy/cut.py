@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphopt.errors import UsageError, abridged, unknown_name
-from graphopt.ir import Graph, Model, Value, scopes
+from graphopt.ir import Graph, Model, Value, reads
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.initializers.constants import remove_dead_initializers
@@ -62,5 +62,5 @@ def _needed_inputs(graph: Graph, ends: list[Value], starts: set[Value]) -> list[
         value = pending.pop()
         if value not in seen:
             seen.add(value)
-            pending += scopes.reads(value.producer) if value.producer else ()
+            pending += reads(value.producer) if value.producer else ()
     return [value for value in graph.inputs if value in seen and value not in starts]

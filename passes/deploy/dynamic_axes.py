@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from graphopt.ir import Dim, DType, Expr, Model, Node, Shape, TensorType, Value, dims
-from graphopt.ir.traits import Trait
 from graphopt.manager import Context
+from graphopt.ops import Trait
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.common.views import constant_target
 from graphopt.passes.deploy.dynamic_axes_check import FreedAxis, prove_at_second_size

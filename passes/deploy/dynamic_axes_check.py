@@ -10,7 +10,7 @@ import numpy as np
 
 from graphopt.errors import GraphoptError, UnsupportedError
 from graphopt.ir import Dim, Model
-from graphopt.ir.traits import is_random
+from graphopt.ops import is_random
 
 TOLERANCE = 1e-3
 QUANTIZED_TOLERANCE = 1e-1
@@ -37,10 +37,9 @@ def prove_at_second_size(original: Model, freed: Model, axes: Sequence[FreedAxis
 
     A leading axis is a batch: there, each sample must also come out as the original computes it alone.
     """
-    from graphopt.runtime.executor import Executor
-    from graphopt.runtime.samples import FeedSampler
+    from graphopt.runtime import Evaluator, FeedSampler
 
-    before, after, sampler = Executor(original), Executor(freed), FeedSampler(original)
+    before, after, sampler = Evaluator(original), Evaluator(freed), FeedSampler(original)
     nodes = list(original.graph.walk())
     tolerance = QUANTIZED_TOLERANCE if any(node.op == "DynamicQuantizeLinear" for node in nodes) else TOLERANCE
     if any(map(is_random, nodes)):

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphopt.errors import UsageError, abridged, unknown_name
-from graphopt.ir import DType, Graph, Model, Tensor, TensorType, Value, dims
-from graphopt.ir.scopes import is_foreign_body
+from graphopt.ir import DType, Graph, Model, Tensor, TensorType, Value, dims, is_foreign_body
 from graphopt.manager import Context, graph_pass
 from graphopt.shapes import Declarer
 

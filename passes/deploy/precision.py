@@ -18,13 +18,10 @@ from collections.abc import Collection, Mapping
 import networkx as nx
 import numpy as np
 
-from graphopt.builder.expansion import has_expansion
-from graphopt.builder.skip import Skip, known
 from graphopt.ir import Array, DType, Model, Node, SparseTensor, Tensor, TensorType, Value
-from graphopt.ir.conformance import type_problem
-from graphopt.ir.traits import Trait
-from graphopt.rewrite.discrete import Sensitivity, angles_of, is_plain, is_sink
-from graphopt.shapes import expand
+from graphopt.ops import Trait, build_expansion, has_expansion, type_problem
+from graphopt.passes.opset.expansions import fresh_inference
+from graphopt.rewrite import Sensitivity, Skip, known
 
 LARGEST = 65504.0
 SMALLEST_NORMAL = 2.0**-14
@@ -66,7 +63,7 @@ def _half_slots_by_trial(node: Node, inputs: set[int]) -> tuple[set[int], set[in
     for new, old in zip(trial.outputs, node.outputs, strict=True):
         new.omitted = not old.is_wanted
     try:
-        expansion = expand(trial)
+        expansion = build_expansion(trial, fresh_inference())
     except Skip:
         return set(), set()
     if any(type_problem(inner, [v.dtype if v else DType.UNDEFINED for v in inner.inputs]) for inner in expansion.graph):
@@ -79,7 +76,9 @@ def _traits(node: Node) -> Collection[Trait]:
     if node.traits or node.is_standard or not has_expansion(node):
         return node.traits
     try:
-        parts = [inner for inner in expand(node).graph if inner.op not in ("Cast", "CastLike")]
+        parts = [
+            inner for inner in build_expansion(node, fresh_inference()).graph if inner.op not in ("Cast", "CastLike")
+        ]
     except Skip:
         return (Trait.NEEDS_FLOAT32,)
     found = {trait for inner in parts for trait in inner.traits} & {Trait.WEIGHTED, Trait.NEEDS_FLOAT32}
@@ -120,7 +119,7 @@ def _harmless(delicate: set[Value], fits: Mapping[Value, bool]) -> set[Value]:
 
 def _choose(model: Model, unfit: set[Value], harmless: set[Value]) -> tuple[set[Node], set[Value]]:
     """The nodes for float16, and the delicate values."""
-    sensitive, angles = Sensitivity(model), angles_of(model)
+    sensitive, angles = Sensitivity(model), Sensitivity.of_angles(model)
     chosen: dict[Node, None] = {}
     half: set[Value] = set()
     activations: set[Value] = set()  # those of `half` that come from a layer, and not from constants alone
@@ -138,7 +137,7 @@ def _choose(model: Model, unfit: set[Value], harmless: set[Value]) -> tuple[set[
         if not unfit.isdisjoint((*data, *node.outputs)):
             continue
         decides = sensitive.is_produced_by(node)
-        if (decides and is_plain(node)) or (is_sink(node) and any(value in sensitive for value in data)):
+        if sensitive.counts_every_bit(node, data):
             continue
         is_rounded_already = not activations.isdisjoint(data)
         if not inputs or (not is_rounded_already and (decides or angles.is_produced_by(node))):

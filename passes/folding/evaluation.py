@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import DType, Node, Tensor, Value
-from graphopt.ir.traits import Trait, is_deterministic
+from graphopt.ops import Trait, is_deterministic
 from graphopt.passes.common.constants import is_dense
-from graphopt.rewrite import Skip, known, require
-from graphopt.rewrite.discrete import is_reproducible
-from graphopt.runtime.registry import find_kernel
+from graphopt.rewrite import Skip, is_reproducible, known, require
+from graphopt.runtime import evaluate_node
 
 MAX_ELEMENTS = 1 << 24
 """No result is computed that has more elements than this and than its inputs."""
@@ -83,14 +82,7 @@ def _reshaped(node: Node) -> Tensor | None:
 def _run(node: Node, inputs: list[Any]) -> Sequence[Any]:
     limit = max(MAX_ELEMENTS, sum(array.size for array in inputs if isinstance(array, np.ndarray)))
     require(all(math.prod(value.static_shape or ()) <= limit for value in node.outputs), "the result is too large")
-    kernel = find_kernel(node)
     try:
-        if kernel is None or node.bodies:
-            from graphopt.runtime.executor import WorkLimit
-            from graphopt.runtime.executor import evaluate as execute
-
-            return execute(node, [WorkLimit(MAX_BODY_STEPS, MAX_ELEMENTS)])
-        result = kernel.bind(node)(*inputs)
+        return evaluate_node(node, inputs, max_steps=MAX_BODY_STEPS, max_elements=MAX_ELEMENTS)
     except Exception as problem:  # it may sit in a branch that never runs; if not, it fails at run time as before
         raise Skip(f"it cannot be evaluated: {problem}") from None
-    return result if isinstance(result, tuple) else (result,)

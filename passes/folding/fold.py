@@ -11,8 +11,7 @@ from collections.abc import Iterable, Sequence
 import networkx as nx
 
 from graphopt.ir import DType, Node, Tensor, Value
-from graphopt.ir.packing import packed_size
-from graphopt.manager.budget import FREE_BYTES
+from graphopt.manager import FREE_BYTES
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.folding.evaluation import evaluate, may_fold, may_round_differently
 from graphopt.passes.initializers.constants import replace_by_constant
@@ -110,7 +109,7 @@ def _commit(rewriter: Rewriter, nodes: Sequence[Node], values: list[Value], tens
 
 def _predicted_bytes(value: Value) -> int | None:
     shape = value.static_shape
-    return None if shape is None or not value.dtype.bits else packed_size(value.dtype, math.prod(shape))
+    return None if shape is None or not value.dtype.bits else -(-value.dtype.bits * math.prod(shape) // 8)
 
 
 def _freed_bytes(nodes: Sequence[Node], replaced: Sequence[Value]) -> int:

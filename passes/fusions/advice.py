@@ -5,12 +5,12 @@ from collections import Counter
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.neighbours import made_by
+from graphopt.passes.common.onnxruntime_opsets import LAST_FAST_ATTENTION, LAST_LOADABLE
 from graphopt.passes.fusions import attention, attention_heads, attention_inputs, rotary
 from graphopt.passes.fusions.activations import fuse_mish, fuse_swish
 from graphopt.passes.fusions.assumptions import assume_regular_attention
 from graphopt.passes.fusions.normalizations import fuse_rms_normalization
 from graphopt.passes.fusions.scalar_arithmetic import with_scalar
-from graphopt.rewrite.portability import LAST_FAST_ATTENTION, LAST_LOADABLE
 
 _WORTH_NODES = 10
 _WORTH_SHARE = 0.05

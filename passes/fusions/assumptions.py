@@ -8,16 +8,13 @@ mask is dropped only by proof, since the operator could no longer check its size
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from graphopt.ir import Dim, Model, Node, dims
+from graphopt.ir import Dim, Model, dims
 from graphopt.manager import Context, graph_pass
-from graphopt.rewrite import Match, Ops, Pattern, PatternRule, Rewriter, require
-from graphopt.rewrite.matcher import Trace
-from graphopt.rewrite.patch import Patch
-from graphopt.rewrite.pattern_rule import Replacement, RuleFunction
+from graphopt.rewrite import Match, Ops, Pattern, PatternRule, require, rule
 
 
 @graph_pass
@@ -56,26 +53,17 @@ def _is_capped(size: Dim, full: Dim) -> bool:
     return cap > 1 and dims.minimum(full, cap) == size
 
 
-TrustingFunction = Callable[[Match, Ops, SizeAssumptions], Replacement]
+AssumingFunction = Callable[[Match, Ops, SizeAssumptions], Any]
 
 
-class AssumingRule(PatternRule):
-    """A rule whose function is also told what the run assumes."""
+def assuming_rule(pattern: Pattern, *, opset: int = 23, **options: Any) -> Callable[[AssumingFunction], PatternRule]:
+    """Like `rule`, for a function that is also told what the run assumes. It checks the shapes itself."""
 
-    def __init__(self, function: TrustingFunction, pattern: Pattern, **options: Any) -> None:
-        super().__init__(_told(function, PROOF), pattern, **options)
-        self._trusting = PatternRule(_told(function, SizeAssumptions(regular=True)), pattern, **options)
+    def decorate(function: AssumingFunction) -> PatternRule:
+        @functools.wraps(function)
+        def told(m: Match, op: Ops) -> Any:
+            return function(m, op, SizeAssumptions(regular=assume_regular_attention.name in m.assumptions))
 
-    def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
-        if assume_regular_attention.name in rewriter.context.assumptions:
-            return self._trusting.patches(root, rewriter, trace)
-        return super().patches(root, rewriter, trace)
+        return rule(pattern, opset=opset, exact=False, trust_shape=True, **options)(told)
 
-
-def _told(function: TrustingFunction, trust: SizeAssumptions) -> RuleFunction:
-    return functools.wraps(function)(lambda m, op: function(m, op, trust))
-
-
-def assuming_rule(pattern: Pattern, *, opset: int = 23, **options: Any) -> Callable[[TrustingFunction], AssumingRule]:
-    """Like `rule`. The function checks the shapes itself."""
-    return lambda function: AssumingRule(function, pattern, opset=opset, exact=False, trust_shape=True, **options)
+    return decorate

@@ -7,8 +7,7 @@ import operator
 import numpy as np
 
 from graphopt.ir import DType, Node, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.constants import filling
 from graphopt.passes.common.neighbours import counts_from_zero, made_by
 from graphopt.passes.common.views import before_views

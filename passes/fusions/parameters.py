@@ -5,12 +5,12 @@ from collections.abc import Collection
 import numpy as np
 
 from graphopt.ir import DType, Node, Shape, Tensor, Value
+from graphopt.ir.dims import fits_within
 from graphopt.passes.common.axes import axis_of, padded
 from graphopt.passes.common.constants import filling
 from graphopt.passes.common.neighbours import following
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
-from graphopt.rewrite.literals import fits_within
 
 NO_BIAS = -0.0
 """Adding it changes nothing, where adding 0.0 would clear the sign of a zero."""

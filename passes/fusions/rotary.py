@@ -3,8 +3,7 @@
 import numpy as np
 
 from graphopt.ir import Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.axes import normalized_axes, padded
 from graphopt.passes.common.slicing import Part, part_of
 from graphopt.passes.common.views import reshape

@@ -4,8 +4,7 @@ import math
 
 from graphopt.ir import DType, Node, Value
 from graphopt.passes.common.neighbours import made_by
-from graphopt.rewrite import Ops, Skip, known, require
-from graphopt.rewrite.literals import acts_as_scalar, uniform_number
+from graphopt.rewrite import Ops, Skip, acts_as_scalar, known, require, uniform_number
 
 _TOLERANCES = {DType.FLOAT: 1e-5, DType.FLOAT16: 2e-3}
 """How far a constant such as the root of 2 may be off. Exporters write as few as five digits."""

@@ -2,11 +2,10 @@
 
 from collections.abc import Hashable
 
-from graphopt.builder.cse import contents_key
-from graphopt.ir import Graph, Model, SparseTensor, Tensor, Value
-from graphopt.ir.attributes import TensorKey
-from graphopt.ir.scopes import encloses, sharing_scope
+from graphopt.ir import Graph, Model, SparseTensor, Tensor, Value, attribute_key, encloses, is_foreign_body
 from graphopt.manager import Context, graph_pass
+
+_SMALL_BYTES = 1024
 
 
 @graph_pass
@@ -38,14 +37,16 @@ def merge_equal_initializers(model: Model, context: Context) -> None:
     """Deduplicate constants that have the same type, shape and bits."""
     first: dict[Hashable, Value] = {}
     for graph in model.graph.graphs():
-        outermost = sharing_scope(graph)
+        outermost = _sharing_scope(graph)
         for value in graph.initializers:
             tensor = value.constant
             if tensor is None or value.is_output or value.quantization:
                 continue
             # A small constant stays in its own graph: capturing it would cost a body more than it saves.
-            small = contents_key(tensor)
-            kept = first.setdefault((outermost, TensorKey(tensor)) if small is None else (graph, small), value)
+            if type(tensor) is Tensor and tensor.dtype.bits and tensor.nbytes <= _SMALL_BYTES:
+                kept = first.setdefault((graph, tensor.dtype, tensor.shape, tensor.numpy().tobytes()), value)
+            else:
+                kept = first.setdefault((outermost, attribute_key(tensor)), value)
             if kept is not value:
                 if not graph.sees(kept):
                     _common_scope(graph, kept).move_initializer(kept)
@@ -62,5 +63,12 @@ def replace_by_constant(old: Value, tensor: Tensor) -> None:
 
 def _common_scope(graph: Graph, value: Value) -> Graph:
     while not encloses(graph, value.graph) and graph.parent is not None:
+        graph = graph.parent
+    return graph
+
+
+def _sharing_scope(graph: Graph) -> Graph:
+    """The outermost graph that this one may share nodes and constants with."""
+    while graph.parent is not None and not is_foreign_body(graph):
         graph = graph.parent
     return graph

@@ -3,8 +3,7 @@
 import numpy as np
 
 from graphopt.errors import ModelError
-from graphopt.ir import DType, Model, SparseTensor, Tensor, TensorType, Value
-from graphopt.ir.tensor import MAX_DENSE_BYTES
+from graphopt.ir import MAX_DENSE_BYTES, DType, Model, SparseTensor, Tensor, TensorType, Value
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.initializers.constants import replace_by_constant
 

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from graphopt.ir import Node, Value, dims
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.constants import fill_of
 from graphopt.passes.common.views import VIEW, is_view
 from graphopt.rewrite import Match, Ops, P, known, require, rule

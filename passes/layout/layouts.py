@@ -9,8 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.ir import Node, Shape, Value, dims
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.axes import normalized_axes, reduced_axes, reduced_shape
 from graphopt.passes.common.slicing import sliced, spans
 from graphopt.passes.common.views import VIEW, is_view, reshape, without_ones

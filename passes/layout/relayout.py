@@ -13,8 +13,7 @@ from dataclasses import dataclass, field
 from graphopt.ir import Node, Value
 from graphopt.passes.common.views import VIEW, is_view
 from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped
-from graphopt.rewrite import Ops, Rewriter, Rule, Skip, require
-from graphopt.rewrite.discrete import is_reproducible
+from graphopt.rewrite import Ops, Rewriter, Rule, Skip, is_reproducible, require
 
 MAX_REGION = 48
 

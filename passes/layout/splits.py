@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import Dim, Node, Value, dims
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.neighbours import operation
 from graphopt.passes.common.slicing import split_into

@@ -13,9 +13,8 @@ import numpy as np
 
 from graphopt.errors import UsageError
 from graphopt.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
-from graphopt.ir.schema import Parameter
-from graphopt.ir.traits import Trait, is_pure
 from graphopt.manager import Context, graph_pass
+from graphopt.ops import Parameter, Trait, is_deterministic
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.legalize.value_ranges import LARGEST, NARROW, PICKING, fitting_values, only_moves
@@ -135,7 +134,7 @@ class _Planner:
             not node.is_standard
             or node.domain
             or node.bodies
-            or not is_pure(node)
+            or not is_deterministic(node)
             or node.op in ("BitCast", "CastLike")
         ):
             return []

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
-from graphopt.builder.ops import Ops
-from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Node, Shape, Value
-from graphopt.ir.traits import Trait
-from graphopt.ops.standard.expansions.support import Size, product, size, vector
+from graphopt.ops import Trait
+from graphopt.ops.sizes import Size, product, size, vector
 from graphopt.passes.common.axes import normalized_axes, padded, reduced_axes
 from graphopt.passes.legalize.reshaping import entries, sizes_after
 from graphopt.passes.legalize.views import Groups, LowRankView, runs
-from graphopt.rewrite import setting
+from graphopt.rewrite import Ops, known, require, setting
 
 
 @dataclass(frozen=True)

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 
-from graphopt.builder.cse import CSETable
-from graphopt.builder.ops import Infer, Ops
-from graphopt.builder.skip import Skip, require
 from graphopt.errors import UsageError
 from graphopt.ir import Model, Node, Value
-from graphopt.ir.traits import Trait
 from graphopt.manager import Context, graph_pass
-from graphopt.ops.standard.expansions.support import sizes
+from graphopt.ops import Trait
+from graphopt.ops.sizes import sizes
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.legalize.rank_rules import Job, rule_for
 from graphopt.passes.legalize.views import LowRankView
 from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.opset.expansions import fresh_inference
+from graphopt.rewrite import CSETable, Ops, Skip, require
 
 _LOWEST_LIMIT = 3
 
@@ -51,7 +50,7 @@ def lower_ranks(model: Model, context: Context, *, limit: int = 4) -> None:
 class _RankLowering:
     """Each result is reshaped to its old shape. Lowered users read its view instead, which leaves that Reshape dead."""
 
-    def __init__(self, limit: int, infer: Infer) -> None:
+    def __init__(self, limit: int, infer: Callable[[Node], object]) -> None:
         self._limit, self._infer = limit, infer
         self._views: dict[Value, LowRankView] = {}
         self._cse = CSETable()

@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from graphopt.builder.ops import Ops
-from graphopt.builder.skip import known
 from graphopt.ir import Dim, DType, Node, Value, dims
-from graphopt.ops.standard.expansions.support import Size, product, vector
+from graphopt.ops.sizes import Size, product, vector
 from graphopt.passes.common.axes import normalized_axes
-from graphopt.rewrite import setting
+from graphopt.rewrite import Ops, known, setting
 
 
 def sizes_after(node: Node, op: Ops, given: Sequence[Size]) -> list[Size]:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from graphopt.ir import Array, Dim, DType, Graph, Model, Node, Value, dims
-from graphopt.ir.traits import Trait
-from graphopt.rewrite.discrete import Sensitivity
+from graphopt.ops import Trait
+from graphopt.rewrite import Sensitivity
 
 NARROW = {DType.INT64: DType.INT32, DType.DOUBLE: DType.FLOAT}
 LARGEST = 2**31 - 1

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from graphopt.builder.ops import Ops
 from graphopt.ir import Value
-from graphopt.ops.standard.expansions.support import Size, product, reshape
+from graphopt.ops.sizes import Size, product, reshape
+from graphopt.rewrite import Ops
 
 Groups = list[list[int]]
 """Runs of adjacent axes, each of which becomes one axis."""

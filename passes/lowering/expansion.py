@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 
-from graphopt.builder.expansion import Expansion, build_expansion, has_expansion
 from graphopt.errors import DefinitionError
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
+from graphopt.ops import Expansion, build_expansion, expansions_of, has_expansion
 from graphopt.passes.opset import convert_opset
-from graphopt.passes.opset.expansions import expansions_of, inline
+from graphopt.passes.opset.expansions import inline
 from graphopt.passes.opset.lowering import OpsetLowering
 from graphopt.rewrite import Skip, require
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from graphopt.ir import DType, Model, Node, TensorType, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
-from graphopt.rewrite.discrete import Sensitivity, is_reproducible
+from graphopt.ops import Trait, operators_with
+from graphopt.rewrite import Sensitivity, is_reproducible
 
 _ROUNDED_IN_DOUBLE = operators_with(Trait.APPROXIMATED) - {"Log"}
 """onnxruntime's Log is not the nearest float at powers of 2, where models take its floor. NumPy's agrees with it."""

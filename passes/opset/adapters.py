@@ -8,8 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphopt.ir import DType, Value, dims
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.opset.experimental import EXPERIMENTAL
 from graphopt.passes.opset.scan import unbatch_scan
 from graphopt.passes.opset.site import Adapter, Site

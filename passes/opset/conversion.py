@@ -5,8 +5,8 @@ from typing import Any
 
 from graphopt.errors import UnsupportedError, UsageError
 from graphopt.ir import Function, Graph, Model, Node
-from graphopt.ir.schema import find_schema, newest_opsets
 from graphopt.manager import Context, graph_pass
+from graphopt.ops import find_schema, newest_opsets
 from graphopt.passes.opset.adapters import ADAPTERS, NEED_FACTS
 from graphopt.passes.opset.ir_version import ir_version_of_opset, lowest_ir_version
 from graphopt.passes.opset.loadable import loadable_opset

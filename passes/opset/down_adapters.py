@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from graphopt.builder.ops import Ops
-from graphopt.builder.skip import Skip, known
 from graphopt.ir import DType, OptionalType, SequenceType, SparseTensor, Value, dims
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
-from graphopt.ops.standard.expansions.support import reshape_allowing_zero
+from graphopt.ops import Trait, operators_with
+from graphopt.ops.sizes import reshape_allowing_zero
 from graphopt.passes.opset import resize_down
 from graphopt.passes.opset.form import Form, Rewrite, Step
+from graphopt.rewrite import Ops, Skip, known
 
 _REDUCTIONS = operators_with(Trait.REDUCTION)
 

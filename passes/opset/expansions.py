@@ -1,35 +1,18 @@
-"""Finds the expansions of a node, and inlines one."""
+"""Inlines the expansion of a node."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from graphopt.builder.expansion import Expansion, build_expansion, stand_in_for, ways_to_expand
-from graphopt.builder.ops import Infer
-from graphopt.builder.skip import Skip, require
-from graphopt.errors import GraphoptError, one_line
-from graphopt.ir import Graph, Model, Node, Tensor, TensorType, Value, dims
-from graphopt.ir.attributes import AttributeRef
-from graphopt.ir.clone import clone_node, splice
+from graphopt.ir import Graph, Model, Node, clone_node
+from graphopt.ops import Expansion
 from graphopt.passes.cleanup.inlining import replace_node
-from graphopt.runtime.executor import functions
 from graphopt.shapes import Inference
 
 
-def fresh_inference() -> Infer:
+def fresh_inference() -> Callable[[Node], object]:
     """For nodes that are staged outside the graph. What it learns about sizes stays out of the model's facts."""
     return Inference(Model(Graph())).infer
-
-
-def expansions_of(node: Node, infer: Infer, opset: int) -> Iterator[Callable[[], Expansion]]:
-    """The definition's ways, or else onnx's function. Each builds at `opset` or a later one, or raises Skip."""
-    if node.graph.opset < 7 or any(isinstance(content, AttributeRef) for content in node.attributes.values()):
-        return
-    if ways := ways_to_expand(node):
-        yield from (functools.partial(build_expansion, node, infer, way=way, opset=opset) for way in ways)
-    elif node.is_standard and not node.bodies and functions.has_definition(node):
-        yield functools.partial(_onnx_function, node, infer)
 
 
 def inline(expansion: Expansion, node: Node) -> list[Node]:
@@ -57,40 +40,3 @@ def inline(expansion: Expansion, node: Node) -> list[Node]:
         if value.graph is not None and value.producer is None and value.constant is not None and not value.users:
             graph.remove_initializer(value)
     return added
-
-
-def _onnx_function(node: Node, infer: Infer) -> Expansion:
-    require(all(value.dtype for value in node.operands), "the types of its inputs are not known")
-    try:
-        raw = functions.definition(node, [value.type if value else None for value in node.inputs])
-        body = functions.instantiate(functions.read_definition(node, raw), node)
-    except (GraphoptError, RuntimeError, ValueError) as problem:
-        raise Skip(one_line(problem)) from problem
-    graph = node.graph.sibling(body.opsets)
-    inputs = [value and stand_in_for(value, graph) for value in node.inputs]
-    copies = dict(zip(body.inputs, [*inputs, *[None] * len(body.inputs)], strict=False))
-    splice(body, graph, None, copies)  # type: ignore[arg-type]
-    results = (copies[value] for value in body.outputs)
-    outputs = [next(results) if value.is_wanted else None for value in node.outputs]
-    graph.set_outputs(filter(None, outputs))
-    for inner in graph:
-        infer(inner)
-        _fold_setting(inner)
-    for inner in reversed(graph.nodes):
-        if not any(value.users for value in inner.outputs):
-            graph.remove(inner)
-    for value in (value for nested in graph.graphs() for value in nested.values()):
-        value.name = ""
-    for value in (value for nested in graph.graphs()[1:] for value in (*nested.inputs, *nested.outputs)):
-        if value.shape is not None:  # onnxruntime asks for the ranks in a Scan
-            value.declared = TensorType(value.dtype, tuple(dims.unknown() for _ in value.shape))
-    return Expansion(graph, inputs, outputs, node.inputs)
-
-
-def _fold_setting(node: Node) -> None:
-    """onnx's functions compute their constants, such as the bounds of a Clip, which older opsets need as numbers."""
-    tensor = node.output.constant
-    if node.op in ("Cast", "CastLike") and node.output.dtype and (array := node.operands[0].array) is not None:
-        tensor = Tensor(array.astype(node.output.dtype.numpy)) if array.size == 1 and array.dtype.kind in "fi" else None
-    if tensor is not None and not node.output.is_output:
-        node.graph.replace_uses(node.output, Value.of(tensor))

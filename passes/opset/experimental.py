@@ -1,9 +1,10 @@
 """Experimental operators that the standard removed at opset 10. onnxruntime runs them only before that."""
 
-from graphopt.builder.skip import Skip
 from graphopt.ir import DType, TensorType, Value
+from graphopt.ops import build_expansion
+from graphopt.passes.opset.expansions import fresh_inference
 from graphopt.passes.opset.site import Adapter, Site
-from graphopt.shapes import expand
+from graphopt.rewrite import Skip
 
 
 def _expand(site: Site) -> None:
@@ -16,7 +17,7 @@ def _expand(site: Site) -> None:
     source = node.operands[0]
     try:
         # Inside a function the type is unknown, but onnxruntime allows only float.
-        expansion = expand(node, [TensorType(source.dtype or DType.FLOAT)])
+        expansion = build_expansion(node, fresh_inference(), [TensorType(source.dtype or DType.FLOAT)])
     except Skip as reason:
         raise site.refusal(str(reason)) from None
     copies: dict[Value | None, Value] = {expansion.inputs[0]: source}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from graphopt.builder.skip import Skip, require
 from graphopt.ir import AttributeRef, Node, Value
-from graphopt.ir.schema import OperatorSchema
+from graphopt.ops import OperatorSchema
+from graphopt.rewrite import Skip, require
 
 Rewrite: TypeAlias = Callable[..., Value | Sequence[Value]]
 """Given a builder at the opset before the step and the form's inputs, it computes the outputs."""

@@ -4,7 +4,7 @@ import warnings
 
 from graphopt.errors import GraphoptWarning
 from graphopt.ir import Model
-from graphopt.rewrite.portability import LAST_LOADABLE
+from graphopt.passes.common.onnxruntime_opsets import LAST_LOADABLE
 
 _NEWEST_LOADABLE = 28
 

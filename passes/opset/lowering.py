@@ -6,18 +6,15 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-from graphopt.builder.expansion import Expansion, build_replacement
-from graphopt.builder.ops import Ops
-from graphopt.builder.skip import Skip, require
 from graphopt.errors import UnsupportedError, one_line, printable
-from graphopt.ir import DType, Graph, Model, Node, Value
-from graphopt.ir.attributes import attribute_key
-from graphopt.ir.schema import OperatorSchema, find_schema, versions
+from graphopt.ir import DType, Graph, Model, Node, Value, attribute_key
 from graphopt.manager import Context
+from graphopt.ops import Expansion, OperatorSchema, build_replacement, expansions_of, find_schema
 from graphopt.passes.opset.down_adapters import STEPS
-from graphopt.passes.opset.expansions import expansions_of, fresh_inference, inline
+from graphopt.passes.opset.expansions import fresh_inference, inline
 from graphopt.passes.opset.form import Form, Rewrite
 from graphopt.passes.opset.widening import can_widen, widened
+from graphopt.rewrite import Ops, Skip, require
 
 _Plan: TypeAlias = Form | Expansion
 _NOR = "; nor can it be expanded: "
@@ -139,7 +136,7 @@ class OpsetLowering:
         if schema is find_schema(node.op, self.target):
             return None
         form = Form(node, schema, list(node.inputs), dict(node.attributes), len(node.outputs), self.target)
-        history = [version for version in versions(node.op) if version.since <= schema.since]
+        history = list(dict.fromkeys(filter(None, (find_schema(node.op, n + 1) for n in range(schema.since)))))
         while (since := history.pop().since) > self.target:
             try:
                 rewrite = STEPS[node.op, since](form) if (node.op, since) in STEPS else None

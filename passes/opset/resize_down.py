@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from graphopt.builder.skip import known
 from graphopt.ir import DType, Value
 from graphopt.passes.opset.form import Form, Rewrite, Step
+from graphopt.rewrite import known
 
 _ROI, _SCALES, _SIZES = 1, 2, 3
 

@@ -1,7 +1,6 @@
 """The first Scan, whose inputs and outputs all have a batch axis in front."""
 
-from graphopt.ir import Graph, TensorType, Type, dims
-from graphopt.ir.clone import clone_graph
+from graphopt.ir import Graph, TensorType, Type, clone_graph, dims
 from graphopt.passes.opset.site import Site
 
 

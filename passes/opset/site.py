@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from graphopt.errors import UnsupportedError, printable
 from graphopt.ir import AttributeRef, DType, Function, Model, Node, Tensor, Value
-from graphopt.ir.schema import AttributeKind
+from graphopt.ops import AttributeKind
 
 
 @dataclass(frozen=True)

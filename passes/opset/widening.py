@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from graphopt.builder.ops import Ops
 from graphopt.ir import DType, Node, Value
+from graphopt.rewrite import Ops
 
 _WRAPPING = frozenset(["Add", "Div", "Mul", "Sub"])
 _PICKING = frozenset(

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from graphopt.io.samples import Samples
+from graphopt.io import Samples
 from graphopt.ir import Array, Value
 from graphopt.manager import Context
 from graphopt.passes.calibration.padding import Padding

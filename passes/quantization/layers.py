@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir import Array, DType, Model, Node, Tensor, Value
-from graphopt.ir.traits import Trait
-from graphopt.rewrite.discrete import Sensitivity
-from graphopt.runtime.kernels.support import sliding_windows
+from graphopt.ops import Trait
+from graphopt.rewrite import Sensitivity
+from graphopt.runtime import sliding_windows
 
 OPERATORS = frozenset(["Conv", "ConvTranspose", "Gather", "Gemm", "GRU", "LSTM", "MatMul", "RNN"])
 

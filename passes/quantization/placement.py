@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from graphopt.ir import Graph, Node, Value
-from graphopt.manager.target import IntegerForms
+from graphopt.manager import IntegerForms
 from graphopt.passes.quantization.layers import Kind, Layer
 
 

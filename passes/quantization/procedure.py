@@ -6,9 +6,8 @@ import dataclasses
 from weakref import WeakKeyDictionary
 
 from graphopt.errors import UsageError, abridged, counted
-from graphopt.io.samples import Samples
-from graphopt.ir import Value
-from graphopt.ir.clone import clone_graph
+from graphopt.io import Samples
+from graphopt.ir import Value, clone_graph
 from graphopt.manager import Context
 from graphopt.passes.calibration.errors import ReferenceOutputs
 from graphopt.passes.quantization.fitting import fit

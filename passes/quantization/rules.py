@@ -8,9 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphopt.ir import DType, Node, Tensor, Value
-from graphopt.ir.axes import normalize_axis
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.folding.evaluation import evaluate
 from graphopt.rewrite import Ops, Rewriter, RuleSet, Skip, known, node_rule, require
 
@@ -113,7 +111,9 @@ def _axis_after_reshape(move: Node, axis: int) -> int:
 def _layout(conversion: Node) -> tuple[int, int]:
     """The axis of its scales, and their block size."""
     rank = known(conversion.operands[0].rank)
-    return 0 if rank == 1 else normalize_axis(conversion.get("axis", 1), rank), max(conversion.get("block_size", 0), 0)
+    axis = 0 if rank == 1 else conversion.get("axis", 1)
+    require(-rank <= axis < rank, "its axis is out of range")
+    return axis % rank, max(conversion.get("block_size", 0), 0)
 
 
 def _permutation(transpose: Node) -> list[int]:

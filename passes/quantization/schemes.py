@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from graphopt.errors import UsageError, unknown_name
 from graphopt.ir import DType
-from graphopt.manager.target import IntegerForms, Target
+from graphopt.manager import IntegerForms, Target
 from graphopt.passes.quantization.layers import Kind, Weight
 from graphopt.passes.quantization.rounding import Grid
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from graphopt.io.samples import Samples
-from graphopt.ir.traits import is_deterministic
+from graphopt.io import Samples
 from graphopt.manager import Context
+from graphopt.ops import is_deterministic
 from graphopt.passes.calibration.errors import ReferenceOutputs
 from graphopt.passes.calibration.stages import Frontier, StageRunner, split_stages
 from graphopt.passes.calibration.sweep import fed_inputs, providers_of

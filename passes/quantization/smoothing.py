@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from graphopt.io.samples import Samples
+from graphopt.io import Samples
 from graphopt.ir import Array, Value
 from graphopt.manager import Context
 from graphopt.passes.calibration.padding import Padding

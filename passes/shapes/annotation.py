@@ -8,11 +8,9 @@ from collections import Counter
 from dataclasses import dataclass
 
 from graphopt.io import declaration_sizes, serialized_size
-from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims
-from graphopt.ir.dims.functions import arguments_of
+from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims, without_shape
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.declared import declared_shape, is_misdeclared
-from graphopt.shapes import without_shape
 
 _LONGEST_LABEL = 80
 
@@ -128,7 +126,7 @@ def _has_capped_size(value: Value) -> bool:
 
     Inference finds that what broadcasts against it has the size `n`. tract 0.23 finds another, and refuses that name.
     """
-    return any(len(arguments_of("min", size)) > 1 for size in value.shape or ())
+    return any(parts and parts[0] == "min" for parts in map(dims.decompose, value.shape or ()))
 
 
 def _joins_residual(value: Value) -> bool:

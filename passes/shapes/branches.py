@@ -3,8 +3,8 @@
 import numpy as np
 
 from graphopt.ir import Node, Value
+from graphopt.passes.common.refutation import always_fails, cannot_run
 from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.shapes import always_fails, cannot_run
 
 
 @node_rule("If")

@@ -3,8 +3,7 @@
 import numpy as np
 
 from graphopt.ir import Dim, Graph, Node, Shape, Tensor, Value
-from graphopt.ir.registry import standard_operators
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, standard_operators
 from graphopt.passes.initializers.constants import replace_by_constant
 from graphopt.rewrite import Rewriter, known, node_rule, require
 

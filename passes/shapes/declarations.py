@@ -1,9 +1,8 @@
 """Stale shapes in a body. onnx's checker overlooks one only until simpler nodes show it the true shape."""
 
-from graphopt.ir import Node
+from graphopt.ir import Node, without_shape
 from graphopt.passes.common.declared import is_misdeclared
 from graphopt.rewrite import Rewriter, node_rule, require
-from graphopt.shapes import without_shape
 
 
 @node_rule("If", "Loop", "Scan", "SequenceMap")

@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from graphopt.ir import Dim, Node, Value
-from graphopt.runtime.kernels.conv_transpose import transposed_windows
-from graphopt.shapes import known_slice_bounds, runs_back_to_the_end
+from graphopt.ir import Dim, Node, Value, dims
+from graphopt.runtime import transposed_windows
+from graphopt.shapes import known_slice_bounds
 
 Edit: TypeAlias = Callable[[Node], bool]
 
@@ -104,7 +104,8 @@ def _slice(node: Node) -> bool:
     if cuts is None or given.ints is None:
         return False
     lowest = np.iinfo(given.dtype.numpy).min
-    ends = [lowest if runs_back_to_the_end(end, step) else end for _, _, end, step in cuts]
+    largest = np.iinfo(np.int32).max, np.iinfo(np.int64).max  # onnxruntime steps back from these to the very start
+    ends = [lowest if end in largest and dims.at_most(step, -1) else end for _, _, end, step in cuts]
     node.graph.set_input(node, 2, Value.of(np.array(ends, given.dtype.numpy)))
     return True
 

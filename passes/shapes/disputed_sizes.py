@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphopt.ir import Model, Node
+from graphopt.ir import Model, Node, without_shape
 from graphopt.manager import Context, graph_pass
 from graphopt.passes.common.checker import checker_objection
 from graphopt.passes.shapes.disputed_size_rewrites import CHEAP_EDITS, COSTLY_EDITS, Edit
-from graphopt.shapes import Inference, without_shape
+from graphopt.shapes import Inference
 
 
 @graph_pass

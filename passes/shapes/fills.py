@@ -1,8 +1,7 @@
 """Rules for tensors that are filled with one number, in a shape that is known only at run time."""
 
 from graphopt.ir import Node, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import before_moves, fill_of, filling
 from graphopt.passes.common.slicing import TO_THE_END

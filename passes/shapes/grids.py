@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphopt.ir import Dim, DType, Shape, Value, dims
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.constants import fill_of
 from graphopt.passes.common.neighbours import counts_from_zero
 from graphopt.passes.common.views import reshape, without_ones

@@ -3,8 +3,7 @@
 import itertools
 
 from graphopt.ir import Node, Shape, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule

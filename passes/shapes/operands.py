@@ -6,7 +6,7 @@ from graphopt.ir import Dim, DType, Value, dims
 from graphopt.passes.common.axes import normalized_axes
 from graphopt.passes.common.views import constant_target, reshape
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
-from graphopt.shapes import known_slice_bounds, limits
+from graphopt.shapes import known_slice_bounds
 
 x, sizes = P.var("x"), P.var("sizes")
 
@@ -75,17 +75,18 @@ def constant_slice_bounds(m: Match, op: Ops) -> Value:
 def _from_the_end(index: Dim, size: Dim, dtype: DType) -> int | None:
     if isinstance(index, int):
         return index
+    limits = np.iinfo(dtype.numpy)
     if dims.at_most(size, index):
-        return limits(dtype)[1]
+        return int(limits.max)
     if dims.lower_bound(index) < 0:  # it would be counted from the end itself
         return None
     if isinstance(distance := index - size, int):
-        return distance if distance >= limits(dtype)[0] else None
+        return distance if distance >= limits.min else None
     cap = dims.upper_bound(index)
-    if cap <= limits(dtype)[1] and dims.minimum(size, cap) == index:  # Slice clamps anyway
+    if cap <= limits.max and dims.minimum(size, cap) == index:  # Slice clamps anyway
         return cap
     kept = dims.upper_bound(size - index)
-    return -kept if 0 < kept <= limits(dtype)[1] and dims.maximum(size - kept, 0) == index else None
+    return -kept if 0 < kept <= limits.max and dims.maximum(size - kept, 0) == index else None
 
 
 inner = P.op({"Slice"}, x)

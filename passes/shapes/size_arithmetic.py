@@ -13,12 +13,10 @@ from dataclasses import dataclass, field
 import networkx as nx
 import numpy as np
 
-from graphopt.builder.cse import CSETable
 from graphopt.ir import Graph, Node, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.shapes.synthesis import NODE_COST, SizePlanner, Step, holding
-from graphopt.rewrite import Ops, Rewriter, Rule, Skip
+from graphopt.rewrite import CSETable, Ops, Rewriter, Rule, Skip
 
 _MAX_COPY_DEPTH = 6
 _MAX_LENGTH = 16

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphopt.ir import Dim, DType, Expr, Shape, Value, dims
-from graphopt.ir.dims.division import common_factor
-from graphopt.ir.dims.expr import FunctionCall, polynomial, terms_of
 
 NODE_COST = 8
 _MAX_COST = 24 * NODE_COST
 _MAX_SOURCES = 4
+_ARITHMETIC = {"+": "Add", "-": "Sub", "*": "Mul"}
 
 Holding: TypeAlias = tuple[DType, Shape, tuple[Dim, ...]]
 """The element type, the shape and the contents of a tensor."""
@@ -194,12 +192,11 @@ class SizePlanner:
         bases: list[Dim | None] = []
         factors, offsets = [], []
         for item in items:
-            terms = terms_of(item)
-            offsets.append(terms.pop((), 0))
-            if len(terms) > 1:
+            if (linear := dims.as_linear(item)) is None:
                 return
-            bases.append(polynomial(dict.fromkeys(terms, 1)) if terms else None)
-            factors.append(sum(terms.values()))
+            bases.append(linear[0])
+            factors.append(linear[1])
+            offsets.append(linear[2])
         present = [base for base in bases if base is not None]
         filled = tuple(present[0] if base is None else base for base in bases)
         shape = (len(items),)
@@ -245,33 +242,18 @@ class SizePlanner:
         """Operators and operands that give a number."""
         if (near := self._shifted.get(number.terms, number)) != number:
             yield "Add", (near, number - near)
-        if isinstance(number, FunctionCall):
-            yield from self._calls(number)
-        terms = terms_of(number)
-        gained = polynomial({monomial: factor for monomial, factor in terms.items() if factor > 0})
-        if any(factor < 0 for _, factor in number.terms):
-            yield "Sub", (gained, gained - number)
-        elif number.constant:
-            yield "Add", (number - number.constant, number.constant)
-        else:
-            atoms, factor = common_factor(number)
-            shared = factor if factor > 1 else atoms[0] if atoms else 1
-            if shared not in (1, number) and (rest := dims.divide_exactly(number, shared)) is not None:
-                yield "Mul", (rest, shared)
-            elif len(terms) > 1:
-                first = polynomial(dict(itertools.islice(terms.items(), 1)))
-                yield "Add", (first, number - first)
-
-    def _calls(self, call: FunctionCall) -> Iterator[tuple[str, tuple[Dim, ...]]]:
-        least = min(map(dims.lower_bound, call.arguments))
-        if call.function == "//" and least >= 0:  # Div truncates
-            yield "Div", call.arguments
-        elif call.function == "%" and self._opset >= 10:
-            yield "Mod", call.arguments
-        elif call.function in ("min", "max") and self._opset >= 12:
-            yield call.function.title(), call.arguments
-        elif call.function == "broadcast" and least > 0 and self._opset >= 12:
-            yield "Max", call.arguments
+        function, operands = dims.decompose(number) or ("", ())
+        least = min(map(dims.lower_bound, operands), default=0)
+        if function in _ARITHMETIC:
+            yield _ARITHMETIC[function], operands
+        elif function == "//" and least >= 0:  # Div truncates
+            yield "Div", operands
+        elif function == "%" and self._opset >= 10:
+            yield "Mod", operands
+        elif function in ("min", "max") and self._opset >= 12:
+            yield function.title(), operands
+        elif function == "broadcast" and least > 0 and self._opset >= 12:
+            yield "Max", operands
 
 
 def _varying_part(sizes: Shape) -> object:

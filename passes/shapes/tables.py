@@ -3,7 +3,7 @@
 import numpy as np
 
 from graphopt.ir import Value
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.neighbours import counts_from_zero
 from graphopt.passes.common.views import reshape

@@ -7,8 +7,7 @@ import contextlib
 import numpy as np
 
 from graphopt.ir import Array, Node, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.neighbours import made_by

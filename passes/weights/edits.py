@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir import Array, DType, Node, Value
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.constants import is_dense
 from graphopt.rewrite import Rewriter, require
 

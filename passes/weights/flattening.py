@@ -9,17 +9,16 @@ import contextlib
 from dataclasses import dataclass, field
 
 from graphopt.ir import Dim, DType, Node, Shape, TensorType, Value, dims
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.constants import as_row
 from graphopt.passes.common.views import constant_target
-from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, row_inputs
-from graphopt.rewrite import Rewriter, Skip, known, require, setting
+from graphopt.rewrite import Rewriter, Skip, known, require, setting, sweep_rule
 
 _MAX_USERS = 64
 
 
-@sweep("MatMul", "Gemm")
+@sweep_rule("MatMul", "Gemm")
 def flatten_rows(nodes: list[Node], rewriter: Rewriter) -> None:
     """Merge the leading axes across a chain of dense layers, so that each MatMul and Add can be a Gemm."""
     seen: set[Node] = set()

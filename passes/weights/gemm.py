@@ -1,13 +1,13 @@
 """Gemm fusion: matrix products absorb the Add after them and the Transposes before them."""
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import Trait
+from graphopt.ir.dims import fits_within
+from graphopt.ops import Trait
 from graphopt.passes.common.constants import is_dense, is_zero
 from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.affine import FLOATS, is_inference
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.rewrite import Match, Ops, P, known, require, rule
-from graphopt.rewrite.literals import fits_within
 
 a, b, c, d, addend = P.var("a"), P.var("b"), P.var("c"), P.var("d"), P.var("addend")
 product = P.op({"MatMul", "Gemm"}, a, b)

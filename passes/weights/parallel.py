@@ -6,16 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from graphopt.ir import Node, Value
-from graphopt.ir.scopes import reads
-from graphopt.ir.traits import Trait
+from graphopt.ir import Node, Value, reads
+from graphopt.ops import Trait
 from graphopt.passes.common.axes import static_size
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.neighbours import made_by, operation
 from graphopt.passes.common.slicing import split_into
-from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.edits import may_rewrite
-from graphopt.rewrite import Ops, Rewriter, Skip, known
+from graphopt.rewrite import Ops, Rewriter, Skip, known, sweep_rule
 
 _LEAST_SAVING = 4
 _MAX_CHAINS = 64
@@ -25,7 +23,7 @@ _MAX_KINDS = 32
 Chain = list[Node]
 
 
-@sweep("Conv")
+@sweep_rule("Conv")
 def merge_parallel_gates(nodes: list[Node], rewriter: Rewriter) -> None:
     """Merge independent chains of Convs on pooled channels, such as a feature pyramid's gates, into grouped Convs."""
     kinds: dict[Hashable, list[Chain]] = {}

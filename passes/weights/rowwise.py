@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from graphopt.ir import Node, Shape, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.affine import FLOATS

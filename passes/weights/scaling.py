@@ -6,7 +6,6 @@ from graphopt.ir import DType, Node, Value, dims
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.weights.absorption import DOWNSTREAM, UPSTREAM, AbsorptionSearch
 from graphopt.passes.weights.affine import STEPS, affine_step
-from graphopt.passes.weights.deferred_rules import late_rule
 from graphopt.passes.weights.edits import commit, rounded
 from graphopt.rewrite import Rewriter, known, node_rule, require
 
@@ -20,7 +19,7 @@ def fold_batch_normalization(node: Node, rewriter: Rewriter) -> None:
     _fold_upstream(node, rewriter)
 
 
-@late_rule("Mul", "Div", "Add", "Sub")
+@node_rule("Mul", "Div", "Add", "Sub", exact=False, late=True, with_constant=True)
 def fold_into_earlier_weights(node: Node, rewriter: Rewriter) -> None:
     """Fold a constant scale or shift into the weights before it, such as attention's scale into the query weights.
 
@@ -36,7 +35,7 @@ def _fold_upstream(node: Node, rewriter: Rewriter) -> None:
     commit(rewriter, node, source, AbsorptionSearch().upstream(source, node, affine), same_elements=True)
 
 
-@late_rule(*STEPS)
+@node_rule(*STEPS, exact=False, late=True, with_constant=True)
 def fold_into_later_weights(node: Node, rewriter: Rewriter) -> None:
     """Fold a constant scale, shift or BatchNormalization into the Conv, ConvTranspose, Gemm or MatMul that reads it.
 
@@ -50,7 +49,7 @@ def fold_into_later_weights(node: Node, rewriter: Rewriter) -> None:
     commit(rewriter, node, source, AbsorptionSearch().downstream(node.output, affine), same_elements=False)
 
 
-@late_rule("Add", "Sub", "Mul", "Div")
+@node_rule("Add", "Sub", "Mul", "Div", exact=False, late=True, with_constant=True)
 def scale_and_shift_to_batch_normalization(node: Node, rewriter: Rewriter) -> None:
     """A scale and a shift for each channel, in either order, are one BatchNormalization."""
     inner = known(_operand(node).producer, "the first step")

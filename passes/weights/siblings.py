@@ -7,12 +7,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 import numpy as np
 
 from graphopt.ir import Node, Value, dims
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.slicing import split_into
-from graphopt.passes.weights.deferred_rules import sweep
 from graphopt.passes.weights.projections import Projection, joined_constants, projection_of, rebuilt
-from graphopt.rewrite import Rewriter, Skip, known, require
-from graphopt.rewrite.patch import Patch
+from graphopt.rewrite import Ops, Rewriter, Skip, known, require, sweep_rule
 
 _LEAST_SAVING = 2
 _LEAST_FAN_IN = 64
@@ -27,7 +25,7 @@ _MAX_SIBLINGS = 256
 Group = list[Projection]
 
 
-@sweep("MatMul", "Gemm", "Conv", "MatMulInteger")
+@sweep_rule("MatMul", "Gemm", "Conv", "MatMulInteger")
 def merge_sibling_projections(nodes: list[Node], rewriter: Rewriter) -> None:
     """Merge MatMuls, Gemms, 1-D Convs or MatMulIntegers of one input into one and a Split, if that saves two nodes.
 
@@ -99,27 +97,26 @@ def _merge(sites: Sequence[Group], rewriter: Rewriter) -> None:
     require(all(node.alive for group in sites for part in group for node in part.nodes), "a layer has gone")
     constants = joined_constants(sites[0])
     for group in sites:
-        patch = _patch(group, constants, rewriter)
+        matched = [node for part in group for node in part.nodes]
+        op, replacements = _merged(group, constants, rewriter)
         if len(sites) > 1 and constants["weight"].graph is None:
             # The old weights go only with the last site, so the new ones must not count as growth at the first.
-            rewriter.ask_target(patch.matched[0], patch.matched, patch.added)
+            rewriter.ask_target(matched[0], matched, op.needed_for(replacements.values()))
             constants = {
                 role: rewriter.graph.add_initializer(known(value.constant), value.name)
                 for role, value in constants.items()
             }
-            patch = _patch(group, constants, rewriter)
-        rewriter.check(patch, trust_shape=True)
-        rewriter.commit(patch)
+            op, replacements = _merged(group, constants, rewriter)
+        rewriter.replace(matched[0], replacements, op, matched=matched)
 
 
-def _patch(group: Group, constants: dict[str, Value], rewriter: Rewriter) -> Patch:
+def _merged(group: Group, constants: dict[str, Value], rewriter: Rewriter) -> tuple[Ops, dict[Value, Value]]:
     first = group[0]
     op = rewriter.builder(first.layer)
     whole = rebuilt(op, first, constants)
     axis = 1 if first.layer.op == "Conv" else known(first.result.rank) - 1
     split = split_into(op, whole, axis, [part.width for part in group])
-    replacements = {part.result: piece for part, piece in zip(group, split, strict=True)}
-    return Patch([node for part in group for node in part.nodes], op.staged, replacements)
+    return op, {part.result: piece for part, piece in zip(group, split, strict=True)}
 
 
 RULES = [merge_sibling_projections]

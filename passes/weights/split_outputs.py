@@ -6,12 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.axes import axis_of, static_size
 from graphopt.passes.common.neighbours import operation
 from graphopt.passes.common.slicing import split_into
-from graphopt.passes.weights.deferred_rules import sweep
-from graphopt.rewrite import Match, Ops, P, Rewriter, Skip, known, require, rule
+from graphopt.rewrite import Match, Ops, P, Rewriter, Skip, known, require, rule, sweep_rule
 
 _LEAST_SHARED = 4
 """The Split that parts the two again copies them, which this many shared nodes make up for."""
@@ -21,7 +20,7 @@ _MAX_USERS = 4
 _MAX_PIECES = 8
 
 
-@sweep("Split")
+@sweep_rule("Split")
 def share_work_between_pieces(nodes: list[Node], rewriter: Rewriter) -> None:
     """Delay a Split until after the steps that adjacent outputs have in common, as query and key do."""
     for node in nodes:

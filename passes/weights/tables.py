@@ -3,14 +3,11 @@
 import heapq
 
 from graphopt.ir import Node, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.constants import as_row, is_dense
 from graphopt.passes.folding.evaluation import evaluate
-from graphopt.passes.weights.deferred_rules import late_rule
 from graphopt.passes.weights.edits import may_rewrite
-from graphopt.rewrite import Rewriter, known, require
-from graphopt.rewrite.discrete import is_reproducible
+from graphopt.rewrite import Rewriter, is_reproducible, known, node_rule, require
 
 _MAX_STEPS = 16
 _LARGEST_TABLE = 4 << 20
@@ -19,7 +16,7 @@ _LARGEST_TABLE = 4 << 20
 _STEPS = operators_with(Trait.ELEMENTWISE, Trait.BROADCASTING)
 
 
-@late_rule("Gather")
+@node_rule("Gather", exact=False, late=True, with_constant=True)
 def precompute_table(node: Node, rewriter: Rewriter) -> None:
     """Apply to an embedding table the element-wise steps that follow its lookup, such as a bias and an activation."""
     table = node.operands[0]

@@ -3,12 +3,10 @@
 import contextlib
 
 from graphopt.ir import Node, Shape, Value, dims
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
-from graphopt.passes.weights.deferred_rules import sweep
+from graphopt.ir.dims import fits_within
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.weights.rowwise import ALONG_AN_AXIS, has_rows, row_inputs
-from graphopt.rewrite import Ops, Rewriter, Skip, known, node_rule, require
-from graphopt.rewrite.literals import fits_within
+from graphopt.rewrite import Ops, Rewriter, Skip, known, node_rule, require, sweep_rule
 
 _MAX_NODES = 32
 
@@ -83,7 +81,7 @@ def _lifted(op: Ops, node: Node, lifted: dict[Value, Value]) -> tuple[Value, ...
     return op.node(node.op, *inputs, outputs=len(node.outputs), **settings).outputs
 
 
-@sweep("MatMul", "Gemm")
+@sweep_rule("MatMul", "Gemm")
 def unflatten_product(nodes: list[Node], rewriter: Rewriter) -> None:
     """A product between a Reshape to a matrix and a Reshape back is a MatMul of the tensor itself."""
     for node in nodes:

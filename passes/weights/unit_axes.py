@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphopt.ir import Node, Value
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.common.views import reshape
 from graphopt.passes.weights.edits import may_rewrite
 from graphopt.rewrite import Match, Ops, P, known, require, rule

@@ -14,9 +14,9 @@ from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.model import FunctionKey
 from graphopt.locks import ForkSafeLock
+from graphopt.ops import functions
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.locations import UPLOAD, is_copy
-from graphopt.runtime.executor import functions
 from graphopt.runtime.executor.constants import Constants, stored
 from graphopt.runtime.executor.control_flow import CONTROL_FLOW, Body, Move
 from graphopt.runtime.executor.monitors import Monitors

@@ -19,7 +19,8 @@ from graphopt.ir.dims.expr import (
     total,
     unknown,
 )
-from graphopt.ir.dims.functions import broadcast, broadcast_shapes, is_zero, maximum, minimum, nonzero_or
+from graphopt.ir.dims.functions import broadcast, broadcast_shapes, fits_within, is_zero, maximum, minimum, nonzero_or
+from graphopt.ir.dims.structure import as_linear, decompose
 from graphopt.ir.dims.substitution import evaluate, substitute
 
 __all__ = [
@@ -28,12 +29,15 @@ __all__ = [
     "Expr",
     "Shape",
     "Symbol",
+    "as_linear",
     "at_most",
     "broadcast",
     "broadcast_shapes",
+    "decompose",
     "divide_exactly",
     "divide_truncating",
     "evaluate",
+    "fits_within",
     "is_zero",
     "label_of",
     "lower_bound",

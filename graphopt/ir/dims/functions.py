@@ -86,3 +86,12 @@ def is_zero(dim: Dim) -> Dim:
     if (dim.lower, dim.upper) in ((0, 1), (-1, 0)):
         return 1 - dim if dim.upper else 1 + dim
     return FunctionCall("is_zero", (dim,), 0, 1)
+
+
+def fits_within(shape: Shape | None, other: Shape | None) -> bool:
+    """Whether broadcasting `shape` against `other` provably gives `other`."""
+    if shape == ():
+        return True
+    if shape is None or other is None or len(shape) > len(other):
+        return False
+    return all(a == 1 or a == b for a, b in zip(reversed(shape), reversed(other), strict=False))

@@ -1,6 +1,5 @@
 """The domain that the other modules of this package fill."""
 
-from graphopt.ir.schema import newest_opsets
-from graphopt.ops import Domain
+from graphopt.ops import Domain, newest_opsets
 
 LEGACY = Domain("", newest_opsets()[""])

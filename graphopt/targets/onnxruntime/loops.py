@@ -3,7 +3,7 @@
 from graphopt.ir import Node
 from graphopt.passes.control_flow.carried import counts_trips
 from graphopt.passes.control_flow.loops import Loop
-from graphopt.passes.lowering.cpu.projections import hoist_product, picked_step
+from graphopt.passes.control_flow.projections import hoist_product, picked_step
 from graphopt.rewrite import Rewriter, known, node_rule, require
 
 

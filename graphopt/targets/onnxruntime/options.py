@@ -9,12 +9,12 @@ from typing import Any
 from graphopt.errors import UnsupportedError
 from graphopt.ir import Model, Node
 from graphopt.manager import Context, graph_pass
+from graphopt.passes.common.onnxruntime_opsets import LAST_LOADABLE
 from graphopt.passes.fusions import assume_regular_attention, request_new_operators
 from graphopt.passes.fusions.advice import operator_at
 from graphopt.passes.opset import convert_opset
 from graphopt.rewrite import Pattern, PatternRule, Rewriter
 from graphopt.rewrite.pattern_rule import RuleFunction
-from graphopt.rewrite.portability import LAST_LOADABLE
 
 REGULAR = "onnxruntime.assume_regular"
 SKIP_NORMS = "onnxruntime.skip_norms"

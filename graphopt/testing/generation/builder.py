@@ -18,10 +18,10 @@ from graphopt.ir.domain import Domain
 from graphopt.ir.schema import OperatorSchema, find_schema
 from graphopt.ops.samplers.arrays import FLAVORS, random_array
 from graphopt.ops.samplers.base import Operand, Reject, Size
-from graphopt.rewrite.portability import is_portable
 from graphopt.runtime.executor import ValueRecorder
 from graphopt.runtime.executor.planner import ExecutionPlanner
 from graphopt.runtime.registry import find_kernel
+from graphopt.targets.portability import is_portable
 from graphopt.testing.case import Case, open_type
 from graphopt.testing.generation.recipes import recipe_for
 from graphopt.testing.generation.scope import ANYTHING, Scope

@@ -10,9 +10,10 @@ import graphopt
 from graphopt.cli.main import main
 from graphopt.errors import GraphoptWarning, UnsupportedError, UsageError
 from graphopt.ir.schema import newest_opsets, operators, versions
+from graphopt.passes.common.onnxruntime_opsets import LAST_LOADABLE
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.opset.adapters import ADAPTERS
-from graphopt.rewrite.portability import LAST_LOADABLE, kernel_types
+from graphopt.targets.portability import kernel_types
 from tests.passes.tables import model_text
 from tests.support import assert_same_results, build, ops, random_feeds, run_onnxruntime
 
@@ -196,7 +197,7 @@ def test_it_stops_where_onnxruntime_would_not_load_the_model():
 
 
 def test_the_table_of_loadable_opsets_covers_the_gaps_in_the_kernels():
-    kernels = json.loads(files("graphopt.rewrite").joinpath("portable_types.json").read_text())
+    kernels = json.loads(files("graphopt.targets").joinpath("portable_types.json").read_text())
     for op in kernels:
         for schema in versions(op):
             if 7 < schema.since <= 28 and not kernel_types(op, schema.since) and not schema.deprecated:

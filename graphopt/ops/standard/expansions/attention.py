@@ -9,19 +9,8 @@ import numpy as np
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import NotKnown, known, require
 from graphopt.ir import DType, Value
-from graphopt.ops.standard.expansions.support import (
-    cast,
-    dtype_of,
-    positions,
-    product,
-    quotient,
-    rank_of,
-    reshape,
-    size,
-    sizes,
-    vector,
-    widened,
-)
+from graphopt.ops.sizes import product, reshape, size, sizes, vector
+from graphopt.ops.standard.expansions.support import cast, dtype_of, positions, quotient, rank_of, widened
 
 _HEADS_FIRST = (0, 2, 1, 3)
 

@@ -9,17 +9,8 @@ import numpy as np
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Tensor, Value
-from graphopt.ops.standard.expansions.support import (
-    Size,
-    dtype_of,
-    positions,
-    product,
-    quotient,
-    rank_of,
-    reshape,
-    size,
-    sizes,
-)
+from graphopt.ops.sizes import Size, product, reshape, size, sizes
+from graphopt.ops.standard.expansions.support import dtype_of, positions, quotient, rank_of
 
 
 def _numbers(setting: Value | Sequence[int] | None, name: str) -> Sequence[int]:

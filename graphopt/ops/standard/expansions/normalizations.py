@@ -6,18 +6,8 @@ from typing import Any
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import require
 from graphopt.ir import DType, Value
-from graphopt.ops.standard.expansions.support import (
-    along,
-    cast,
-    dtype_of,
-    in_float,
-    product,
-    quotient,
-    rank_of,
-    reshape,
-    sizes,
-    widened,
-)
+from graphopt.ops.sizes import product, reshape, sizes
+from graphopt.ops.standard.expansions.support import along, cast, dtype_of, in_float, quotient, rank_of, widened
 
 
 def _standardized(op: Ops, x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:

@@ -3,7 +3,8 @@
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known, require
 from graphopt.ir import Value
-from graphopt.ops.standard.expansions.support import Size, dtype_of, product, rank_of, reshape, sizes, transpose
+from graphopt.ops.sizes import Size, product, reshape, sizes
+from graphopt.ops.standard.expansions.support import dtype_of, rank_of, transpose
 
 _Term = tuple[Value, list[str]]
 """A tensor, and the label of each axis."""

@@ -9,7 +9,8 @@ import numpy as np
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Value
-from graphopt.ops.standard.expansions.support import cast, in_float, product, rank_of, size, widened
+from graphopt.ops.sizes import product, size
+from graphopt.ops.standard.expansions.support import cast, in_float, rank_of, widened
 
 
 class _Reduce(Protocol):

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 import graphopt
-from graphopt.rewrite.portability import is_portable
+from graphopt.targets.portability import is_portable
 from tests.support import assert_same_results, build
 
 PAIR = "(float[2] x) => ({0}(float[2]) y, {0}(float[2]) z) {{ y = {1}(x) z = {1}(x) }}"

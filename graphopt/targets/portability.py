@@ -8,19 +8,9 @@ import functools
 import json
 from pathlib import Path
 
-from graphopt.ir import DType, Node, OptionalType, SequenceType, TensorType, Value
+from graphopt.ir import DType, Node
 from graphopt.ir.conformance import typed_parameters
-
-LAST_LOADABLE = {
-    **dict.fromkeys(["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"], 21),
-    **dict.fromkeys(["RandomUniform", "RandomUniformLike", "GlobalLpPool", "MaxRoiPool", "RoiAlign"], 21),
-    "Swish": 24,
-    **dict.fromkeys(["DequantizeLinear", "QuantizeLinear", "Optional", "OptionalGetElement", "OptionalHasElement"], 27),
-}
-"""As of onnxruntime 1.32, which has neither a kernel nor a definition that it can expand for each at the next opset."""
-
-LAST_FAST_ATTENTION = 24
-"""Beyond it, onnxruntime 1.32 runs Attention as the function that defines it, several times slower than the formula."""
+from graphopt.passes.common.onnxruntime_opsets import LAST_LOADABLE
 
 _OPEN_END = 999
 
@@ -34,16 +24,6 @@ def kernel_types(op: str, since: int) -> list[dict[str, int]]:
     """The kernels for one version of an operator. One without an end serves only the version that it starts at."""
     rows = _kernels().get(op, ())
     return [types for first, last, types in rows if first == since or first <= since <= last < _OPEN_END]
-
-
-def can_copy(value: Value) -> bool:
-    """Whether Identity, which an output needs to keep its name, takes a value of this type at its graph's opset."""
-    found, opset = value.type or value.declared, value.graph.opset if value.graph else 0
-    if isinstance(found, OptionalType):
-        return opset >= 16
-    if isinstance(found, SequenceType):
-        return opset >= 14 and isinstance(found.element, TensorType | None)
-    return isinstance(found, TensorType | None)
 
 
 def type_signature(node: Node) -> dict[str, DType]:

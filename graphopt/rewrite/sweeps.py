@@ -1,4 +1,4 @@
-"""Rules that run after the others, so that fusions see each pattern as its exporter wrote it."""
+"""Rules that see all nodes of some operators at once, after the other rules have settled."""
 
 from __future__ import annotations
 
@@ -6,23 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from graphopt.ir import Node
-from graphopt.rewrite import Rewriter, Rule
-from graphopt.rewrite.matcher import CONSTANT
-from graphopt.rewrite.rules import FunctionRule, NodeFunction, NodeRule
+from graphopt.ir.registry import OperatorLike, names_of
+from graphopt.rewrite.driver import Rewriter
+from graphopt.rewrite.rules import FunctionRule, Rule
 
 SweepFunction = Callable[[list[Node], Rewriter], None]
-
-
-class _LateRule(NodeRule):
-    late = True
-
-    def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return op in self.ops and CONSTANT in sources
-
-
-def late_rule(*ops: str) -> Callable[[NodeFunction], Rule]:
-    """Like `node_rule`, for nodes with a constant input, and tried only once no ordinary rule applies."""
-    return lambda function: _LateRule(function, frozenset(ops), exact=False)
 
 
 @dataclass
@@ -55,6 +43,9 @@ class _Sweep(FunctionRule):
         return {}
 
 
-def sweep(*ops: str) -> Callable[[SweepFunction], Rule]:
-    """A rule that is given all nodes of some operators at once, after all ordinary and late rules have settled."""
-    return lambda function: _Sweep(function, ops)
+def sweep_rule(*ops: OperatorLike) -> Callable[[SweepFunction], Rule]:
+    """A rule that is given all nodes of some operators at once, after all ordinary and late rules have settled.
+
+    It counts as inexact.
+    """
+    return lambda function: _Sweep(function, names_of(ops))

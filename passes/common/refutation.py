@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from graphopt.ir import Graph, Model, Node, Value
 from graphopt.ir.dims import lower_bound
-from graphopt.shapes.inference import Inference
+from graphopt.shapes import Inference
 
 _MAX_NODES = 256
 
