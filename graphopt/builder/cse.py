@@ -10,6 +10,8 @@ from graphopt.ir.traits import Trait, is_pure
 SMALL_BYTES = 1024
 """Constants up to this size are compared by content. Larger ones are compared by identity."""
 
+_FEW_USERS = 4
+
 
 def contents_key(tensor: Tensor) -> Hashable | None:
     if type(tensor) is Tensor and tensor.dtype.bits and tensor.nbytes <= SMALL_BYTES:
@@ -23,9 +25,18 @@ class CSETable:
     def __init__(self) -> None:
         self._nodes: dict[tuple[Graph, Hashable], Node] = {}
         self._constants: dict[Tensor, Hashable] = {}
+        self._deferred: dict[tuple[Value, str], Node] = {}
+        """Most nodes are the only user of their kind of some value. Their keys wait until it has another."""
 
     def add(self, node: Node) -> Node | None:
         """Add a node. If an equivalent node is already in scope, return that one instead."""
+        if (value := _read_by_no_peer(node)) is not None:
+            self._deferred[value, node.op] = node
+            return None
+        self._enter_peers(node)
+        return self._enter(node)
+
+    def _enter(self, node: Node) -> Node | None:
         key = self._key(node)
         if key is None:
             return None
@@ -36,8 +47,17 @@ class CSETable:
 
     def find(self, node: Node) -> Node | None:
         """An equivalent node that is in scope, if there is one."""
+        if _read_by_no_peer(node) is not None:
+            return None
+        self._enter_peers(node)
         key = self._key(node)
         return None if key is None else self._lookup(node, key)
+
+    def _enter_peers(self, node: Node) -> None:
+        for value in node.operands:
+            peer = self._deferred.pop((value, node.op), None)
+            if peer is not None and peer.alive:
+                self._enter(peer)
 
     def agree(self, a: Node, b: Node) -> bool:
         """Whether two nodes compute the same."""
@@ -79,3 +99,16 @@ class CSETable:
         if tensor not in self._constants:
             self._constants[tensor] = contents_key(tensor)
         return self._constants[tensor] or value
+
+
+def _read_by_no_peer(node: Node) -> Value | None:
+    """A computed operand that no other node of this operator reads, which shows that there is no duplicate."""
+    op = node.op
+    for value in node._inputs:
+        if value is not None and value._producer is not None and len(value._users) <= _FEW_USERS:
+            for user in value._users:
+                if user.op == op and user is not node:
+                    break
+            else:
+                return value
+    return None

@@ -34,7 +34,7 @@ def _producers(graph: GraphRecord) -> dict[str, int]:
 
 def _is_sorted(nodes: list[NodeRecord], producers: dict[str, int]) -> bool:
     for index, node in enumerate(nodes):
-        for name in node.reads():
+        for name in node.reads() if node.bodies else node.inputs:
             if producers.get(name, -1) >= index:
                 return False
     return True

@@ -41,6 +41,8 @@ _FIELDS = {
     Kind.TYPE_PROTOS: "type_protos",
 }
 _KINDS = {int(kind): kind for kind in _FIELDS}
+_MEMOIZED = frozenset(map(int, (Kind.INT, Kind.INTS, Kind.FLOAT, Kind.STRING)))
+_LONGEST_MEMOIZED = 128
 
 
 def domain_of(field: str) -> str:
@@ -67,6 +69,8 @@ class Reader:
         self._depth = 0
         self._in_function = False
         self._unimported: dict[str, list[NodeRecord]] = {}
+        self._attributes: dict[object, tuple[str, Any]] = {}
+        """Short attributes, which a model repeats in every layer, by their schema and their bytes."""
 
     def graph(self, proto: GraphProto) -> GraphRecord:
         graph = GraphRecord(
@@ -114,11 +118,12 @@ class Reader:
         return found
 
     def _node(self, proto: NodeProto) -> NodeRecord:
+        op_type, domain, overload, name = proto.op_type, proto.domain, proto.overload, proto.name
         node = NodeRecord(
-            text(proto.op_type),
-            domain_of(proto.domain),
-            text(proto.overload),
-            text(proto.name),
+            op_type if type(op_type) is str else text(op_type),
+            domain and domain_of(domain),
+            overload and text(overload),
+            name if type(name) is str else text(name),
             names_of(proto.input),
             names_of(proto.output),
             read_notes(proto, "device_configurations"),
@@ -129,7 +134,7 @@ class Reader:
             self.opsets.setdefault(node.domain, newest_opsets()[node.domain])
             self._unimported.setdefault(node.domain, []).append(node)
         if attributes := proto.attribute:
-            self._read_attributes(node, attributes)
+            self._read_attributes(node, attributes[:])
         return node
 
     def _settle_imports(self) -> None:
@@ -144,6 +149,10 @@ class Reader:
         expected: Mapping[str, Kind] = schema.attributes if schema else NOBODY
         attributes: dict[str, Any] = {}
         for proto in protos:
+            key = (schema, proto.SerializeToString()) if proto.type in _MEMOIZED else None
+            if (entry := self._attributes.get(key)) is not None and entry[0] not in attributes:
+                attributes[entry[0]] = entry[1]
+                continue
             name, kind = text(proto.name), _KINDS.get(proto.type) or kind_by_content(proto)
             if not name or name in attributes:
                 raise ModelError(f"{node} has " + (f"two attributes {name!r}" if name else "a nameless attribute"))
@@ -163,6 +172,8 @@ class Reader:
             attributes[name] = content
             if (notes := read_attribute_notes(proto)) is not NO_NOTES:
                 node.attribute_notes = {**node.attribute_notes, name: notes}
+            elif key is not None and len(key[1]) <= _LONGEST_MEMOIZED:
+                self._attributes[key] = name, content
         node.attributes = attributes
 
     def attribute(self, proto: AttributeProto, kind: Kind) -> Any:

@@ -11,7 +11,7 @@ from graphopt.ir.schema import find_schema
 
 
 def check_node(node: Node) -> None:
-    schema = find_schema(node.op, node.opset)
+    schema = find_schema(node.op, node._graph._store.opsets.get(node.domain, 0))
     if schema is None:
         return
     problem = signature_problem(node, schema)

@@ -72,7 +72,7 @@ class TensorReader:
             raise ModelError(f"tensor {text(proto.name)!r}: {error}" if proto.name else str(error)) from None
 
     def _read(self, proto: TensorProto, notes: Notes) -> Tensor:
-        dtype, shape = element_type(proto.data_type), checked_shape(proto.dims)
+        dtype, shape = element_type(proto.data_type), checked_shape(proto.dims[:])
         if not dtype:
             raise ModelError("the tensor has no element type")
         if proto.HasField("segment"):

@@ -13,6 +13,8 @@ from graphopt.ir.dtype import DType
 from graphopt.ir.schema import AttributeKind
 from graphopt.ir.tensor import Tensor, decode_text
 
+_ONLY_INT = frozenset({int})
+
 
 @dataclass(frozen=True, slots=True)
 class AttributeRef:
@@ -38,6 +40,8 @@ def normalized(value: Any, kind: AttributeKind | None) -> Any:
     """The value as a file would give it back, so that a model means the same before and after saving."""
     if type(value) is int and kind is not AttributeKind.FLOAT:
         return value
+    if kind is AttributeKind.INTS and type(value) in (list, tuple) and _ONLY_INT.issuperset(map(type, value)):
+        return tuple(value)
     if kind is AttributeKind.INT and isinstance(value, str | np.dtype | type):  # as in Cast's `to="float32"`
         return int(DType.of(value))
     if isinstance(value, np.ndarray):
@@ -73,9 +77,12 @@ class TensorKey:
 
 def attribute_key(value: Any) -> Hashable:
     """A key that is equal for identical attribute values. It tells 0.0 from -0.0; graphs compare by identity."""
+    if type(value) is int or (type(value) is tuple and _ONLY_INT.issuperset(map(type, value))):
+        key: Hashable = value
+        return key
     if isinstance(value, float):
         return struct.pack("d", value)
     if isinstance(value, tuple):
         return tuple(map(attribute_key, value))
-    key: Hashable = TensorKey(value) if isinstance(value, Tensor) else value
+    key = TensorKey(value) if isinstance(value, Tensor) else value
     return key

@@ -13,7 +13,7 @@ def check_graph(root: Graph) -> None:
     known: set[Node | Value] = set()
     for graph in root.graphs():
         nodes, values = graph.nodes, [*graph.values(), *graph._end.outputs]
-        markers = [marker for marker in (graph._end, graph._pins, *(v._annotation for v in values)) if marker]
+        markers = [marker for marker in (graph._end, graph._pins, *[v._annotation for v in values]) if marker]
         known.update(nodes, markers, values)
         if len(nodes) != len(graph):
             raise GraphError(f"graph {graph.name!r} miscounts its nodes")
@@ -21,16 +21,16 @@ def check_graph(root: Graph) -> None:
             if value._graph is not graph or value._users is not store._succ.get(value):
                 raise GraphError(f"{value!r} is misplaced")
         for earlier, later in zip(nodes, [*nodes[1:], graph._end], strict=False):
-            if not earlier.precedes(later):
+            if earlier._position >= later._position:
                 raise GraphError(f"{earlier} is numbered after {later}")
         for node in (*nodes, *markers):
             _check_links(node, graph)
         for node in nodes:
             if problem := signature_problem(node):
                 raise GraphError(f"{node} {problem}")
-    for item in store if root.parent is None else ():
-        if item not in known:
-            raise GraphError(f"{item!r} is in the store but in no graph")
+    if root.parent is None and not known.issuperset(store._node):
+        item = next(item for item in store if item not in known)
+        raise GraphError(f"{item!r} is in the store but in no graph")
 
 
 def _check_links(node: Node, graph: Graph) -> None:
@@ -44,12 +44,13 @@ def _check_links(node: Node, graph: Graph) -> None:
         tokens.append(body._end.output)
     if store._pred[node].keys() != {*operands, *tokens}:
         raise GraphError(f"the edges into {node} differ from its inputs")
-    if store._succ[node].keys() != set(node._outputs) or any(value._producer is not node for value in node._outputs):
+    produced = {value for value in node._outputs if value._producer is node}
+    if store._succ[node].keys() != produced or len(produced) != len(node._outputs):
         raise GraphError(f"the edges out of {node} differ from its outputs")
     for value in operands:
         if not (value._graph is graph or graph.sees(value)) or node not in value._users:
             raise GraphError(f"{node} reads {value.name!r}, which is out of scope")
         if (producer := value._producer) is not None:
-            reader = node.within(producer._graph)
+            reader = node if producer._graph is graph else node.within(producer._graph)
             if reader is None or producer._position >= reader._position:
                 raise GraphError(f"{node} reads {value.name!r} before it is computed")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from graphopt.ir.attributes import AttributeRef
@@ -24,7 +24,7 @@ def signature_problem(node: Node, schema: OperatorSchema | None = None) -> str |
     if schema is None:
         return None
     inputs, outputs = _usual_counts(schema)
-    complete = None not in node._inputs and schema.required <= node._attributes.keys()
+    complete = all(node._inputs) and (not schema.required or schema.required <= node._attributes.keys())
     if complete and len(node._inputs) in inputs and len(node._outputs) in outputs:
         return None
     for slot, parameter in enumerate(schema.inputs):
@@ -72,14 +72,19 @@ def type_problem(node: Node, dtypes: Iterable[DType]) -> str | None:
     return None
 
 
-def typed_parameters(node: Node) -> Iterator[tuple[Parameter, Value]]:
+def typed_parameters(node: Node) -> list[tuple[Parameter, Value]]:
     """The inputs and outputs of a node whose element type is known, each with its part of the signature."""
     schema = node.schema
-    if schema is not None:
-        for values, parameter_at in ((node.inputs, schema.input), (node.outputs, schema.output)):
-            for slot, value in enumerate(values):
-                if value is not None and value.dtype and (parameter := parameter_at(slot)):
-                    yield parameter, value
+    if schema is None:
+        return []
+    parameters = _parameters(schema, len(node._inputs), len(node._outputs))
+    pairs = zip(parameters, (*node._inputs, *node._outputs), strict=True)
+    return [(parameter, value) for parameter, value in pairs if parameter and value is not None and value.dtype]
+
+
+@functools.lru_cache(maxsize=1024)
+def _parameters(schema: OperatorSchema, inputs: int, outputs: int) -> tuple[Parameter | None, ...]:
+    return *map(schema.input, range(inputs)), *map(schema.output, range(outputs))
 
 
 def _is_of_kind(content: Any, kind: AttributeKind) -> bool:

@@ -51,6 +51,8 @@ class DType(enum.IntEnum):
     @staticmethod
     def of(dtype: DTypeLike) -> DType:
         """The element type for a NumPy dtype or scalar type, or for a name: NumPy's `float32`, or ONNX's `float`."""
+        if type(dtype) is DType:
+            return dtype
         if isinstance(dtype, np.dtype):
             return _from_numpy(dtype)
         if isinstance(dtype, int):

@@ -35,6 +35,7 @@ class Graph:
         self.name = name
         self.notes = NO_NOTES
         self._store: Store = Store(opsets) if parent is None else parent._store
+        self._store.has_bodies |= parent is not None
         self._parent = parent
         self._owner: Node | None = None
         self._inputs: dict[Value, None] = {}
@@ -44,7 +45,7 @@ class Graph:
         self._pins: Node | None = None
         self._annotations: dict[Node, None] = {}
         order.start_ring(self._end)
-        wiring.enter(self._end)
+        self._store.enter_node(self._end)
 
     # Reading
 
@@ -131,12 +132,13 @@ class Graph:
             node = pending.pop()
             if node._next is not None:
                 yield node
-                for body in reversed(node._bodies):
-                    pending += body.nodes[::-1]
+                if node._bodies:
+                    for body in reversed(node._bodies):
+                        pending += body.nodes[::-1]
 
     def graphs(self) -> list[Graph]:
         """This graph and every one nested in it, outer ones first."""
-        return [self, *self._nested()]
+        return [self, *self._nested()] if self._store.has_bodies else [self]
 
     def _nested(self) -> Iterator[Graph]:
         for bodies in [node._bodies for node in self.nodes if node._bodies]:
@@ -322,14 +324,15 @@ class Graph:
         before = graph._end if before is None else before
         if node._next is not None or before._next is None or before._graph is not graph:
             raise GraphError(f"cannot insert {node} before {before}")
-        scopes.require_free_bodies(node, node._bodies)
+        if node._bodies:
+            scopes.require_free_bodies(node, node._bodies)
         scopes.make_available(scopes.reads(node) if node._bodies else node._inputs, before)
         if node.domain and node.domain not in self._store.opsets:
             self._store.opsets[node.domain] = self.registry.newest_version(node.domain)
         inputs, node._inputs = node.inputs, ()
         order.link(node, before, graph._end)
         graph._count += 1
-        wiring.enter(node)
+        graph._store.enter_node(node)
         if node._bodies:
             wiring.attach(node, node._bodies)
         wiring.connect_inputs(node, inputs)
@@ -428,10 +431,11 @@ class Graph:
     def remove(self, node: Node) -> None:
         """Remove a node whose outputs are unused, along with its bodies."""
         graph = self._home(node)
-        if node.is_marker:
+        if node.domain == MARKER_DOMAIN:
             raise GraphError(f"cannot remove {node}")
         for value in node._outputs:
-            _require_unused(value)
+            if value._users:
+                _require_unused(value)
         for body in node._bodies:
             wiring.dismantle(body)
         order.unlink(node)
@@ -442,11 +446,12 @@ class Graph:
 
     def can_take_over(self, old: Value, new: Value) -> bool:
         """Whether `new` can replace `old` everywhere without an Identity node to keep an output's name or scope."""
-        if not old.is_output:
+        graph, users = old._graph, old._users
+        if graph is None or not (graph._end in users or graph._pins in users):
             return True
         if new.is_output or new._is_input or new.mutable or isinstance(new._tensor, SparseTensor):
             return False
-        return new._graph is old._graph or new._graph is None
+        return new._graph is graph or new._graph is None
 
     def replace_uses(self, old: Value, new: Value) -> None:
         """Replace all uses of `old` with `new`, except in the node that produces `new`.
@@ -456,16 +461,20 @@ class Graph:
         graph = self._home(old)
         if old is new:
             return
-        users = [user for user in old._users if user is not new._producer]
+        producer, users = new._producer, list(old._users)
+        if producer is not None and producer in old._users:
+            users.remove(producer)
         for user in users:
-            scopes.make_available((new,), user)
-        returned = old.is_output
+            if not (producer and new._graph is user._graph and producer._position < user._position):
+                scopes.make_available((new,), user)
+        returned = graph._end in old._users or graph._pins in old._users
         if returned and (old._is_input or old.mutable):
             raise GraphError(f"{old.name!r} is both an input and an output, so nothing can take its name")
         if new._graph is None and users:
             wiring.adopt(graph, new)
-        heir = new if self.can_take_over(old, new) else graph.add_node("Identity", [new]).output
+        heir = new
         if returned:
+            heir = new if self.can_take_over(old, new) else graph.add_node("Identity", [new]).output
             heir.type = new.type or old.type
             self.pass_name(old, heir)
         for user in users:

@@ -64,7 +64,7 @@ class Node:
     ) -> None:
         self.op_type = op_type
         self.domain = domain
-        self.op = qualified(domain, op_type)
+        self.op = qualified(domain, op_type) if domain else op_type
         self.overload = ""
         self.name = name
         self.notes = NO_NOTES
@@ -74,17 +74,20 @@ class Node:
         self._graph = graph
         self._inputs: tuple[Value | None, ...] | list[Value | None] = tuple(inputs)
         self._slots: dict[Value | None, list[int]] | None = None
-        self._outputs = tuple(map(Value, [""] * outputs if isinstance(outputs, int) else outputs))
+        names = ("",) * outputs if isinstance(outputs, int) else outputs
+        self._outputs: tuple[Value, ...] = (Value(names[0]),) if len(names) == 1 else tuple(map(Value, names))
         for value in self._outputs:
             value._producer = self
         self._previous: Node | None = None
         self._next: Node | None = None
         self._position = 0
-        self._set_attributes(attributes or NOBODY)
-
-    def _set_attributes(self, attributes: Mapping[str, Any]) -> None:
         self._attributes: Mapping[str, Any] = NOBODY
         self._bodies: tuple[Graph, ...] = ()
+        if attributes:
+            self._set_attributes(attributes)
+
+    def _set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        self._attributes, self._bodies = NOBODY, ()
         if attributes:
             schema = find_schema(self.op, self.opset)
             if schema is None and (definition := self._graph._store.registry.find(self.op, self.opset)):
@@ -100,6 +103,9 @@ class Node:
 
     def _replace_input(self, old: Value, new: Value) -> None:
         """A node may have thousands of inputs, replaced one by one. They are then a list until someone reads them."""
+        if len(self._inputs) == 1:
+            self._inputs = (new,)
+            return
         if len(self._inputs) < _MANY_INPUTS:
             self._inputs = tuple([new if value is old else value for value in self._inputs])
             return
@@ -129,14 +135,15 @@ class Node:
     @property
     def inputs(self) -> tuple[Value | None, ...]:
         """By slot, with None for an omitted optional input."""
-        if isinstance(self._inputs, list):
+        if type(self._inputs) is not tuple:
             self._inputs = tuple(self._inputs)
         return self._inputs
 
     @property
     def operands(self) -> tuple[Value, ...]:
         """The inputs that are present."""
-        return tuple([value for value in self._inputs if value is not None])
+        inputs: Any = self._inputs
+        return tuple(inputs if all(inputs) else filter(None, inputs))
 
     def input(self, slot: int) -> Value | None:
         """The input in a slot; None if it is omitted or past the end."""

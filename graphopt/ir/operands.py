@@ -17,6 +17,8 @@ from graphopt.ir.value import Value
 Input: TypeAlias = Value | Tensor | Array | np.generic | float | Sequence[float] | None
 """An array keeps its type. Plain numbers take the type that the operator's other inputs imply, or else int64."""
 
+_TYPED = Tensor, np.ndarray, np.generic
+
 
 def stated_dtype(value: Value) -> DType:
     """The element type that is inferred or declared for a value."""
@@ -33,7 +35,7 @@ def as_values(
     for slot, item in enumerate(inputs):
         if item is None or isinstance(item, Value):
             values.append(item)
-        elif isinstance(item, Tensor | np.ndarray | np.generic):
+        elif isinstance(item, _TYPED):
             values.append(Value.of(item))
         elif np.asarray(item).dtype.kind in "biuf":
             values.append(Value.of(item, _implied_type(slot, inputs, schema, dtype_of)))

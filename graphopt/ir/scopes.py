@@ -32,7 +32,10 @@ def is_foreign_body(graph: Graph) -> bool:
 
 def reads(node: Node) -> list[Value]:
     """A node's inputs, and the values that its bodies capture."""
-    return [*node.operands, *(value for body in node._bodies for value in body.captures())]
+    found = list(node.operands)
+    for body in node._bodies:
+        found += body.captures()
+    return found
 
 
 def is_new_constant(value: Value) -> bool:
@@ -50,9 +53,9 @@ def require_free_bodies(node: Node, bodies: Iterable[Graph]) -> None:
             raise GraphError(f"a body of {node} must be new, with that node's graph as its parent")
 
 
-def make_available(values: Iterable[Value | None], reader: Node) -> None:
-    """Check that `reader` may read the values, moving their producers ahead of it where they come later."""
-    graph = reader._graph
+def make_available(values: Iterable[Value | None], reader: Node) -> bool:
+    """Check that `reader` may read the values, and move later producers ahead of it. Returns whether any moved."""
+    graph, moved = reader._graph, False
     for value in values:
         if value is None:
             continue
@@ -63,6 +66,8 @@ def make_available(values: Iterable[Value | None], reader: Node) -> None:
             anchor = reader if producer._graph is graph else reader.within(producer._graph)
             if anchor is not None and producer._position >= anchor._position:
                 _move_ahead(producer, anchor)
+                moved = True
+    return moved
 
 
 def _move_ahead(producer: Node, anchor: Node) -> None:

@@ -43,22 +43,54 @@ class Store(DiGraph):
         self.opsets = {} if opsets is None else opsets
         self.registry = default_registry()
         self.edits = 0
+        self.has_bodies = False
+        """Whether it has ever held one. If not, no one needs to look for them."""
         self.observers: list[Observer] = []
 
     def enter_node(self, node: Node) -> None:
-        self._node[node], self._pred[node], self._succ[node] = NOBODY, {}, {}
+        """Add a node with its outputs. Its inputs are connected later."""
+        items, sources, targets = self._node, self._pred, self._succ
+        items[node], sources[node] = NOBODY, {}
+        outputs = targets[node] = {}
+        for value in node._outputs:
+            items[value] = outputs[value] = NOBODY
+            sources[value] = {node: NOBODY}
+            value._users = targets[value] = {}
+            value._graph = node._graph
+            self.edits += 1
 
     def enter_value(self, value: Value) -> None:
         self._node[value], self._pred[value] = NOBODY, {}
         value._users = self._succ[value] = {}
         self.edits += 1
 
-    def leave(self, item: Node | Value) -> None:
-        """Remove an item whose edges are already gone."""
-        del self._node[item], self._pred[item], self._succ[item]
-        if type(item) is Value:
-            item._users, item._graph = NOBODY, None
+    def leave_node(self, node: Node) -> None:
+        """Remove a node with its edges and its outputs, which nothing reads."""
+        items, sources, targets = self._node, self._pred, self._succ
+        for value in sources.pop(node):
+            del targets[value][node]
+            for observer in self.observers:
+                observer.released(value)
+        for value in node._outputs:
+            self.leave_value(value)
+        del items[node], targets[node]
         self.edits += 1
+
+    def leave_value(self, value: Value) -> None:
+        """Remove a value that nothing reads."""
+        del self._node[value], self._pred[value], self._succ[value]
+        value._users, value._graph = NOBODY, None
+        self.edits += 1
+
+    def reroute(self, old: Value, new: Value, user: Node) -> None:
+        """Move the edge into a user from one value to another."""
+        sources = self._pred[user]
+        self._succ[new][user] = sources[new] = NOBODY
+        del self._succ[old][user], sources[old]
+        self.edits += 1
+        for observer in self.observers:
+            observer.released(old)
+            observer.changed(user)
 
     def connect(self, source: Node | Value, target: Node | Value) -> None:
         self._succ[source][target] = self._pred[target][source] = NOBODY

@@ -20,6 +20,7 @@ MAX_DENSE_BYTES = 1 << 30
 
 _SPILL_BYTES = 256 << 10
 _CHUNK_BYTES = 4 << 20
+_STRING, _UNDEFINED = DType.STRING, DType.UNDEFINED  # before Python 3.12, looking up a member is slow
 
 
 class Tensor:
@@ -34,16 +35,17 @@ class Tensor:
 
     def __init__(self, data: npt.ArrayLike, dtype: DTypeLike | None = None, *, notes: Notes = NO_NOTES) -> None:
         """Copy an array. A large one goes to a temporary file, so that rewritten weights do not pile up in memory."""
-        array = np.asarray(data, DType.of(dtype).numpy if dtype is not None and dtype is not DType.UNDEFINED else None)
+        given = None if dtype is None or dtype is _UNDEFINED else DType.of(dtype).numpy
+        array = np.asarray(data, given)
         self.dtype = DType.of(array.dtype)
         self.shape = array.shape
         self.notes = notes
         self._array = self._raw = None
-        if self.dtype is not DType.STRING and array.nbytes >= _SPILL_BYTES:
+        if array.nbytes >= _SPILL_BYTES and self.dtype is not _STRING:
             self._raw = spill(packing.pack(array.astype(self.dtype.numpy, copy=False), self.dtype))
         if self._raw is None:
             self._array = array.astype(self.dtype.numpy, order="C")
-            self._array.flags.writeable = False
+            self._array.setflags(write=False)
 
     @classmethod
     def from_raw(cls, raw: bytes | MappedRange, dtype: DType, shape: tuple[int, ...], notes: Notes = NO_NOTES) -> Self:
@@ -59,18 +61,18 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         """The bytes that the data takes in a file."""
-        if self.dtype is DType.STRING:
+        if self.dtype is _STRING:
             return sum(len(encode_text(text)) + 2 for text in self.numpy().flat)
-        return packing.packed_size(self.dtype, self.size)
+        return packing.packed_size(self.dtype, math.prod(self.shape))
 
     def numpy(self) -> Array:
         """The data, read-only. It may be an unaligned view of the model's file."""
-        if isinstance(self._raw, MappedRange):
-            return packing.unpack(self._raw.view(), self.dtype, self.shape)
         if self._array is None:
+            if isinstance(self._raw, MappedRange):
+                return packing.unpack(self._raw.view(), self.dtype, self.shape)
             assert self._raw is not None
             self._array = packing.unpack(self._raw, self.dtype, self.shape)
-            self._array.flags.writeable = False
+            self._array.setflags(write=False)
         return self._array
 
     @property

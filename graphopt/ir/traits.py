@@ -115,6 +115,7 @@ _IMPLIED = {
     Trait.MIXES: (Trait.ROUNDS,),
     Trait.BOUNDED: (Trait.NARROWING,),
 }
+_IMPURE = frozenset({Trait.RANDOM, Trait.STATEFUL})
 
 
 def with_implied(traits: Iterable[Trait]) -> frozenset[Trait]:
@@ -133,7 +134,9 @@ def is_random(node: Node) -> bool:
 
 def is_pure(node: Node) -> bool:
     """Whether equal inputs always give equal outputs, ignoring its subgraphs. False for an unknown operator."""
-    return node.schema is not None and not is_random(node) and Trait.STATEFUL not in node.traits
+    if node.op == "Dropout":
+        return node.schema is not None and not is_random(node)
+    return _IMPURE.isdisjoint(node.traits) and node.schema is not None
 
 
 def is_deterministic(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import TypeAlias
 
 from graphopt.errors import GraphError
@@ -36,16 +36,21 @@ class TensorType:
     ) -> None:
         if shape is not None and not (type(shape) is tuple and _NOT_SIZES.isdisjoint(map(type, shape))):
             shape = tuple(map(_as_size, shape))
-        assign = object.__setattr__
-        assign(self, "dtype", dtype if type(dtype) is DType else DType.of(dtype))
-        assign(self, "shape", shape)
-        assign(self, "sparse", sparse)
-        assign(self, "denotation", denotation)
-        assign(self, "dim_denotations", dim_denotations)
+        _set_dtype(self, dtype if type(dtype) is DType else DType.of(dtype))
+        _set_shape(self, shape)
+        _set_sparse(self, sparse)
+        _set_denotation(self, denotation)
+        _set_dim_denotations(self, dim_denotations)
 
     def __str__(self) -> str:
         dims = "[...]" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
         return f"{'sparse ' if self.sparse else ''}{self.dtype}{dims}"
+
+
+# The slots' own setters get past `frozen` in half the time of `object.__setattr__`.
+_set_dtype, _set_shape, _set_sparse, _set_denotation, _set_dim_denotations = (
+    vars(TensorType)[each.name].__set__ for each in fields(TensorType)
+)
 
 
 @dataclass(frozen=True, slots=True)

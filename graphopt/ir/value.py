@@ -23,6 +23,8 @@ MAX_CONTENTS = 64
 
 NOBODY: Mapping[Any, Any] = MappingProxyType({})
 
+WITH_CONTENTS = frozenset(dtype for dtype in DType if dtype.is_integer or dtype is DType.BOOL)
+_ONLY_INT = frozenset({int})
 _CONSTANT_FORMS = {"float": DType.FLOAT, "int": DType.INT64, "string": DType.STRING}
 
 
@@ -132,7 +134,7 @@ class Value:
         """The elements of a short integer or boolean tensor in row-major order, as numbers or expressions."""
         if self._contents is None and self._tensor is not None:
             tensor = self.constant
-            if tensor and tensor.size <= MAX_CONTENTS and (tensor.dtype.is_integer or tensor.dtype is DType.BOOL):
+            if tensor and tensor.dtype in WITH_CONTENTS and tensor.size <= MAX_CONTENTS:
                 self._contents = tuple(map(int, tensor.numpy().ravel().tolist()))
         return self._contents
 
@@ -144,7 +146,7 @@ class Value:
     def ints(self) -> tuple[int, ...] | None:
         """Its contents, if all of them are known numbers."""
         contents = self.contents
-        known = contents is not None and all(type(item) is int for item in contents)
+        known = contents is not None and _ONLY_INT.issuperset(map(type, contents))
         return contents if known else None  # type: ignore[return-value]
 
     @property
@@ -160,13 +162,13 @@ class Value:
     def static_shape(self) -> tuple[int, ...] | None:
         """Its shape, if every size is a known number."""
         shape = self.shape
-        known = shape is not None and all(type(size) is int for size in shape)
+        known = shape is not None and _ONLY_INT.issuperset(map(type, shape))
         return shape if known else None  # type: ignore[return-value]
 
     @property
     def rank(self) -> int | None:
-        shape = self.shape
-        return None if shape is None else len(shape)
+        found = self.type
+        return len(found.shape) if type(found) is TensorType and found.shape is not None else None
 
     @property
     def is_annotated(self) -> bool:

@@ -34,7 +34,7 @@ def forget(graph: Graph, value: Value) -> None:
     """Remove a value that has no edges left."""
     drop_annotation(value)
     graph._initializers.pop(value, None)
-    graph._store.leave(value)
+    graph._store.leave_value(value)
 
 
 def drop_annotation(value: Value) -> None:
@@ -47,30 +47,19 @@ def drop_annotation(value: Value) -> None:
 # Nodes
 
 
-def enter(node: Node) -> None:
-    """Put a node and its outputs in the store. Its inputs are connected later."""
-    graph = node._graph
-    graph._store.enter_node(node)
-    for value in node._outputs:
-        adopt(graph, value)
-        graph._store.connect(node, value)
-
-
 def leave(node: Node) -> None:
     """Take a node and its unused outputs out of the store."""
-    graph = node._graph
-    _disconnect_inputs(node)
     for value in node._outputs:
-        graph._store.disconnect(node, value)
-        forget(graph, value)
-    graph._store.leave(node)
+        if value._annotation is not None:
+            drop_annotation(value)
+    node._graph._store.leave_node(node)
 
 
 def add_marker(graph: Graph, role: str, attributes: Mapping[str, Any] | None = None) -> Node:
     """A node that only holds uses. It counts as coming after all others."""
     marker = Node(graph, role, (), attributes, outputs=0, domain=MARKER_DOMAIN)
     marker._position = graph._end._position
-    enter(marker)
+    graph._store.enter_node(marker)
     return marker
 
 
@@ -96,11 +85,8 @@ def connect_inputs(node: Node, inputs: tuple[Value | None, ...]) -> None:
 
 def redirect(node: Node, old: Value, new: Value) -> None:
     """Make a node read `new` wherever it reads `old`. The edges of its other inputs, which may be thousands, stay."""
-    store = node._graph._store
     node._replace_input(old, new)
-    store.connect(new, node)
-    store.disconnect(old, node)
-    store.record(node)
+    node._graph._store.reroute(old, new, node)
 
 
 def _disconnect_inputs(node: Node) -> None:

@@ -101,9 +101,10 @@ class Context:
 
     def permits(self, rewrite: Rewrite) -> bool:
         """Announce a rewrite. If the answer is True it is counted, and must then be made."""
-        if not all(instrument.allows(rewrite) for instrument in self.instruments):
-            return False
-        self.count(rewrite.rule)
+        for instrument in self.instruments:
+            if not instrument.allows(rewrite):
+                return False
+        self._record.hits[rewrite.rule] += 1
         return True
 
     def run(self, current: Pass) -> None:

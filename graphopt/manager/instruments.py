@@ -28,7 +28,11 @@ class Rewrite:
 
     def formed(self, *ops: str) -> list[Node]:
         """The added nodes of these operators, except those that only replace a node of the same operator."""
-        return [new for new in self.added if new.op in ops and all(old.op != new.op for old in self.matched)]
+        formed = []
+        for new in self.added:
+            if new.op in ops and new.op not in [old.op for old in self.matched]:
+                formed.append(new)
+        return formed
 
 
 class Instrument:

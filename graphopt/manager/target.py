@@ -112,7 +112,7 @@ class Target:
         added = {key: (*getattr(self, key), *listed(changes[key])) for key in _ADDED_TO if key in changes}
         return dataclasses.replace(self, name=name, **{"doc": "", **changes, **added})
 
-    @property
+    @functools.cached_property
     def has_limits(self) -> bool:
         """Whether any node or model can be illegal."""
         bounds = self.operators, self.domains, self.types, self.max_rank, self.max_opset
@@ -144,11 +144,18 @@ class Target:
 
     def why_not(self, rewrite: Rewrite) -> str | None:
         """Why a rewrite must not be made. It may leave a problem that its nodes had, but must bring no new one."""
-        if self.has_limits and (problems := [why for node in rewrite.added for why in self._problems(node)]):
+        if (
+            rewrite.added
+            and self.has_limits
+            and (problems := [why for node in rewrite.added for why in self._problems(node)])
+        ):
             known = {why for node in rewrite.matched for why in self._problems(node)}
             if new := next((why for why in problems if why not in known), None):
                 return f"{new} by the target {self.name}"
-        return next(filter(None, (objection(rewrite) for objection in self.objections)), None)
+        for objection in self.objections:
+            if reason := objection(rewrite):
+                return reason
+        return None
 
     def needs_expansion(self, node: Node) -> bool:
         """Whether it is illegal because of its operator or form, which expanding it may fix."""

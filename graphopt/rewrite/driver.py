@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from collections import Counter, deque
@@ -39,13 +40,15 @@ class Rewriter:
         self.graph = context.model.graph
         self.inference = context.infer_shapes()
         self.cse = CSETable()
-        self.sensitive = Sensitivity(context.model)
         self.sources: frozenset[str] | None = None
         """The operators that feed the current node."""
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
         self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
         self._candidates = _index_for(tuple(self._rules))
         self._worklist = Worklist(self.graph)
+        self._observing = contextlib.ExitStack()
+        self._begun: list[Node] = []
+        """The nodes whose results the rule in hand has changed by edits of its own."""
         self._shared: dict[Callable[[], Any], Any] = {}
         self._rule = rules[0] if rules else None
         self._recent: deque[str] = deque(maxlen=100)
@@ -53,9 +56,16 @@ class Rewriter:
 
     # For rules
 
+    @functools.cached_property
+    def sensitive(self) -> Sensitivity:
+        """The values that decide a discrete result. Edits are followed from the first time that a rule asks."""
+        sensitive = Sensitivity(self.context.model)
+        self._observing.enter_context(self.graph.observed_by(sensitive))
+        return sensitive
+
     def builder(self, root: Node) -> Ops:
         """A builder whose nodes will go into the graph of `root`."""
-        return Ops(root.graph, self.inference.infer, self.cse)
+        return Ops(root._graph, self.inference.infer, self.cse)
 
     def state(self, factory: Callable[[], _T]) -> _T:
         """An object that lasts for this run, such as a cache. `factory` makes it on first use."""
@@ -80,8 +90,9 @@ class Rewriter:
         `matched` are the nodes that it stands for besides the root. It must leave at least `saves` nodes fewer.
         `exact` says that this rewrite keeps every bit, although others of its rule may not. `grows` is as for `rule`.
         """
-        patch = Patch(list(dict.fromkeys([root, *matched])), op.staged if op else (), replacements)
-        require(not saves or patch.extra_nodes <= -saves, "it saves too few nodes")
+        nodes = list(dict.fromkeys([root, *matched])) if matched else [root]
+        patch = Patch(nodes, op.staged if op else (), replacements)
+        require(not saves or patch.saves(saves), "it saves too few nodes")
         self.check(patch, grows=grows, trust_shape=True, exact=exact)
         self.commit(patch)
 
@@ -96,8 +107,8 @@ class Rewriter:
     ) -> None:
         """Announce a rewrite that the rule makes by editing the graph itself. Raises Skip if it is not wanted.
 
-        `matched` are all the nodes whose results it changes. `exact` is as for `replace`. `constants` tell the
-        target of each node that gets another constant, with the old one and the new one.
+        `matched` are all the nodes whose results it changes, and they are queued again afterwards. `exact` is as for
+        `replace`. `constants` tell the target of each node that gets another constant, with the old and the new one.
         """
         if not (exact or known(self._rule).exact):
             nodes = [root, *matched]
@@ -105,6 +116,7 @@ class Rewriter:
             self._check_rounding(nodes, (value for node in nodes for value in node.outputs))
         self.ask_target(root, matched or [root], added, constants)
         self._announce(root, matched or [root], added)
+        self._begun += matched
 
     def ask_target(
         self,
@@ -119,17 +131,14 @@ class Rewriter:
         if reason := self.context.target.why_not(rewrite):
             raise Skip(reason)
 
-    def revisit(self, nodes: Iterable[Node]) -> None:
-        """Try the rules again at nodes whose facts a rule has changed, which no edit would queue."""
-        for node in nodes:
-            self._worklist.changed(node)
-
     # The two steps of `replace`, for pattern rules
 
     def check(self, patch: Patch, *, grows: bool = False, trust_shape: bool = False, exact: bool = False) -> None:
         patch.check_types(trust_shape=trust_shape)
-        require(grows or patch.extra_nodes <= 0, "it would add nodes")
-        require(self.context.budget.allows(patch.growth), "its constants are past the size budget")
+        if not (grows or patch.saves(0)):
+            raise Skip("it would add nodes")
+        if (growth := patch.growth) and not self.context.budget.allows(growth):
+            raise Skip("its constants are past the size budget")
         if not (exact or known(self._rule).exact):
             self._check_rounding(patch.matched, patch.replacements)
         patch.check_valid()
@@ -140,10 +149,10 @@ class Rewriter:
         self._announce(patch.matched[0], patch.matched, patch.added)
         self.context.budget.spend(patch.growth)
         patch.commit(self.inference)
-        self._worklist.stale.difference_update(patch.added)
         for node in patch.added:
+            self._worklist.stale.discard(node)
             self.cse.add(node)
-        self._worklist.remove_orphans(*(old.producer for old in patch.replacements), *patch.added)
+        self._worklist.remove_orphans(*[old._producer for old in patch.replacements], *patch.added)
 
     def _check_rounding(self, matched: Sequence[Node], replaced: Iterable[Value]) -> None:
         if self.sensitive.is_touched(matched, replaced):
@@ -161,83 +170,88 @@ class Rewriter:
         if not self._rules:
             return
         total = len(self._worklist)
-        limit = 100 + REWRITES_PER_NODE * total
-        with self.graph.observed_by(self._worklist), self.graph.observed_by(self.sensitive), np.errstate(all="ignore"):
+        with self._observing, self.graph.observed_by(self._worklist), np.errstate(all="ignore"):
             settled_at = -1
             while settled_at != self._rewrites:
-                visits = 0
-                while self._step():
-                    visits += 1
-                    if not visits % 512:
-                        for instrument in self.context.instruments:
-                            instrument.on_progress(max(0, total - len(self._worklist)), total)
-                    if self._rewrites > limit:
-                        self._give_up()
-                        return
+                if not self._drain(total):
+                    self._give_up()
+                    return
                 settled_at = self._rewrites
                 for rule in self._rules:
-                    self._attempt(rule, None)
+                    self._try([rule], None)
 
-    def _step(self) -> bool:
-        """Look at one node. False if none is left."""
-        worklist = self._worklist
-        if (node := worklist.pop()) is not None:
-            self._refresh(node)
-            rules, late_rules = self._candidates_for(node)
-            if not self._try(rules, node) and late_rules:
-                worklist.postpone(node)
-        elif (node := worklist.pop_postponed()) is not None:
-            self._try(self._candidates_for(node)[1], node)
-        return node is not None
+    def _drain(self, total: int) -> bool:
+        """Visit nodes until none is left. False if the rules do not converge."""
+        worklist, limit, visits = self._worklist, 100 + REWRITES_PER_NODE * total, 0
+        while self._rewrites <= limit:
+            if (node := worklist.pop()) is not None:
+                if node in worklist.stale:
+                    self._refresh(node)
+                rules, late_rules = self._candidates_for(node)
+                if not self._try(rules, node) and late_rules:
+                    worklist.postpone(node)
+            elif (node := worklist.pop_postponed()) is not None:
+                self._try(self._candidates_for(node)[1], node)
+            else:
+                return True
+            visits += 1
+            if not visits % 512:
+                self.context.progress(max(0, total - len(worklist)), total)
+        return False
 
     def _refresh(self, node: Node) -> None:
-        worklist = self._worklist
-        if node in worklist.stale:
-            worklist.stale.discard(node)
-            for value in self.inference.infer(node):
-                for user in value.users:
-                    worklist.changed(user)
+        """Infer a node again. Facts that change queue their users."""
+        self._worklist.stale.discard(node)
+        for value in self.inference.infer(node):
+            for user in value.users:
+                self._worklist.changed(user)
 
     def _candidates_for(self, node: Node) -> tuple[list[Rule], list[Rule]]:
         """The rules that could match at a node: those to try at once, and the late ones."""
-        if not node.outputs or (self.context.model.functions and self.context.model.callee(node)):
+        model = self.context.model
+        if not node._outputs or (model.functions and model.callee(node)):
             return [], []
         self.sources = sources_of(node)
         key = node.op, self.sources
-        if key not in self._candidates:
+        if (found := self._candidates.get(key)) is None:
             rules = [rule for rule in self._rules if rule.could_match(*key)]
-            self._candidates[key] = [rule for rule in rules if not rule.late], [rule for rule in rules if rule.late]
-        return self._candidates[key]
+            found = self._candidates[key] = [r for r in rules if not r.late], [r for r in rules if r.late]
+        return found
 
-    def _try(self, rules: list[Rule], node: Node) -> bool:
+    def _try(self, rules: list[Rule], node: Node | None) -> bool:
+        """Try rules at a node until one edits the graph, and tell whether one did. Without a node, let them finish."""
+        store = self.graph._store
+        edits = store.edits
         for rule in rules:
-            if self._attempt(rule, node):
-                self._worklist.changed(node)
+            self._rule = rule
+            try:
+                if node is None:
+                    rule.finish(self)
+                else:
+                    rule.apply(node, self)
+            except Skip:
+                pass
+            except Exception as error:
+                failure = PassError.from_exception(rule.name, error, node)
+                # A fault of ours costs the user one rewrite, unless it struck halfway through an edit.
+                if not rule.origin.startswith("graphopt.") or store.edits != edits:
+                    raise failure from error
+                warnings.warn(f"{failure}; the rule was skipped", RuleWarning, stacklevel=2)
+            if store.edits != edits:
+                self._requeue(node)
                 return True
         return False
 
-    def _attempt(self, rule: Rule, node: Node | None) -> bool:
-        """Try a rule at a node, or let it finish. True if it edited the graph."""
-        graph = self.graph
-        edits = graph.edits
-        self._rule = rule
-        try:
-            if node is None:
-                rule.finish(self)
-            else:
-                rule.apply(node, self)
-        except Skip:
-            pass
-        except Exception as error:
-            failure = PassError.from_exception(rule.name, error, node)
-            # A fault of ours costs the user one rewrite, unless it struck halfway through an edit.
-            if not rule.origin.startswith("graphopt.") or graph.edits != edits:
-                raise failure from error
-            warnings.warn(f"{failure}; the rule was skipped", RuleWarning, stacklevel=2)
-        if graph.edits == edits:
-            return False
-        self._worklist.remove_orphans(node)
-        return True
+    def _requeue(self, root: Node | None) -> None:
+        worklist = self._worklist
+        if self._begun:
+            for node in self._begun:
+                if node._next is not None:
+                    worklist.changed(node)
+            self._begun.clear()
+        worklist.remove_orphans(root)
+        if root is not None and root._next is not None:
+            worklist.changed(root)
 
     def _give_up(self) -> None:
         firing = ", ".join(name for name, _ in Counter(self._recent).most_common())

@@ -51,7 +51,7 @@ def explain(rule: PatternRule | str, model: Model) -> Explanation:
         reason = f"the rule needs opset {found.opset}, and the model has {model.graph.opset}"
         return Explanation(found.name, [], [Miss("the model", reason, 0)])
     rewriter = Rewriter(Context(model.copy(), requested=[found.name]), [found])
-    ops = {op for root in found.matcher.roots for op in root.ops}
+    ops = found.matcher.ops
     outcomes = {node: _closest_miss(found, node, rewriter) for node in rewriter.graph.walk() if node.op in ops}
     if not outcomes:
         return Explanation(found.name, [], [Miss("the model", f"it has no {' or '.join(sorted(ops))} node", 0)])
@@ -66,6 +66,6 @@ def _closest_miss(rule: PatternRule, node: Node, rewriter: Rewriter) -> Miss | N
         misses.append(Miss(str(node), reason, progress))
 
     with np.errstate(all="ignore"):
-        if next(rule.patches(node, rewriter, note), None) is not None:
+        if rule.patch(node, rewriter, note) is not None:
             return None
     return max(misses, key=lambda miss: miss.progress)

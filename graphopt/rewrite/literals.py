@@ -1,5 +1,6 @@
 """Recognizes constants that act as scalars."""
 
+import functools
 import math
 
 import numpy as np
@@ -15,12 +16,13 @@ def uniform_number(value: Value) -> float | None:
     array = value.array
     if array is None or array.size == 0 or array.dtype.kind in "Oc":
         return None
-    flat = array.reshape(-1)
-    if flat.size > 1:
-        bits = flat.view(f"u{flat.itemsize}")
-        if bits[0] != bits[-1] or (bits != bits[0]).any():
+    number: float = array.item(0)
+    if array.size > 1:
+        if number == number and number != array.item(-1):
             return None
-    number: float = flat.item(0)
+        bits = array.reshape(-1).view(f"u{array.itemsize}")
+        if (bits != bits[0]).any():
+            return None
     return number
 
 
@@ -35,9 +37,14 @@ def acts_as_scalar(value: Value, user: Node) -> bool:
 def equals_literal(number: float, dtype: DType, literal: Literal) -> bool:
     if not dtype.is_float:
         return number == literal.number
-    with np.errstate(over="ignore"):
-        rounded = float(np.asarray(literal.number).astype(dtype.numpy))
+    rounded = _rounded(literal, dtype)
     if number == rounded:
         lost = (rounded == 0 or math.isinf(rounded)) and rounded != literal.number
         return not lost and math.copysign(1, number) == math.copysign(1, rounded)
     return math.isclose(number, literal.number, rel_tol=literal.tolerance) and literal.tolerance > 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _rounded(literal: Literal, dtype: DType) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.asarray(literal.number).astype(dtype.numpy))

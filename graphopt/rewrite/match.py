@@ -29,8 +29,8 @@ class Match:
     @overload
     def __getitem__(self, pattern: Pattern) -> Value: ...
     def __getitem__(self, pattern: Pattern) -> Any:
-        value = self.value(pattern)
-        return NodeView(known(value.producer)) if isinstance(pattern, OpPattern) else value
+        value = self._bindings.get(pattern) or self.value(pattern)
+        return NodeView(value._producer or known(value.producer)) if isinstance(pattern, OpPattern) else value
 
     def __contains__(self, pattern: Pattern) -> bool:
         """False for an alternative not taken and an optional input that is absent."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from graphopt.builder.ops import Ops
@@ -10,9 +10,10 @@ from graphopt.builder.skip import Skip, require
 from graphopt.errors import UsageError
 from graphopt.ir import Node, Value
 from graphopt.ir.domain import Domain
+from graphopt.rewrite.backtracking import Trace
 from graphopt.rewrite.driver import Rewriter
 from graphopt.rewrite.match import Match
-from graphopt.rewrite.matcher import Matcher, Trace
+from graphopt.rewrite.matcher import Matcher
 from graphopt.rewrite.patch import Patch
 from graphopt.rewrite.pattern import OpPattern, Pattern
 from graphopt.rewrite.rules import FunctionRule
@@ -56,29 +57,34 @@ class PatternRule(FunctionRule):
         return [domain for part in self.pattern.walk() if isinstance(part, OpPattern) for domain in part.domains]
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return bool(self.matcher.viable_roots(op, sources))
+        return op in self.matcher.ops and bool(self.matcher.viable_roots(op, sources))
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
-        for patch in self.patches(node, rewriter):
+        if (patch := self.patch(node, rewriter)) is not None:
             rewriter.commit(patch)
-            return
 
-    def patches(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Iterator[Patch]:
-        """The rewrites at this node that pass every check. A refusal moves on to the next way of matching."""
-        for match in self.matcher.matches(root, None if trace else rewriter.sources, trace):
+    def patch(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Patch | None:
+        """The first rewrite at this node that passes every check. A refusal moves on to the next way of matching."""
+
+        def attempt(match: Match) -> Patch | None:
             match.assumptions = rewriter.context.assumptions
             op = rewriter.builder(root)
             try:
-                patch = Patch(match.nodes, op.staged, _replacements(root, self.function(match, op)))
+                replacements = _replacements(root, self.function(match, op))
+                patch = Patch(match.nodes, op.staged, replacements)
                 rewriter.check(patch, grows=self.grows, trust_shape=self.trust_shape)
             except Skip as refusal:
                 if trace:
                     trace(_WHOLE_PATTERN, str(refusal))
-            else:
-                yield patch
+                return None
+            return patch
+
+        return self.matcher.first(root, attempt, None if trace else rewriter.sources, trace)
 
 
 def _replacements(root: Node, result: Replacement) -> Mapping[Value, Value]:
+    if type(result) is Value and len(root._outputs) == 1:
+        return {root._outputs[0]: result}
     if isinstance(result, Mapping):
         return result
     if not isinstance(result, Value | Sequence):

@@ -13,5 +13,5 @@ def find(pattern: Pattern, model: Model, *, shared: bool = True) -> list[Match]:
     if not isinstance(pattern, Pattern) or not isinstance(model, Model):
         raise UsageError("find takes a pattern and a graphopt.Model, as in find(P.Relu(x), model)")
     matcher = Matcher(pattern, regroup=False, shared=shared)
-    found = (next(matcher.matches(node), None) for node in infer_shapes(model).graph.walk() if node.outputs)
+    found = (matcher.first(node, lambda match: match) for node in infer_shapes(model).graph.walk() if node.outputs)
     return [match for match in found if match is not None]

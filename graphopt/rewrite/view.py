@@ -31,7 +31,7 @@ class NodeView:
 
     @property
     def output(self) -> Value:
-        return self.node.output
+        return self.node._outputs[0]
 
     def get(self, name: str) -> Any:
         return setting(self.node, name)
@@ -39,18 +39,18 @@ class NodeView:
     if not TYPE_CHECKING:  # the generated views declare each operator's settings
 
         def __getattr__(self, name: str) -> Any:
-            schema = self.node.schema
-            if name not in {
-                *setting_names(self.node.op),
-                *self.node.attributes,
-                *(schema.attributes if schema else ()),
-            }:
-                raise AttributeError(f"{self.node.op} has no attribute {name!r}")
-            return setting(self.node, name)
+            node = self.node
+            if name not in setting_names(node.op) and name not in node.attributes:
+                schema = node.schema
+                if schema is None or name not in schema.attributes:
+                    raise AttributeError(f"{node.op} has no attribute {name!r}")
+            return setting(node, name)
 
 
 def setting(node: Node, name: str) -> Any:
     """A setting of any node, as `NodeView` reads it."""
+    if name in node._attributes and len(node._inputs) == 1:
+        return node._attributes[name]
     schema = node.schema
     slot = setting_slots(node.op, schema).get(name) if schema else None
     if slot is not None:

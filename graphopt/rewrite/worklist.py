@@ -3,6 +3,7 @@
 from collections import OrderedDict
 
 from graphopt.ir import Graph, Node, Value
+from graphopt.ir.node import MARKER_DOMAIN
 
 
 class Worklist:
@@ -21,7 +22,7 @@ class Worklist:
         return len(self._stack)
 
     def changed(self, node: Node) -> None:
-        if node.is_marker:
+        if node.domain == MARKER_DOMAIN:
             owner = node.graph.owner
             if owner is None:
                 return
@@ -35,14 +36,14 @@ class Worklist:
     def pop(self) -> Node | None:
         if self._touched:
             for node in reversed(self._touched):
-                if node not in self._waiting:
+                if node not in self._waiting and node._next is not None:
                     self._waiting.add(node)
                     self._stack.append(node)
             self._touched.clear()
         while self._stack:
             node = self._stack.pop()
             self._waiting.discard(node)
-            if node.alive:
+            if node._next is not None:
                 return node
         return None
 
@@ -53,26 +54,32 @@ class Worklist:
     def pop_postponed(self) -> Node | None:
         while self._postponed:
             node, _ = self._postponed.popitem(last=False)
-            if node.alive:
+            if node._next is not None:
                 return node
         return None
 
     def remove_orphans(self, *nodes: Node | None) -> None:
         """Dead code elimination: remove these nodes if they are unused, and all that edits have left unused."""
-        self._released += [node.output for node in nodes if node is not None and node.outputs]
-        while self._released:
-            value = self._released.pop()
-            graph, producer = value.graph, value.producer
-            if graph is None or (producer is not None and producer.is_marker):
+        released = self._released
+        for node in nodes:
+            if node is not None and node._next is not None and node._outputs:
+                released.append(node._outputs[0])
+        while released:
+            value = released.pop()
+            graph, producer = value._graph, value._producer
+            if graph is None:
                 continue
-            if value.users:
-                # A last user may now fuse with the producer.
-                if producer is not None and (user := value.sole_user) is not None and not user.is_marker:
-                    self._touched[user] = None
-            elif producer is None:
-                if not value.is_input:
+            if producer is None:
+                if not value._users and not value._is_input:
                     graph.remove_initializer(value)
-            elif not any(output.users for output in producer.outputs):
+            elif producer.domain == MARKER_DOMAIN:
+                continue
+            elif value._users:
+                if len(value._users) == 1:  # a last user may now fuse with the producer
+                    (user,) = value._users
+                    if user.domain != MARKER_DOMAIN:
+                        self._touched[user] = None
+            elif len(producer._outputs) == 1 or not any(output._users for output in producer._outputs):
                 graph.remove(producer)
             else:
                 self._touched[producer] = None

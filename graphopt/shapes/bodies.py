@@ -10,9 +10,9 @@ from graphopt.ir.axes import normalize_axis
 from graphopt.ir.dims import lower_bound, maximum, symbols_of
 from graphopt.ir.dims.expr import Atom
 from graphopt.ir.scopes import encloses, is_foreign_body
+from graphopt.ir.value import WITH_CONTENTS
 from graphopt.shapes.constraints import Permit
 from graphopt.shapes.context import ShapeContext, Sizes, Unknown
-from graphopt.shapes.integers import WITH_CONTENTS
 from graphopt.shapes.recording import (
     VARIES,
     either,

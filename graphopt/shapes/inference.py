@@ -15,6 +15,7 @@ from graphopt.ir.axes import AxisError
 from graphopt.ir.dims import label_of
 from graphopt.ir.operator import Operator
 from graphopt.ir.traits import Trait
+from graphopt.ir.value import WITH_CONTENTS
 from graphopt.shapes.bodies import Bodies, Fact
 from graphopt.shapes.calls import Calls
 from graphopt.shapes.context import (
@@ -26,7 +27,6 @@ from graphopt.shapes.context import (
     graph_of,
 )
 from graphopt.shapes.element_types import element_type
-from graphopt.shapes.integers import WITH_CONTENTS
 from graphopt.shapes.memoization import InferenceCache
 from graphopt.shapes.recording import (
     either,
@@ -39,6 +39,7 @@ from graphopt.shapes.recording import (
 from graphopt.shapes.rules.elementwise import broadcasting, same_shape
 
 _MAX_PASSES = 4
+_KEEPS_TYPE, _CACHEABLE_SHAPE = Trait.KEEPS_TYPE, Trait.CACHEABLE_SHAPE  # before Python 3.12, the lookup is slow
 
 _NO_RESULT = Unknown, Skip, Contradiction, GraphoptError, ArithmeticError, LookupError, ValueError
 """Rules are written for valid nodes. On any other, such as one in a branch that is never taken, they just fail."""
@@ -109,6 +110,11 @@ class Inference:
         What its outputs already know is taken to be still true. After an edit that changes what an output holds, set
         its `type` and `contents` to None first.
         """
+        if len(node._outputs) == 1:
+            (value,) = node._outputs
+            facts = value.type, value._contents
+            self._visit(node)
+            return [] if (value.type, value._contents) == facts else [value]
         before = [(value.type, value.contents) for value in node.outputs]
         self._visit(node)
         return [value for value, old in zip(node.outputs, before, strict=True) if (value.type, value.contents) != old]
@@ -118,9 +124,11 @@ class Inference:
 
         Facts found inside a body may hold only there, so they do not pass to a value of an enclosing graph.
         """
+        before = (new.type, new._contents)
+        if before == (old.type, old._contents) and old._tensor is None:
+            return False
         if new.initializer is not None or graph_of(new) is not graph_of(old):
             return False
-        before = (new.type, new.contents)
         if isinstance(old.type, TensorType) or new.type is None:
             record_type(self._context, new, old.type)
         if old.contents is not None and (count := element_count(new.shape)) is not None:
@@ -198,16 +206,17 @@ class Inference:
             self._record(node, (), ())
 
     def _apply_rules(self, node: Node) -> None:
-        definition, outputs, context = node.definition, node.outputs, self._context
+        definition, outputs, context = node.definition, node._outputs, self._context
         if definition is None or definition.schema is not None:
             self._visit_foreign(node)
             return
-        if Trait.KEEPS_TYPE in definition.traits and len(outputs) == 1 and (source := node.input(0)):
-            is_open = not context.revising or outputs[0].type in (None, source.type)
-            if is_open and source.dtype and source.dtype not in WITH_CONTENTS:
-                outputs[0].type, outputs[0].contents = source.type, None
+        if _KEEPS_TYPE in definition.traits and len(outputs) == 1 and node._inputs and (source := node._inputs[0]):
+            found = source.type
+            is_open = not context.revising or outputs[0].type in (found, None)
+            if is_open and type(found) is TensorType and found.dtype and found.dtype not in WITH_CONTENTS:
+                outputs[0].type, outputs[0]._contents = found, None
                 return
-        key = self._cache.key(node) if Trait.CACHEABLE_SHAPE in definition.traits else None
+        key = self._cache.key(node) if _CACHEABLE_SHAPE in definition.traits else None
         if key is not None and self._cache.recall(key, node):
             return
         if definition.shapes or common_shape_rule(definition):
@@ -357,7 +366,10 @@ def _admits(declared: Type | None, default: TensorType) -> bool:
 def _dead_nodes(graph: Graph) -> set[Node]:
     dead: set[Node] = set()
     for node in reversed(list(graph.walk())):
-        if not any(user not in dead for value in node.outputs for user in value.users):
+        for value in node._outputs:
+            if not dead.issuperset(value._users):
+                break
+        else:
             dead.add(node)
             dead.update(inner for body in node.bodies for inner in body.walk())
     return dead

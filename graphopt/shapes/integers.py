@@ -5,7 +5,6 @@ import functools
 from graphopt.ir import Dim, DType, Expr
 from graphopt.ir.dims import lower_bound, upper_bound
 
-WITH_CONTENTS = frozenset(dtype for dtype in DType if dtype.is_integer or dtype is DType.BOOL)
 _EXTRA_BITS_FOR_A_PRODUCT = 5
 
 

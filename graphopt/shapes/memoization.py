@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from graphopt.ir import Node, Shape, TensorType, Type
+from graphopt.ir.value import WITH_CONTENTS
 from graphopt.shapes.constraints import Permit
 from graphopt.shapes.context import ShapeContext
 
@@ -16,26 +17,26 @@ class InferenceCache:
         self._results.clear()
 
     def key(self, node: Node) -> Hashable | None:
-        if len(node.outputs) != 1:
+        if len(node._outputs) != 1:
             return None
-        parts: list[object] = [node.op, node.opset, *node.attributes.items()]
-        for value in node.inputs:
+        parts: list[object] = [node.op, node._graph._store.opsets.get(node.domain), *node._attributes.items()]
+        for value in node._inputs:
             if value is None:
                 parts.append(None)
             elif type(found := value.type) is TensorType and found.dtype:
-                parts += found.dtype, found.shape, value.contents
+                parts += found.dtype, found.shape, value.contents if found.dtype in WITH_CONTENTS else None
             else:
                 return None
         return tuple(parts)
 
     def recall(self, key: Hashable, node: Node) -> bool:
         """Copy the cached facts of an equivalent node, whose constraints have already been recorded."""
-        entry, context, value = self._results.get(key), self._context, node.output
+        entry, context, value = self._results.get(key), self._context, node._outputs[0]
         if entry is None or context.permit not in (None, entry[0]):
             return False
         if context.revising and value.type is not None:
-            return value.type == entry[1] and value.contents == entry[2]
-        _, value.type, value.contents = entry
+            return (value.type, value._contents) == entry[1:]
+        _, value.type, value._contents = entry
         return True
 
     def remember(self, key: Hashable, node: Node) -> None:

@@ -33,7 +33,6 @@ def flatten_rows(nodes: list[Node], rewriter: Rewriter) -> None:
                 require(change.saving() > 0, "it saves nothing")
                 rewriter.begin(seed, list(region))
                 change.commit()
-                rewriter.revisit(region)
 
 
 def _seed(layer: Node) -> Node | None:

@@ -13,7 +13,8 @@ from graphopt.ir import Dim, DType, Graph, Model, Node, Shape, Tensor, TensorTyp
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.dims import Symbol, symbols_of
 from graphopt.ir.traits import Trait, is_random
-from graphopt.shapes.integers import WITH_CONTENTS, limits
+from graphopt.ir.value import WITH_CONTENTS
+from graphopt.shapes.integers import limits
 from graphopt.testing.validation.history import ModelSnapshot, NodeSnapshot, Operand, ValueFacts
 
 Opens: TypeAlias = Callable[[Value, NodeSnapshot, NodeSnapshot | None], bool]
