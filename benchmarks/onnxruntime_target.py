@@ -25,7 +25,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime as ort
 
 FEWEST_TURNS = 5
-SECONDS_PER_MODEL = 3.0
+SECONDS_PER_MODEL = 2.0
 
 
 def session(path: Path, threads: int) -> Any:

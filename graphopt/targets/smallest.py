@@ -10,7 +10,7 @@ from graphopt.passes.common.onnxruntime_opsets import LAST_FAST_ATTENTION
 from graphopt.targets.portability import is_portable, type_signature
 
 _CHANNEL_BLOCK = 8
-_SMALL_FAN_IN = 48
+SMALL_FAN_IN = 48
 """Up to this many products for each result, kernels for blocks of channels gain nothing."""
 
 
@@ -59,7 +59,7 @@ def slow_without_image(rewrite: Rewrite) -> str | None:
 def _works_on_blocks(node: Node) -> bool:
     if node.op == "Conv":
         weight = node.operands[1].constant
-        return bool(node.get("group") > 1 or weight is None or math.prod(weight.shape[1:]) > _SMALL_FAN_IN)
+        return bool(node.get("group") > 1 or weight is None or math.prod(weight.shape[1:]) > SMALL_FAN_IN)
     channels = (node.output.shape or (0, 0))[1]
     return not isinstance(channels, int) or channels % _CHANNEL_BLOCK == 0
 

@@ -403,3 +403,92 @@ def test_the_opset_rises_only_as_far_as_it_is_needed_and_allowed():
     assert optimized(model, skip=["raise_opset_for_fusions"]).graph.opset == 11
     capped = graphopt.targets.find_target("onnxruntime").extend("old", max_opset=15)
     assert graphopt.optimize(model, target=capped).graph.opset == 11
+
+
+def classifier(pick, outputs=""):
+    shape = "?, 16" if "last" in pick else "?, ?, ?"
+    return model_of(
+        f"""(float[B, L, 16] x) => (float[{shape}] y{outputs}) {{
+            mixed = Softmax<axis=1>(x) a = MatMul(mixed, wq) b = Add(a, bq) g = Gelu(b) c = MatMul(g, wk)
+            s = Add(c, mixed) n = LayerNormalization(s, gamma, beta) y = {pick}
+        }}""",
+        20,
+        last=np.int64(-1),
+        first=ints(0),
+        pair=ints(0, 0),
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "is_early"),
+    [
+        (classifier("Gather<axis=1>(n, last)"), True),
+        (classifier("Gather<axis=1>(n, first)"), True),
+        (classifier("Gather<axis=1>(n, first)", ", float[B, L, 16] s"), False),
+        (classifier("Gather<axis=1>(n, pair)"), False),
+        (classifier("Gather<axis=2>(n, first)"), False),
+    ],
+)
+def test_dense_layers_compute_only_the_token_that_is_picked(model, is_early):
+    result = optimized(model)
+    assert {node.output.shape[1] == 1 for node in result.graph if node.op == "MatMul"} == {is_early}
+    for batch in (2, 0):
+        assert_same_results(model, result, {"x": floats(batch, 5, 16)})
+
+
+@pytest.mark.parametrize(
+    ("move", "count", "is_folded"),
+    [
+        ("Identity(rows)", 9, True),
+        ("Transpose<perm=[1, 0, 2]>(rows)", 9, True),
+        ("Slice(rows, back, far, at1, back)", 9, True),
+        ("Slice(rows, back, far, back, back)", 9, False),
+        ("Identity(rows)", 17, False),
+    ],
+)
+def test_a_small_table_takes_in_the_product_of_its_rows(move, count, is_folded):
+    model = model_of(
+        f"(int64[B, L] ids) => (float[?, ?, 24] y) {{ rows = Gather(table, ids) moved = {move} y = MatMul(moved, w) }}",
+        table=floats(count, 16),
+        w=floats(16, 24),
+        back=ints(-1),
+        far=ints(-1000),
+        at1=ints(1),
+    )
+    result = optimized(model)
+    assert ("MatMul" not in kinds(result)) == is_folded
+    assert_same_results(model, result, {"ids": ints([8, 0, -3], [2, 2, 5])})
+
+
+@pytest.mark.parametrize(
+    ("length", "filters", "settings", "rank"),
+    [
+        (12, 16, "<pads=[2, 1], dilations=[2]>", 4),
+        (12, 16, '<auto_pad="SAME_LOWER", strides=[2], kernel_shape=[4]>', 4),
+        ("L", 512, "", 4),
+        ("L", 16, "", 3),
+        (12, 8, "", 3),
+    ],
+)
+def test_a_conv_over_a_row_works_on_an_image_where_that_pays(length, filters, settings, rank):
+    text = f"(float[B, 16, {length}] x) => (float[B, {filters}, ?] y) {{ y = Conv{settings}(x, w, b) }}"
+    model = model_of(text, w=floats(filters, 16, 4) / 8, b=floats(filters))
+    result = optimized(model)
+    assert [node.output.rank for node in result.graph if node.op == "Conv"] == [rank]
+    assert_same_results(model, result, {"x": floats(2, 16, 12)})
+
+
+@pytest.mark.parametrize(("steps", "rank"), [("ReduceMax<axes=[0]>(t)", 4), ("Identity(t)", 3)])
+def test_a_model_that_takes_one_step_of_a_recurrence_has_short_rows(steps, rank):
+    model = model_of(
+        f"""(float[1, 16, L] x) => (float[?, 1, 1, 4] y) {{
+            c = Conv(x, w) t = Transpose<perm=[2, 0, 1]>(c) s = {steps} y = RNN<hidden_size=4>(s, u, r)
+        }}""",
+        14,
+        w=floats(16, 16, 4) / 8,
+        u=floats(1, 4, 16),
+        r=floats(1, 4, 4),
+    )
+    result = optimized(model)
+    assert [node.output.rank for node in result.graph if node.op == "Conv"] == [rank]
+    assert_same_results(model, result, {"x": floats(1, 16, 6)})

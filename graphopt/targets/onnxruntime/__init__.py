@@ -6,7 +6,8 @@ from graphopt.manager.target import IntegerForms
 from graphopt.passes.pipelines import SIMPLIFY
 from graphopt.rewrite import RuleSet
 from graphopt.targets import portable, runners, smallest
-from graphopt.targets.onnxruntime import attention, gelus, loops, normalizations, options, projections
+from graphopt.targets.onnxruntime import attention, gelus, loops, normalizations, options, projections, rows
+from graphopt.targets.onnxruntime.convolutions import convolve_row_as_image
 from graphopt.targets.onnxruntime.group_query import fuse_group_query_attention
 from graphopt.targets.quantizability import hides_matmul, joins_unlike_weights, spreads_weights
 
@@ -22,6 +23,8 @@ _OBJECTIONS = (portable.disguised_layer_norm, hides_matmul, spreads_weights, joi
 
 _CONTRIB = RuleSet(
     [
+        *rows.RULES,
+        convolve_row_as_image,
         *projections.RULES,
         gelus.absorb_gelu_bias,
         *normalizations.RULES,
