@@ -79,6 +79,11 @@ def one_line(problem: object, limit: int = 400) -> str:
     return printable(words if len(words) <= limit else f"{words[: limit - tail]} ... {words[-tail:]}")
 
 
+def cause_of(problem: BaseException) -> str:
+    """An exception as one line. One that is not graphopt's own is named by its class."""
+    return one_line(problem if isinstance(problem, GraphoptError) else f"{type(problem).__name__}: {problem}")
+
+
 def counted(count: int, noun: str, plural: str = "") -> str:
     """`1 node`, `2,000 nodes`."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -13,7 +13,7 @@ from typing import Any
 from graphopt.builder.cse import CSETable
 from graphopt.builder.ops import Infer, Ops
 from graphopt.builder.skip import OpsetTooOld, Skip, require
-from graphopt.errors import DefinitionError, UsageError, one_line
+from graphopt.errors import DefinitionError, UsageError, cause_of, one_line
 from graphopt.ir import Graph, Node, Type, Value
 from graphopt.ir.schema import newest_opsets
 from graphopt.ir.traits import Trait, is_random
@@ -159,4 +159,4 @@ def _failure(node: Node, function: Callable[..., Any], problem: Exception) -> De
     code = getattr(inspect.unwrap(function), "__code__", None)
     lines = [frame.lineno for frame in frames if code and frame.filename == code.co_filename]
     where = f" at line {lines[-1]}" if lines else ""
-    return DefinitionError(f"the expansion of {node} fails{where}: {one_line(f'{type(problem).__name__}: {problem}')}")
+    return DefinitionError(f"the expansion of {node} fails{where}: {cause_of(problem)}")

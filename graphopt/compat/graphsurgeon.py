@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from graphopt.errors import GraphoptError, UnsupportedError, UsageError, one_line, printable
+from graphopt.errors import UnsupportedError, UsageError, cause_of, printable
 from graphopt.io import Source, load
 from graphopt.ir import Model, Node, Notes, OptionalType, SparseTensor, TensorType, Value
 from graphopt.ir.tensor import encode_text
@@ -37,7 +37,7 @@ def to_graphsurgeon(source: Model | Source) -> Any:
     try:
         graph = gs.import_onnx(proto)
     except Exception as problem:
-        raise UnsupportedError(f"graphsurgeon cannot import this model: {_cause(problem)}") from problem
+        raise UnsupportedError(f"graphsurgeon cannot import this model: {cause_of(problem)}") from problem
     setattr(graph, _ORIGIN, origin)
     return graph
 
@@ -57,7 +57,7 @@ def from_graphsurgeon(graph: Any, like: Model | None = None) -> Model:
     try:
         proto = gs.export_onnx(graph)
     except Exception as problem:
-        raise UnsupportedError(f"graphsurgeon cannot export this graph: {_cause(problem)}") from problem
+        raise UnsupportedError(f"graphsurgeon cannot export this graph: {cause_of(problem)}") from problem
     if origin is None:
         return load(proto)
     original = origin.to_proto()
@@ -217,8 +217,3 @@ def _remove_where(items: Any, condition: Callable[..., bool]) -> None:
     for index in reversed(range(len(items))):
         if condition(items[index]):
             del items[index]
-
-
-def _cause(problem: Exception) -> str:
-    cause = str(problem) if isinstance(problem, GraphoptError) else f"{type(problem).__name__}: {problem}"
-    return one_line(cause)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from graphopt.errors import UsageError, one_line, printable, unknown_name
+from graphopt.errors import UsageError, cause_of, printable, unknown_name
 from graphopt.ir.conformance import attribute_problem, signature_problem
 from graphopt.ir.domain import Domain
 from graphopt.ir.kernel import Kernels
@@ -137,8 +137,9 @@ def _installed(name: str) -> tuple[Domain, ...]:
         try:
             found.append(point.load())
         except Exception as problem:
-            cause = one_line(f"{type(problem).__name__}: {problem}")
-            raise UsageError(printable(f"the installed domain {name!r} fails to import: {cause}")) from problem
+            raise UsageError(
+                printable(f"the installed domain {name!r} fails to import: {cause_of(problem)}")
+            ) from problem
         if not isinstance(found[-1], Domain) or found[-1].name != name:
             raise UsageError(printable(f"the entry point {point.value!r} is not a Domain named {name!r}"))
     return tuple(found)

@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from graphopt.errors import GraphoptWarning, UsageError, one_line, printable, unknown_name
+from graphopt.errors import GraphoptWarning, UsageError, cause_of, printable, unknown_name
 from graphopt.ir.domain import Domain
 from graphopt.ir.operator import Operator
 from graphopt.ir.registry import default_registry
@@ -149,8 +149,7 @@ def _defined_in(module: ModuleType, builtin: list[Pass]) -> list[Pass]:
 def _import_failure(what: str, problem: BaseException, file: str = "") -> PluginError:
     lines = [frame.lineno for frame in traceback.extract_tb(problem.__traceback__) if frame.filename == file]
     where = f" at line {lines[-1]}" if lines else ""
-    cause = one_line(f"{type(problem).__name__}: {problem}")
-    return PluginError(printable(f"the plugin {what} fails to import{where}: {cause}"))
+    return PluginError(printable(f"the plugin {what} fails to import{where}: {cause_of(problem)}"))
 
 
 def _distribution(point: EntryPoint) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 from graphopt import io
 from graphopt.builder.skip import NotKnown, Skip
 from graphopt.errors import ModelError, UnsupportedError
-from graphopt.ir import AttributeRef, DType, Function, Graph, Node, SequenceType, TensorType, Type, Value
+from graphopt.ir import DType, Function, Graph, Node, SequenceType, TensorType, Type, Value
 from graphopt.ir.clone import splice
 from graphopt.ir.protos import FunctionProto
 from graphopt.shapes import expand
@@ -24,16 +24,9 @@ def instantiate(function: Function, call: Node) -> Graph:
     if len(call.inputs) > len(body.inputs) or sum(value.is_wanted for value in call.outputs) > len(body.outputs):
         raise ModelError(f"{call} has more inputs or outputs than the function that it calls")
     given = {**function.attributes, **call.attributes}
-
-    def resolve(node: Node) -> dict[str, Any]:
-        return {
-            name: given.get(content.name) if isinstance(content, AttributeRef) else content
-            for name, content in node.attributes.items()
-        }
-
     graph = call.graph.sibling(body.opsets, function.name)
     copies = {value: graph.add_input(value.name, None) for value in (*body.inputs, *captured_by(call))}
-    splice(body, graph, None, copies, resolve)
+    splice(body, graph, None, copies, given)
     graph.set_outputs(copies[value] for value in body.outputs)
     return graph
 

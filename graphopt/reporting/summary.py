@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from graphopt.io import serialized_size
-from graphopt.ir import Dim, Model, TensorType, Value
-from graphopt.ir.dims import label_of
+from graphopt.ir import Model, TensorType, Value
+from graphopt.ir.dims.expr import declared_size
 from graphopt.reporting.weights import parameter_counts
 
 
@@ -26,7 +26,7 @@ class Port:
         declared, has_default = value.declared, value.is_input and value.initializer is not None
         if not isinstance(declared, TensorType):
             return Port(value.name, str(declared or "?"), None, None, has_default)
-        shape = None if declared.shape is None else [_size(dim) for dim in declared.shape]
+        shape = None if declared.shape is None else [declared_size(dim) for dim in declared.shape]
         sizes = "..." if shape is None else ", ".join("?" if size is None else str(size) for size in shape)
         text = f"{'sparse ' * declared.sparse}{declared.dtype}[{sizes}]"
         return Port(value.name, text, str(declared.dtype), shape, has_default)
@@ -82,9 +82,3 @@ def operator_changes(before: Summary, after: Summary) -> list[tuple[str, int, in
     """Each operator with both counts: the largest change first, and the unchanged ones last."""
     rows = [(op, before.operators.get(op, 0), after.operators.get(op, 0)) for op in before.operators | after.operators]
     return sorted(rows, key=lambda row: (-abs(row[2] - row[1]), -row[1], row[0]))
-
-
-def _size(dim: Dim) -> int | str | None:
-    if isinstance(dim, int):
-        return dim if dim >= 0 else None
-    return label_of(dim) or None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphopt.ir import Dim, MapType, Model, OpaqueType, OptionalType, SequenceType, TensorType, Type, Value
-from graphopt.ir.dims import label_of
+from graphopt.ir import MapType, Model, OpaqueType, OptionalType, SequenceType, TensorType, Type, Value
+from graphopt.ir.dims.expr import declared_size
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,7 @@ def _dims(described: Type | None) -> list[int | str | None] | None:
         described = described.element
     if not isinstance(described, TensorType) or described.shape is None:
         return None
-    return [_shown(dim) for dim in described.shape]
-
-
-def _shown(dim: Dim) -> int | str | None:
-    if isinstance(dim, int):
-        return dim if dim >= 0 else None
-    return label_of(dim)
+    return [declared_size(dim) for dim in described.shape]
 
 
 def _agreed(

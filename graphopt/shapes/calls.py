@@ -9,7 +9,7 @@ from typing import Any
 from graphopt.builder.expansion import build_expansion
 from graphopt.builder.skip import Skip
 from graphopt.errors import GraphError
-from graphopt.ir import AttributeRef, Dim, Function, Graph, Node, TensorType
+from graphopt.ir import Dim, Function, Graph, Node, TensorType
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.clone import splice
 from graphopt.ir.dims import symbols_of
@@ -61,10 +61,6 @@ class Calls:
         return self._results[key]
 
     def _infer_copy(self, node: Node, body: Graph, attributes: dict[str, Any]) -> list[Fact]:
-        def resolve(inner: Node) -> dict[str, Any]:
-            items = inner.attributes.items()
-            return {name: attributes.get(item.name) if isinstance(item, AttributeRef) else item for name, item in items}
-
         copy = node.graph.sibling(body.opsets)
         copies: dict[Value, Any] = {}
         for slot, parameter in enumerate(body.inputs):
@@ -76,7 +72,7 @@ class Calls:
             else:
                 copies[parameter] = stand_in = copy.add_input("", None)
                 stand_in.type, stand_in.contents = argument.type, argument.contents
-        splice(body, copy, None, copies, resolve)
+        splice(body, copy, None, copies, attributes)
         with self._inside_call():
             for inner in copy.nodes:
                 self._visit(inner)

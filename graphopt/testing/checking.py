@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -173,7 +173,7 @@ def failure(
     return NotEquivalent("\n".join(lines), case, outcome.result)
 
 
-def _as_keywords(settings: dict[str, object]) -> str:
+def _as_keywords(settings: Mapping[str, object]) -> str:
     plain = {name: item for name, item in settings.items() if isinstance(item, str | float | int)}
     return "".join(f", {name}={item!r}" for name, item in plain.items() if item != "graphopt")
 

@@ -1,10 +1,10 @@
 """Inlining of function calls, and of branches that are always taken."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from graphopt.errors import unknown_name
-from graphopt.ir import AttributeRef, Function, Graph, Model, Node, Value, splice
+from graphopt.ir import Function, Graph, Model, Node, Value, splice
 from graphopt.manager import Context, graph_pass
 from graphopt.ops import find_schema
 from graphopt.rewrite import Rewriter, known, node_rule, require
@@ -63,16 +63,11 @@ def _means_the_same_in(function: Function, model: Model) -> bool:
 def _inline_call(call: Node, function: Function) -> None:
     graph, body = call.graph, function.body
     given = {**function.attributes, **call.attributes}
-
-    def resolve(node: Node) -> Mapping[str, Any]:
-        attributes = node.attributes.items()
-        return {name: given.get(item.name) if isinstance(item, AttributeRef) else item for name, item in attributes}
-
     for domain in dict.fromkeys(node.domain for node in body.walk()):
         graph.opsets.setdefault(domain, body.opsets.get(domain, 1))
     arguments: dict[Value, Any] = {parameter: call.input(slot) for slot, parameter in enumerate(body.inputs)}
     copies = dict(arguments)
-    splice(body, graph, call, copies, resolve)
+    splice(body, graph, call, copies, given)
     for value, copy in copies.items():
         if value not in arguments and copy.producer is not None and not copy.is_output:
             copy.type = copy.declared = copy.contents = None  # they described some call, not this one

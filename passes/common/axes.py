@@ -5,6 +5,9 @@ from collections.abc import Collection, Iterable
 from graphopt.ir import Node, Shape, Value
 from graphopt.rewrite import Skip, known, require, setting
 
+POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"})
+"""They act on each channel alone, and commute with a positive scale."""
+
 
 def normalized_axes(axes: Iterable[int], rank: int | None) -> tuple[int, ...]:
     """Axes counted from the front. The rank is needed only for negative ones."""

@@ -46,7 +46,7 @@ def _is_returned(node: Node) -> bool:
 
 
 def _is_harmless(node: Node) -> bool:
-    if node.op in ("Shape", "Size"):
+    if Trait.MEASURING in node.traits:
         return True
     single = all(value.shape in ((), (1,)) and value.dtype is not DType.STRING for value in node.operands)
     return single and node.op in _NEVER_FAILING

@@ -16,6 +16,7 @@ from graphopt.ir import DType, Graph, Model, Node, Tensor, TensorType, Value
 from graphopt.manager import Context, graph_pass
 from graphopt.ops import Parameter, Trait, is_deterministic
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
+from graphopt.passes.common.edits import add_cast
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.legalize.value_ranges import LARGEST, NARROW, PICKING, fitting_values, only_moves
 
@@ -248,24 +249,18 @@ class _Editor:
             if value.array is not None and value.constant is not None:
                 self._narrow[value] = home.add_initializer(_converted(value.constant), value.name)
             else:
-                self._narrow[value] = _cast(home, value, NARROW[value.dtype], user and user.within(home))
+                self._narrow[value] = add_cast(home, value, NARROW[value.dtype], user and user.within(home))
         return self._narrow[value]
 
     def _retype(self, value: Value) -> None:
         graph, found = value.graph, value.type
         assert graph is not None and isinstance(found, TensorType)
         if value.users:
-            wide = _cast(graph, value, found.dtype, None)
+            wide = add_cast(graph, value, found.dtype, None)
             wide.contents = value.contents
             graph.replace_uses(value, wide)
             self._narrow[wide] = value
         value.type, value.declared, value.contents = TensorType(NARROW[found.dtype], found.shape), None, None
-
-
-def _cast(graph: Graph, value: Value, dtype: DType, before: Node | None) -> Value:
-    result = graph.add_node("Cast", [value], {"to": dtype}, before=before).output
-    result.type = TensorType(dtype, value.shape)
-    return result
 
 
 def _converted(tensor: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Graph, Model, Node, Tensor, Value
+from graphopt.ir import Array, DType, Model, Node, Tensor, Value
 from graphopt.runtime.compact import Blocked, join_bytes, split_bytes
 from graphopt.runtime.registry import find_kernel
 
@@ -78,17 +78,6 @@ def lookup_table(model: Model, node: Node) -> Matrix | None:
     if bits not in (2, 4, 8) or min(*shape, block) < 1 or node.operands[2].rank != 2:
         return None
     return _of_bytes(model, (node.input(0), node.input(2), node.input(3)), bits, block, shape[1] * 8 // bits, shape[0])
-
-
-def remove_with_sources(node: Node) -> None:
-    """Remove a node that nothing reads, and what was computed only for it."""
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if node.alive and not any(value.users for value in node.outputs):
-            pending += [value.producer for value in node.operands if value.producer]
-            graph: Graph = node.graph
-            graph.remove(node)
 
 
 def _is_stock(model: Model, node: Node) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from graphopt.ir import DType, Model, Node, TensorType, Value
+from graphopt.ir import DType, Model, Node, TensorType
 from graphopt.ops import Trait, operators_with
+from graphopt.passes.common.edits import add_cast
 from graphopt.rewrite import Sensitivity, is_reproducible
 
 _ROUNDED_IN_DOUBLE = operators_with(Trait.APPROXIMATED) - {"Log"}
@@ -17,10 +18,10 @@ def correctly_rounded(model: Model) -> Model:
     model = model.copy()
     for node in _approximations(model):
         graph, result = node.graph, node.output
-        inputs = [_cast(value, DType.DOUBLE, node) for value in node.operands]
+        inputs = [add_cast(graph, value, DType.DOUBLE, node) for value in node.operands]
         precise = graph.add_node(node.op, inputs, name=node.name, before=node).output
         precise.type = TensorType(DType.DOUBLE, result.shape)
-        graph.supersede(result, _cast(precise, DType.FLOAT, node))
+        graph.supersede(result, add_cast(graph, precise, DType.FLOAT, node))
         graph.remove(node)
     return model
 
@@ -39,9 +40,3 @@ def _is_cube(node: Node) -> bool:
     """Runtimes multiply it out."""
     exponent = node.operands[-1].array if node.op == "Pow" else None
     return exponent is not None and exponent.size == 1 and exponent.item() == 3
-
-
-def _cast(value: Value, dtype: DType, before: Node) -> Value:
-    result = before.graph.add_node("Cast", [value], {"to": dtype}, before=before).output
-    result.type = TensorType(dtype, value.shape)
-    return result

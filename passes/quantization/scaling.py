@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphopt.ir import Array, Node, Tensor, Value
+from graphopt.passes.common.axes import POOLS
 from graphopt.passes.quantization.emit import Emitter, set_operand
 from graphopt.passes.quantization.layers import Kind, Weight
 
 _POINTWISE = frozenset(["Identity", "LeakyRelu", "Relu"])
-_SPATIAL = frozenset(["AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"])
-"""Both kinds commute with a positive factor for each channel."""
 
 
 @dataclass(eq=False)
@@ -140,7 +139,7 @@ class _Search:
     def _crosses(self, node: Node) -> bool:
         if node in self.crossed:
             return True
-        is_spatial = node.op in _SPATIAL and self.group.axis == 1 - (node.operands[0].rank or 0)
+        is_spatial = node.op in POOLS and self.group.axis == 1 - (node.operands[0].rank or 0)
         if len(node.outputs) != 1 or not (node.op in _POINTWISE or node.op == "Add" or is_spatial):
             return False
         self.crossed.add(node)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from graphopt.ir import Model, Node, without_shape
 from graphopt.manager import Context, graph_pass
+from graphopt.ops import Trait
 from graphopt.passes.common.checker import checker_objection
 from graphopt.passes.shapes.disputed_size_rewrites import CHEAP_EDITS, COSTLY_EDITS, Edit
 from graphopt.shapes import Inference
@@ -25,7 +26,7 @@ def settle_disputed_sizes(model: Model, context: Context) -> None:
     disputed = context.infer_shapes().disputed
     if not disputed:
         return
-    is_measured = any(node.op in ("Shape", "Size") for node in _downstream(disputed))
+    is_measured = any(Trait.MEASURING in node.traits for node in _downstream(disputed))
     trial = model.copy()
     _forget_shapes(trial, _disputed(trial))
     was_valid = checker_objection(trial) is None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from graphopt.ir import Dim, DType, Expr, Shape, Value, dims
+from graphopt.ops import Trait, operators_with
 
 NODE_COST = 8
 _MAX_COST = 24 * NODE_COST
@@ -68,7 +69,7 @@ class SizePlanner:
         key = op, tuple(inputs), tuple(sorted(settings.items()))
         if key not in self._steps:
             # Measuring an intermediate value keeps it alive for longer, and can stand in the way of a fusion.
-            source = key[1][0].value if op in ("Shape", "Size") else None
+            source = key[1][0].value if op in operators_with(Trait.MEASURING) else None
             cost = NODE_COST + extra + (source is not None and source.producer is not None)
             self._steps[key] = Step(*key, holds, cost=cost)
         return self._steps[key]

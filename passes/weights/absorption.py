@@ -8,7 +8,7 @@ import numpy as np
 
 from graphopt.ir import Array, Node, Value
 from graphopt.ops import Trait, operators_with
-from graphopt.passes.common.axes import axis_of, static_size
+from graphopt.passes.common.axes import POOLS, axis_of, static_size
 from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.slicing import MAX_PIECES, positions_among
@@ -20,15 +20,14 @@ from graphopt.rewrite import Skip, known, require, setting
 
 _MAX_STEPS = 32
 _RECTIFIERS = frozenset({"Relu", "LeakyRelu", "PRelu"})
-_POOLS = frozenset({"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"})
 _SELECTIONS = frozenset({"Expand", "Gather", "Slice", "Tile"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "MatMul"})
 
-PASSABLE = frozenset({*operators_with(Trait.RESHAPING), "Transpose", *_RECTIFIERS, *_POOLS, *_SELECTIONS})
+PASSABLE = frozenset({*operators_with(Trait.RESHAPING), "Transpose", *_RECTIFIERS, *POOLS, *_SELECTIONS})
 """Operators with one data input that some maps commute with."""
 
 UPSTREAM = frozenset({*LAYERS, *PASSABLE, *_ARITHMETIC, "Split"})
-DOWNSTREAM = frozenset({*LAYERS, *PASSABLE, "Concat", "Shape", "Size"})
+DOWNSTREAM = frozenset({*LAYERS, *PASSABLE, "Concat", *operators_with(Trait.MEASURING)})
 
 
 class AbsorptionSearch:
@@ -184,7 +183,7 @@ def _across(node: Node, affine: Affine, *, forwards: bool) -> Affine:
     if node.op in _SELECTIONS:
         require(affine.axis is None, "the constants may lie along an axis that it changes")
         return affine
-    if node.op in _POOLS:
+    if node.op in POOLS:
         require(affine.axis in (None, 1 - known(result.rank, "the rank")), "the constants vary within a window")
         require(not any(value.users for value in node.outputs[1:]), "rounding could change which position wins")
         if "Average" in node.op:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from graphopt.ir import Node, Value
+from graphopt.ir.traits import Trait
 from graphopt.runtime.registry import find_kernel
 
 _CONDITIONS = {"If": (0,), "Loop": (0, 1)}
@@ -29,6 +30,6 @@ def find_control_values(nodes: Iterable[Node]) -> set[Value]:
             continue
         if not value.dtype.is_float or (value.producer is not None and value.producer.op == "Cast"):
             found.add(value)
-            if (producer := value.producer) is not None and producer.op not in ("Shape", "Size"):
+            if (producer := value.producer) is not None and Trait.MEASURING not in producer.traits:
                 pending += producer.inputs
     return found

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from graphopt.ir import Array, Node, Value
+from graphopt.ir.traits import Trait
 from graphopt.runtime.executor.plan import Plan
 
 _EXTENDING = {"Concat": {0: 0}, "Attention": {1: 4, 2: 5}}
@@ -73,7 +74,7 @@ class Destinations:
 
 def _reads_alone(node: Node, past: Value) -> bool:
     """Then nothing sees the change, and the node gives the same if a failed run is repeated with NumPy."""
-    return node.inputs.count(past) == 1 and all(user is node or user.op in ("Shape", "Size") for user in past.users)
+    return node.inputs.count(past) == 1 and all(user is node or Trait.MEASURING in user.traits for user in past.users)
 
 
 def _overlapping(spans: dict[int, tuple[int, int]]) -> dict[int, set[int]]:

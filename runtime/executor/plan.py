@@ -41,8 +41,6 @@ class Plan:
     input_devices: tuple[Device | None, ...]
     """Where each input is read. None if any place will do."""
     outputs: tuple[Value, ...]
-    output_devices: tuple[Device | None, ...]
-    """Where each output is made. None if it is an input passed through."""
     instructions: Sequence[Instruction]
     results: tuple[int, ...]
     slot_count: int

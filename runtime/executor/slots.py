@@ -29,7 +29,6 @@ def lay_out(inputs: Sequence[Value], nodes: Sequence[BoundNode], outputs: Sequen
     last_reader = {value: bound for bound in nodes for value in bound.reads}
     kept = set(outputs)
     wanted: dict[Value, Device | None] = dict.fromkeys(inputs)
-    made: dict[Value, Device | None] = dict.fromkeys(inputs)
     instructions = []
     for bound in nodes:
         reads = [MONITORS] if bound.monitored else []
@@ -45,14 +44,11 @@ def lay_out(inputs: Sequence[Value], nodes: Sequence[BoundNode], outputs: Sequen
         taken = set(writes)
         frees = [slot for slot in dying if slot not in taken] + unused
         instructions.append(Instruction(bound.node, bound.step, tuple(reads), writes, tuple(frees)))
-        if not kept.isdisjoint(results):
-            made.update(zip(results, bound.write_devices, strict=True))
     returned = tuple(slots.find(value, CPU) for value in outputs)
     return Plan(
         inputs=tuple(inputs),
         input_devices=tuple(wanted[value] for value in inputs),
         outputs=tuple(outputs),
-        output_devices=tuple(made.get(value, CPU) for value in outputs),
         instructions=instructions,
         results=returned,
         slot_count=slots.count,

@@ -12,7 +12,7 @@ from graphopt.runtime.registry import Kernels, Namespace
 KERNELS = Kernels()
 
 add = binary(KERNELS, "Add")(ufunc_kernel("add"))
-subtract = binary(KERNELS, "Sub")(ufunc_kernel("subtract"))
+binary(KERNELS, "Sub")(ufunc_kernel("subtract"))
 multiply = binary(KERNELS, "Mul")(ufunc_kernel("multiply"))
 _maximum = ufunc_kernel("maximum")
 _minimum = ufunc_kernel("minimum")

@@ -95,7 +95,7 @@ def _is_angle(value: Value) -> bool:
         for node in source.users:
             if node.op in ("Cos", "Sin"):
                 return True
-            if node.op not in ("Shape", "Size") and (node.op not in _PASSING - {"Concat"} or node.input(0) is source):
+            if Trait.MEASURING not in node.traits and (node.op not in _PASSING - {"Concat"} or node.input(0) is source):
                 pending += [output for output in node.outputs if output not in seen and output.dtype is not DType.BOOL]
                 seen.update(node.outputs)
     return False

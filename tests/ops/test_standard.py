@@ -1,9 +1,14 @@
 """Every standard operator has a definition, and what one lacks is listed here."""
 
+import re
+from pathlib import Path
+
 import pytest
 
+import graphopt
 from graphopt.ir.registry import standard_operators
 from graphopt.ir.schema import operators
+from graphopt.ops import Trait, operators_with
 from graphopt.testing import check_operator
 from graphopt.testing.generation.recipes import sampled_operators
 from graphopt.testing.operators import lacking
@@ -48,3 +53,15 @@ def test_no_other_definition_lacks_a_part(part):
 @pytest.mark.parametrize("op", sampled_operators())
 def test_the_parts_of_a_definition_agree(op):
     check_operator(standard_operators()[op], cases=16)
+
+
+def test_no_list_of_operators_restates_a_trait():
+    """A decorator that registers code for some operators is not such a list."""
+    by_operators = {operators_with(trait): trait for trait in Trait if len(operators_with(trait)) > 1}
+    restated = []
+    for package in (graphopt.passes, graphopt.rewrite, graphopt.runtime):
+        for path in Path(package.__file__).parent.rglob("*.py"):
+            for listed in re.findall(r'[(\[{]((?:\s*"\w+",?)+)\s*[)\]}](?!\n(?:def|@))', path.read_text("utf-8")):
+                if trait := by_operators.get(frozenset(re.findall(r"\w+", listed))):
+                    restated.append((path.name, trait))
+    assert restated == []

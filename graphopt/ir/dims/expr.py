@@ -184,6 +184,13 @@ def label_of(dim: Expr) -> str | None:
     return dim.name if isinstance(dim, Symbol) and dim.key[1] == -1 else None
 
 
+def declared_size(dim: Dim) -> int | str | None:
+    """A declared dimension as plain data: a number, a name, or None if it has neither."""
+    if isinstance(dim, int):
+        return dim if dim >= 0 else None
+    return label_of(dim) or None
+
+
 def key_of(dim: Dim) -> Key:
     return dim.key if isinstance(dim, Expr) else (4, dim)
 

@@ -48,7 +48,7 @@ def layers_section(outcome: Outcome) -> Markup:
     titles = ["Layer", "Operator", "Stored as", ">Parameters", *(["", ">Share"] if most else [])]
     if not most:
         return tag("section", tag("h2", "Quantized layers"), tag("div.card.scroll", table(titles, rows, "layer")))
-    keys = [[tag("span.key.kept"), "quantized"], [tag("span.key.added"), "kept wider"]]
+    keys: list[Content] = [[tag("span.key.kept"), "quantized"], [tag("span.key.added"), "kept wider"]]
     keys = keys[: 1 + any(layer.widened for layer in layers)]
     note = tag(
         "p.quiet.keys", tag("span", keys), "The squared error with that layer alone quantized, as a share of all"

@@ -22,7 +22,7 @@ def group_cache_updates(model: Model, context: Context) -> None:
             pad = _feeding(model, where, 1, "Pad")
             pad = pad if pad and len(pad.operands) == 2 and pad.get("mode") == "constant" else None
             past, *pads = pad.operands if pad else where.operands[1:2]
-            inputs = [past, *node.operands[1:], where.operands[0], *(pads or [None]), _rows_read(node)]
+            inputs = [past, *node.operands[1:], where.operands[0], pads[0] if pads else None, _rows_read(node)]
             merged = graph.add_node("Append", inputs, domain=DOMAIN, name=node.name, before=node).output
             merged.type = node.output.type
             graph.replace_uses(node.output, merged)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphopt.ir import Array, DType, Model, Node, TensorType, Value
+from graphopt.passes.common.edits import remove_with_sources
 from graphopt.passes.lowering.cpu.groups import is_builtin, is_byte_conversion
 from graphopt.runtime.executor import evaluate
 
@@ -81,11 +82,12 @@ class NodeInserter:
     def replace(self, old: Value, new: Value) -> None:
         """Also remove the nodes that only `old` has needed."""
         self._node.graph.supersede(old, new)
-        _remove_unused(old)
+        if old.producer is not None:
+            remove_with_sources(old.producer)
 
     def remove(self) -> None:
         """Remove the original, which is unused now, and the nodes that only it has needed."""
-        _remove_unused(self._node.output)
+        remove_with_sources(self._node)
 
     def _add(self, op: str, inputs: tuple[Value | Array | None, ...], attributes: dict[str, Any]) -> Value:
         node = self._node
@@ -104,12 +106,3 @@ def folded(value: Value) -> Value:
     if not value.users:
         node.graph.remove(node)
     return Value.of(array)
-
-
-def _remove_unused(value: Value) -> None:
-    pending = [value]
-    while pending:
-        node = pending.pop().producer
-        if node is not None and node.alive and not any(result.users for result in node.outputs):
-            pending += node.operands
-            node.graph.remove(node)

@@ -9,7 +9,8 @@ import numpy as np
 from graphopt.ir import DType, Graph, Model, Node, TensorType, Value
 from graphopt.ir.traits import Trait
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.compact import HALVES, product_weights, remove_with_sources
+from graphopt.passes.common.edits import remove_with_sources
+from graphopt.passes.lowering.compact import HALVES, product_weights
 from graphopt.passes.lowering.cpu.groups import is_builtin, is_on_cpu
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.rewrite.discrete import Sensitivity

@@ -33,8 +33,8 @@ def lower_integer_layers(model: Model, context: Context) -> None:
 def _qlinear(model: Model, node: Node) -> bool:
     """It keeps every bit."""
     is_conv, inputs = node.op == "QLinearConv", node.operands
-    x, y = Codes(*inputs[:3]), Codes(node.output, *inputs[6:8])
-    w = Codes(*inputs[3:6], axis=0 if is_conv else -1)
+    x, y = Codes(inputs[0], inputs[1], inputs[2]), Codes(node.output, inputs[6], inputs[7])
+    w = Codes(inputs[3], inputs[4], inputs[5], axis=0 if is_conv else -1)
     if any(codes.value.dtype not in BYTE_TYPES or codes.scale.dtype is not DType.FLOAT for codes in (x, w, y)):
         return False
     if not (x.is_per_tensor and y.is_per_tensor and _is_per_output(w, is_conv) and node.output.rank):
@@ -68,9 +68,9 @@ def _dequantized_layer(model: Model, node: Node) -> bool:
     factor = write.parameter("Mul", x.scale, w.scale)
     y, low, high = _requantized(model, node.output)
     if y is not None:
-        factor, bias = (value and write.parameter("Div", value, y.scale) for value in (factor, bias))
+        factor, bias = write.parameter("Div", factor, y.scale), bias and write.parameter("Div", bias, y.scale)
     if is_conv:
-        factor, bias = (value and write.along_channels(value) for value in (factor, bias))
+        factor, bias = write.along_channels(factor), bias and write.along_channels(bias)
     if is_transposed:
         w = w._replace(value=write.parameter("Transpose", w.value))
     result = write("Mul", write("Cast", _sums(write, node, x, w), to=DType.FLOAT), factor)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from graphopt.ir import Model, Node, TensorType, Value
 from graphopt.manager import Context, graph_pass
+from graphopt.ops import Trait, operators_with
 from graphopt.passes.lowering.cpu.codes import NodeInserter, dequantized, quantized_by
 from graphopt.passes.lowering.cpu.groups import is_builtin
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 
-_ON_FIRST_OPERAND = frozenset(
-    {"DepthToSpace", "Flatten", "Reshape", "Slice", "SpaceToDepth", "Squeeze", "Transpose", "Unsqueeze"}
-)
+_ON_FIRST_OPERAND = frozenset({*operators_with(Trait.RESHAPING), "DepthToSpace", "Slice", "SpaceToDepth", "Transpose"})
 
 
 @graph_pass
@@ -48,7 +47,8 @@ def _data_slots(model: Model, move: Node) -> range:
 
 def _hoist(quantize: Node, move: Node, slots: range) -> list[Node]:
     """Return the QuantizeLinear nodes that this adds."""
-    write, dtype, added = NodeInserter(quantize), quantize.output.dtype, []
+    write, dtype = NodeInserter(quantize), quantize.output.dtype
+    added: list[Node] = []
     inputs: list[Value | None] = list(move.inputs)
     for slot in slots:
         codes = write("QuantizeLinear", move.operands[slot], *quantize.inputs[1:], **quantize.attributes)

@@ -8,7 +8,8 @@ from typing import Any
 
 from graphopt.ir import DType, Model, Node, TensorType, Value
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.lowering.compact import Matrix, lookup_table, product_weights, remove_with_sources
+from graphopt.passes.common.edits import remove_with_sources
+from graphopt.passes.lowering.compact import Matrix, lookup_table, product_weights
 from graphopt.passes.lowering.cpu.groups import is_on_cpu
 from graphopt.passes.lowering.cpu.scope import executed_graphs
 from graphopt.runtime.compact import Blocked

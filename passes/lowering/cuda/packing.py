@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from graphopt.ir import Model, Node, Value
-from graphopt.passes.lowering.compact import BLOCK_UNIT, Matrix, product_weights, remove_with_sources
+from graphopt.passes.common.edits import remove_with_sources
+from graphopt.passes.lowering.compact import BLOCK_UNIT, Matrix, product_weights
 from graphopt.runtime.compact import Blocked, join_bytes
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Value
-from graphopt.ops.standard.expansions.support import along, cast, dtype_of, in_float, rank_of, widened
+from graphopt.ops.standard.expansions.support import cast, dtype_of, in_float, per_axis, rank_of, widened
 
 
 def _require_signed(x: Value) -> None:
@@ -202,13 +202,8 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     require(not block_size, "it has blocks")
-
-    def per_axis(parameter: Value) -> Value:
-        parameter = cast(op, parameter, DType.FLOAT)
-        if known(parameter.shape, "the shape of a parameter") in ((), (1,)):
-            return parameter if parameter.shape == () else op.Squeeze(parameter, axes=[0])
-        return along(op, parameter, axis, rank_of(x))
-
     steps = op.Cast(x, to=DType.FLOAT)
-    result = op.Mul(steps if zero is None else op.Sub(steps, per_axis(zero)), per_axis(scale))
+    if zero is not None:
+        steps = op.Sub(steps, per_axis(op, cast(op, zero, DType.FLOAT), x, axis))
+    result = op.Mul(steps, per_axis(op, cast(op, scale, DType.FLOAT), x, axis))
     return cast(op, result, DType(output_dtype) or dtype_of(scale))

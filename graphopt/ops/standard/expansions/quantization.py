@@ -3,9 +3,9 @@
 import numpy as np
 
 from graphopt.builder.ops import Ops
-from graphopt.builder.skip import known, require
+from graphopt.builder.skip import require
 from graphopt.ir import DType, Value
-from graphopt.ops.standard.expansions.support import along, dtype_of, rank_of
+from graphopt.ops.standard.expansions.support import dtype_of, per_axis
 
 _WHOLE_BYTES = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
 
@@ -32,13 +32,8 @@ def quantize_linear(
     require(not block_size, "it has blocks")
     require(dtype in _WHOLE_BYTES, f"its result is {dtype}")
     require(x.dtype is scale.dtype is (DType(precision) or DType.FLOAT) is DType.FLOAT, "it does not divide floats")
-
-    def per_axis(parameter: Value) -> Value:
-        if known(parameter.shape, "the shape of a parameter") in ((), (1,)):
-            return parameter if parameter.shape == () else op.Squeeze(parameter, axes=[0])
-        return along(op, parameter, axis, rank_of(x))
-
-    return _quantized(op, x, per_axis(scale), zero and per_axis(op.Cast(zero, to=DType.FLOAT)), dtype)
+    scale, zero = per_axis(op, scale, x, axis), zero and per_axis(op, op.Cast(zero, to=DType.FLOAT), x, axis)
+    return _quantized(op, x, scale, zero, dtype)
 
 
 def dynamic_quantize_linear(op: Ops, x: Value) -> tuple[Value, Value, Value]:

@@ -62,3 +62,10 @@ def along(op: Ops, values: Value, axis: int, rank: int) -> Value:
     if (tensor := values.constant) is not None and values.array is not None:
         return op.constant(tensor.reshaped((*tensor.shape, *[1] * trailing)))
     return op.Unsqueeze(values, axes=list(range(1, trailing + 1)))
+
+
+def per_axis(op: Ops, parameter: Value, x: Value, axis: int) -> Value:
+    """A scale or a zero point, shaped to broadcast against `x`."""
+    if known(parameter.shape, "the shape of a parameter") in ((), (1,)):
+        return parameter if parameter.shape == () else op.Squeeze(parameter, axes=[0])
+    return along(op, parameter, axis, rank_of(x))
