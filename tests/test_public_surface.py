@@ -39,7 +39,7 @@ def listed_names():
 
 
 def arguments(item):
-    if not inspect.isroutine(item):
+    if not (inspect.isroutine(item) and callable(item)):
         return ""
     parameters = inspect.signature(item).parameters.values()
     bare = [parameter.replace(annotation=parameter.empty, default=parameter.empty) for parameter in parameters]

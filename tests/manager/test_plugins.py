@@ -73,7 +73,7 @@ def test_a_broken_plugin_is_reported_and_harms_nothing_else(installed, folder, c
 def test_the_examples_own_tests_pass(installed):
     tests = {}
     exec((EXAMPLE / "tests" / "test_example.py").read_text(), tests)
-    assert [test() for name, test in tests.items() if name.startswith("test_")] == [None, None]
+    assert [test() for name, test in tests.items() if name.startswith("test_")] == [None, None, None]
 
 
 def test_a_file_with_options(capsys):
