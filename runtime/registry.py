@@ -21,6 +21,10 @@ __all__ = ["Kernel", "Kernels", "Namespace", "Step", "builtin_kernels", "find_ke
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+_OFTEN_FOLDED = ("shapes", "arithmetic", "casts", "slicing", "gather", "constants", "unary", "logic", "selection")
+_SEARCH_ORDER = tuple(dict.fromkeys((*_OFTEN_FOLDED, *FAMILIES)))
+_builtin = Kernels()
+
 _LOWERED = {
     "graphopt.cpu": tuple(
         f"graphopt.runtime.cpu.ops.{name}" for name in ("caches", "groups", "nonzero", "packed_products", "rotary")
@@ -58,7 +62,7 @@ def kernel(
 def find_kernel(node: Node, provider: str = "") -> Kernel | None:
     """`provider` is the name of the one that asks."""
     op, opset = node.op, node.opset
-    found = (_merged(_LOWERED[node.domain]) if node.domain in _LOWERED else builtin_kernels()).find(op, opset)
+    found = (_merged(_LOWERED[node.domain]) if node.domain in _LOWERED else builtin_kernels(op)).find(op, opset)
     given = node.graph.registry.kernels.find(op, opset)
     if given is not None and (found is None or given.since >= found.since):
         return given
@@ -85,10 +89,18 @@ def run_operator(op: str, /, *inputs: Any, xp: Namespace = np, outputs: int = 1,
     return (result[0] if outputs == 1 else result[:outputs]) if isinstance(result, tuple) else result
 
 
+def builtin_kernels(op: str = "") -> Kernels:
+    """Those of the standard operators. Given one, families are imported only until it is found: folding needs few."""
+    for family in _SEARCH_ORDER:
+        if op in _builtin:
+            break
+        _load(family)
+    return _builtin
+
+
 @functools.cache
-def builtin_kernels() -> Kernels:
-    """Those of the standard operators."""
-    return _merged(tuple(f"graphopt.runtime.kernels.{family}" for family in FAMILIES))
+def _load(family: str) -> None:
+    _builtin.update(_merged((f"graphopt.runtime.kernels.{family}",)))
 
 
 @functools.cache

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from graphopt.manager import Pass
-from graphopt.passes.pipelines import CATALOG, DEFAULT, REWRITE
+from graphopt.passes.catalog import CATALOG
+from graphopt.passes.pipelines import DEFAULT, REWRITE
 from graphopt.rewrite import Rule, RuleSet
 
 TARGET = Path(__file__).parent.parent / "docs" / "passes.md"

@@ -98,7 +98,7 @@ def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
     from graphopt.cli.progress import ProgressBar
     from graphopt.io import check_suffix, load, save
-    from graphopt.optimizer.options import manager_for
+    from graphopt.optimizer.planning import manager_for
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
@@ -159,7 +159,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _run(manager: PassManager, model: Model) -> Report:
-    from graphopt.optimizer.legalizing import IllegalModelError
+    from graphopt.optimizer.illegal import IllegalModelError
 
     try:
         return manager.run(model)
@@ -193,7 +193,7 @@ def _reporter(arguments: argparse.Namespace) -> Reporter | None:
 
 
 def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, result: Model) -> Verification:
-    from graphopt.optimizer.options import interface_jobs
+    from graphopt.optimizer.jobs import interface_jobs
     from graphopt.testing.closeness import Precision
     from graphopt.testing.equivalence import Baseline
     from graphopt.testing.target_runtime import verify_on_target

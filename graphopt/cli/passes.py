@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from graphopt.manager.pipeline import find_pass
     from graphopt.manager.plugins import installed_plugins, load_plugin
-    from graphopt.passes.pipelines import CATALOG
+    from graphopt.passes.catalog import CATALOG
 
     plugins = [load_plugin(source) for source in arguments.plugin]
     if arguments.name:

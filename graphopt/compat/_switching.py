@@ -15,7 +15,7 @@ from graphopt.ir.protos import ModelProto
 from graphopt.manager.base import listed
 from graphopt.manager.catalog import builtin_passes
 from graphopt.optimizer import Options
-from graphopt.optimizer.options import interface_jobs
+from graphopt.optimizer.jobs import interface_jobs
 
 if TYPE_CHECKING:
     from graphopt.testing import Verification

@@ -93,6 +93,11 @@ def operators() -> list[str]:
     return [name for name in _table() if name]
 
 
+def is_operator(op: str) -> bool:
+    """Whether ONNX has an operator of this qualified name, at any opset."""
+    return bool(op) and op in _table()
+
+
 @functools.cache
 def newest_opsets() -> Mapping[str, int]:
     """The newest opset that graphopt knows, for each standard domain."""
@@ -103,7 +108,7 @@ def newest_opsets() -> Mapping[str, int]:
 @functools.cache
 def versions(op: str) -> tuple[OperatorSchema, ...]:
     """Every version of a standard operator, oldest first; none for any other name."""
-    if not op or op not in _table():
+    if not is_operator(op):
         return ()
     domain, _, op_type = op.rpartition("::")
     return tuple(parse_schema(domain, op_type, entry) for entry in json.loads(_table()[op])[1:])

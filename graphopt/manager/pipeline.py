@@ -9,7 +9,7 @@ from typing import Self, TypeAlias
 from graphopt.errors import GraphoptWarning, UsageError, unknown_name
 from graphopt.ir import Model
 from graphopt.manager.base import Group, Pass, as_pass, listed
-from graphopt.manager.catalog import builtin_passes
+from graphopt.manager.catalog import builtin_pass, builtin_passes
 from graphopt.manager.context import Context
 
 PassLike: TypeAlias = Pass | Callable[..., object] | str
@@ -26,8 +26,8 @@ def find_pass(name: str, kind: str = "pass") -> Pass:
     `kind` is what the error for an unknown name calls it.
     """
     wanted = name.replace("-", "_")
-    if wanted in builtin_passes():
-        return builtin_passes()[wanted]
+    if builtin := builtin_pass(wanted):
+        return builtin
     from graphopt.manager import plugins  # not needed at start-up
 
     if plugins.is_installed(name):

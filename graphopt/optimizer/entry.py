@@ -7,7 +7,8 @@ from graphopt.io import load, to_proto
 from graphopt.ir import Model, upward
 from graphopt.ir.protos import ModelProto
 from graphopt.manager import PassManager, Report
-from graphopt.optimizer.options import Options, manager_for
+from graphopt.optimizer.options import Options
+from graphopt.optimizer.planning import manager_for
 
 
 @overload

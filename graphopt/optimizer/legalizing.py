@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from graphopt.errors import UnsupportedError, counted
 from graphopt.ir import DType, Model, Node
 from graphopt.manager import Context, Pipeline, Target, graph_pass
 from graphopt.manager.pipeline import PassLike
 from graphopt.manager.report import Illegal
+from graphopt.optimizer.illegal import IllegalModelError
 from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.initializers.constants import remove_dead_initializers
 from graphopt.passes.legalize import lower_ranks, narrow_types
@@ -17,21 +17,6 @@ from graphopt.passes.lowering.expansion import expand_operators, why_not_expande
 from graphopt.passes.opset import LoweringError, convert_opset
 
 _WIDE = (DType.INT64, DType.DOUBLE)
-
-
-class IllegalModelError(UnsupportedError):
-    """The target does not support the result. `illegal` has each node, with the reason."""
-
-    def __init__(self, target: str, illegal: Sequence[Illegal]) -> None:
-        super().__init__(target, illegal)
-        self.target, self.illegal = target, illegal
-
-    @property
-    def headline(self) -> str:
-        return f"the target {self.target} does not take {counted(len({item.node for item in self.illegal}), 'node')}"
-
-    def __str__(self) -> str:
-        return f"{self.headline}, such as {self.illegal[0].node}: {self.illegal[0].reason}"
 
 
 def fitted(pipeline: Pipeline, target: Target, *, assume_fits: bool = False) -> Pipeline:

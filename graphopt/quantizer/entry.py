@@ -16,7 +16,8 @@ from graphopt.manager import Context, PassManager, Pipeline, graph_pass
 from graphopt.manager.base import listed
 from graphopt.manager.catalog import resolve_target
 from graphopt.optimizer.legalizing import expand_illegal
-from graphopt.optimizer.options import Options, manager_for
+from graphopt.optimizer.options import Options
+from graphopt.optimizer.planning import manager_for
 from graphopt.passes.deploy.checking import check_result, remember_original
 from graphopt.passes.quantization.layers import find_weights
 from graphopt.passes.quantization.outcome import Outcome

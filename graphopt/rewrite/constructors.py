@@ -9,7 +9,7 @@ from graphopt.builder.settings import setting_names
 from graphopt.errors import unknown_name
 from graphopt.ir.operator import Operator
 from graphopt.ir.registry import OperatorLike, name_of, operators_with
-from graphopt.ir.schema import operators, versions
+from graphopt.ir.schema import is_operator, operators, versions
 from graphopt.ir.traits import Trait
 from graphopt.rewrite.pattern import Among, Const, Literal, Maybe, Operand, OpPattern, Pattern, Var, as_pattern
 from graphopt.rewrite.view import NodeView
@@ -57,7 +57,7 @@ class Patterns(OperatorPatterns):
         """A node of any of several operators: names such as `domain::Name`, definitions, or traits of standard ones."""
         listed = [ops] if isinstance(ops, str | Operator) else list(ops)
         given = [each for item in listed for each in (operators_with(item) if isinstance(item, Trait) else [item])]
-        for item in given:
+        for item in given if settings else ():
             allowed = _attribute_names(item)
             for keyword in () if allowed is None else sorted(settings.keys() - allowed):
                 raise unknown_name(f"attribute of {name_of(item)}", keyword, allowed or ())
@@ -69,7 +69,7 @@ class Patterns(OperatorPatterns):
     if not TYPE_CHECKING:
 
         def __getattr__(self, op: str) -> Callable[..., OpPattern[NodeView]]:
-            if not versions(op):
+            if not is_operator(op):
                 raise AttributeError(str(unknown_name("operator", op, operators())))
             return lambda *operands, **settings: self.op(op, *operands, **settings)
 

@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graphopt import runtime
 from graphopt.ir import Dim, Node, Value, dims
-from graphopt.runtime import transposed_windows
 from graphopt.shapes import known_slice_bounds
 
 Edit: TypeAlias = Callable[[Node], bool]
@@ -60,7 +60,7 @@ def _conv_transpose(node: Node) -> bool:
         return False
     names = "strides", "dilations", "pads", "auto_pad", "output_padding", "output_shape"
     try:
-        windows = transposed_windows(sizes, kernel, *map(node.get, names))
+        windows = runtime.transposed_windows(sizes, kernel, *map(node.get, names))
     except ValueError:
         return False
     extras = node.get("output_padding") or (0,) * len(sizes)

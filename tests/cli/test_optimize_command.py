@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import graphopt
-from graphopt.cli import main
+from graphopt.cli import main, terminal
 from tests.support import ops, parse
 
 ROOT = Path(__file__).parents[2]
@@ -94,6 +94,18 @@ def test_help_waits_for_no_heavy_import():
 def test_optimizing_loads_neither_onnx_nor_the_optional_parts(source):
     loaded = modules_after(f"from graphopt.cli import main; main(['optimize', {str(source)!r}, {str(source)!r}])")
     assert not loaded & {"onnx", "ml_dtypes", "llvmlite", "cupy", "hypothesis", "onnx_graphsurgeon", "onnxruntime"}
+    optional = "optimizer.jobs", "passes.catalog", "passes.opset", "runtime.executor", "runtime.kernels.strings"
+    assert not loaded & {"rich", *(f"graphopt.{name}" for name in optional)}
+
+
+@pytest.mark.parametrize("rows", [[], [("Relu", 10, "")], [("a", 1, "+1"), ("a long name", 12345678, "-2")]])
+@pytest.mark.parametrize("totals", [[], [("Nodes", 1, "0%")]])
+def test_a_piped_table_looks_the_same_without_rich(rows, totals, capsys, monkeypatch):
+    terminal.print_table(["Operator", "Count", "Change"], rows, totals=totals)
+    plain = capsys.readouterr().out
+    monkeypatch.setattr(terminal, "_print_plain", lambda *_: False)
+    terminal.print_table(["Operator", "Count", "Change"], rows, totals=totals)
+    assert capsys.readouterr().out == plain
 
 
 def test_headlines_leave_out_constant_nodes_and_json_counts_them(tmp_path, capsys):

@@ -5,7 +5,8 @@ from graphopt import Fixpoint, Instrument, Pass, PassManager, Pipeline, graph_pa
 from graphopt.manager import CheckStructure, DumpModels, PassError
 from graphopt.manager.budget import SizeBudget
 from graphopt.manager.catalog import builtin_passes
-from graphopt.passes.pipelines import CATALOG, DEFAULT
+from graphopt.passes.catalog import CATALOG
+from graphopt.passes.pipelines import DEFAULT
 from tests.support import build, ops
 
 

@@ -13,7 +13,7 @@ import graphopt
 from graphopt.cli import main
 from graphopt.errors import UsageError
 from graphopt.manager.pass_options import configured
-from graphopt.optimizer.options import manager_for
+from graphopt.optimizer.planning import manager_for
 from graphopt.rewrite import P, require, rule
 from tests.support import build, ops
 

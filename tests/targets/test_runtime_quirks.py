@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import graphopt
-from graphopt.optimizer.legalizing import IllegalModelError
+from graphopt.optimizer.illegal import IllegalModelError
 from graphopt.passes.common.declared import declared_shape
 from graphopt.targets import find_target
 from tests.support import build, ops, run_onnxruntime

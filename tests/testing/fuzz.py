@@ -22,7 +22,7 @@ import graphopt
 from graphopt.errors import GraphoptError, RuleWarning
 from graphopt.ir import TensorType
 from graphopt.ir.traits import is_random
-from graphopt.optimizer.options import manager_for
+from graphopt.optimizer.planning import manager_for
 from graphopt.passes.pipelines import DEFAULT
 from graphopt.rewrite import PatternRule
 from graphopt.testing import Case
