@@ -1,6 +1,6 @@
 """Time each model and its result for the target `onnxruntime`, in turns, with onnxruntime's own optimizer on.
 
-    python benchmarks/onnxruntime_target.py FOLDER... [--threads N] [--json FILE] [-- FLAGS OF optimize]
+    python benchmarks/onnxruntime_target.py FOLDER... [--threads N] [--seconds S] [--json FILE] [-- FLAGS OF optimize]
 
 A FOLDER holds model.onnx and inputs_K.npz (see zoo.py). With one thread, times are CPU time, which other processes
 disturb little. The ratio is the median over the turns, and the times are the fastest runs.
@@ -25,7 +25,6 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime as ort
 
 FEWEST_TURNS = 5
-SECONDS_PER_MODEL = 2.0
 
 
 def session(path: Path, threads: int) -> Any:
@@ -40,7 +39,7 @@ def outputs(runner: Any, feeds: Arrays) -> Arrays:
     return dict(zip([output.name for output in runner.get_outputs()], runner.run(None, feeds), strict=True))
 
 
-def measure(folder: Path, threads: int, flags: list[str]) -> Row:
+def measure(folder: Path, threads: int, seconds: float, flags: list[str]) -> Row:
     source, feeds = folder / "model.onnx", dict(np.load(folder / "inputs_0.npz"))
     with tempfile.TemporaryDirectory() as scratch:
         result = Path(scratch) / "out.onnx"
@@ -51,7 +50,7 @@ def measure(folder: Path, threads: int, flags: list[str]) -> Row:
         clock = time.thread_time if threads == 1 else time.perf_counter
         before: list[float] = []
         after: list[float] = []
-        while len(before) < FEWEST_TURNS or sum(before) + sum(after) < SECONDS_PER_MODEL:
+        while len(before) < FEWEST_TURNS or sum(before) + sum(after) < seconds:
             for runner, times in zip(runners, (before, after), strict=True):
                 start = clock()
                 runner.run(None, feeds)
@@ -71,12 +70,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=8, help="how long to time each model")
     parser.add_argument("--json", type=Path)
     end = [*sys.argv, "--"].index("--")
     args, flags = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
     table: dict[str, Row] = {}
     for folder in args.folders:
-        row = table[folder.name] = measure(folder, args.threads, flags)
+        row = table[folder.name] = measure(folder, args.threads, args.seconds, flags)
         print(f"{folder.name:16}", *(f"{key}={value}" for key, value in row.items()), flush=True)
     ratios = [row["ratio"] for row in table.values()]
     print(f"geometric mean {statistics.geometric_mean(ratios):.3f}, worst {max(ratios):.3f}")
