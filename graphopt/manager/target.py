@@ -51,6 +51,8 @@ class IntegerForms:
     """Whether it has `com.microsoft::DynamicQuantizeLSTM`."""
     forms_gemm: bool = True
     """Whether it turns a MatMul and an Add into a Gemm that it then runs in float."""
+    gathers_integers: bool = True
+    """Whether Gather takes quantized rows. If not, an embedding table has 8 bits, and is dequantized as a whole."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from graphopt.errors import unknown_name
-from graphopt.ir import Node
+from graphopt.ir import DType, Node, Value
 from graphopt.ir.schema import versions
 from graphopt.manager.target import Limit, check_operator
 
@@ -39,6 +39,26 @@ def attribute_values(choices: Mapping[str, Mapping[str, Collection[Any]]]) -> Li
                 if item not in allowed:
                     return f"{node.op} with {name}={item!r} is not supported"
         return None
+
+    return limit
+
+
+def data_of(node: Node) -> Value | None:
+    """The operand that decides which type it works on."""
+    return node.input(1 if node.op == "Where" else 0)
+
+
+def data_types(choices: Mapping[str, Collection[DType]]) -> Limit:
+    """By operator, the only element types of its data."""
+    for op in choices:
+        check_operator(op)
+
+    def limit(node: Node) -> str | None:
+        data = data_of(node) if node.op in choices else None
+        if data is None or not data.dtype or data.dtype in choices[node.op]:
+            return None
+        is_folded = node.op == "Transpose" and data.constant is not None  # a weight that two layers share
+        return None if is_folded else f"{node.op} on {data.dtype} is not supported"
 
     return limit
 

@@ -2,10 +2,12 @@
 
 from graphopt.ir import DType, Node
 from graphopt.ir.registry import operators_with
+from graphopt.ir.schema import operators
 from graphopt.ir.traits import Trait
 from graphopt.manager.target import IntegerForms
 from graphopt.targets import portable
-from graphopt.targets.limits import attribute_values, constant_inputs
+from graphopt.targets.limits import attribute_values, constant_inputs, data_types
+from graphopt.targets.widening import widening_rule
 
 _MISSING = (
     "AffineGrid Bernoulli BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor CenterCropPad Col2Im Compress "
@@ -16,6 +18,24 @@ _MISSING = (
     "Swish TfIdfVectorizer Unique"
 )
 _TYPES = "double float float16 bfloat16 float8e4m3fn float4e2m1 int32 int64 int8 int4 uint8 bool"
+
+_SINGLE = {DType.FLOAT, DType.DOUBLE}  # it casts a double down
+_FLOATS = {*_SINGLE, DType.FLOAT16, DType.BFLOAT16}
+_NUMBERS = {*_FLOATS, DType.INT32, DType.INT64}
+_PLAIN = {*_NUMBERS, DType.BOOL}
+_ON_FLOATS = "Clip CumSum Einsum Erf Gemm MatMul MaxPool PRelu Resize Upsample"
+_ON_NUMBERS = "DepthToSpace Equal Pad ReduceMax ReduceMin Scatter ScatterElements ScatterND SpaceToDepth"
+_DATA: dict[str, set[DType]] = {
+    **{op: _PLAIN for op in operators() if "::" not in op and op not in ("If", "Loop", "Scan")},
+    **dict.fromkeys(_ON_FLOATS.split(), _FLOATS),
+    **dict.fromkeys(_ON_NUMBERS.split(), _NUMBERS),
+    **dict.fromkeys(["DeformConv", "GridSample", "Mish", "NonZero", "RoiAlign"], _FLOATS - {DType.BFLOAT16}),
+    **dict.fromkeys(["Cast", "CastLike"], _PLAIN | {DType.UINT8}),
+    "DequantizeLinear": {DType.INT8, DType.INT4, DType.FLOAT8E4M3FN, DType.FLOAT4E2M1},
+    "QuantizeLinear": _FLOATS,
+    "STFT": _SINGLE,
+    "TensorScatter": _FLOATS | {DType.INT32},
+}
 _CONSTANT = {
     **dict.fromkeys([*operators_with(Trait.REDUCTION), "Squeeze", "Unsqueeze"], ("axes",)),
     "CumSum": ("axis",),
@@ -76,11 +96,13 @@ TARGET = portable.TARGET.extend(
     types=_TYPES.split(),
     max_opset=24,
     limits=[
+        data_types(_DATA),
         constant_inputs(_CONSTANT),
         attribute_values(_ATTRIBUTES),
         _shapes,
         _quantization,
     ],
+    rules=[widening_rule(data_types(_DATA))],
     integer_forms=IntegerForms(
         convolution_outputs=False,
         symmetric=True,
@@ -90,5 +112,6 @@ TARGET = portable.TARGET.extend(
         whole_blocks=True,
         private_weights=False,
         forms_gemm=False,
+        gathers_integers=False,
     ),
 )

@@ -1,11 +1,12 @@
 """A model for WebNN, by the table of onnxruntime's WebNN provider. It has never been run there."""
 
-from graphopt.ir import Node, Value
+from graphopt.ir import DType, Node, Value
 from graphopt.ir.registry import operators_with
 from graphopt.ir.traits import Trait
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 from graphopt.targets import portable
-from graphopt.targets.limits import attribute_values, constant_inputs
+from graphopt.targets.limits import attribute_values, constant_inputs, data_types
+from graphopt.targets.widening import widening_rule
 
 _REDUCTIONS = operators_with(Trait.REDUCTION)
 _OPERATORS = (
@@ -17,6 +18,24 @@ _OPERATORS = (
     "Sigmoid Sign Sin Slice Softmax Softplus Softsign Split Sqrt Squeeze Sub Tan Tanh Tile Transpose Trilu Unsqueeze "
     "Where Xor"
 )
+_TYPES = "float float16 int32 int64 uint32 uint64 int8 uint8 int4 uint4 bool"
+
+# What every implementation takes, by the table of web-platform-tests. onnxruntime narrows int64, and a bool is a uint8.
+_FLOATS = {DType.FLOAT, DType.FLOAT16, DType.DOUBLE}  # a double is narrowed or refused as such
+_NUMBERS = {*_FLOATS, DType.INT32, DType.INT64}
+_PLAIN = {*_NUMBERS, DType.INT8, DType.UINT8, DType.BOOL}
+_ON_FLOATS = "Clip Erf Gemm MatMul MaxPool Pad PRelu ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd Relu"
+_ON_NUMBERS = (
+    "Abs Add ArgMax ArgMin Concat CumSum Div Equal Expand Greater GreaterOrEqual Identity Less LessOrEqual Max Min Mul "
+    "Neg Pow ReduceL1 ReduceMax ReduceMin ReduceSum ReduceSumSquare ScatterElements ScatterND Split Sub Tile Transpose "
+    "Trilu Where"
+)
+_ON_PLAIN = "Cast Flatten Gather GatherElements GatherND Reshape Slice Squeeze Unsqueeze"
+_DATA = {
+    **dict.fromkeys([*_ON_FLOATS.split(), "Resize"], _FLOATS),
+    **dict.fromkeys(_ON_NUMBERS.split(), _NUMBERS),
+    **dict.fromkeys(_ON_PLAIN.split(), _PLAIN),
+}
 _CONSTANT = {
     **dict.fromkeys([*_REDUCTIONS, "Squeeze", "Unsqueeze"], ("axes",)),
     **dict.fromkeys(["Expand", "Reshape"], ("shape",)),
@@ -85,6 +104,7 @@ TARGET = portable.TARGET.extend(
     doc=__doc__,
     operators=[*_OPERATORS.split(), *_REDUCTIONS],
     dynamic_sizes=False,
-    limits=[constant_inputs(_CONSTANT), attribute_values(_ATTRIBUTES), _shapes],
-    rules=[spell_out_reshape],
+    types=_TYPES.split(),
+    limits=[data_types(_DATA), constant_inputs(_CONSTANT), attribute_values(_ATTRIBUTES), _shapes],
+    rules=[spell_out_reshape, widening_rule(data_types(_DATA))],
 )

@@ -85,7 +85,8 @@ class TargetScheme:
         fills_blocks = weight.depth % block == 0 if self.forms.whole_blocks else weight.depth >= block // 2
         if weight.kinds == {Kind.PRODUCT} and fills_blocks:
             return Grid(DType.INT4, -8, 7, block) if is_signed else Grid(DType.UINT4, 0, 15, block)
-        if weight.kinds == {Kind.LOOKUP} and not is_signed and weight.depth % block == 0:
+        is_packed_table = weight.kinds == {Kind.LOOKUP} and self.forms.gathers_integers
+        if is_packed_table and not is_signed and weight.depth % block == 0:
             return Grid(DType.UINT4, 0, 15, block)
         # A tied table in 8 bits is still smaller than two in 4, and it is the layer that 4 bits harm most.
         return self.wide_grid(weight)

@@ -61,7 +61,10 @@ class _Writer:
         arrays = zip(_arrays(weight, encoding, transposed), ("quantized", "scale", "zero_point"), strict=False)
         stored = [home.add_initializer(Tensor(array), name and f"{name}_{role}") for array, role in arrays]
         for layer in weight.layers:
-            if layer.kind is Kind.LOOKUP:
+            if layer.kind is Kind.LOOKUP and not self.recipe.forms.gathers_integers:
+                rows = {"axis": 1, "block_size": encoding.grid.block} if encoding.grid.block else {"axis": 0}
+                set_operand(layer.node, 0, Emitter(layer.node)("DequantizeLinear", *stored, **rows))
+            elif layer.kind is Kind.LOOKUP:
                 write_lookup(layer, stored, depth, encoding.grid)
             elif layer.kind is Kind.PRODUCT:
                 self._write_product(weight, layer, stored, transposed=transposed)

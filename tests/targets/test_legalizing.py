@@ -130,6 +130,10 @@ def test_standard_refuses_an_operator_that_has_no_definition():
     [
         ("webnn", "(float[N] x) => (float[N] y) { y = Relu (x) }", "dynamic sizes"),
         ("webnn", "(float[2,3] x, int64[1] a) => (float[2,1] y) { y = ReduceMax (x, a) }", "a computed 'axes'"),
+        ("webnn", "(int32[2,2] x) => (int32[2,2] y) { y = MatMul (x, x) }", "MatMul on int32"),
+        ("webnn", "(int16[2] x) => (int16[2] y) { y = Sign (x) }", "int16"),
+        ("tensorrt", "(int64[2,2] x) => (int64[2,2] y) { y = MatMul (x, x) }", "MatMul on int64"),
+        ("tensorrt", "(int8[2] x) => (int8[2] y) { y = Add (x, x) }", "Add on int8"),
         ("tensorrt", "(int32[2] x) => (int32[2] y) { y = BitwiseAnd (x, x) }", "BitwiseAnd"),
         (
             "tensorrt",
@@ -145,6 +149,24 @@ def test_the_published_tables_are_applied(target, text, reason):
         assert any(
             reason in item.reason for item in optimize_in_place(model, target=target, allow_illegal=True).illegal
         )
+
+
+@pytest.mark.parametrize(
+    ("target", "text"),
+    [
+        ("tensorrt", "(bool[2,3] x) => (int64[2,N] y) { y = NonZero (x) }"),
+        ("tensorrt", "(bool[3] x, bool[3] z) => (bool[3] y) { y = Equal (x, z) }"),
+        ("tensorrt", "(int64[9] x) => (int64[9] y) <int64 a = {1}, int64 b = {2}> { y = Clip (x, a, b) }"),
+        ("webnn", "(bool[1,3] x) => (bool[2,3] y) <int64[2] s = {2,3}> { y = Expand (x, s) }"),
+        ("webnn", "(uint8[2,3] x) => (uint8[3,2] y) { y = Transpose (x) }"),
+        ("webnn", "(bool[3] c, uint8[3] x, uint8[3] z) => (uint8[3] y) { y = Where (c, x, z) }"),
+        ("webnn", "(int8[4] x) => (int8[2] y, int8[2] z) { y, z = Split <num_outputs = 2> (x) }"),
+    ],
+)
+def test_an_operator_that_lacks_a_type_is_written_another_way(target, text):
+    model = build(text)
+    assert find_target(target).why_illegal(graphopt.infer_shapes(model).graph.nodes[0])
+    assert_same_results(model, graphopt.optimize(model, target=target))
 
 
 def test_webnn_gets_no_zero_in_a_reshape():
