@@ -14,8 +14,11 @@ from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.registry import Step, find_kernel
 
 if TYPE_CHECKING:
+    from graphopt.manager import Target
     from graphopt.runtime.devices.transfer import DataTransfer
     from graphopt.runtime.executor.plan import Plan
+
+__all__ = ["Absorbing", "CPUProvider", "CompilingProvider", "Lowering", "Provider", "Stacker", "Step", "takes_call"]
 
 Stacker: TypeAlias = Callable[[list[Any], int], Any]
 """Like `numpy.stack`."""
@@ -43,22 +46,30 @@ class Lowering:
     """Gives a form that runs better there, or None, and leaves the model as it is. Only the first provider is asked,
     and only if the session optimizes."""
     after_placement: Callable[[Model, str], None] | None = None
-    """Edits the nodes that are placed on the provider, whose name it is given. The copies are in place by then."""
+    """Edits the nodes that are placed on the provider, whose name it is given. The copies are in place by then.
+    A `CompilingProvider` gets the model of each region."""
     takes: Callable[[Model, Node], bool] = lambda model, node: False
     """Whether `after_placement` gives a kernel to a node from outside the standard, which is then not expanded."""
 
 
 class Provider(abc.ABC):
-    """Runs nodes on one device. If, Loop, Scan and function calls are the executor's own: no provider binds them."""
+    """Runs nodes on one device. If, Loop and Scan are the executor's own: no provider binds them."""
 
     name: str
     device: Device = CPU
+    target: Target | None = None
+    """What a session optimizes for, if this is its first provider."""
     lowering: Lowering | str = Lowering()
     """Or where to import it from when it is needed, as `module:name`."""
 
-    @abc.abstractmethod
     def refusal(self, node: Node) -> str | None:
-        """Why it cannot run the node, or None if it can."""
+        """Why it cannot run the node, or None if it can. By default, why the node is illegal in its target.
+
+        It is also asked about calls of local functions, and about nodes that a rule is about to add.
+        """
+        if self.target is None:
+            return "it has no target"
+        return "; ".join(self.target.why_illegal(node)) or None
 
     @abc.abstractmethod
     def bind(self, node: Node) -> Step:
@@ -115,6 +126,39 @@ class Provider(abc.ABC):
         return None
 
 
+class CompilingProvider(Provider):
+    """Takes the largest convex regions of the nodes that it accepts, and compiles each once.
+
+    An If, Loop or Scan is part of a region if the provider accepts it and all that is inside.
+    """
+
+    @abc.abstractmethod
+    def compile(self, model: Model) -> Step:
+        """A step from the model's inputs to a tuple of its outputs, under the terms of `bind`.
+
+        The model is the provider's own, with its facts and dense weights. Raise UnsupportedError to decline it: the
+        nodes at fault are then found by bisection, and run on the CPU.
+        """
+
+    def bind(self, node: Node) -> Step:
+        """As a region of one node, for callers that form no regions."""
+        from graphopt.analysis import Region
+
+        fed = [value for value in dict.fromkeys(node.operands) if value.constant is None]
+        root = node.graph
+        while root.parent is not None:
+            root = root.parent
+        region = Region.of([node])
+        step, slots = self.compile(region.as_model(Model(root))), [node.inputs.index(value) for value in fed]
+
+        def run(*inputs: Any) -> tuple[Any, ...]:
+            results = step(*[inputs[slot] for slot in slots])
+            given = dict(zip(region.outputs, results if isinstance(results, tuple) else (results,), strict=True))
+            return tuple(map(given.get, node.outputs))
+
+        return Absorbing(run, set(range(len(node.inputs))) - set(slots))
+
+
 class CPUProvider(Provider):
     """Runs the NumPy kernels, which define what each operator means."""
 
@@ -128,3 +172,8 @@ class CPUProvider(Provider):
         if kernel is None:
             raise UnsupportedError(f"cannot run {node}: {self.refusal(node)}")
         return kernel.bind(node)
+
+
+def takes_call(provider: Provider, call: Node) -> bool:
+    """Whether it runs a call of a local function as a whole. One named like a standard operator would mislead it."""
+    return provider.name != CPUProvider.name and not call.is_standard and provider.refusal(call) is None

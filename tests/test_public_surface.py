@@ -16,7 +16,7 @@ PINNED = Path(__file__).with_name("public_surface.txt")
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 CODE = re.compile(r"`([^`]+)`")
-PROVIDERS_OWN = re.compile(r"lowering/(cpu/|cuda/|compact\.py)|placement/")
+PROVIDERS_OWN = re.compile(r"lowering/(cpu/|cuda/|compact\.py)")
 
 
 def sections(text, marker):
@@ -110,7 +110,9 @@ def resolved(module, name):
     return getattr(importlib.import_module(module), name, None)
 
 
-@pytest.mark.parametrize("package", ["graphopt.passes", "graphopt.ops.legacy", "graphopt.ops.microsoft"])
+@pytest.mark.parametrize(
+    "package", ["graphopt.passes", "graphopt.ops.legacy", "graphopt.ops.microsoft", "graphopt.providers"]
+)
 def test_built_in_passes_and_domains_import_only_public_names(package):
     listed = {(module, name.removesuffix("(...)")) for module, name, _ in listed_names()}
     objects = {(name, id(resolved(module, name))) for module, name in listed}

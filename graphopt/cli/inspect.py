@@ -18,6 +18,7 @@ from graphopt.reporting.wording import format_bytes, format_count, format_opsets
 if TYPE_CHECKING:
     from graphopt.ir import Model
     from graphopt.manager.report import Illegal
+    from graphopt.passes.placement import PlacementReport
     from graphopt.reporting.cost import Caveat, Cost
     from graphopt.reporting.summary import Summary
     from graphopt.reporting.weights import Parameters
@@ -56,11 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
     summary, parameters, placement = summarize(model), parameters_by_type(model), None
     illegal = _illegal(model.copy(), arguments) if arguments.target else None
     if arguments.providers:
-        from graphopt.optimizer import optimize_in_place
-        from graphopt.passes.placement import explain_placement
-
-        optimize_in_place(model, input_shapes=input_shapes, dims=dims, target="smallest")
-        placement = explain_placement(model, arguments.providers)
+        placement = _placement(model, arguments)
     if arguments.json:
         details = {"parameters_by_type": parameters, "cost": cost, "placement": placement and placement.to_dict()}
         print(to_json("inspect", summary, details, {} if illegal is None else {"illegal": illegal}))
@@ -77,6 +74,19 @@ def run(arguments: argparse.Namespace) -> int:
         lines = illegal_lines(illegal, everything=arguments.all)
         print_lines(["", f"Optimized for {arguments.target}, {verdict}", *lines])
     return 0
+
+
+def _placement(model: Model, arguments: argparse.Namespace) -> PlacementReport:
+    from graphopt.passes.placement import explain_placement
+    from graphopt.runtime.devices.resolve import resolve_providers
+    from graphopt.session import SessionOptions
+    from graphopt.session.planning import expanded
+    from graphopt.session.targeting import optimize_for
+    from graphopt.shapes import infer_shapes
+
+    providers = resolve_providers(arguments.providers, strict=True, must_run=False)
+    optimize_for(model, providers, input_shapes=dict(arguments.input_shape), dims=dict(arguments.dim))
+    return explain_placement(expanded(infer_shapes(model), providers, SessionOptions()), providers)
 
 
 def _illegal(model: Model, arguments: argparse.Namespace) -> list[Illegal]:

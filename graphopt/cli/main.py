@@ -23,6 +23,7 @@ COMMANDS = (
     "expose",
     "merge",
     "split",
+    "partition",
     "passes",
 )
 

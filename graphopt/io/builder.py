@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from graphopt.errors import ModelError
+from graphopt.io.notes import split_provider
 from graphopt.io.ordering import cycle_error
 from graphopt.io.records import Declaration, GraphRecord, NodeRecord
 from graphopt.io.signatures import check_node
@@ -76,6 +77,8 @@ class _Scope:
         else:
             node._attributes = record.attributes  # what a file gives needs no normalizing
         node.overload, node.notes, node.attribute_notes = record.overload, record.notes, record.attribute_notes
+        if node.notes is not NO_NOTES:
+            node.notes, node.provider = split_provider(node.notes)
         check_node(node)
         graph.insert(node)
         for value in node.outputs:

@@ -1,6 +1,7 @@
 """Doc strings, metadata and the fields that graphopt does not interpret."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -11,6 +12,7 @@ from graphopt.ir.protos import NodeProto
 from graphopt.ir.tensor import decode_text
 
 _NODE_METADATA = 9
+_PROVIDER = "graphopt.provider"
 
 
 def text(field: str | bytes) -> str:
@@ -63,6 +65,20 @@ def read_notes(proto: Any, passed_on: str = "") -> Notes:
         return NO_NOTES
     entries = _NodeMetadata(metadata) if metadata and isinstance(proto, NodeProto) else read_entries(metadata)
     return Notes(text(doc_string), entries, opaque_fields(proto, passed_on) if has_opaque else b"")
+
+
+def split_provider(notes: Notes) -> tuple[Notes, str]:
+    """A node's notes without the entry that names its provider, and that name."""
+    metadata = notes.metadata
+    if type(metadata) is _NodeMetadata and _PROVIDER.encode() not in metadata.serialized:
+        return notes, ""
+    if not (provider := dict(metadata).get(_PROVIDER)):
+        return notes, ""
+    return replace(notes, metadata=tuple(entry for entry in metadata if entry[0] != _PROVIDER)), provider
+
+
+def encode_provider(provider: str) -> bytes:
+    return wire.entry(_NODE_METADATA, _PROVIDER, provider)
 
 
 def read_attribute_notes(proto: Any) -> Notes:

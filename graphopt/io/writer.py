@@ -9,7 +9,7 @@ from graphopt.errors import GraphError
 from graphopt.io import wire
 from graphopt.io.attributes import AttributeEncoder
 from graphopt.io.names import name_nodes, name_values
-from graphopt.io.notes import encode_notes
+from graphopt.io.notes import encode_notes, encode_provider
 from graphopt.io.sparse import encode_sparse, stays_sparse
 from graphopt.io.tensors import Placement, encode_tensor, inline
 from graphopt.io.types import encode_type
@@ -102,6 +102,8 @@ class Writer:
             parts += wire.string_if_any(7, node.domain), wire.string_if_any(8, node.overload)
         if node.notes is not NO_NOTES:
             parts.append(encode_notes(node.notes, 6, 9))
+        if node.provider:
+            parts.append(encode_provider(node.provider))
         return wire.join(parts)
 
     def _place_attribute(self, tensor: Tensor) -> wire.Encoded:

@@ -70,7 +70,7 @@ class Node:
         self.notes = NO_NOTES
         self.attribute_notes: Mapping[str, Notes] = NOBODY
         self.provider = ""
-        """The provider that placement chose for it, if any. It is not saved."""
+        """The provider that placement chose for it, which is saved as metadata. Empty for the CPU."""
         self._graph = graph
         self._inputs: tuple[Value | None, ...] | list[Value | None] = tuple(inputs)
         self._slots: dict[Value | None, list[int]] | None = None

@@ -7,6 +7,7 @@ from graphopt.session.io_binding import IOBinding
 from graphopt.session.nested import Schema, flatten
 from graphopt.session.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
 from graphopt.session.ort_value import OrtValue
+from graphopt.session.planning import place
 
 __all__ = [
     "ExecutionMode",
@@ -25,4 +26,5 @@ __all__ = [
     "Schema",
     "SessionOptions",
     "flatten",
+    "place",
 ]

@@ -107,7 +107,7 @@ class DeviceRunner:
                 results[index] = buffer
                 continue
             source = transfers.locate(result) or target
-            is_shared = not source.is_host and not (owned[index] and result.flags.c_contiguous)
+            is_shared = not source.is_host and not (owned[index] and _is_contiguous(result))
             if buffer is not None:
                 if describe(buffer) != describe(result):
                     name = plan.outputs[index].name
@@ -122,6 +122,11 @@ class DeviceRunner:
             for index, copied in zip(copies, transfers.copy_all(pending), strict=True):
                 results[index] = copied
         return results
+
+
+def _is_contiguous(array: Any) -> bool:
+    """An array that does not say so is copied."""
+    return bool(getattr(getattr(array, "flags", None), "c_contiguous", False))
 
 
 def _owned(outputs: Sequence[Value]) -> tuple[bool, ...]:

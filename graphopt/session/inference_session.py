@@ -20,6 +20,7 @@ from graphopt.runtime.devices.group import DeviceGroup
 from graphopt.runtime.devices.resolve import resolve_providers
 from graphopt.runtime.devices.transfer import CopyStats
 from graphopt.runtime.executor import FeedError, Monitor, Monitors, Plan, RunStopped, Stopwatch
+from graphopt.runtime.provider import Provider
 from graphopt.session.calling import ModelFunction, natural_structure
 from graphopt.session.device_runner import Destination, DeviceRunner
 from graphopt.session.feeds import reader
@@ -66,33 +67,38 @@ class InferenceSession:
         with fewer_collections():
             model = given_model(path_or_bytes, options, registry)
             self._given = model.copy() if len(model.graph.outputs) > 1 else None  # to run some outputs from
-            self._start(make_portable(model, options), options, (providers, provider_options))
+            self._start(options)
+            resolved = self._resolve(providers, provider_options)
+            self._use_providers(make_portable(model, options, resolved), resolved, (providers, provider_options))
 
-    def _start(self, model: Model, options: SessionOptions, request: tuple[Any, Any]) -> None:
-        self._model = model
-        self._weight_bytes = _weight_bytes(model)
+    def _start(self, options: SessionOptions) -> None:
         self._options = replace(options, data_files={})  # the model holds what it needs of them
-        self._output_names = frozenset(value.name for value in model.graph.outputs)
         self._profile = Profile() if options.enable_profiling else None
-        self._use_providers(*request)
 
-    def _use_providers(self, providers: Sequence[Any] | None, provider_options: Any) -> None:
+    def _resolve(self, providers: Sequence[Any] | None, provider_options: Any) -> list[Provider]:
         options = self._options
         strict = options.config.get(_STRICT) == "1" or forbids_fallback(options)
-        resolved = resolve_providers(providers, provider_options, host=lambda: host_provider(options), strict=strict)
-        devices = DeviceGroup(resolved)
+        return resolve_providers(providers, provider_options, host=lambda: host_provider(options), strict=strict)
 
-        def build(model: Model) -> DeviceRunner:
-            return DeviceRunner(build_executor(model, resolved, devices, options), devices)
+    def _use_providers(self, model: Model, resolved: list[Provider], request: tuple[Any, Any]) -> None:
+        options, devices = replace(self._options, optimized_model_filepath=""), DeviceGroup(resolved)
 
-        self._device_runner = build(self._model)
+        def build(portable: Model) -> DeviceRunner:
+            return DeviceRunner(build_executor(portable, resolved, devices, options), devices)
+
+        def build_part(part: Model) -> DeviceRunner:
+            return build(make_portable(part, options, resolved))
+
+        self._device_runner = build(model)
+        self._model, self._weight_bytes = model, _weight_bytes(model)
+        self._output_names = frozenset(value.name for value in model.graph.outputs)
         self._executor = self._device_runner.executor
-        self._subsets = self._given and Subsets(self._given, options, self._device_runner, build)
+        self._subsets = Subsets(self._given, self._device_runner, build_part) if self._given else None
         adopt = devices.transfers.adopt if devices.devices else None
         self._devices, self._has_device = devices, bool(devices.devices)
         self._readers = {value.name: reader(value.name, value.declared, adopt) for value in self._model.graph.inputs}
         self._resolved = resolved
-        self._request = providers, provider_options
+        self._request = request
 
     # Running
 
@@ -264,8 +270,12 @@ class InferenceSession:
     def set_providers(
         self, providers: Sequence[Any] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
-        """Place and plan the model again. It is not optimized again."""
-        self._use_providers(providers, provider_options)
+        """Place and plan the model again. It is optimized again only if the first provider has a target."""
+        model, resolved = self._model, self._resolve(providers, provider_options)
+        if resolved[0].target is not None:
+            options = replace(self._options, optimized_model_filepath="")
+            model = make_portable(infer_shapes((self._given or model).copy()), options, resolved)
+        self._use_providers(model, resolved, (providers, provider_options))
 
     def disable_fallback(self) -> None:
         """Accepted for onnxruntime's sake: a run that fails is never tried again on another provider."""
@@ -307,7 +317,8 @@ class InferenceSession:
         packed, options, request = state
         model, *given = unpack_models(packed)
         self._given = given[0] if given else None
-        self._start(infer_shapes(model), options, request)
+        self._start(options)
+        self._use_providers(infer_shapes(model), self._resolve(*request), request)
 
 
 def _weight_bytes(model: Model) -> int:

@@ -112,7 +112,11 @@ class OrtValue:
         return int(self._tensor.nbytes)
 
     def data_ptr(self) -> int:
-        return int(self._tensor.ctypes.data if self.device.is_host else self._tensor.data.ptr)
+        if self.device.is_host:
+            return int(self._tensor.ctypes.data)
+        if (address := getattr(getattr(self._tensor, "data", None), "ptr", None)) is None:
+            raise UsageError(f"an array on {self.device} has no address: it lacks `data.ptr`")
+        return int(address)
 
     def has_value(self) -> bool:
         return self.value is not None

@@ -8,26 +8,43 @@ from collections.abc import Sequence
 from graphopt.builder.expansion import has_expansion
 from graphopt.errors import UnsupportedError
 from graphopt.ir import Model, Node
+from graphopt.ir.registry import Registry
 from graphopt.manager import PassManager
-from graphopt.optimizer import optimize_in_place
 from graphopt.passes.lowering.expansion import expand_operators
 from graphopt.passes.lowering.providers import is_taken, lower_placed, prepared_for
 from graphopt.passes.lowering.rounding import correctly_rounded
 from graphopt.runtime.devices.group import DeviceGroup
+from graphopt.runtime.devices.resolve import Request, resolve_providers
 from graphopt.runtime.executor import Executor
-from graphopt.runtime.provider import CPUProvider, Provider
+from graphopt.runtime.provider import CompilingProvider, CPUProvider, Provider
 from graphopt.session.options import SessionOptions
-from graphopt.session.prepare import optimizes
+from graphopt.session.prepare import Source, given_model, make_portable, optimizes
+from graphopt.session.targeting import optimize_for
 from graphopt.shapes import infer_shapes
 
 
 def build_executor(
     portable: Model, providers: Sequence[Provider], devices: DeviceGroup, options: SessionOptions
 ) -> Executor:
-    portable = correctly_rounded(_expanded(portable, providers, options))
-    model = _placed(portable, providers, options) if len(providers) > 1 else portable.copy()
-    lower_placed(model, providers)
-    return Executor(model, providers, move=devices.move if devices.devices else None)
+    portable = correctly_rounded(expanded(portable, providers, options))
+    if len(providers) == 1:
+        model, compiled = portable.copy(), {}
+    else:
+        from graphopt.passes.placement import insert_copies
+        from graphopt.session.regions import compile_regions
+
+        model = _placed(portable, providers, options)
+        compiled = compile_regions(model, providers, may_fall_back=not forbids_fallback(options))
+        insert_copies(model.graph, providers)
+    lower_placed(model, [provider for provider in providers if not isinstance(provider, CompilingProvider)])
+    return Executor(model, providers, move=devices.move if devices.devices else None, compiled=compiled)
+
+
+def place(source: Source, providers: Sequence[Request], *, registry: Registry | None = None) -> Model:
+    """A model as a session would optimize it for some providers, with `node.provider` set. It needs no device."""
+    options, resolved = SessionOptions(), resolve_providers(providers, strict=True, must_run=False)
+    portable = make_portable(given_model(source, options, registry), options, resolved)
+    return _placed(correctly_rounded(expanded(portable, resolved, options)), resolved, options)
 
 
 def host_provider(options: SessionOptions) -> Provider:
@@ -46,7 +63,7 @@ def forbids_fallback(options: SessionOptions) -> bool:
     return options.config.get("session.disable_cpu_ep_fallback") == "1"
 
 
-def _expanded(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:
+def expanded(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:
     """The model, or a copy in which the operators that lack a kernel are written with standard ones."""
     devices = [provider for provider in providers if provider.name != CPUProvider.name] or providers
 
@@ -60,13 +77,13 @@ def _expanded(portable: Model, providers: Sequence[Provider], options: SessionOp
     except UnsupportedError:  # the opset cannot be raised, so what needs a newer one runs as a call
         PassManager([expand_operators.configured(where=lacks_kernel, raise_opset=False)]).run(model := portable.copy())
     if optimizes(options):
-        optimize_in_place(model, target="smallest")
+        optimize_for(model, providers)
     return infer_shapes(model)
 
 
 def _placed(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:
-    """A copy with its nodes placed, and the copies between devices inserted."""
-    from graphopt.passes.placement import insert_copies, place_nodes
+    """A copy with its nodes placed."""
+    from graphopt.passes.placement import place_nodes
 
     model = prepared_for(portable, providers) if optimizes(options) else portable.copy()
     reasons = place_nodes(model.graph, providers)
@@ -74,5 +91,4 @@ def _placed(portable: Model, providers: Sequence[Provider], options: SessionOpti
     for node, reason in reasons.items() if forbids_fallback(options) else ():
         if all(provider.refusal(node) for provider in others):
             raise UnsupportedError(f"{node} would fall back to the CPU, which the options forbid ({reason})")
-    insert_copies(model.graph, providers)
     return model

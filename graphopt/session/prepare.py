@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -12,9 +13,10 @@ from graphopt.ir import Dim, DType, Model, TensorType, Value
 from graphopt.ir.conformance import type_problem
 from graphopt.ir.dims import label_of
 from graphopt.ir.registry import Registry
-from graphopt.optimizer import optimize_in_place
+from graphopt.runtime.provider import Provider
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.session.seeding import seed_draws
+from graphopt.session.targeting import optimize_for
 from graphopt.shapes import infer_shapes
 
 Source: TypeAlias = io.Source | Model
@@ -32,6 +34,9 @@ def given_model(source: Source, options: SessionOptions, registry: Registry | No
         _check_saved_format(options)
     model = source.copy() if isinstance(source, Model) else _load(source, options)
     model.registry = registry or model.registry
+    for root in model.roots():
+        for node in root.walk():
+            node.provider = ""  # a session places the nodes itself
     _replace_initializers(model, options)
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:
@@ -40,10 +45,10 @@ def given_model(source: Source, options: SessionOptions, registry: Registry | No
     return model
 
 
-def make_portable(model: Model, options: SessionOptions) -> Model:
-    """Make an inferred model the session's own: optimized, but still standard ONNX that any provider can take."""
+def make_portable(model: Model, options: SessionOptions, providers: Sequence[Provider]) -> Model:
+    """Make an inferred model the session's own: optimized for its providers, but still ONNX that any other can run."""
     if optimizes(options):
-        optimize_in_place(model, target="smallest")
+        optimize_for(model, providers)
         infer_shapes(model)
     if options.optimized_model_filepath:
         _save(model, options)

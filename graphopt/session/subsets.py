@@ -8,13 +8,10 @@ its own, made from the one that was given.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
 
 from graphopt.collector import fewer_collections
 from graphopt.ir import Model, Value, scopes
 from graphopt.session.device_runner import DeviceRunner
-from graphopt.session.options import SessionOptions
-from graphopt.session.prepare import make_portable
 from graphopt.shapes import Inference
 
 _MAX_SUBSETS = 256
@@ -22,13 +19,10 @@ _MAX_MODELS = 32
 
 
 class Subsets:
-    """Finds what runs each set of outputs. `whole` runs them all, and `build` makes the like for another model."""
+    """Finds what runs each set of outputs. `whole` runs them all, and `build` makes the like for a part of `given`."""
 
-    def __init__(
-        self, given: Model, options: SessionOptions, whole: DeviceRunner, build: Callable[[Model], DeviceRunner]
-    ) -> None:
+    def __init__(self, given: Model, whole: DeviceRunner, build: Callable[[Model], DeviceRunner]) -> None:
         self._given = given
-        self._options = replace(options, optimized_model_filepath="")
         self._whole = whole
         self._build = build
         self._runners: dict[frozenset[str], DeviceRunner] = {}
@@ -62,7 +56,7 @@ class Subsets:
             if inference.force_nothing(skipped):
                 return self._whole
         inference.run()
-        return self._build(make_portable(model, self._options))
+        return self._build(model)
 
 
 def _needed(outputs: Collection[Value]) -> set[Value]:

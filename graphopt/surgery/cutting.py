@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphopt.analysis import middle_cut, upstream
+from graphopt.analysis import Region, middle_cut, partition_by, upstream
 from graphopt.errors import GraphError
 from graphopt.ir import Model, Node, Value, scopes
 from graphopt.ir.traits import Trait, is_deterministic
 from graphopt.manager import PassManager
 from graphopt.manager.base import listed
+from graphopt.passes.cleanup.dead_code import remove_dead_nodes
 from graphopt.passes.cleanup.inlining import drop_uncalled_functions
 from graphopt.passes.deploy.cut import cut
+from graphopt.passes.placement import remove_copies
 from graphopt.shapes import infer_shapes
 from graphopt.surgery.lookup import Source, ValueLike, as_model, free_name, main_value
 
@@ -47,6 +49,26 @@ def split(source: Source, at: Sequence[ValueLike] = ()) -> tuple[Model, Model]:
     passed = [value for value in graph.values() if value in needed and value in costly]
     given = [value for value in graph.inputs if value in needed and value not in costly and value.initializer is None]
     return _part(model, [], list(dict.fromkeys([*ends, *passed, *early]))), _part(model, [*passed, *given], late)
+
+
+def partitions(source: Source) -> list[tuple[str, Model]]:
+    """A placed model as one model for each region of a provider, with that provider's name, or "" for the CPU.
+
+    They run in this order. Each input has the name of an input of the source, or of an output of an earlier one.
+    """
+    model, _ = _named_copy(as_model(source))
+    graph = model.graph
+    remove_copies(graph)
+    PassManager([remove_dead_nodes]).run(model)
+    infer_shapes(model)
+    regions = partition_by(graph, lambda node: node.provider)
+    groups = [nodes for region in regions if (nodes := [node for node in region.nodes if node.op != "Constant"])]
+    if not groups:
+        return [("", model)]
+    regions = [Region.of(nodes) for nodes in groups]
+    last, constants = regions[-1], [value for value in graph.outputs if value.constant is not None]
+    regions[-1] = Region(last.nodes, tuple(dict.fromkeys([*last.inputs, *constants])), (*last.outputs, *constants))
+    return [(region.nodes[0].provider, region.as_model(model)) for region in regions]
 
 
 def _is_costly(node: Node) -> bool:

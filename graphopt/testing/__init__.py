@@ -10,6 +10,7 @@ from graphopt.testing.verdicts import OutputComparison, Verdict, Verification
 if TYPE_CHECKING:
     from graphopt.testing.checking import CheckSummary, check_pass
     from graphopt.testing.operators import check_operator
+    from graphopt.testing.providers import check_provider
     from graphopt.testing.strategies import cases
     from graphopt.testing.validation import Validation, Validator
 
@@ -26,6 +27,7 @@ __all__ = [
     "cases",
     "check_operator",
     "check_pass",
+    "check_provider",
     "verify",
 ]
 
@@ -35,6 +37,7 @@ _LAZY = {
     "CheckSummary": "checking",
     "check_operator": "operators",
     "check_pass": "checking",
+    "check_provider": "providers",
     "cases": "strategies",
 }
 

@@ -80,8 +80,9 @@ def fed_inputs(model: Model, samples: Samples) -> Frontier:
 
 
 def providers_of(context: Context) -> list[Provider]:
-    """Those that the user named, or else all that can run here."""
+    """Those that the user named, or else the devices that are here and the CPU."""
     try:
-        return resolve_providers(context.providers or available_providers(), strict=True)
+        providers = resolve_providers(context.providers or available_providers(), strict=True)
+        return providers if context.providers else [p for p in providers if p is providers[-1] or not p.device.is_host]
     except GraphoptError as problem:
         raise UsageError(str(problem)) from None

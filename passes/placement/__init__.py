@@ -9,11 +9,19 @@ from graphopt.manager import Context, Pass
 from graphopt.passes.lowering.providers import prepared_for
 from graphopt.passes.placement.memcpy import insert_copies
 from graphopt.passes.placement.place import place_nodes, remove_copies
-from graphopt.passes.placement.report import PlacementReport
-from graphopt.runtime.devices.resolve import Request, resolve_providers
+from graphopt.passes.placement.report import PlacementReport, count_regions
+from graphopt.runtime import Request, resolve_providers
 from graphopt.runtime.provider import Provider
 
-__all__ = ["InsertMemcpy", "PlaceNodes", "PlacementReport", "explain_placement", "insert_copies", "place_nodes"]
+__all__ = [
+    "InsertMemcpy",
+    "PlaceNodes",
+    "PlacementReport",
+    "explain_placement",
+    "insert_copies",
+    "place_nodes",
+    "remove_copies",
+]
 
 
 class PlaceNodes(Pass):
@@ -54,5 +62,6 @@ def explain_placement(model: Model, providers: Sequence[Request]) -> PlacementRe
     resolved = resolve_providers(providers, strict=True, must_run=False)
     model = prepared_for(model, resolved)
     reasons = place_nodes(model.graph, resolved)
+    regions = count_regions(model.graph, resolved)
     insert_copies(model.graph, resolved)
-    return PlacementReport.of(model.graph, resolved, reasons)
+    return PlacementReport.of(model.graph, resolved, reasons, regions)

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from graphopt.ir import Graph, Node, Value
-from graphopt.ir.scopes import encloses
-from graphopt.runtime.devices.device import CPU, Device
-from graphopt.runtime.devices.locations import DOWNLOAD, UPLOAD, Locations, Read
+from graphopt.ir import Graph, Node, Value, encloses
+from graphopt.runtime import CPU, DOWNLOAD, UPLOAD, Device, Locations, Read
 from graphopt.runtime.provider import Provider
 
 

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from graphopt.ir import Graph, Node, Value
-from graphopt.ir.traits import Trait
+from graphopt.ops import Trait
 from graphopt.passes.placement.sizes import could_decide_shapes, is_cheap, makes_small_values
-from graphopt.runtime.devices.locations import DOWNLOAD, Locations, Read, is_copy, is_short
-from graphopt.runtime.executor.control_flow import CONTROL_FLOW
-from graphopt.runtime.provider import CPUProvider, Provider
+from graphopt.runtime import DOWNLOAD, Locations, Read, is_copy, is_short
+from graphopt.runtime.provider import CompilingProvider, CPUProvider, Provider
+
+_CONTROL_FLOW = ("If", "Loop", "Scan")
+"""Their bodies are placed node by node."""
 
 MAX_ISLAND = 4
 """Up to this many cheap nodes in a row are not worth a trip to the device and back."""
@@ -66,11 +68,12 @@ class _Placer:
         self._keep_islands()
         self._keep_measurements()
         self._keep_idle_control_flow()
+        self._keep_mixed_control_flow()
         return {node: self._reasons[node] for node in self._nodes if node in self._reasons}
 
     def _assign(self, node: Node) -> None:
         node.provider, refusals, owner = "", [], node.graph.owner
-        if owner is not None and (owner.op not in CONTROL_FLOW or owner in self._enclosed):
+        if owner is not None and (owner.op not in _CONTROL_FLOW or owner in self._enclosed):
             self._enclosed.add(node)
             self._reasons[node] = f"it is part of {owner}, which runs as a whole"
             return
@@ -180,6 +183,15 @@ class _Placer:
                 arriving = [value for value in node.operands if value in self._made]
                 if not any(map(self._on_device, inner)) and all(map(self._is_on_host, arriving)):
                     self._hand_back(node, "everything inside it runs on the host")
+
+    def _keep_mixed_control_flow(self) -> None:
+        """A compiler takes an If or a loop only with all that is inside. Else the bodies get their own regions."""
+        compilers = {provider.name for provider in self._providers if isinstance(provider, CompilingProvider)}
+        for node in reversed(self._nodes):
+            if node.op in _CONTROL_FLOW and node.provider in compilers:
+                inner = (other for body in node.bodies for other in body if other.op != "Constant")
+                if stray := next((other for other in inner if other.provider != node.provider), None):
+                    self._hand_back(node, f"{stray}, which is inside it, runs elsewhere")
 
     def _hand_back(self, node: Node, reason: str) -> None:
         node.provider = ""

@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from graphopt.analysis import partition_by
 from graphopt.errors import counted, printable
 from graphopt.ir import Graph, Node, Value
-from graphopt.runtime.devices.locations import UPLOAD, is_copy
-from graphopt.runtime.provider import CPUProvider, Provider
+from graphopt.runtime import UPLOAD, is_copy
+from graphopt.runtime.provider import CompilingProvider, CPUProvider, Provider
 
 _EXAMPLES = 3
 
@@ -38,9 +39,13 @@ class PlacementReport:
     providers: tuple[str, ...]
     nodes: tuple[PlacedNode, ...]
     copies: tuple[PlacedCopy, ...]
+    regions: Mapping[str, int]
+    """How many each provider that compiles regions gets."""
 
     @staticmethod
-    def of(graph: Graph, providers: Sequence[Provider], reasons: Mapping[Node, str]) -> PlacementReport:
+    def of(
+        graph: Graph, providers: Sequence[Provider], reasons: Mapping[Node, str], regions: Mapping[str, int]
+    ) -> PlacementReport:
         """Describe a graph that is placed and has its copies."""
         nodes, copies = [], []
         for node in graph.walk():
@@ -52,13 +57,14 @@ class PlacementReport:
                 reason = reasons.get(node, "" if node.provider else "the CPU is the first provider")
                 name = node.name or next((value.name for value in node.outputs if value.name), "")
                 nodes.append(PlacedNode(name, node.op, node.provider or CPUProvider.name, reason))
-        return PlacementReport(tuple(provider.name for provider in providers), tuple(nodes), tuple(copies))
+        return PlacementReport(tuple(provider.name for provider in providers), tuple(nodes), tuple(copies), regions)
 
     def to_dict(self) -> dict[str, Any]:
         counts = Counter(node.provider for node in self.nodes)
         return {
             "providers": list(self.providers),
             "counts": {name: counts[name] for name in self.providers},
+            "regions": dict(self.regions),
             "copies": len(self.copies),
             "nodes": [asdict(node) for node in self.nodes],
             "copy_nodes": [asdict(copy) for copy in self.copies],
@@ -69,7 +75,8 @@ class PlacementReport:
         lines = []
         for provider in self.providers:
             placed = [node for node in self.nodes if node.provider == provider]
-            lines.append(f"{provider}: {counted(len(placed), 'node')}")
+            regions = f" in {counted(count, 'region')}" if (count := self.regions.get(provider)) else ""
+            lines.append(f"{provider}: {counted(len(placed), 'node')}{regions}")
             groups = defaultdict(list)
             for node in placed:
                 groups[node.reason].append(node)
@@ -88,6 +95,19 @@ class PlacementReport:
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
+
+
+def count_regions(graph: Graph, providers: Sequence[Provider]) -> dict[str, int]:
+    """For each provider that compiles regions, in a graph that is placed and has no copies yet."""
+    counts = {provider.name: 0 for provider in providers if isinstance(provider, CompilingProvider)}
+    pending = [graph] if counts else []
+    while pending:
+        for region in partition_by(pending.pop(), lambda node: node.provider if node.provider in counts else ""):
+            if (name := region.nodes[0].provider) in counts:
+                counts[name] += 1
+            else:
+                pending += [body for node in region.nodes for body in node.bodies]
+    return counts
 
 
 def _label(op: str, name: str) -> str:

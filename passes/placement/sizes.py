@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from graphopt.ir import Node, Value
-from graphopt.ir.registry import operators_with
-from graphopt.ir.traits import Trait
-from graphopt.runtime.devices.locations import is_short
+from graphopt.ops import Trait, operators_with
+from graphopt.runtime import is_short
 
 _NEVER_GROWING = operators_with(Trait.ELEMENTWISE, Trait.RESHAPING, Trait.REDUCTION) | {"Slice", "Split", "Transpose"}
 _BOUNDED_BY_OPERANDS = _NEVER_GROWING | operators_with(Trait.BROADCASTING) | {"CastLike", "Concat", "Gather"}

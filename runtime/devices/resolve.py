@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import pkgutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -20,6 +21,10 @@ Options: TypeAlias = Mapping[str, Any]
 Request: TypeAlias = str | tuple[str, Options] | Provider
 
 _SUFFIX = "executionprovider"
+_BUILT_IN = {
+    "cuda": "graphopt.runtime.cuda.provider:CUDAProvider",
+    "openvino": "graphopt.providers.openvino:OpenVINOProvider",
+}
 
 
 def resolve_providers(
@@ -39,6 +44,8 @@ def resolve_providers(
     for request, given in _paired(requests, options):
         try:
             provider = request if isinstance(request, Provider) else _make(request, given, host)
+            if provider.target is None and type(provider).refusal is Provider.refusal:
+                raise UsageError(f"{type(provider).__name__} needs a `target`, or a `refusal` of its own")
             if must_run and (problem := provider.why_unavailable()):
                 raise DeviceError(f"{provider.name} is not available: {printable(problem)}")
         except DeviceError as error:
@@ -71,7 +78,7 @@ def _is_absent(name: str) -> bool:
 def available_providers() -> list[str]:
     """The names of the providers that can run on this machine, with the CPU's last."""
     names = []
-    for name in ("cuda", *_entry_points()):
+    for name in (*_BUILT_IN, *_entry_points()):
         try:
             provider = _make(name, {})
         except GraphoptError:
@@ -102,13 +109,12 @@ def _make(name: str, options: Options, host: Callable[[], Provider] = CPUProvide
     short = _short(name)
     if short == "cpu":
         return host()  # onnxruntime's options for it only tune an arena
-    if short == "cuda":
-        from graphopt.runtime.cuda.provider import CUDAProvider
-
-        return CUDAProvider(**{str(key): content for key, content in options.items()})
+    if short in _BUILT_IN:
+        built_in: Callable[..., Provider] = pkgutil.resolve_name(_BUILT_IN[short])
+        return built_in(**{str(key): content for key, content in options.items()})
     installed = _entry_points()
     if short not in installed:
-        raise DeviceError(str(unknown_name("provider", name, ["cpu", "cuda", *installed])))
+        raise DeviceError(str(unknown_name("provider", name, ["cpu", *_BUILT_IN, *installed])))
     try:
         factory: Callable[..., object] = installed[short].load()
         provider = factory(**options)

@@ -25,7 +25,10 @@ class OutOfMemoryError(DeviceError, MemoryError):
 
 
 class DataTransfer(abc.ABC):
-    """Copies arrays between certain pairs of devices."""
+    """Copies arrays between certain pairs of devices.
+
+    An array on a device has a `shape`, a NumPy `dtype` and `nbytes`, and `locate` knows it.
+    """
 
     @abc.abstractmethod
     def can_copy(self, source: Device, target: Device) -> bool: ...
@@ -129,6 +132,7 @@ class DataTransferManager:
     def __init__(self, transfers: Iterable[DataTransfer] = ()) -> None:
         self._transfers: list[DataTransfer] = []
         self._chosen: dict[tuple[Device, Device], DataTransfer] = {}
+        self._checked: set[type] = {np.ndarray}
         self._counters = _Counters()
         for transfer in transfers:
             self.register(transfer)
@@ -203,17 +207,37 @@ class DataTransferManager:
             if into is not None:
                 raise DeviceError("only a tensor can be copied into a buffer")
             return None if value is None else [self._stage(Copy(item, source, target), batch) for item in value]
-        if not hasattr(value, "dtype"):
+        if not source.is_host:
+            self._check_array(value, source)
+        elif not hasattr(value, "dtype"):
             raise DeviceError(f"a {type(value).__name__} cannot be copied from {source} to {target}")
         transfer = self.find(source, target)
         if value.dtype.kind in "OSUT" and not (source.is_host and target.is_host):
             raise DeviceError(f"strings stay on the host, so they cannot be copied from {source} to {target}")
         if into is None:
             into = transfer.allocate(value.shape, value.dtype, target)
+            if not target.is_host:
+                self._check_array(into, target)
         elif (into.dtype, into.shape) != (value.dtype, value.shape):
             raise DeviceError(f"cannot copy {_described(value)} into {_described(into)}")
         batch.append((value, into))
         return into
+
+    def _check_array(self, array: Any, device: Device) -> None:
+        """Once for each class."""
+        if type(array) in self._checked:
+            return
+        lacking = [name for name in ("shape", "dtype", "nbytes") if not hasattr(array, name)]
+        if lacking:
+            problem = f"lacks {' and '.join(f'`{name}`' for name in lacking)}"
+        elif not isinstance(array.dtype, np.dtype):
+            problem = f"has a {type(array.dtype).__name__} as its `dtype`, in place of a numpy.dtype"
+        elif self.locate(array) == CPU:
+            problem = "is unknown to `locate` of the provider's DataTransfer"
+        else:
+            self._checked.add(type(array))
+            return
+        raise DeviceError(f"a {type(array).__name__} cannot be an array on {device}: it {problem}")
 
 
 def _described(array: Any) -> str:

@@ -17,6 +17,7 @@ from graphopt.runtime.executor.monitors import Monitors
 from graphopt.runtime.executor.plan import Plan
 from graphopt.runtime.executor.planner import ExecutionPlanner
 from graphopt.runtime.provider import Provider
+from graphopt.runtime.registry import Step
 
 MAX_PLANS = 256
 
@@ -26,14 +27,22 @@ _run_quietly = np.errstate(all="ignore")(Plan.run)
 class Executor:
     """Runs a model, from any number of threads. The model must not be edited afterwards.
 
-    `node.provider` names the provider of each node. "" is the one named like `CPUProvider`, which is added if absent.
+    `node.provider` names the provider of each node. Any other name means the one named like `CPUProvider`, which is
+    added if absent. `compiled` has the step of each node that stands for a region.
     With devices other than the host, `move` carries values into and out of the bodies of If, Loop and Scan.
     A model with operators that cannot be run is refused here, with all of them listed.
     """
 
-    def __init__(self, model: Model, providers: Sequence[Provider] = (), *, move: Move | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        providers: Sequence[Provider] = (),
+        *,
+        move: Move | None = None,
+        compiled: Mapping[Node, Step] | None = None,
+    ) -> None:
         self.model = model
-        self._planner = ExecutionPlanner(model.functions, providers, move)
+        self._planner = ExecutionPlanner(model.functions, providers, move, compiled)
         self._scoped = [provider for provider in providers if type(provider).running is not Provider.running]
         self._plans: dict[tuple[str | Value, ...] | None, Plan] = {}
         self._defaults: dict[tuple[Value, object], Any] = {}

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphopt.builder.expansion import has_expansion
 from graphopt.builder.skip import Skip
-from graphopt.errors import GraphoptError, ModelError, UnsupportedError, UsageError, one_line, printable
+from graphopt.errors import GraphoptError, ModelError, UnsupportedError, one_line, printable
 from graphopt.ir import Function, Graph, Node, Type, Value
 from graphopt.ir.attributes import attribute_key
 from graphopt.ir.model import FunctionKey
@@ -22,7 +22,7 @@ from graphopt.runtime.executor.control_flow import CONTROL_FLOW, Body, Move
 from graphopt.runtime.executor.monitors import Monitors
 from graphopt.runtime.executor.plan import Plan
 from graphopt.runtime.executor.slots import BoundNode, lay_out
-from graphopt.runtime.provider import Absorbing, CPUProvider, Provider
+from graphopt.runtime.provider import Absorbing, CPUProvider, Provider, takes_call
 from graphopt.runtime.registry import Step
 from graphopt.shapes import expand
 
@@ -33,13 +33,18 @@ class ExecutionPlanner:
     """Makes plans that share their bound steps and their constants."""
 
     def __init__(
-        self, local_functions: Mapping[FunctionKey, Function], providers: Sequence[Provider], move: Move | None = None
+        self,
+        local_functions: Mapping[FunctionKey, Function],
+        providers: Sequence[Provider],
+        move: Move | None = None,
+        compiled: Mapping[Node, Step] | None = None,
     ) -> None:
         self.constants = Constants(providers)
         self.lock = ForkSafeLock()
         self._functions = local_functions
         self._cpu = next((provider for provider in providers if provider.name == CPUProvider.name), CPUProvider())
-        self._providers = {provider.name: provider for provider in (self._cpu, *providers)} | {"": self._cpu}
+        self._providers = {provider.name: provider for provider in (self._cpu, *providers)}
+        self._compiled = compiled or {}
         self._move = move
         self._bound: dict[Node, BoundNode] = {}
         self._calls: dict[Hashable, Body] = {}
@@ -78,15 +83,21 @@ class ExecutionPlanner:
         free = [value for value in reversed(needed) if value and value not in own and not stored(value)]
         plan = lay_out([*inputs, *free], steps[::-1], outputs, self.constants)
         if not self._lacking:
-            providers = {self._providers[bound.node.provider]: None for bound in reversed(steps)}
+            providers = {self._provider_of(bound.node): None for bound in reversed(steps)}
             plan.runner = next(filter(None, (provider.runner(plan) for provider in providers)), None)
         return plan
 
+    def _provider_of(self, node: Node) -> Provider:
+        """A model may have been saved with its placement, for providers that are not here."""
+        return self._providers.get(node.provider, self._cpu)
+
     def _bind(self, node: Node) -> BoundNode:
-        if node.provider not in self._providers:
-            raise UsageError(f"{node} is placed on {node.provider!r}, which is not among the providers")
-        provider = self._providers[node.provider]
+        provider = self._provider_of(node)
+        if node in self._compiled:
+            return BoundNode(node, self._compiled[node], node.inputs, *_devices(node, provider))
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
+            if takes_call(provider, node):
+                return self._kernel(node, provider)
             return self._nested(node, provider, self._call(node, function), functions.captured_by(node))
         if node.op in CONTROL_FLOW:
             return self._nested(node, provider, *self._control_flow(node))
@@ -134,7 +145,7 @@ class ExecutionPlanner:
     def _control_flow(self, node: Node) -> tuple[Step, list[Value]]:
         make_step, names = CONTROL_FLOW[node.op]
         captures: dict[Value, int] = {}
-        stacker = self._providers[node.provider].stacker(node)
+        stacker = self._provider_of(node).stacker(node)
         bodies = {}
         for name in names:
             graph = node.get(name)

@@ -11,6 +11,7 @@ from graphopt import session
 from graphopt.compat.onnxruntime import errors
 from graphopt.errors import GraphoptError
 from graphopt.runtime.devices.resolve import without_unused_options
+from graphopt.runtime.provider import Provider
 from graphopt.session import IOBinding, OrtValue, RunOptions, SessionOptions, prepare
 from graphopt.session.unsupported import refused
 
@@ -51,9 +52,8 @@ class InferenceSession(session.InferenceSession):
         elif isinstance(path_or_bytes, bytes):
             self._model_bytes = path_or_bytes
 
-    def _use_providers(self, providers: Sequence[Any] | None, provider_options: Any) -> None:
-        super()._use_providers(without_unused_options(providers, provider_options), None)
-        self._request = providers, provider_options  # a pickled session may find a GPU where it lands
+    def _resolve(self, providers: Sequence[Any] | None, provider_options: Any) -> list[Provider]:
+        return super()._resolve(without_unused_options(providers, provider_options), None)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None

@@ -1,0 +1,1 @@
+"""Providers that hand regions to another runtime. Like a third party's, they use only the public API."""
