@@ -39,6 +39,7 @@ class Samples:
         return iter(self._feeds)
 
     def select(self, positions: Collection[int]) -> Samples:
+        """The samples at these positions, in their order here."""
         return Samples(pair for index, pair in enumerate(zip(self.labels, self, strict=True)) if index in positions)
 
 

@@ -28,6 +28,7 @@ class Spool(Generic[_T]):
             self.append(item)
 
     def append(self, item: _T) -> None:
+        """Write an item, which must be picklable, at the end."""
         with open(self._path, "ab") as file:
             pickle.dump(item, file, pickle.HIGHEST_PROTOCOL)
         self._length += 1

@@ -65,9 +65,11 @@ class OperatorSchema:
     takes_any_attribute: bool = False
 
     def input(self, slot: int) -> Parameter | None:
+        """The parameter for an input slot. None past the end, unless the last one is variadic."""
         return _parameter_at(self.inputs, slot)
 
     def output(self, slot: int) -> Parameter | None:
+        """The same for an output slot."""
         return _parameter_at(self.outputs, slot)
 
 

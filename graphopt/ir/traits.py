@@ -126,6 +126,7 @@ def with_implied(traits: Iterable[Trait]) -> frozenset[Trait]:
 
 
 def is_random(node: Node) -> bool:
+    """Whether it draws random numbers. Dropout does only in training mode."""
     if node.op == "Dropout":
         training = node.input(2)
         return (training is not None and training.ints != (0,)) or (node.opset < 7 and not node.get("is_test"))

@@ -125,6 +125,7 @@ def merge(inferred: Type, declared: Type) -> Type:
 
 
 def without_shape(found: Type | None) -> Type | None:
+    """The same type, with every shape in it unknown."""
     if isinstance(found, TensorType):
         return TensorType(found.dtype, None, found.sparse)
     if isinstance(found, SequenceType | OptionalType | MapType):

@@ -130,6 +130,7 @@ class Target:
         return op in self.operators if self.operators is not None else self.domains is None or bool(versions(op))
 
     def takes_type(self, dtype: DType) -> bool:
+        """Whether tensors of this element type are legal."""
         return dtype not in self.without_types and (self.types is None or dtype in self.types)
 
     def why_illegal(self, node: Node) -> list[str]:

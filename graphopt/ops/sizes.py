@@ -19,15 +19,18 @@ Size: TypeAlias = int | Value
 
 
 def size(op: Ops, x: Value, axis: int) -> Size:
+    """The size of one axis. Declines if the rank is unknown."""
     found = known(x.shape, "the shape")[axis]
     return found if isinstance(found, int) else op.Gather(op.Shape(x), [axis % known(x.rank, "the rank")])
 
 
 def sizes(op: Ops, x: Value) -> list[Size]:
+    """The size of each axis."""
     return [size(op, x, axis) for axis in range(known(x.rank, "the rank"))]
 
 
 def product(op: Ops, factors: Iterable[Size]) -> Size:
+    """The product of sizes, with the numbers among them multiplied now."""
     factors = list(factors)
     number = math.prod(factor for factor in factors if isinstance(factor, int))
     values = [factor for factor in factors if isinstance(factor, Value)]
@@ -38,6 +41,7 @@ def product(op: Ops, factors: Iterable[Size]) -> Size:
 
 
 def vector(op: Ops, items: Sequence[Size]) -> Value:
+    """The sizes as one int64 tensor, such as the target of a Reshape."""
     if all(isinstance(item, int) for item in items):
         return op.constant(items, DType.INT64)  # type: ignore[arg-type]
     parts = [op.constant([item], DType.INT64) if isinstance(item, int) else item for item in items]

@@ -28,6 +28,7 @@ class Recording:
     _is_in_body: bool = False
 
     def by_sample(self) -> Iterator[list[Any]]:
+        """For each sample, the arrays that were computed on it: one, unless the value is in a subgraph."""
         return (item if self._is_in_body else [item] for item in self._spool)
 
     def __iter__(self) -> Iterator[Array]:
