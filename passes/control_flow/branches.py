@@ -29,7 +29,7 @@ _MAX_MOVED = 64
 def swap_negated_branches(node: Node, rewriter: Rewriter) -> None:
     """Remove the Not from an If's condition, and swap its branches."""
     negation = known(node.operands[0].producer, "the condition's producer")
-    require(negation.op == "Not", "the condition is no negation")
+    require(negation.op == "Not", "the condition is not a negation")
     then_branch, else_branch = branches(node)
     rewriter.begin(node)
     node.graph.set_input(node, 0, negation.operands[0])

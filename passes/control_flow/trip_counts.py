@@ -81,7 +81,7 @@ def inline_single_trip(node: Node, rewriter: Rewriter) -> None:
 
 def _filled(like: Value, number: int) -> Value:
     shape = known(like.shape, "the shape of the trip number and the condition")
-    require(all(size == 1 for size in shape), "it is no single value")
+    require(all(size == 1 for size in shape), "it is not a single value")
     return Value.of(np.full([1] * len(shape), number), like.dtype)
 
 
@@ -111,15 +111,15 @@ def while_to_trip_count(node: Node, rewriter: Rewriter) -> None:
     following, bound = _comparison(body.outputs[0])
     counters = [body.inputs[0], *(item.parameter for item in loop.carried if counts_trips(item))]
     require(successor_of(following) in counters, "it does not test the next trip's number")
-    require(is_invariant(bound, body) and bound.shape == () == following.shape, "the bound is no fixed scalar")
-    require(bound.dtype in (DType.INT32, DType.INT64), "the bound is no index")
+    require(is_invariant(bound, body) and bound.shape == () == following.shape, "the bound is not a fixed scalar")
+    require(bound.dtype in (DType.INT32, DType.INT64), "the bound is not an index")
     require(_is_positive(bound) or _tests_first_trip(first, bound), "the first trip may run whatever the bound")
     require(body.outputs.count(body.outputs[0]) == 1, "the condition is a result too")
     op = rewriter.builder(node)
     trips = outside(bound, body)
     trips = trips if trips.dtype is DType.INT64 else op.Cast(trips, to=DType.INT64)
     if limit is not None and not same(limit, trips) and limit.ints != (np.iinfo(np.int64).max,):
-        require(limit.shape == (), "the limit is no scalar")
+        require(limit.shape == (), "the limit is not a scalar")
         trips = op.Min(limit, trips)
     going_on = _filled(body.outputs[0], 1)
     going_on.declared = body.outputs[0].declared
@@ -135,7 +135,7 @@ def _comparison(condition: Value) -> tuple[Value, Value]:
     """The `a` and `b` of `a < b`, from before any Casts that cannot change the answer."""
     node = origin(condition).producer
     if node is None or node.op not in ("Less", "Greater"):
-        raise Skip("the condition is no comparison")
+        raise Skip("the condition is not a comparison")
     low, high = node.operands if node.op == "Less" else node.operands[::-1]
     exact_low, exact_high = _uncast(low), _uncast(high)
     if exact_low.dtype.is_integer and high.dtype is DType.FLOAT:

@@ -76,7 +76,7 @@ def absorb_casts_into_normalization(m: Match, op: Ops) -> Value:
     require(m[x].dtype is DType.FLOAT16 and node.get("stash_type") == DType.FLOAT, "the types are others")
     require(filling(m[scale]) == 1, "it scales in single precision")
     axes = _parameter_axes(node)
-    require(lies_along(m[weight], shape, axes), "the weight is no scale for the normalized axes")
+    require(lies_along(m[weight], shape, axes), "the weight is not a scale for the normalized axes")
     return op.like(node, m[x], reshape(op, m[weight], shape[axes[0] :]))
 
 

@@ -66,7 +66,7 @@ def polynomial(value: Value, variable: Value, depth: int = _POLYNOMIAL_DEPTH) ->
         return {1: 1.0}
     node = made_by(value, "Add", "Mul", "Div", "Pow")
     if node is None or not depth:
-        raise Skip(f"{value.name!r} is no polynomial in {variable.name!r}")
+        raise Skip(f"{value.name!r} is not a polynomial in {variable.name!r}")
     left, right = (
         polynomial(operand, variable, depth - 1) if (number := scalar_in(node, slot)) is None else {0: number}
         for slot, operand in enumerate(node.operands)

@@ -163,7 +163,7 @@ def _top_k(form: Form) -> None:
 
 def _as_attribute(form: Form, number: float) -> float:
     with np.errstate(over="ignore"):
-        form.needs(float(np.float32(number)) == number or number != number, f"{number}, which is no float32,")
+        form.needs(float(np.float32(number)) == number or number != number, f"{number}, which is not a float32,")
     return float(number)
 
 

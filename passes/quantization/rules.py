@@ -24,7 +24,7 @@ def fold_into_integer_weight(node: Node, rewriter: Rewriter) -> None:
         return
     chain = _conversions_before(node)
     weight = chain[0].operands[0] if chain else node.operands[0]
-    require(type(weight.constant) is Tensor and len(weight.users) == 1, "it is no weight of this node's alone")
+    require(type(weight.constant) is Tensor and len(weight.users) == 1, "other nodes use the weight too")
     require(all(value.constant for value in node.operands[1:]), "how it rearranges is not constant")
     require(math.prod(known(node.output.static_shape)) <= known(weight.constant).size, "the weight would grow")
     op = rewriter.builder(node)

@@ -68,7 +68,7 @@ def constant_slice_bounds(m: Match, op: Ops) -> Value:
         bounds = [_from_the_end(cut[slot], shape[cut[0]], old.dtype) for cut in cuts]
         if old.constant is None and None not in bounds:
             inputs[slot] = op.constant(np.array(bounds), old.dtype)
-    require(tuple(inputs) != node.inputs, "its bounds are no fixed distance from either end")
+    require(tuple(inputs) != node.inputs, "its bounds are not a fixed distance from either end")
     return op.like(node, *inputs)
 
 
@@ -126,7 +126,7 @@ def constant_resize_scales(m: Match, op: Ops) -> Value:
     require(node.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
     before, after = known(node.operands[0].shape, "the shape"), known(node.output.shape, "the shape")
     scales = [dims.divide_exactly(after[axis], before[axis]) for axis in node.get("axes") or range(len(before))]
-    require(all(isinstance(scale, int) and 0 < scale <= 1024 for scale in scales), "a scale is no whole number")
+    require(all(isinstance(scale, int) and 0 < scale <= 1024 for scale in scales), "a scale is not a whole number")
     return op.like(node, *node.inputs[:2], op.constant(np.array(scales, np.float32)))
 
 

@@ -139,6 +139,6 @@ def _arithmetic(node: Node) -> tuple[Value, Affine]:
     if node.op == "Add":
         return source, Affine(axis, shift=vector)
     if node.op == "Div":
-        require(source is first and np.isfinite(vector).all(), "it is no division by a number")
+        require(source is first and np.isfinite(vector).all(), "it is not a division by a number")
         return source, Affine(axis, scale=1 / vector)
     return source, Affine(axis, shift=-vector) if source is first else Affine(axis, -np.ones_like(vector), vector)

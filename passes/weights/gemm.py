@@ -16,7 +16,7 @@ product = P.op({"MatMul", "Gemm"}, a, b)
 def _require_matrices(node: Node) -> None:
     """Decline unless a MatMul or a Gemm can be written as a Gemm, and loses nothing by it."""
     require(node.output.dtype in FLOATS, "it is not of a float type")
-    require(all(value.rank == 2 for value in node.operands[:2]), "an operand is no matrix")
+    require(all(value.rank == 2 for value in node.operands[:2]), "an operand is not a matrix")
     require(node.op == "Gemm" or not reads_quantized(node), "runtimes have kernels of their own for a quantized MatMul")
 
 

@@ -158,7 +158,7 @@ def layer_of(node: Node) -> LinearLayer:
     if node.op == "MatMul":
         on_the_right = node.operands[1].constant is not None
         rows, columns, *rest = _sizes(node.operands[on_the_right], 2)
-        require(not rest, "the weight is no matrix")
+        require(not rest, "the weight is not a matrix")
         if on_the_right:
             return LinearLayer(node, (1, rows, columns, 1), False, -1, -1, bias_slot=None)
         require(known(node.operands[1].rank, "the rank") >= 2, "the data is a vector")
@@ -173,7 +173,7 @@ def layer_of(node: Node) -> LinearLayer:
 
 def _normalization(node: Node) -> LinearLayer:
     channels, *rest = _sizes(node.operands[1], 1)
-    require(not rest and node.operands[1].dtype in FLOATS, "its scale is no vector of floats")
+    require(not rest and node.operands[1].dtype in FLOATS, "its scale is not a vector of floats")
     require(node.op != "BatchNormalization" or is_inference(node), "it is training")
     require(node.op != "GroupNormalization" or node.opset >= 21, "its scale is one for each group")
     if node.op in ("LayerNormalization", "RMSNormalization"):

@@ -49,7 +49,7 @@ class Projection:
 
     def take_vector(self, role: str, value: Value | None) -> None:
         if value is not None:
-            require(self._is_vector(value), f"its {role} is no constant for each channel")
+            require(self._is_vector(value), f"its {role} is not a constant for each channel")
             self.vectors[role] = value
 
     def follower(self, op: str) -> Node | None:
@@ -97,7 +97,7 @@ def _take_rescaling(projection: Projection) -> None:
     projection.extend(cast)
     rescaling = known(projection.follower("Mul"), "the rescaling of the product")
     scales = known(_other(rescaling, cast.output).producer, "the product of the scales")
-    require(scales.op == "Mul" and scales.output.sole_user is rescaling, "the scale is no product of its own")
+    require(scales.op == "Mul" and scales.output.sole_user is rescaling, "the scale is not a product of its own")
     input_scale, weight_scale = scales.operands if is_dense(scales.operands[1]) else scales.operands[::-1]
     require(input_scale.shape in ((), (1,)), "the input has several scales")
     projection.take_vector("scale", weight_scale)

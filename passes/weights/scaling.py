@@ -53,10 +53,10 @@ def fold_into_later_weights(node: Node, rewriter: Rewriter) -> None:
 def scale_and_shift_to_batch_normalization(node: Node, rewriter: Rewriter) -> None:
     """A scale and a shift for each channel, in either order, are one BatchNormalization."""
     inner = known(_operand(node).producer, "the first step")
-    require(inner.op in STEPS[:4] and (inner.op in ("Mul", "Div")) != (node.op in ("Mul", "Div")), "it is no pair")
+    require(inner.op in STEPS[:4] and (inner.op in ("Mul", "Div")) != (node.op in ("Mul", "Div")), "it is not a pair")
     require(inner.output.sole_user is node and inner.graph is node.graph, "the first step is used elsewhere")
     shape = known(node.output.shape, "the shape")
-    require(node.output.dtype is DType.FLOAT and len(shape) >= 3, "it is no float image or sequence")
+    require(node.output.dtype is DType.FLOAT and len(shape) >= 3, "it is not a float image or sequence")
     require(dims.upper_bound(dims.product(shape[2:])) >= _SHORTEST_RUN, "each channel has few elements")
     (source, first), (_, second) = affine_step(inner), affine_step(node)
     require({first.axis, second.axis} - {None} == {1 - len(shape)}, "the constants do not lie along the channels")

@@ -100,7 +100,7 @@ def _unflatten(node: Node, rewriter: Rewriter) -> None:
         return
     data, weight, bias = before.operands[0], node.operands[1], node.input(2)
     leading = known(data.shape, "the shape")[:-1]
-    require(node.output.rank == 2 == weight.rank and after.graph is node.graph, "it is no product of matrices")
+    require(node.output.rank == 2 == weight.rank and after.graph is node.graph, "it is not a product of matrices")
     require(leading and has_rows(data, leading) and has_rows(after.output, leading), "the leading axes change")
     require(known(data.shape)[-1] == known(node.operands[0].shape)[-1], "the rows change")
     require(known(after.output.shape)[-1] == known(node.output.shape)[-1], "the rows change")

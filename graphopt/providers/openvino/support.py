@@ -45,7 +45,7 @@ _FORMS = attribute_values(
 def _plain_tensors(node: Node) -> str | None:
     for value in (*node.operands, *(value for value in node.outputs if value.users or value is node.output)):
         if not isinstance(value.type, TensorType) or value.dtype not in _TYPES:
-            return f"{value.dtype or 'a value that is no tensor of a known type'} is not supported"
+            return f"{value.dtype or 'a value that is not a tensor of a known type'} is not supported"
         if value.shape is None:
             return "a tensor of unknown rank is not supported"
         is_setting = node.op in ("Reshape", "Resize") and value in node.operands[1:]

@@ -65,7 +65,7 @@ def hide_exact_gelu(m: Match, op: Ops, *, everywhere: bool = False) -> Value:
     """
     source, curve = gelu_source(m)
     require(everywhere or (source.rank or 0) > 3, "it is not of an image")
-    require(curve.op == "Erf" and not any(user.op == "Mul" for user in curve.output.users), "it is no such Gelu")
+    require(curve.op == "Erf" and not any(user.op == "Mul" for user in curve.output.users), "it is not such a Gelu")
     return op.Mul(source, op.Add(op.Mul(curve.output, 0.5), 0.5))
 
 

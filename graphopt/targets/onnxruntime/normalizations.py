@@ -87,7 +87,7 @@ def fuse_embed_normalization(m: Match, op: Ops) -> Value:
     """The normalized sum of word, position and segment embeddings is EmbedLayerNormalization."""
     width, terms = _width(m.root), _terms(m.value(total))
     positional = [(term, table) for term in terms if (table := _by_position(op, term, width))]
-    require(len(positional) == 1 and len(terms) in (2, 3), "it is no sum of positions and one or two embeddings")
+    require(len(positional) == 1 and len(terms) in (2, 3), "it is not a sum of positions and one or two embeddings")
     ((rows, positions),) = positional
     tables, ids = zip(*(_lookup(term, width) for term in terms if term is not rows), strict=True)
     shapes = [known(value.shape, "the shape of the ids") for value in ids]

@@ -32,11 +32,11 @@ def _projection(value: Value) -> _Projection:
     columns = slice(None)
     if made_by(value, "Split", "Slice"):
         value, axis, positions = part_of(value)
-        require(axis == 2 and positions.step == 1, "it is no run of columns")
+        require(axis == 2 and positions.step == 1, "it is not a run of columns")
         columns = slice(positions.start, positions.stop)
     product, bias = without_bias(value)
     source, weight = known(made_by(product, "MatMul"), "a projection").operands
-    require(source.rank == 3 and weight.rank == 2, "it is no projection of a batch of sequences")
+    require(source.rank == 3 and weight.rank == 2, "it is not a projection of a batch of sequences")
     return _Projection(source, known(weight.array, "the weight")[:, columns], _bias_array(bias, product)[columns])
 
 
@@ -86,7 +86,7 @@ def _padding(bias: Value) -> tuple[Value, float]:
     require(scalar_in(flip, 0) == 1 and filling < 0, "it does not hide where the flags are 0")
     flags = before_views(flip.operands[1])
     flags = before_views(known(made_by(flags, "Cast"), "a Cast of the flags").operands[0])
-    require(flags.rank == 2 and not flags.dtype.is_float, "the flags are no matrix of integers")
+    require(flags.rank == 2 and not flags.dtype.is_float, "the flags are not a matrix of integers")
     batch, length = known(flags.shape)
     require(row.shape == (batch, 1, 1, length) and batch != 1 != length, "the flags are not by batch and key")
     return flags, filling

@@ -39,9 +39,9 @@ def loop_to_scan(node: Node, rewriter: Rewriter) -> None:
     has_test = origin(body.outputs[0]) is not body.inputs[1] and body.outputs[0].ints != (1,)
     trips = _tested_bound(loop, [trip, *(item.parameter for item in counters)]) if has_test else node.input(0)
     trips = known(trips, "the number of trips")
-    require(trips.shape == (), "the number of trips is no scalar")
+    require(trips.shape == (), "the trip count is not a scalar")
     lookups = [user for number in numbers for user in number.users if _takes_each_row(user, number, trips)]
-    require(all(value.dtype for value in body.inputs), "it carries what is no tensor")
+    require(all(value.dtype for value in body.inputs), "it carries what is not a tensor")
     # A Loop with a test makes its first iteration whatever the bound. A lookup would then fail.
     positions = _positions(op, trips, at_least_one=has_test and not lookups)
     rewriter.begin(node)
@@ -72,7 +72,7 @@ def _tested_bound(loop: Loop, numbers: Sequence[Value]) -> Value:
     test = known(made_by(origin(loop.body.outputs[0]), "Less", "Greater"), "the comparison that ends it")
     following, bound = map(_uncast, test.operands if test.op == "Less" else test.operands[::-1])
     require(successor_of(following) in numbers, "it does not test the next trip's number")
-    require(is_invariant(bound, loop.body) and bound.dtype.is_integer, "the bound is no fixed integer")
+    require(is_invariant(bound, loop.body) and bound.dtype.is_integer, "the bound is not a fixed integer")
     return outside(bound, loop.body)
 
 
