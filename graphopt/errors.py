@@ -15,6 +15,10 @@ class ModelError(GraphoptError):
     """A file or a model cannot be read, written or understood."""
 
 
+class InvalidModelError(ModelError):
+    """It is an ONNX model and all of it is there, but it breaks a rule of ONNX."""
+
+
 class UsageError(GraphoptError, ValueError):
     """An argument or an option is wrong."""
 

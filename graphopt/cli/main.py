@@ -16,6 +16,8 @@ COMMANDS = (
     "quantize",
     "run",
     "verify",
+    "fuzz",
+    "reduce",
     "inspect",
     "diff",
     "bench",

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
 from typing import Any
 
 from graphopt.cli.running import add_session_arguments, first_run, open_session
 from graphopt.cli.terminal import print_table
-from graphopt.errors import UsageError
 from graphopt.reporting.destinations import require_writable
 
 _SHOWN = 6
@@ -26,7 +24,9 @@ def run(arguments: argparse.Namespace) -> int:
     _, results = first_run(arguments, model, session)
     named = dict(zip(arguments.outputs or [output.name for output in session.get_outputs()], results, strict=True))
     if arguments.save:
-        _save(named, arguments.save)
+        from graphopt.io import save_arrays
+
+        save_arrays(named, arguments.save)
     print_table(["Output", "Type", "Values", "Min", "Max"], [_row(*item) for item in named.items()], left=3)
     return 0
 
@@ -49,32 +49,3 @@ def _row(name: str, result: Any) -> list[str]:
 
 def _element(item: object) -> str:
     return f"{item:.5g}" if isinstance(item, float) else repr(item)[:40]
-
-
-def _save(named: dict[str, Any], path: str) -> None:
-    """numpy.savez takes names as keywords, and would mistake an output called `file` for its own."""
-    import zipfile
-
-    import numpy as np
-
-    from graphopt.io import atomic_write
-
-    pairs = [pair for name, result in named.items() for pair in _arrays(name, result)]
-    if len(dict(pairs)) < len(pairs):
-        raise UsageError("an item of a sequence would be saved under another output's name; choose with --outputs")
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in pairs:
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
-
-
-def _arrays(name: str, result: Any) -> Iterator[tuple[str, Any]]:
-    """An .npz file holds only arrays, so the items of a sequence or a map go under `name.0` or `name.key`."""
-    import numpy as np
-
-    if isinstance(result, list | dict):
-        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-            yield from _arrays(f"{name}.{key}", item)
-    elif result is not None:
-        array = np.asarray(result)
-        yield name, array.astype(str) if array.dtype == object else array

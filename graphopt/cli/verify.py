@@ -32,8 +32,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_judge_arguments(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
+    add_feeds_argument(parser)
+    add_judge_argument(parser)
+
+
+def add_feeds_argument(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
     feeds = "an .npz or .npy file, or a test_data_set folder (repeatable); random inputs if not given"
     parser.add_argument("--feeds", action="append", metavar="FILE", help=feeds)
+
+
+def add_judge_argument(parser: argparse.ArgumentParser | argparse._ArgumentGroup) -> None:
     judges = "graphopt, onnxruntime, openvino, opencv, tract, mnn, or FILE.py:function"
     parser.add_argument(
         "--judge", default="graphopt", metavar="NAME", help=f"the runtime that runs both models: {judges}"
@@ -44,8 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
     from graphopt.io import load
     from graphopt.testing import verify
 
-    registry = plugin_registry(arguments)
-    first, second = load(arguments.first, registry=registry), load(arguments.second, registry=registry)
+    first, second = load(arguments.first, registry=plugin_registry(arguments)), arguments.second
     feeds = given_feeds(arguments, first)
     result = verify(first, second, feeds, exact=arguments.exact, fp16=arguments.fp16, judge=arguments.judge)
     if not arguments.quiet:

@@ -3,7 +3,7 @@
 from graphopt.io.atomic import atomic_write
 from graphopt.io.decoding import function_from_proto
 from graphopt.io.encoding import declaration_sizes, node_to_proto, serialized_chunks, serialized_size, to_proto
-from graphopt.io.feeds import load_feeds
+from graphopt.io.feeds import load_feeds, save_arrays
 from graphopt.io.in_memory_data import InMemoryData
 from graphopt.io.loading import Source, load, load_with
 from graphopt.io.pickling import pack_models, unpack_models
@@ -30,6 +30,7 @@ __all__ = [
     "node_to_proto",
     "pack_models",
     "save",
+    "save_arrays",
     "save_with_data_named",
     "serialized_chunks",
     "serialized_size",

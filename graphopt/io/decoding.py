@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from graphopt.errors import ModelError
+from graphopt.errors import InvalidModelError, ModelError
 from graphopt.io.builder import build_graph
 from graphopt.io.calls import check_calls
 from graphopt.io.notes import read_notes, text
@@ -21,6 +21,13 @@ from graphopt.ir.schema import newest_opsets
 
 def decode_model(proto: ModelProto, tensors: TensorReader, *, strict: bool) -> Model:
     opsets = _model_opsets(proto)
+    try:
+        return _decode_parts(proto, opsets, tensors, strict)
+    except ModelError as error:
+        raise error if tensors.lacks_data else InvalidModelError(str(error)) from None
+
+
+def _decode_parts(proto: ModelProto, opsets: dict[str, int], tensors: TensorReader, strict: bool) -> Model:
     record = Reader(tensors, opsets, ir_version=proto.ir_version, strict=strict).graph(proto.graph)
     model = Model(
         build_graph(record, opsets),

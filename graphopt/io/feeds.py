@@ -1,9 +1,10 @@
-"""Reads a model's inputs from .npz and .npy files and from onnx's test_data_set folders. Nothing is unpickled."""
+"""Named values in files: .npz and .npy, and onnx's test_data_set folders. Nothing is unpickled."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from graphopt.errors import ModelError, UsageError, printable
+from graphopt.io.atomic import atomic_write
 from graphopt.io.external import DataFolder
 from graphopt.io.notes import text
 from graphopt.io.tensors import TensorReader
@@ -133,3 +135,26 @@ def _content(proto: Any, tensors: TensorReader) -> Any:
     if kind == "SequenceProto":
         return [_content(item, tensors) for items in held for item in items]
     return _content(held[0], tensors) if held else None
+
+
+def save_arrays(named: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write an .npz file. numpy.savez takes names as keywords, and would mistake one called `file` for its own."""
+    import zipfile
+
+    pairs = [pair for name, result in named.items() for pair in _flattened(name, result)]
+    if len(dict(pairs)) < len(pairs):
+        raise UsageError("an item of a sequence would be saved under another output's name; choose with --outputs")
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in pairs:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def _flattened(name: str, result: Any) -> Iterator[tuple[str, Any]]:
+    """An .npz file holds only arrays, so the items of a sequence or a map go under `name.0` or `name.key`."""
+    if isinstance(result, list | dict):
+        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
+            yield from _flattened(f"{name}.{key}", item)
+    elif result is not None:
+        array = np.asarray(result)
+        yield name, array.astype(str) if array.dtype == object else array

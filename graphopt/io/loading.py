@@ -74,7 +74,7 @@ def _load_file(path: Path, folder: DataFolder | None, supplied: InMemoryData, st
         folder = folder or DataFolder(path.parent, path)
         model = decode_model(proto, TensorReader(cuts, folder, supplied), strict=strict)
     except ModelError as error:
-        raise ModelError(f"{printable(str(path))}: {error}") from None
+        raise type(error)(f"{printable(str(path))}: {error}") from None
     model.origin = Origin(path.absolute(), tuple(folder.sizes), size + sum(folder.sizes.values()))
     return model
 

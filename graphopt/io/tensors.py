@@ -62,6 +62,8 @@ class TensorReader:
         self._supplied = supplied or InMemoryData()
         self._cuts = cuts or {}
         self._folder = folder
+        self.lacks_data = False
+        """Whether some external data could not be read."""
 
     def read(self, proto: TensorProto, *, keep_name: bool = False) -> Tensor:
         """`keep_name` is for a tensor in an attribute, which has no value to carry its name."""
@@ -91,7 +93,11 @@ class TensorReader:
                 raise UsageError(f"{text(proto.name)!r} is a {dtype}{list(shape)}, which a {given!r} cannot replace")
             return given
         if is_external:
-            raw = self._read_external(dict(read_entries(proto.external_data)), needed)
+            try:
+                raw = self._read_external(dict(read_entries(proto.external_data)), needed)
+            except ModelError:
+                self.lacks_data = True
+                raise
         elif proto.HasField("raw_data"):
             raw = proto.raw_data
             if len(raw) == TOKEN_BYTES:

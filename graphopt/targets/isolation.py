@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,10 @@ class RunnerError(GraphoptError):
     """A runtime refuses a model, or fails on it."""
 
 
+class RunnerTimeout(RunnerError):
+    """It gave no answer in time, and was ended."""
+
+
 @dataclass(frozen=True)
 class Isolated:
     """A runner given as `module:function` or `FILE.py:function`. `package` is what it needs to be installed."""
@@ -30,14 +35,14 @@ class Isolated:
     package: str = ""
 
     @staticmethod
-    def parse(reference: str, folder: Path = Path()) -> Isolated:
+    def parse(reference: str, folder: Path = Path(), called: str = "runner") -> Isolated:
         """A user's runner. A file is looked up in `folder`."""
         source, _, function = reference.rpartition(":")
         if not source or not function.isidentifier():
-            raise UsageError(f"a runner is given as FILE.py:function or module:function, not {reference!r}")
+            raise UsageError(f"a {called} is given as FILE.py:function or module:function, not {reference!r}")
         if source.endswith(".py"):
             if not (folder / source).is_file():
-                raise UsageError(f"the runner {str(folder / source)!r} is not a file")
+                raise UsageError(f"the {called} {str(folder / source)!r} is not a file")
             return Isolated(f"{(folder / source).resolve()}:{function}")
         return Isolated(reference, package=source.partition(".")[0])
 
@@ -45,14 +50,18 @@ class Isolated:
     def is_installed(self) -> bool:
         return not self.package or self.package in sys.modules or importlib.util.find_spec(self.package) is not None
 
-    def __call__(self, path: str) -> _Process:
-        return _Process(self.reference, path)
+    def __call__(self, path: str) -> Callable[[Mapping[str, Array]], Sequence[Any]]:
+        worker = Worker(self.reference, os.path.abspath(path))
+        return lambda feeds: list(worker.ask(dict(feeds)))
 
 
-class _Process:
-    """One loaded model. Requests and replies are pickles on the standard streams."""
+class Worker:
+    """A process that calls the function `reference` on `argument`, and answers requests with what that returns.
 
-    def __init__(self, reference: str, path: str) -> None:
+    Requests and replies are pickles on the standard streams.
+    """
+
+    def __init__(self, reference: str, argument: str) -> None:
         import subprocess
         import tempfile
 
@@ -66,31 +75,55 @@ class _Process:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
         )
         weakref.finalize(self, _end, self._process, folder)
-        self._ask((reference, os.path.abspath(path)))
+        self.ask((reference, argument))
 
-    def __call__(self, feeds: Mapping[str, Array]) -> Sequence[Any]:
-        return list(self._ask(dict(feeds)))
-
-    def _ask(self, request: object) -> Any:
+    def ask(self, request: object, timeout: float = _PATIENCE_SECONDS) -> Any:
         import pickle
         import threading
 
         process = self._process
         assert process.stdin and process.stdout
-        watchdog = threading.Timer(_PATIENCE_SECONDS, process.kill)
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            kill_tree(process.pid)
+
+        watchdog = threading.Timer(timeout, expire)
         watchdog.start()
         try:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
             failure, reply = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            hung = watchdog.finished.is_set()
-            raise RunnerError("it gives no answer" if hung else f"it crashes with status {process.wait()}") from None
+            if expired.is_set():
+                raise RunnerTimeout("it gives no answer") from None
+            raise RunnerError(f"it crashes with {describe_status(process.wait())}") from None
         finally:
             watchdog.cancel()
         if failure:
             raise failure
         return reply
+
+
+def describe_status(status: int) -> str:
+    """How a process ended: `status 3`, `SIGSEGV`, or on Windows `status 0xc0000005`."""
+    import signal
+
+    with contextlib.suppress(ValueError):
+        return signal.Signals(-status).name
+    return f"status {status:#x}" if status > 255 else f"status {status}"
+
+
+def kill_tree(pid: int) -> None:
+    """End a process, and all that it has started."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
 
 
 def _end(process: Any, folder: Any) -> None:
@@ -100,7 +133,7 @@ def _end(process: Any, folder: Any) -> None:
 
 
 def serve() -> None:
-    """The other end of a `_Process`."""
+    """The other end of a `Worker`."""
     import pickle
 
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -110,7 +143,7 @@ def serve() -> None:
         request, failure, reply = pickle.load(requests), None, None
         try:
             if run is None:
-                run = _imported(request[0])(request[1])
+                run = imported(request[0])(request[1])
             else:
                 reply = run(request)
         except UsageError as problem:
@@ -121,7 +154,7 @@ def serve() -> None:
         replies.flush()
 
 
-def _imported(reference: str) -> Any:
+def imported(reference: str) -> Any:
     from graphopt.manager.plugins import import_file
 
     source, _, name = reference.rpartition(":")

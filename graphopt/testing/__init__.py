@@ -12,13 +12,17 @@ if TYPE_CHECKING:
     from graphopt.testing.operators import check_operator
     from graphopt.testing.providers import check_provider
     from graphopt.testing.strategies import cases
+    from graphopt.testing.transforms.checking import check_transform
+    from graphopt.testing.transforms.findings import Finding, TransformFailed
     from graphopt.testing.validation import Validation, Validator
 
 __all__ = [
     "Case",
     "CheckSummary",
+    "Finding",
     "NotEquivalent",
     "OutputComparison",
+    "TransformFailed",
     "Validation",
     "Validator",
     "Verdict",
@@ -28,6 +32,7 @@ __all__ = [
     "check_operator",
     "check_pass",
     "check_provider",
+    "check_transform",
     "verify",
 ]
 
@@ -39,6 +44,9 @@ _LAZY = {
     "check_pass": "checking",
     "check_provider": "providers",
     "cases": "strategies",
+    "check_transform": "transforms.checking",
+    "Finding": "transforms.findings",
+    "TransformFailed": "transforms.findings",
 }
 
 if not TYPE_CHECKING:  # `graphopt verify` has no use for the generators

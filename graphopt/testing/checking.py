@@ -102,7 +102,7 @@ def check_pass(
     passes = [resolve(part) for part in item] if isinstance(item, list | tuple) else [resolve(item)]  # type: ignore[arg-type]
     rng = random.Random(seed)
     scope = Scope.of(operators=operators, types=types, sizes=sizes, opsets=opsets, families=families, without=without)
-    given = [_as_case(rng, example, scope) for example in ([examples] if _is_single(examples) else examples)]  # type: ignore[arg-type]
+    given = example_cases(rng, examples, scope)
     if tolerance is not None and (exact or not tolerance >= 0):
         raise UsageError("tolerance is a relative error such as 0.05, and cannot be used with exact=True")
     examiner = (
@@ -187,8 +187,9 @@ def _proposals(search: Search, examples: list[Case], count: int, summary: CheckS
             yield case
 
 
-def _is_single(examples: object) -> bool:
-    return isinstance(examples, str | bytes) or not isinstance(examples, Iterable)
+def example_cases(rng: random.Random, examples: Example | Iterable[Example], scope: Scope) -> list[Case]:
+    is_single = isinstance(examples, str | bytes) or not isinstance(examples, Iterable)
+    return [_as_case(rng, example, scope) for example in ([examples] if is_single else examples)]  # type: ignore[arg-type, union-attr]
 
 
 def _as_case(rng: random.Random, example: Example, scope: Scope) -> Case:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
@@ -10,8 +11,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from graphopt import io
-from graphopt.errors import GraphoptError, UnsupportedError, UsageError, unknown_name
+from graphopt.errors import GraphoptError, InvalidModelError, UnsupportedError, UsageError, unknown_name
 from graphopt.ir import Model, Value, upward
+from graphopt.ir.conformance import attribute_problem, signature_problem
+from graphopt.passes.common.checker import checker_objection
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.session.feeds import reader
 from graphopt.testing.case import Case
@@ -53,10 +56,27 @@ def verify(
 
     Without `feeds`, inputs are made up at several sizes, one of them large. Floats may differ by rounding: not at all
     if `exact`, and by that of float16 if `fp16`. An output that rounding alone moves as far as the models are apart
-    gets no verdict. The `judge` may also be another runtime by name, or a function like a target's `runner`.
+    gets no verdict. A second model that is invalid is different.
+    The `judge` may also be another runtime by name, or a function like a target's `runner`.
     """
     precision = Precision.EXACT if exact else Precision.HALF if fp16 else Precision.ROUNDING
-    return Baseline(as_model(first), feeds, precision, judge).compare(as_model(second))
+    baseline = Baseline(as_model(first), feeds, precision, judge)
+    try:
+        other = second if isinstance(second, Model) else io.load(second, registry=baseline.model.registry)
+    except InvalidModelError as problem:
+        return _invalid(problem)
+    if (misuse := _misused_operator(other)) and not _misused_operator(baseline.model):
+        return _invalid(misuse)
+    return baseline.compare(other)
+
+
+def _misused_operator(model: Model) -> str:
+    """Our kernels pass over an attribute that they do not know, where other runtimes refuse the model."""
+    for node in model.graph.walk():
+        schema = node.schema if node.is_standard else None
+        if schema and (why := signature_problem(node) or attribute_problem(node, schema)):
+            return f"{node} {why}"
+    return ""
 
 
 def assert_equivalent(
@@ -76,7 +96,14 @@ def assert_equivalent(
         return
     case = Case(original, [result.feeds or {}])
     shown = f"\n\nThe first model, and the feeds:\n\n{case.as_code()}" if result.feeds and case.is_small else ""
-    raise NotEquivalent(f"{result}{shown}", case, as_model(second))
+    other = None
+    with contextlib.suppress(InvalidModelError):
+        other = as_model(second)
+    raise NotEquivalent(f"{result}{shown}", case, other)
+
+
+def _invalid(problem: object) -> Verification:
+    return Verification(Verdict.DIFFERENT, f"the second model is invalid: {problem}")
 
 
 def as_model(source: Source) -> Model:
@@ -137,7 +164,11 @@ class Baseline:
         assert self.feed_sets is not None
         try:
             second_judge = open_judge(second, self.second_judge)
-        except UnsupportedError as problem:
+        except UsageError:
+            raise
+        except GraphoptError as problem:
+            if (objection := checker_objection(other)) and not checker_objection(self.model):
+                return _invalid(objection)
             reason = f"the second model cannot be run: {problem}"
             if self.second_judge == "graphopt":
                 return Verification(Verdict.NO_VERDICT, reason)

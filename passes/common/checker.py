@@ -1,18 +1,31 @@
 """onnx's full check, on a model of any size."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 from graphopt.errors import one_line
 from graphopt.ir import Model, Tensor, TensorType
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 _WEIGHT_BYTES = 4096
 
 
 def checker_objection(model: Model) -> str | None:
     """The checker's error message for the model, if it has one."""
+    return proto_objection(_without_weights(model).to_proto())
+
+
+def proto_objection(proto: ModelProto | Path) -> str | None:
+    """The same for a proto or a file, as it stands."""
     import onnx
 
     try:
-        onnx.checker.check_model(_without_weights(model).to_proto(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as problem:
+        onnx.checker.check_model(proto, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as problem:
         return one_line(problem)
     return None
 

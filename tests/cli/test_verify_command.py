@@ -6,6 +6,7 @@ import pytest
 
 import graphopt
 from graphopt.cli import main
+from graphopt.testing import NotEquivalent, assert_equivalent
 from tests.support import build
 
 CHAIN = """(float[N,4] x) => (float[N,4] y) {
@@ -77,3 +78,30 @@ def test_verifying_imports_neither_hypothesis_nor_onnx(monkeypatch):
         "print(status, [name for name in ('hypothesis', 'onnx', 'llvmlite') if name in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "1 []\n"
+
+
+DAMAGES = {
+    "a dangling input": lambda graph: graph.node[1].input.__setitem__(0, "lost"),
+    "a cycle": lambda graph: graph.node[1].input.__setitem__(0, "c"),
+    "a missing operand": lambda graph: graph.node[3].input.pop(),
+    "a stray attribute": lambda graph: graph.node[4].attribute.add(name="alpha", type=1, f=1.0),
+    "no such operator": lambda graph: setattr(graph.node[4], "op_type", "Sine"),
+    "a short tensor": lambda graph: setattr(graph.initializer[0], "raw_data", b"1234"),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_an_invalid_result_is_different(damage, folder, capsys):
+    DAMAGES[damage]((proto := graphopt.load("a.onnx").to_proto()).graph)
+    (folder / "invalid.onnx").write_bytes(proto.SerializeToString())
+    assert main(["verify", "a.onnx", "invalid.onnx"]) == 1
+    assert "Different: the second model is invalid" in capsys.readouterr().out
+    with pytest.raises(NotEquivalent, match="invalid"):
+        assert_equivalent("a.onnx", proto)
+
+
+def test_a_file_that_is_no_whole_model_is_bad_input(folder):
+    (folder / "cut.onnx").write_bytes((folder / "a.onnx").read_bytes()[:100])
+    graphopt.save(build(CHAIN, w=np.ones((4, 400), np.float32)), "lacking.onnx", external_data=True)
+    (folder / "lacking.onnx.data").unlink()
+    assert [main(["verify", "a.onnx", name]) for name in ("cut.onnx", "lacking.onnx")] == [2, 2]

@@ -1,0 +1,1 @@
+"""Testing the transforms of any tool: `check_transform`, `graphopt fuzz` and `graphopt reduce`."""
