@@ -94,7 +94,7 @@ class ExecutionPlanner:
     def _bind(self, node: Node) -> BoundNode:
         provider = self._provider_of(node)
         if node in self._compiled:
-            return BoundNode(node, self._compiled[node], node.inputs, *_devices(node, provider))
+            return BoundNode(node, self._compiled[node], node.inputs, _devices(node, provider)[0])
         if function := self._functions.get((node.domain, node.op_type, node.overload)):
             if takes_call(provider, node):
                 return self._kernel(node, provider)
@@ -126,13 +126,13 @@ class ExecutionPlanner:
         if isinstance(step, Absorbing):
             absorbed, step = step.slots, step.step
             reads = [None if slot in absorbed else value for slot, value in enumerate(reads)]
-        return BoundNode(node, step, reads, *_devices(node, provider))
+        return BoundNode(node, step, reads, _devices(node, provider)[0])
 
     def _copy(self, node: Node, provider: Provider) -> BoundNode:
         """Providers do not copy: `move` does. On the host alone, a copy that came with the file changes nothing."""
         source, target = (CPU, provider.device) if node.op == UPLOAD else (provider.device, CPU)
         move = self._move or (lambda value, device: value)
-        return BoundNode(node, lambda value: move(value, target), node.inputs, [source], [target])
+        return BoundNode(node, lambda value: move(value, target), node.inputs, [source])
 
     def _nested(self, node: Node, provider: Provider, step: Step, captures: Sequence[Value]) -> BoundNode:
         """A step that runs other plans. It takes captured values wherever they are, and leaves results in place."""
@@ -140,7 +140,7 @@ class ExecutionPlanner:
         if self._move is not None:
             step = _delivering(step, write_devices, self._move)
         anywhere = [None] * len(captures)
-        return BoundNode(node, step, [*node.inputs, *captures], [*read_devices, *anywhere], write_devices, True)
+        return BoundNode(node, step, [*node.inputs, *captures], [*read_devices, *anywhere], True)
 
     def _control_flow(self, node: Node) -> tuple[Step, list[Value]]:
         make_step, names = CONTROL_FLOW[node.op]

@@ -19,7 +19,6 @@ class BoundNode(NamedTuple):
     step: Step
     reads: Sequence[Value | None]
     read_devices: Sequence[Device | None]
-    write_devices: Sequence[Device]
     monitored: bool = False
     """Whether the step takes the run's monitors before its inputs."""
 
