@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from graphopt.ir.dtype import Array
 from graphopt.runtime.kernels.lookup import ABSENT, Lookup
-from graphopt.runtime.kernels.re2 import compile_re2
 from graphopt.runtime.registry import Kernels
 
 KERNELS = Kernels()
@@ -37,13 +35,23 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 @KERNELS.add("RegexFullMatch", since=20)
 class RegexFullMatch:
     def __init__(self, *, pattern: str) -> None:
+        import re2  # ONNX asks for its syntax, and unlike `re` it takes linear time on any pattern
+
+        options = re2.Options()
+        options.log_errors = False
         try:
-            self._pattern = compile_re2(pattern)
-        except re.error as error:
-            raise ValueError(f"the pattern {pattern!r} is not valid: {error}") from error
+            self._pattern = re2.compile(_utf8(pattern), options)
+        except re2.error as error:
+            cause = error.args[0].decode(errors="replace")
+            raise ValueError(f"the pattern {pattern!r} is not valid: {cause}") from None
 
     def __call__(self, x: Array) -> Array:
-        return np.fromiter(map(bool, map(self._pattern.fullmatch, x.flat)), bool, x.size).reshape(x.shape)
+        matches = map(self._pattern.fullmatch, map(_utf8, x.flat))
+        return np.fromiter(map(bool, matches), bool, x.size).reshape(x.shape)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _by_character(change: Callable[[str], str]) -> Callable[[str], str]:

@@ -26,6 +26,7 @@ PATTERNS = [
     r"\x{e9}t\xe9",
     r"(?P<first>a)\b.*",
     r"(?s)a.",
+    r"\p{Latin}+",
 ]
 TOKENS = np.random.default_rng(0).integers(0, 5, (3, 30))
 GRAMS = {
@@ -42,6 +43,7 @@ POOL = [0, 1, 3, 0, 1, 1, 0, 2, 2, 0, 1, 2, 3, 3, 1]
     [
         *(OneNode("RegexFullMatch", SAMPLES, pattern=pattern) for pattern in PATTERNS),
         OneNode("RegexFullMatch", text("a"), pattern="a"),
+        OneNode("RegexFullMatch", text("a" * 200), pattern="(a+)+b"),  # backtracking would never end
         OneNode("StringConcat", text("a"), text("b")),
         OneNode("StringConcat", SAMPLES[:, None], SAMPLES[:2]),
         OneNode("StringSplit", text([["a,,b,", ""], [",", "c"]]), outputs=2, delimiter=","),
