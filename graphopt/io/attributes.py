@@ -44,17 +44,9 @@ class AttributeEncoder:
     def __init__(self, encode_graph: Callable[[Graph], wire.Encoded], place: Placement) -> None:
         self._encode_graph = encode_graph
         self._place = place
-        self._repeated: dict[tuple[str, Any], wire.Encoded] = {}
 
     def encode(self, name: str, content: Any, expected: Kind | None = None) -> wire.Encoded:
         """`expected` is the kind that the operator's schema states, if there is one."""
-        if not _is_few_integers(content):
-            return self._encode(name, content, expected)
-        if (encoded := self._repeated.get((name, content))) is None:
-            encoded = self._repeated[name, content] = self._encode(name, content, expected)
-        return encoded
-
-    def _encode(self, name: str, content: Any, expected: Kind | None) -> wire.Encoded:
         head = wire.string(1, name)
         if isinstance(content, AttributeRef):
             return head + wire.integer(20, content.kind) + wire.string(21, content.name)
@@ -85,7 +77,7 @@ class AttributeEncoder:
         return wire.message(field, self._encode_graph(item) if kind is Kind.GRAPH else encode_type(item))
 
 
-def _is_few_integers(content: Any) -> bool:
+def is_few_integers(content: Any) -> bool:
     """Axes, strides and the like, which a model repeats in every layer."""
     if type(content) is tuple and 0 < len(content) < _LONG_LIST:
         return type(content[0]) is int

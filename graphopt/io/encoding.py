@@ -15,13 +15,11 @@ from graphopt.io.notes import encode_notes
 from graphopt.io.scanner import new_token
 from graphopt.io.tensors import Placement, VarintTensor, inline, tensor_protos
 from graphopt.io.training import training_names
-from graphopt.io.types import encode_type
 from graphopt.io.versions import FREE_INITIALIZERS, saved_ir_version
 from graphopt.io.writer import Writer, encode_function, encode_graph, encode_opsets
 from graphopt.ir import upward
 from graphopt.ir.model import Model
 from graphopt.ir.node import Node
-from graphopt.ir.notes import NO_NOTES
 from graphopt.ir.protos import ModelProto, NodeProto
 from graphopt.ir.tensor import Tensor
 from graphopt.ir.types import Type
@@ -70,17 +68,8 @@ def serialized_chunks(model: Model) -> Iterator[bytes | memoryview]:
 
 def declaration_sizes(model: Model, types: Mapping[Value, Type]) -> list[int]:
     """The bytes that it takes in a file to declare each of some intermediate values with a type."""
-    names = name_values(model.graph)
-    encoded = {declared: wire.blob(2, encode_type(declared)) for declared in set(types.values())}
-
-    def size(value: Value, declaration: bytes) -> int:
-        return len(wire.blob(13, wire.string(1, names[value]) + declaration + encode_notes(value.notes, 3, 4)))
-
-    # A value with notes has an entry even without a type.
-    return [
-        size(value, encoded[declared]) - (0 if value.notes is NO_NOTES else size(value, b""))
-        for value, declared in types.items()
-    ]
+    writer = Writer(name_values(model.graph))
+    return [writer.declaration_size(value, declared) for value, declared in types.items()]
 
 
 class Tokens(dict[bytes, Tensor]):

@@ -54,7 +54,7 @@ def name_values(root: Graph, reserved: Collection[str] = ()) -> dict[Value | Non
             if value in names:
                 continue
             name = value.name
-            if not value.is_wanted:
+            if value.omitted and not value.is_wanted:
                 names[value] = ""
                 continue
             if not name or name in visible or name in yielded:

@@ -150,9 +150,9 @@ def inline(tensor: Tensor) -> wire.Encoded:
         listed = TensorProto()
         getattr(listed, field).extend((codes.view("<u2") if tensor.dtype.is_float else codes).tolist())
         return listed.SerializeToString()
-    if tensor.nbytes < STREAMED_BYTES:
-        return wire.blob(9, b"".join(tensor.chunks()))
-    return wire.Rope((wire.header(9, tensor.nbytes), tensor))
+    if (size := tensor.nbytes) < STREAMED_BYTES:
+        return wire.blob(9, tensor._raw if type(tensor._raw) is bytes else b"".join(tensor.chunks()))
+    return wire.Rope((wire.header(9, size), tensor))
 
 
 def encode_tensor(tensor: Tensor, name: str, place: Placement = inline) -> wire.Encoded:

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphopt.errors import GraphError
 from graphopt.io import wire
-from graphopt.io.attributes import AttributeEncoder
+from graphopt.io.attributes import AttributeEncoder, is_few_integers
 from graphopt.io.names import name_nodes, name_values
 from graphopt.io.notes import encode_notes, encode_provider
 from graphopt.io.sparse import encode_sparse, stays_sparse
@@ -43,6 +43,7 @@ class Writer:
         self._place = place
         self._constants = AttributeEncoder(self.graph, place)
         self._attributes = AttributeEncoder(self.graph, self._place_attribute)
+        self._operations: dict[tuple[Any, ...], wire.Encoded] = {}
         self._types: dict[int, tuple[Type, bytes]] = {}  # by id, since equal types may differ in their denotations
 
     def graph(self, graph: Graph, list_constants: bool = False) -> wire.Encoded:
@@ -50,7 +51,7 @@ class Writer:
         parts.append(wire.string(2, graph.name or ("main" if graph.parent is None else "body")))
         values = graph.values()
         for value in values:
-            if (tensor := value.initializer) is None:
+            if (tensor := value._tensor) is None:
                 continue
             if stays_sparse(tensor):
                 parts.append(wire.message(15, encode_sparse(tensor, self._names[value])))
@@ -61,7 +62,7 @@ class Writer:
             parts += [self._value_info(field, value, _interface_type(value, graph)) for value in interface]
         listed = {*inputs, *graph.outputs}
         parts += self._value_infos(13, [value for value in values if value not in listed])
-        parts += [self._annotation(value) for value in values if value.is_annotated]
+        parts += [self._annotation(value) for value in values if value._annotation]
         parts.append(encode_notes(graph.notes, 10, 16))
         return wire.join(parts)
 
@@ -89,15 +90,16 @@ class Writer:
 
     def node(self, node: Node, name: str) -> wire.Encoded:
         names, string = self._names, wire.string
-        parts: list[wire.Encoded] = [string(1, names[value]) for value in node.inputs]
+        parts: list[wire.Encoded] = []
+        for value in node._inputs:
+            parts.append(string(1, names[value]))
         if node.op == "Loop":  # both are optional, but onnx wants their slots
             parts += [string(1, "")] * (2 - len(parts))
-        parts += [string(2, names[value]) for value in node.outputs]
+        for value in node._outputs:
+            parts.append(string(2, names[value]))
         if name:
             parts.append(string(3, name))
-        parts.append(string(4, node.op_type))
-        if node.attributes:
-            parts += self._node_attributes(node)
+        parts.append(self._operation(node))
         if node.domain or node.overload:
             parts += wire.string_if_any(7, node.domain), wire.string_if_any(8, node.overload)
         if node.notes is not NO_NOTES:
@@ -105,6 +107,16 @@ class Writer:
         if node.provider:
             parts.append(encode_provider(node.provider))
         return wire.join(parts)
+
+    def _operation(self, node: Node) -> wire.Encoded:
+        """Its operator and its attributes. They are memoized if those are short, as a model repeats its layers."""
+        attributes = node._attributes
+        if attributes and (node.attribute_notes or not all(map(is_few_integers, attributes.values()))):
+            return wire.join([wire.string(4, node.op_type), *self._node_attributes(node)])
+        key = node.op_type, *attributes.items()
+        if key not in self._operations:
+            self._operations[key] = wire.join([wire.string(4, node.op_type), *self._node_attributes(node)])
+        return self._operations[key]
 
     def _place_attribute(self, tensor: Tensor) -> wire.Encoded:
         """onnxruntime reads no attribute from external data but a Constant's, so only a huge one goes there."""
@@ -138,19 +150,24 @@ class Writer:
         parts = []
         for value in values:
             declared = value.declared
-            if declared is not None and value.initializer is not None and not _describes(declared, value.initializer):
+            if declared is not None and value._tensor is not None and not _describes(declared, value._tensor):
                 declared = None
             if (declared is not None or value.notes is not NO_NOTES) and self._names[value]:
                 parts.append(self._value_info(field, value, declared))
         return parts
 
+    def declaration_size(self, value: Value, type: Type) -> int:
+        """The bytes that a type adds to a value's entry. A value with notes has an entry even without one."""
+        bare = 0 if value.notes is NO_NOTES else len(self._value_info(13, value, None))
+        return len(self._value_info(13, value, type)) - bare
+
     def _value_info(self, field: int, value: Value, type: Type | None) -> bytes:
-        encoded = b""
+        encoded = wire.string(1, self._names[value])
         if type is not None:
             if id(type) not in self._types:
                 self._types[id(type)] = type, wire.blob(2, encode_type(type))
-            encoded = self._types[id(type)][1]
-        return wire.blob(field, wire.string(1, self._names[value]) + encoded + encode_notes(value.notes, 3, 4))
+            encoded += self._types[id(type)][1]
+        return wire.blob(field, encoded if value.notes is NO_NOTES else encoded + encode_notes(value.notes, 3, 4))
 
     def _annotation(self, value: Value) -> bytes:
         parameters = [wire.entry(2, key, self._names[other]) for key, other in value.quantization.items()]

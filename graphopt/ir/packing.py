@@ -6,9 +6,11 @@ import numpy as np
 
 from graphopt.ir.dtype import Array, DType
 
+_BITS = {dtype: dtype.bits for dtype in DType}
+
 
 def packed_size(dtype: DType, count: int) -> int:
-    return (count * dtype.bits + 7) // 8
+    return (count * _BITS[dtype] + 7) // 8
 
 
 def unpack(raw: bytes | memoryview, dtype: DType, shape: tuple[int, ...]) -> Array:

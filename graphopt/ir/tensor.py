@@ -26,7 +26,7 @@ _STRING, _UNDEFINED = DType.STRING, DType.UNDEFINED  # before Python 3.12, looki
 class Tensor:
     """A constant array, loaded lazily: reading its type and shape does not read its data."""
 
-    __slots__ = ("_array", "_raw", "dtype", "notes", "shape")
+    __slots__ = ("__weakref__", "_array", "_raw", "dtype", "notes", "shape")
     dtype: DType
     shape: tuple[int, ...]
     notes: Notes

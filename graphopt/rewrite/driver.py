@@ -18,6 +18,7 @@ from graphopt.errors import GraphoptWarning, RuleWarning, UsageError
 from graphopt.ir import Node, Value
 from graphopt.manager import Context, PassError, Rewrite
 from graphopt.rewrite.discrete import Sensitivity
+from graphopt.rewrite.index import Candidates, index_for
 from graphopt.rewrite.matcher import sources_of
 from graphopt.rewrite.patch import Patch
 from graphopt.rewrite.worklist import Worklist
@@ -44,7 +45,7 @@ class Rewriter:
         """The operators that feed the current node."""
         opset = self.graph.opsets.get("", _OLDEST_OPSET)
         self._rules = [rule for rule in rules if opset >= max(rule.opset, _OLDEST_OPSET)]
-        self._candidates = _index_for(tuple(self._rules))
+        self._index = index_for(tuple(self._rules))
         self._worklist = Worklist(self.graph)
         self._observing = contextlib.ExitStack()
         self._begun: list[Node] = []
@@ -114,8 +115,7 @@ class Rewriter:
             nodes = [root, *matched]
             nodes += [inner for node in dict.fromkeys(nodes) for body in node.bodies for inner in body.walk()]
             self._check_rounding(nodes, (value for node in nodes for value in node.outputs))
-        self.ask_target(root, matched or [root], added, constants)
-        self._announce(root, matched or [root], added)
+        self._announce(self._accepted_by_target(root, matched or [root], added, constants))
         self._begun += matched
 
     def ask_target(
@@ -126,10 +126,16 @@ class Rewriter:
         constants: Sequence[tuple[Node, Value, Value]] = (),
     ) -> None:
         """Raises Skip if the rewrite forms what is illegal on the target, or worse there. `begin` and `check` ask."""
+        self._accepted_by_target(root, matched, added, constants)
+
+    def _accepted_by_target(
+        self, root: Node, matched: Sequence[Node], added: Sequence[Node], constants: Sequence[tuple[Node, Value, Value]]
+    ) -> Rewrite:
         name = known(self._rule).name
         rewrite = Rewrite(name, root, matched, added, constants, name in self.context.requested)
         if reason := self.context.target.why_not(rewrite):
             raise Skip(reason)
+        return rewrite
 
     # The two steps of `replace`, for pattern rules
 
@@ -142,11 +148,11 @@ class Rewriter:
         if not (exact or known(self._rule).exact):
             self._check_rounding(patch.matched, patch.replacements)
         patch.check_valid()
-        self.ask_target(patch.matched[0], patch.matched, patch.added)
+        patch.description = self._accepted_by_target(patch.matched[0], patch.matched, patch.added, ())
         patch.check_placement()
 
     def commit(self, patch: Patch) -> None:
-        self._announce(patch.matched[0], patch.matched, patch.added)
+        self._announce(patch.description)
         self.context.budget.spend(patch.growth)
         patch.commit(self.inference)
         for node in patch.added:
@@ -158,10 +164,10 @@ class Rewriter:
         if self.sensitive.is_touched(matched, replaced):
             raise Skip("the rule rounds differently, and a discrete result depends on every bit here")
 
-    def _announce(self, root: Node, matched: Sequence[Node], added: Sequence[Node]) -> None:
-        name = known(self._rule).name
-        require(self.context.permits(Rewrite(name, root, matched, added)), "an instrument refused it")
-        self._recent.append(name)
+    def _announce(self, rewrite: Rewrite) -> None:
+        if not self.context.permits(rewrite):
+            raise Skip("an instrument refused it")
+        self._recent.append(rewrite.rule)
         self._rewrites += 1
 
     # The loop
@@ -206,17 +212,12 @@ class Rewriter:
             for user in value.users:
                 self._worklist.changed(user)
 
-    def _candidates_for(self, node: Node) -> tuple[list[Rule], list[Rule]]:
-        """The rules that could match at a node: those to try at once, and the late ones."""
+    def _candidates_for(self, node: Node) -> Candidates:
         model = self.context.model
         if not node._outputs or (model.functions and model.callee(node)):
             return [], []
         self.sources = sources_of(node)
-        key = node.op, self.sources
-        if (found := self._candidates.get(key)) is None:
-            rules = [rule for rule in self._rules if rule.could_match(*key)]
-            found = self._candidates[key] = [r for r in rules if not r.late], [r for r in rules if r.late]
-        return found
+        return self._index[node.op, self.sources]
 
     def _try(self, rules: list[Rule], node: Node | None) -> bool:
         """Try rules at a node until one edits the graph, and tell whether one did. Without a node, let them finish."""
@@ -260,9 +261,3 @@ class Rewriter:
         if not ours and any(rule.origin.startswith("graphopt.") for rule in self._rules if rule.name in self._recent):
             raise UsageError(f"a plugin and a built-in rule undo each other: {firing}; leave one out with --skip")
         warnings.warn(message, RuleWarning if ours else GraphoptWarning, stacklevel=2)
-
-
-@functools.lru_cache(maxsize=16)
-def _index_for(rules: tuple[Rule, ...]) -> dict[tuple[str, frozenset[str]], tuple[list[Rule], list[Rule]]]:
-    """A cache, filled as nodes are visited and shared by all rounds and later runs of these rules."""
-    return {}

@@ -9,6 +9,7 @@ from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphError
 from graphopt.ir import Node, OptionalType, SequenceType, TensorType, Value, scopes
 from graphopt.ir.traits import Trait, divides_by_zero
+from graphopt.manager import Rewrite
 from graphopt.manager.budget import FREE_BYTES
 from graphopt.shapes import Inference
 
@@ -20,7 +21,9 @@ _FREED_SEARCH = 64
 class Patch:
     """New nodes, and the values of one graph that their results replace."""
 
-    __slots__ = ("_freed", "_reads", "added", "matched", "replacements")
+    __slots__ = ("_freed", "_reads", "added", "description", "matched", "replacements")
+    description: Rewrite
+    """For the target and the instruments. Checking sets it."""
 
     def __init__(self, matched: Sequence[Node], staged: Sequence[Node], replacements: Mapping[Value, Value]) -> None:
         self.matched = matched

@@ -50,6 +50,7 @@ class PatternRule(FunctionRule):
         self.late = late
         self.trust_shape = trust_shape
         self.matcher = Matcher(pattern, regroup=not exact, shared=shared)
+        self._root_ops = self.matcher.ops
 
     @property
     def domains(self) -> list[Domain]:
@@ -57,7 +58,7 @@ class PatternRule(FunctionRule):
         return [domain for part in self.pattern.walk() if isinstance(part, OpPattern) for domain in part.domains]
 
     def could_match(self, op: str, sources: frozenset[str]) -> bool:
-        return op in self.matcher.ops and bool(self.matcher.viable_roots(op, sources))
+        return bool(self.matcher.viable_roots(op, sources))
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
         if (patch := self.patch(node, rewriter)) is not None:

@@ -27,6 +27,8 @@ class Rule(Pass):
     """Whether results stay the same bit for bit, and not only up to rounding."""
     late = False
     """Whether it waits until no other rule applies, so as not to disturb the patterns that they look for."""
+    _root_ops: frozenset[str] = frozenset()
+    """If there are any, `could_match` is not asked about other operators."""
 
     @property
     def origin(self) -> str:
@@ -69,7 +71,7 @@ class NodeRule(FunctionRule):
 
     def __init__(self, function: NodeFunction, ops: frozenset[str], exact: bool, with_constant: bool = False) -> None:
         super().__init__(function)
-        self.ops = ops
+        self.ops = self._root_ops = ops
         self.exact = exact
         self.with_constant = with_constant
 

@@ -70,7 +70,7 @@ def _scales_last_axis(node: Node) -> bool:
 def breaks_hard_swish(rewrite: Rewrite) -> str | None:
     """OpenVINO 2026 fuses `x * Clip(x + 3, 0, 6) / 6`, and is up to 80% slower on anything but that or HardSwish."""
     root = rewrite.root
-    if root.opset >= 14 or root.op not in ("Div", "Mul") or not (rewrite.constants or rewrite.formed("HardSigmoid")):
+    if root.op not in ("Div", "Mul") or root.opset >= 14 or not (rewrite.constants or rewrite.formed("HardSigmoid")):
         return None
     neighbours = [root, *(value.producer for value in root.operands), root.output.sole_user]
     is_sixth = (step := scaled(root.output)) and abs(6 * step[1] - 1) < 1e-2
@@ -109,13 +109,10 @@ def unless_requested(objection: Objection) -> Objection:
 
 
 _OBJECTIONS = (
-    new_operator,
-    rare_operator,
-    unusual_gemm,
-    disguised_layer_norm,
+    smallest.about_new_nodes(
+        new_operator, rare_operator, unusual_gemm, disguised_layer_norm, joins_dynamic_pools, hides_matmul
+    ),
     breaks_hard_swish,
-    joins_dynamic_pools,
-    hides_matmul,
     spreads_weights,
     joins_unlike_weights,
 )

@@ -1,9 +1,13 @@
 """Profitability checks that reject rewrites after which weights would quantize worse, or not at all."""
 
+import functools
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from graphopt.ir import Array, Node, Value
+from graphopt.ir import Array, Node, Tensor, Value
 from graphopt.manager import Rewrite
+from graphopt.rewrite import known
 
 _LEAST_PACKED_WEIGHT = 8192
 """With fewer elements, it makes no difference to the file whether a weight is packed into 4 bits."""
@@ -32,18 +36,20 @@ def spreads_weights(rewrite: Rewrite) -> str | None:
         if node.op not in _LAYERS or not _is_weight(old, _LEAST_QUANTIZED_WEIGHT) or old.shape != new.shape:
             continue
         is_usual = node.precedes(rewrite.root) and _is_batch_normalization(rewrite.root, node)
-        if not is_usual and _error_growth(np.asarray(old.array), np.asarray(new.array)) > _MOST_GROWTH:
+        if not is_usual and _error_growth(known(old.constant), known(new.constant)) > _MOST_GROWTH:
             return "the weight would quantize worse"
     return None
 
 
 def joins_unlike_weights(rewrite: Rewrite) -> str | None:
     """Layers that read one input, such as the projections of attention, each have a scale of their own."""
+    if len(rewrite.matched) < 2:
+        return None
     layers = [node for node in rewrite.matched if node.op in ("Conv", "Gemm", "MatMul")]
     weights = [node.operands[1] for node in layers if node.operands[0] is layers[0].operands[0]]
     if len(weights) < 2:
         return None
-    peaks = [_peak(np.asarray(weight.array)) for weight in weights if _is_weight(weight, _LEAST_QUANTIZED_WEIGHT)]
+    peaks = [_peak(known(weight.constant)) for weight in weights if _is_weight(weight, _LEAST_QUANTIZED_WEIGHT)]
     return (
         "weights with different ranges would share a scale"
         if peaks and max(peaks) > _MOST_GROWTH * min(peaks)
@@ -63,14 +69,27 @@ def _is_batch_normalization(step: Node, layer: Node) -> bool:
     return step.op == "BatchNormalization" or (shifts and layer.op in _CONVOLUTIONS)
 
 
-def _peak(weight: Array) -> float:
-    return max(float(weight.max()), -float(weight.min()))
+_peaks: WeakKeyDictionary[Tensor, float] = WeakKeyDictionary()
+"""A refused rewrite is proposed again in each round, and would read its weights each time."""
 
 
-def _error_growth(old: Array, new: Array) -> float:
+def _peak(weight: Tensor) -> float:
+    if weight not in _peaks:
+        array = weight.numpy()
+        _peaks[weight] = max(float(array.max()), -float(array.min()))
+    return _peaks[weight]
+
+
+@functools.cache
+def _spread_fractions() -> Array:
+    """Multiples of the golden ratio cover a range evenly, and fall in step with no row length."""
+    return np.sort(np.arange(_SAMPLE) * (5**0.5 - 1) / 2 % 1)
+
+
+def _error_growth(old: Tensor, new: Tensor) -> float:
     """The step between quantized values grows with the peak, and each element with its own factor."""
-    positions = np.random.default_rng(0).integers(old.size, size=_SAMPLE)
-    before, after = (array.flat[positions].astype(np.float64) for array in (old, new))
+    positions = (_spread_fractions() * old.size).astype(np.intp) if old.size > _SAMPLE else slice(None)
+    before, after = (each.numpy().reshape(-1)[positions].astype(np.float64) for each in (old, new))
     kept = after != 0
     if not kept.any():
         return 1.0

@@ -4,7 +4,7 @@ import math
 
 from graphopt.ir import DType, Expr, Node, dims
 from graphopt.manager import Rewrite
-from graphopt.manager.target import Target
+from graphopt.manager.target import Objection, Target
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.onnxruntime_opsets import LAST_FAST_ATTENTION
 from graphopt.targets.portability import is_portable, type_signature
@@ -64,4 +64,20 @@ def _works_on_blocks(node: Node) -> bool:
     return not isinstance(channels, int) or channels % _CHANNEL_BLOCK == 0
 
 
-TARGET = Target(name="smallest", doc=__doc__, objections=(lacks_kernel, slow_swish, slow_attention, slow_without_image))
+def about_new_nodes(*objections: Objection) -> Objection:
+    """Several objections as one, which is cheap for the many rewrites that only remove nodes."""
+
+    def first_reason(rewrite: Rewrite) -> str | None:
+        for objection in objections if rewrite.added else ():
+            if reason := objection(rewrite):
+                return reason
+        return None
+
+    return first_reason
+
+
+TARGET = Target(
+    name="smallest",
+    doc=__doc__,
+    objections=[about_new_nodes(lacks_kernel, slow_swish, slow_attention, slow_without_image)],
+)

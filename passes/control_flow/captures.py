@@ -10,7 +10,12 @@ _LAYOUT = ("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
 def dequantize_last_before_capture(node: Node, rewriter: Rewriter) -> None:
     """Rearrange before dequantizing where a body reads the result. onnxruntime aborts on the other order."""
     # Its optimizer (1.32) puts a pair of QuantizeLinear and DequantizeLinear after such nodes, and overlooks bodies.
-    require(any(user.graph is not node.graph for user in node.output.users), "no body reads it")
+    graph = node.graph
+    for user in node.output.users:
+        if user.graph is not graph:
+            break
+    else:
+        return
     steps = [node]
     while (source := steps[-1].operands[0].producer) is not None and source.op in _LAYOUT:
         steps.append(source)

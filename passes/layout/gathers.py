@@ -1,5 +1,7 @@
 """Gathers with constant indices."""
 
+import math
+
 import numpy as np
 
 from graphopt.ir import Value
@@ -31,7 +33,7 @@ def reshape_gather_indices(m: Match, op: Ops) -> Value:
     end = len(shape) - (len(source) - axis - 1)
     require(end >= axis and shape[:axis] + shape[end:] == source[:axis] + source[axis + 1 :], "other axes change")
     sizes = [static_size(m.root.output, position) for position in range(axis, end)]
-    require(np.prod(sizes) == m.array(first).size, "other axes change")
+    require(math.prod(sizes) == m.array(first).size, "other axes change")
     return op.Gather(m[x], m.array(first).reshape(sizes), axis=axis)
 
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from graphopt.ir import Node, Shape, Value, dims
 from graphopt.ops import Trait, operators_with
 from graphopt.passes.common.axes import normalized_axes, reduced_axes, reduced_shape
+from graphopt.passes.common.constants import is_dense
 from graphopt.passes.common.slicing import sliced, spans
 from graphopt.passes.common.views import VIEW, is_view, reshape, without_ones
 from graphopt.rewrite import Ops, Skip, known, require, setting
 
 _ONE_INPUT = operators_with(Trait.ELEMENTWISE) | {"Clip"}
+_BROADCASTING, _REDUCTION = Trait.BROADCASTING, Trait.REDUCTION  # before Python 3.12, looking up a member is slow
 _ALONG_AN_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
 
 
@@ -45,7 +46,7 @@ class Layout(abc.ABC):
         return value.shape == ()
 
     def data_inputs(self, node: Node) -> Sequence[Value]:
-        return node.operands if Trait.BROADCASTING in node.traits or node.op == "Concat" else node.operands[:1]
+        return node.operands if _BROADCASTING in node.traits or node.op == "Concat" else node.operands[:1]
 
     def rebuild(self, op: Ops, node: Node, changed: Mapping[Value, Value]) -> Sequence[Value]:
         """The node's outputs, computed in the new layout."""
@@ -67,23 +68,27 @@ class Permuted(Layout):
         return cls(tuple(setting(transpose, "perm")))
 
     def inverse(self) -> Permuted:
-        return Permuted(tuple(np.argsort(self.perm).tolist()))
+        return Permuted(tuple(sorted(range(len(self.perm)), key=self.perm.__getitem__)))
 
     def admits(self, node: Node) -> bool:
-        if not node.outputs or any(value.rank != len(self.perm) for value in node.outputs):
+        for value in node.outputs:
+            if value.rank != len(self.perm):
+                return False
+        if not node.outputs:
             return False
-        if node.op in _ONE_INPUT or Trait.BROADCASTING in node.traits:
+        traits = node.traits
+        if node.op in _ONE_INPUT or _BROADCASTING in traits:
             return all(value.rank is not None for value in node.operands)
-        if Trait.REDUCTION in node.traits and not node.get("keepdims"):  # its input has more axes than the permutation
+        if _REDUCTION in traits and not node.get("keepdims"):  # its input has more axes than the permutation
             return False
-        if Trait.REDUCTION in node.traits or node.op in _ALONG_AN_AXIS or node.op == "Slice":
+        if _REDUCTION in traits or node.op in _ALONG_AN_AXIS or node.op == "Slice":
             # Runtimes reduce and copy fastest along the last axis, so work must not move away from it.
             try:
                 axes = self._axes(node)
             except Skip:
                 return False
             last = len(self.perm) - 1
-            if Trait.REDUCTION in node.traits or "Softmax" in node.op:
+            if _REDUCTION in traits or "Softmax" in node.op:
                 return bool(axes) and (last not in axes or self.perm[last] in axes)
             return last in axes or self.perm[last] not in axes
         return False
@@ -92,7 +97,7 @@ class Permuted(Layout):
         if node.op == "Slice":
             return tuple(spans(node))
         require(node.opset >= 13 or "Softmax" not in node.op, "it flattens its input")
-        axes = setting(node, "axes") or () if Trait.REDUCTION in node.traits else [node.get("axis")]
+        axes = setting(node, "axes") or () if _REDUCTION in node.traits else [node.get("axis")]
         return normalized_axes(axes, len(self.perm))
 
     def absorbs(self, node: Node) -> bool:
@@ -121,12 +126,12 @@ class Permuted(Layout):
         return _transposed(op, new, [back[axis] for axis in setting(user, "perm")])
 
     def rebuild(self, op: Ops, node: Node, changed: Mapping[Value, Value]) -> Sequence[Value]:
-        if node.op in _ONE_INPUT or Trait.BROADCASTING in node.traits:
+        if node.op in _ONE_INPUT or _BROADCASTING in node.traits:
             return super().rebuild(op, node, changed)
         inputs, axes = self._inputs(node, changed), [self.perm.index(axis) for axis in self._axes(node)]
         if node.op == "Slice":
             return [sliced(op, known(inputs[0]), dict(zip(axes, spans(node).values(), strict=True)))]
-        if Trait.REDUCTION in node.traits:
+        if _REDUCTION in node.traits:
             return [op.like(node, inputs[0], axes=sorted(axes))]
         return op.node(node.op, *inputs, outputs=len(node.outputs), **{**node.attributes, "axis": axes[0]}).outputs
 
@@ -145,14 +150,15 @@ class Reshaped(Layout):
     def admits(self, node: Node) -> bool:
         if not node.outputs or node.output.shape != self.before:
             return False
-        if Trait.REDUCTION in node.traits:
+        traits = node.traits
+        if _REDUCTION in traits:
             return self._keeps_axes(node)
-        if node.op not in _ONE_INPUT and Trait.BROADCASTING not in node.traits:
+        if node.op not in _ONE_INPUT and _BROADCASTING not in traits:
             return False
-        return all(
-            value.shape == self.before or value.shape == () or self._constant_shape(value) is not None
-            for value in self.data_inputs(node)
-        )
+        for value in super().data_inputs(node):
+            if value.shape not in (self.before, ()) and self._constant_shape(value) is None:
+                return False
+        return True
 
     def _keeps_axes(self, reduction: Node) -> bool:
         """Whether `after` is the shape that the reduction gives with the other `keepdims`."""
@@ -165,7 +171,7 @@ class Reshaped(Layout):
     def _constant_shape(self, value: Value) -> tuple[int, ...] | None:
         """The shape under which a constant broadcasts against `after` as it did against `before`."""
         tensor = value.constant
-        if tensor is None or value.array is None:
+        if tensor is None or not is_dense(value):
             return None
         varying = [axis for axis, size in enumerate(tensor.shape, len(self.before) - len(tensor.shape)) if size != 1]
         if not varying:
@@ -177,13 +183,13 @@ class Reshaped(Layout):
         starts = [axis for axis in range(len(self.after)) if dims.product(self.after[:axis]) == outer]
         ends = [axis for axis in range(len(self.after) + 1) if dims.product(self.after[axis:]) == inner]
         sizes = [size for size in self.after[starts[-1] : ends[0]] if isinstance(size, int)] if starts and ends else []
-        return (*sizes, *[1] * (len(self.after) - ends[0])) if sizes and np.prod(sizes) == tensor.size else None
+        return (*sizes, *[1] * (len(self.after) - ends[0])) if sizes and math.prod(sizes) == tensor.size else None
 
     def absorbs(self, node: Node) -> bool:
         return node.op in VIEW and is_view(node)
 
     def data_inputs(self, node: Node) -> Sequence[Value]:
-        return () if Trait.REDUCTION in node.traits else super().data_inputs(node)
+        return () if _REDUCTION in node.traits else super().data_inputs(node)
 
     def enter(self, op: Ops, value: Value) -> Value:
         if value.shape == () and self.before != ():
@@ -200,7 +206,7 @@ class Reshaped(Layout):
         return reshape(op, new, known(user.output.shape, "the shape"))
 
     def rebuild(self, op: Ops, node: Node, changed: Mapping[Value, Value]) -> Sequence[Value]:
-        if Trait.REDUCTION in node.traits:
+        if _REDUCTION in node.traits:
             return [op.like(node, *node.inputs, keepdims=int(not node.get("keepdims")))]
         (result,) = super().rebuild(op, node, changed)
         require(result.shape == self.after, "no operand has the full shape")

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from graphopt.ir import Node, Value
+from graphopt.ir import Graph, Node, Value
 from graphopt.passes.common.views import VIEW, is_view
 from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip, is_reproducible, require
@@ -31,19 +31,22 @@ class Relayout(Rule):
         memory = rewriter.state(_Memory)
         for layout, seeds in _layouts(node):
             seeds = [seed for seed in seeds if layout.admits(seed)]
+            if not seeds:
+                continue
+            tried = memory.tried.setdefault(layout, set())
             for wide in (False, True):
-                if not seeds or (wide and all((layout, seed) in memory.tried for seed in seeds)):
+                if wide and tried.issuperset(seeds):
                     break
-                region = _region(layout, seeds, wide=wide)
+                region = _region(memory.adjacency(layout, node.graph, wide=wide), seeds)
                 if len(region) <= MAX_REGION:
                     with contextlib.suppress(Skip):
-                        _change(node, region, layout, rewriter)
+                        _change(node, sorted(region, key=lambda member: member.position), layout, rewriter)
                         memory.changed = True
                         return
                 elif not wide:
                     memory.too_large[node] = None
                 if wide:
-                    memory.tried.update((layout, member) for member in region)
+                    tried.update(region)
 
     def finish(self, rewriter: Rewriter) -> None:
         """A long chain, such as an unrolled loop, yields from its end. Going backwards saves a round for each part."""
@@ -51,16 +54,42 @@ class Relayout(Rule):
         for node in reversed(list(memory.too_large)) if memory.changed else ():
             if node.alive and node.output.users:
                 self.apply(node, rewriter)
-        memory.too_large, memory.changed = {}, False
+        memory.too_large, memory.changed, memory.edits = {}, False, -1
 
 
 @dataclass
 class _Memory:
-    tried: set[tuple[Layout, Node]] = field(default_factory=set)
+    tried: dict[Layout, set[Node]] = field(default_factory=dict)
     """Members of wide regions that gave nothing. Each view around such a region would find the same one."""
     too_large: dict[Node, None] = field(default_factory=dict)
     """Views whose narrow region was past the limit, which a change next to it may have cut short."""
     changed: bool = False
+    adjacencies: dict[tuple[Layout, bool], _Adjacency] = field(default_factory=dict)
+    """Regions overlap: each layer of a transformer leads into the same residual stream. They hold until an edit."""
+    edits: int = -1
+
+    def adjacency(self, layout: Layout, graph: Graph, *, wide: bool) -> _Adjacency:
+        if self.edits != graph.edits:
+            self.adjacencies, self.edits = {}, graph.edits
+        return self.adjacencies.setdefault((layout, wide), _Adjacency(layout, wide=wide))
+
+
+class _Adjacency(dict[Node, list[Node]]):
+    """The neighbours of each node that admit a layout. A narrow region stops at a value with other users."""
+
+    def __init__(self, layout: Layout, *, wide: bool) -> None:
+        self._layout, self._wide = layout, wide
+
+    def __missing__(self, node: Node) -> list[Node]:
+        graph, admits, wide = node.graph, self._layout.admits, self._wide
+        neighbours = [value.producer for value in node.operands if wide or len(value.users) == 1]
+        for value in node.outputs:
+            if len(value.users) <= (MAX_REGION if wide else 2):
+                neighbours += value.users
+        found = self[node] = [
+            other for other in neighbours if other and other.graph is graph and (other in self or admits(other))
+        ]
+        return found
 
 
 relayout = Relayout()
@@ -82,23 +111,15 @@ def _layouts(node: Node) -> Iterator[tuple[Layout, list[Node]]]:
         yield Reshaped(result.shape, source.shape), after
 
 
-def _region(layout: Layout, seeds: list[Node], *, wide: bool) -> list[Node]:
-    """The nodes connected to the seeds that admit the layout; a narrow region stops at a value with other users."""
-    region = dict.fromkeys(seeds)
-    graph, pending, met = seeds[0].graph, list(region), set(region)
+def _region(adjacency: _Adjacency, seeds: list[Node]) -> set[Node]:
+    """The nodes connected to the seeds. The search stops once they are too many."""
+    region, pending = set(seeds), list(dict.fromkeys(seeds))
     while pending and len(region) <= MAX_REGION:
-        node = pending.pop()
-        neighbours = [v.producer for v in node.operands if wide or len(v.users) == 1]
-        for value in node.outputs:
-            if len(value.users) <= (MAX_REGION if wide else 2):
-                neighbours += value.users
-        for other in neighbours:
-            if other and other not in met:
-                met.add(other)
-                if other.graph is graph and layout.admits(other):
-                    region[other] = None
-                    pending.append(other)
-    return sorted(region, key=lambda node: node.position)
+        for other in adjacency[pending.pop()]:
+            if other not in region:
+                region.add(other)
+                pending.append(other)
+    return region
 
 
 def _change(root: Node, region: list[Node], layout: Layout, rewriter: Rewriter) -> None:

@@ -11,7 +11,10 @@ from graphopt.rewrite import Rewriter, known, node_rule, require
 @node_rule(*(op for op, definition in standard_operators().items() if definition.contents and op != "Constant"), "If")
 def fold_known_contents(node: Node, rewriter: Rewriter) -> None:
     """Replace sizes, and conditions on sizes, by constants where they are the same in every run."""
-    settled = [(value, tensor) for value in node.outputs if value.users and (tensor := _tensor(value))]
+    outputs = node.outputs
+    if len(outputs) == 1 and outputs[0].contents is None:
+        return
+    settled = [(value, tensor) for value in outputs if value.users and (tensor := _tensor(value))]
     if settled:
         rewriter.begin(node)
         for value, tensor in settled:
