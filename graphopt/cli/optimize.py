@@ -209,7 +209,9 @@ def _verify(arguments: argparse.Namespace, source: Model, manager: PassManager, 
 
 def _operator_counts(model: Model) -> Counter[str]:
     """A Constant only holds a weight, so making it an initializer saves nothing."""
-    return Counter(node.op for root in model.roots() for node in root.walk() if node.op != "Constant")
+    counts = Counter([node.op for graph in model.graphs() for node in graph.nodes])
+    del counts["Constant"]
+    return counts
 
 
 def _print_summary(before: Counter[str], after: Counter[str], size_before: int, size_after: int) -> None:

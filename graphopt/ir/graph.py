@@ -41,6 +41,8 @@ class Graph:
         self._inputs: dict[Value, None] = {}
         self._initializers: dict[Value, None] = {}
         self._count = 0
+        self._listed: list[Node] | None = None
+        """The nodes, as long as their order has not changed."""
         self._end = Node(self, "Return", outputs=int(parent is not None), domain=MARKER_DOMAIN)
         self._pins: Node | None = None
         self._annotations: dict[Node, None] = {}
@@ -108,12 +110,14 @@ class Graph:
     @property
     def nodes(self) -> list[Node]:
         """A snapshot of this scope's nodes, in order."""
-        found, end = [], self._end
-        node = end._next
-        while node is not None and node is not end:
-            found.append(node)
-            node = node._next
-        return found
+        if self._listed is None:
+            found, end = [], self._end
+            node = end._next
+            while node is not None and node is not end:
+                found.append(node)
+                node = node._next
+            self._listed = found
+        return self._listed.copy()
 
     def __len__(self) -> int:
         return self._count
@@ -127,14 +131,16 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         """Iterate over the nodes, including those of subgraphs. A node comes before the nodes in its subgraphs."""
-        pending = self.nodes[::-1]
+        pending = [iter(self.nodes)]
         while pending:
-            node = pending.pop()
-            if node._next is not None:
-                yield node
-                if node._bodies:
-                    for body in reversed(node._bodies):
-                        pending += body.nodes[::-1]
+            for node in pending[-1]:
+                if node._next is not None:
+                    yield node
+                    if node._bodies:
+                        pending += [iter(body.nodes) for body in reversed(node._bodies)]
+                        break
+            else:
+                pending.pop()
 
     def graphs(self) -> list[Graph]:
         """This graph and every one nested in it, outer ones first."""

@@ -205,7 +205,7 @@ class Node:
     def traits(self) -> Collection[Trait]:
         """The traits of its operator, as in `Trait.RANDOM in node.traits`."""
         definition = standard_operators().get(self.op) or self._graph._store.registry.definition_for(self)
-        return definition.traits if definition else ()
+        return () if definition is None else definition.traits
 
     @property
     def position(self) -> int:

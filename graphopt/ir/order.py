@@ -16,6 +16,7 @@ def link(node: Node, before: Node, end: Node) -> None:
     assert previous is not None
     node._previous, node._next = previous, before
     previous._next = before._previous = node
+    end._graph._listed = None
     low = 0 if previous is end else previous._position
     if before is end:
         node._position = low + _STRIDE
@@ -29,7 +30,7 @@ def unlink(node: Node) -> None:
     previous, following = node._previous, node._next
     assert previous is not None and following is not None
     previous._next, following._previous = following, previous
-    node._previous = node._next = None
+    node._previous = node._next = node._graph._listed = None
 
 
 def _spread(first: Node, low: int, end: Node) -> None:

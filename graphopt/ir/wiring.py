@@ -121,4 +121,4 @@ def dismantle(body: Graph) -> None:
     for graph in graphs:
         for value in dict.fromkeys([*graph._inputs, *graph._initializers]):
             forget(graph, value)
-        graph._owner, graph._count = None, 0
+        graph._owner, graph._count, graph._listed = None, 0, None

@@ -220,9 +220,9 @@ class Inference:
         if key is not None and self._cache.recall(key, node):
             return
         if definition.shapes or common_shape_rule(definition):
-            asked = context.symbols_asked
+            asked, is_fresh = context.symbols_asked, not context.revising or (outputs and outputs[0].type is None)
             self._visit_tensors(node, definition)
-            if key is not None and context.symbols_asked == asked:
+            if key is not None and is_fresh and context.symbols_asked == asked:
                 self._cache.remember(key, node)
         elif node.bodies:
             self._visit_control_flow(node)

@@ -48,7 +48,9 @@ def annotate_shapes(model: Model, context: Context) -> None:
     interfaces = (value for graph in model.graph.graphs() for value in (*graph.inputs, *graph.outputs))
     if inference.troubles_onnx or any(map(is_misdeclared, interfaces)):
         return  # told the true shapes, onnx's inference would see a conflict that it could not see before
-    names = _Names(model, are_safe=not any(map(_has_capped_size, values)))
+    shapes = {id(value.type): value.shape for value in values}  # layers share them, and hashing one is slow
+    sizes = {size for shape in shapes.values() for size in shape or ()}
+    names = _Names(model, are_safe=not any(map(_is_capped, sizes)))
     types = [names.declare(value, alias=_joins_residual(value)) for value in values]
     limit = context.state(_SizeLimit).nbytes
     if limit is None:
@@ -93,15 +95,16 @@ class _Names:
             self._taken.add(label)
         self._taken.update(meanings)
         self._given = set(dims.symbols_of(size for value in model.graph.inputs for size in value.shape or ()))
-        self._types: dict[Type | None, Type] = {}
+        self._types: dict[tuple[int, bool], Type] = {}
+        """By the identity of the inferred type, which layers share, and whether it is an alias."""
 
     def declare(self, value: Value, *, alias: bool) -> Type:
         """With `alias`, each name is put in parentheses: it says the same to a reader, and not to a runtime."""
-        if alias:
-            return TensorType(value.dtype, tuple(self._aliased(self._declared(size)) for size in value.shape or ()))
-        if value.type not in self._types:
-            self._types[value.type] = TensorType(value.dtype, tuple(map(self._declared, value.shape or ())))
-        return self._types[value.type]
+        key = id(value.type), alias
+        if key not in self._types:
+            sizes = map(self._declared, value.shape or ())
+            self._types[key] = TensorType(value.dtype, tuple(map(self._aliased, sizes) if alias else sizes))
+        return self._types[key]
 
     def _aliased(self, size: Dim) -> Dim:
         label = dims.label_of(size) if isinstance(size, Expr) else None
@@ -121,12 +124,13 @@ class _Names:
         return dims.named(label) if label else dims.unknown()
 
 
-def _has_capped_size(value: Value) -> bool:
+def _is_capped(size: Dim) -> bool:
     """Whether a size is `min(n, 512)` or the like, as for a Slice of a table.
 
     Inference finds that what broadcasts against it has the size `n`. tract 0.23 finds another, and refuses that name.
     """
-    return any(parts and parts[0] == "min" for parts in map(dims.decompose, value.shape or ()))
+    parts = dims.decompose(size)
+    return parts is not None and parts[0] == "min"
 
 
 def _joins_residual(value: Value) -> bool:
@@ -135,7 +139,7 @@ def _joins_residual(value: Value) -> bool:
     Told that both have one shape, onnxruntime forms SkipLayerNormalization, which is slower on the CPU than its parts.
     """
     add = value.sole_user
-    if value.rank != 3 or add is None or add.op != "Add" or any(other.shape != value.shape for other in add.operands):
+    if add is None or add.op != "Add" or value.rank != 3 or any(other.shape != value.shape for other in add.operands):
         return False
     branch = next(other for other in add.operands if other.sole_user is add)
     return branch is value and any(user.op in ("LayerNormalization", "ReduceMean") for user in add.output.users)
