@@ -149,7 +149,10 @@ class CompilingProvider(Provider):
         while root.parent is not None:
             root = root.parent
         region = Region.of([node])
-        step, slots = self.compile(region.as_model(Model(root))), [node.inputs.index(value) for value in fed]
+        step, slots = (
+            self.compile(region.as_model(Model(root), defaults=False)),
+            [node.inputs.index(value) for value in fed],
+        )
 
         def run(*inputs: Any) -> tuple[Any, ...]:
             results = step(*[inputs[slot] for slot in slots])

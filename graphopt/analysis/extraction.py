@@ -14,7 +14,9 @@ from graphopt.shapes import Declarer
 _FIRST_IR_WITH_CONSTANT_INITIALIZERS = 4
 
 
-def extracted(source: Model, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value]) -> Model:
+def extracted(
+    source: Model, nodes: Sequence[Node], inputs: Sequence[Value], outputs: Sequence[Value], *, defaults: bool
+) -> Model:
     """It costs what the nodes hold, whatever the size of the source. Inputs and outputs get names of their own."""
     graph, declarer = source.graph.sibling({}, source.graph.name), Declarer(source.graph)
     copies: dict[Value, Value] = {}
@@ -22,7 +24,9 @@ def extracted(source: Model, nodes: Sequence[Node], inputs: Sequence[Value], out
         if (tensor := value.constant) is not None:
             copy = graph.add_initializer(tensor, value.name)
         else:
-            copy = graph.add_input(value.name, _declared(value, source, declarer), value.initializer)
+            copy = graph.add_input(
+                value.name, _declared(value, source, declarer), value.initializer if defaults else None
+            )
             copy.type, copy.contents = value.type, value.contents
         copies[value] = copy
     for node in nodes:

@@ -35,12 +35,12 @@ class Region:
         outputs = [v for node in ordered for v in node.outputs if any(u.within(graph) not in inside for u in v.users)]
         return Region(tuple(ordered), tuple(inputs), tuple(outputs))
 
-    def as_model(self, source: Model) -> Model:
+    def as_model(self, source: Model, *, defaults: bool = True) -> Model:
         """A model of its own, with the facts that were inferred in `source`, whose weights it shares.
 
-        It takes those of `inputs` that are no constants, and gives `outputs`.
+        It takes those of `inputs` that are no constants, and gives `outputs`. Without `defaults`, all must be fed.
         """
-        return extracted(source, self.nodes, self.inputs, self.outputs)
+        return extracted(source, self.nodes, self.inputs, self.outputs, defaults=defaults)
 
 
 def partition(graph: Graph, accepts: Callable[[Node], bool] | Target) -> list[Region]:

@@ -81,7 +81,7 @@ class _Compiler:
         first = region.nodes[0]
         provider = self._providers[first.provider]
         try:
-            model = region.as_model(self._model)
+            model = region.as_model(self._model, defaults=False)  # a compiler might take one for a constant
             if any(isinstance(value.constant, SparseTensor) for node in model.graph.walk() for value in node.operands):
                 PassManager([densify.configured(force=True)]).run(model)
             lower_placed(model, [provider])

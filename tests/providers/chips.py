@@ -38,6 +38,7 @@ class RegionChip(CompilingProvider):
 
     def compile(self, model):
         model.check()
+        assert all(value.initializer is None for value in model.graph.inputs), "a compiler may take a default as fixed"
         ops = " ".join(node.op_type for node in model.graph)
         if any(node.op in self.declines for node in model.graph.walk()):
             raise UnsupportedError("no can do")

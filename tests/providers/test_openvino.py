@@ -86,6 +86,13 @@ def test_feeds_that_openvino_would_get_wrong_run_on_the_cpu():
 
 
 @needs_openvino
+def test_a_default_can_be_overridden():
+    subject = model("(float[N] x, float[1] k) => (float[N] y) <float[1] k = {2}>", "y = Mul(x, k)")
+    x = np.float32([1, 2])
+    assert_matches_cpu("openvino", subject, {"x": x}, {"x": x, "k": np.float32([3])})
+
+
+@needs_openvino
 def test_its_telemetry_is_never_imported(tmp_path):
     (tmp_path / "openvino_telemetry.py").write_text("raise SystemExit('telemetry was imported')")
     graphopt.save(EMBEDDING, tmp_path / "model.onnx")

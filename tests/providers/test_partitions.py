@@ -60,6 +60,12 @@ def test_the_partitions_compute_what_the_model_does():
         np.testing.assert_allclose(found[name], expected[name], rtol=1e-6)
 
 
+def test_a_partition_keeps_the_default_of_an_input():
+    subject = model("(float[N] x, float[1] k) => (float[N] y) <float[1] k = {2}>", "y = Mul(x, k)")
+    ((_, part),) = surgery.partitions(place(subject, [NodeChip("Mul")]))
+    assert run_in_turn([part], X)["y"].tolist() == [-2, 0, 4] and len(part.graph.inputs) == 2
+
+
 MIXED = model(
     "(float[N] x) => (int64[1, M] y) <float[3, 3] w = {1, 0, 0, 0, 5, 0, 1, 0, 1}>", "a = MatMul(x, w) y = NonZero(a)"
 )

@@ -68,9 +68,9 @@ class _CompiledRegion:
         self._model, self._compiled, self._guard = model, compiled, Guard(model)
         self._names = [value.name for value in model.graph.inputs]
         ports = {name: index for index, port in enumerate(compiled.inputs) for name in port.names}
-        self._ports = [(slot, ports[name]) for slot, name in enumerate(self._names) if name in ports]
-        if len(self._ports) != len(compiled.inputs) or len(compiled.outputs) != len(model.graph.outputs):
+        if not ports.keys() >= set(self._names) or len(compiled.outputs) != len(model.graph.outputs):
             raise UnsupportedError("OpenVINO changes its interface")
+        self._ports = [ports[name] for name in self._names]
         self._idle_requests: list[Any] = []
 
     def __call__(self, *inputs: np.ndarray[Any, Any]) -> tuple[Any, ...]:
@@ -85,7 +85,7 @@ class _CompiledRegion:
         except IndexError:
             request = self._compiled.create_infer_request()
         try:
-            request.infer({port: inputs[slot] for slot, port in self._ports}, share_outputs=True)
+            request.infer(dict(zip(self._ports, inputs, strict=True)), share_outputs=True)
         except RuntimeError:
             return None
         results = tuple([tensor.data.copy() for tensor in request.output_tensors])
