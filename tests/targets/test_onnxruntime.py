@@ -478,6 +478,16 @@ def test_a_conv_over_a_row_works_on_an_image_where_that_pays(length, filters, se
     assert_same_results(model, result, {"x": floats(2, 16, 12)})
 
 
+@pytest.mark.parametrize("opset", [10, 18])
+def test_channels_are_padded_to_what_the_blocked_kernel_takes(opset):
+    text = "(float[B, 17, 6] x) => (float[B, 16, 6] y) { y = Conv<pads=[1, 1]>(x, w) }"
+    model = model_of(text, opset, w=floats(16, 17, 3) / 8)
+    result = optimized(model)
+    assert [node.operands[1].shape for node in result.graph if node.op == "Conv"] == [(16, 20, 1, 3)]
+    for batch in (2, 0):
+        assert_same_results(model, result, {"x": floats(batch, 17, 6)})
+
+
 @pytest.mark.parametrize(("steps", "rank"), [("ReduceMax<axes=[0]>(t)", 4), ("Identity(t)", 3)])
 def test_a_model_that_takes_one_step_of_a_recurrence_has_short_rows(steps, rank):
     model = model_of(

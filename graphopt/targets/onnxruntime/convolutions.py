@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from graphopt.ir import DType, Graph, Value, dims
 from graphopt.passes.common.neighbours import reads_quantized
 from graphopt.passes.weights.edits import may_rewrite
@@ -15,6 +17,9 @@ _MANY_FILTERS = 512
 """The blocked kernel gives a thread 64 filters of one row. With fewer, a long row would leave most threads idle."""
 
 _FEWEST_FILTERS = 16
+
+_ANY_CHANNELS, _CHANNEL_UNIT = 8, 4
+"""Above the first number of input channels, the blocked kernel takes only multiples of the second."""
 
 x, weight, bias = P.var("x"), P.const("weight"), P.const("bias")
 
@@ -34,7 +39,6 @@ def convolve_row_as_image(m: Match, op: Ops) -> Value:
     require(may_rewrite(m[weight]) and not reads_quantized(node), "the weight is shared, or the input quantized")
     count, channels, width = filters.shape
     require(count >= _FEWEST_FILTERS and math.prod(filters.shape[1:]) > SMALL_FAN_IN, "it is too small to gain")
-    require(channels < 8 or channels % 4 == 0, "the kernel does not take this number of channels")
     is_short = dims.upper_bound(known(node.output.shape, "the shape")[2]) <= _SHORT_ROW
     require(is_short or count >= _MANY_FILTERS or _is_streaming(node.graph), "it would run on too few threads")
     settings = {
@@ -42,5 +46,8 @@ def convolve_row_as_image(m: Match, op: Ops) -> Value:
     }
     if pads := node.attributes.get("pads"):
         settings["pads"] = (0, pads[0], 0, pads[1])
-    image_weight = op.constant(filters.reshaped((count, channels, 1, width)))
-    return op.Squeeze(op.like(node, op.Unsqueeze(m[x], axes=[2]), image_weight, m.get(bias), **settings), axes=[2])
+    rows, image_weight = m[x], op.constant(filters.reshaped((count, channels, 1, width)))
+    if channels > _ANY_CHANNELS and (missing := -channels % _CHANNEL_UNIT):
+        rows = op.Pad(rows, pads=[0, 0, 0, 0, missing, 0])
+        image_weight = op.constant(np.pad(m.array(weight)[:, :, None], [(0, 0), (0, missing), (0, 0), (0, 0)]))
+    return op.Squeeze(op.like(node, op.Unsqueeze(rows, axes=[2]), image_weight, m.get(bias), **settings), axes=[2])
