@@ -40,7 +40,16 @@ class Kernel:
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.function).parameters
 
-    @property
+    @functools.cached_property
+    def _keywords(self) -> dict[str, bool]:
+        """The keyword-only parameters, and whether each is required."""
+        return {name: p.default is p.empty for name, p in self.parameters.items() if p.kind is p.KEYWORD_ONLY}
+
+    @functools.cached_property
+    def _takes_any_keyword(self) -> bool:
+        return any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
+
+    @functools.cached_property
     def is_shared(self) -> bool:
         """Whether it runs on any array library, and not on NumPy alone."""
         return next(iter(self.parameters), None) == "xp"
@@ -49,18 +58,17 @@ class Kernel:
         """Resolve the node's attributes, once. `extra` overrides them."""
         schema = node.schema
         given = {**(schema.defaults if schema else {}), **node.attributes, **extra}
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in self.parameters.values())
         keywords = {
             name: content.numpy() if isinstance(content, Tensor) else content
             for name, content in given.items()
-            if takes_all or self._takes(name)
+            if name in self._keywords or self._takes_any_keyword
         }
-        if self._takes("opset"):
+        if "opset" in self._keywords:
             keywords["opset"] = node.opset
-        if self._takes("wanted"):
+        if "wanted" in self._keywords:
             keywords["wanted"] = tuple(value.is_wanted for value in node.outputs)
-        for name, parameter in self.parameters.items():
-            if self._takes(name) and parameter.default is parameter.empty and name not in keywords:
+        for name, is_required in self._keywords.items():
+            if is_required and name not in keywords:
                 raise UnsupportedError(f"{node} lacks the attribute {name!r}")
         arguments = (xp,) if self.is_shared else ()
         if isinstance(self.function, type):
@@ -70,10 +78,6 @@ class Kernel:
                 raise ModelError(f"{node} has invalid attributes: {error}") from error
             return step
         return functools.partial(self.function, *arguments, **keywords) if arguments or keywords else self.function
-
-    def _takes(self, keyword: str) -> bool:
-        parameter = self.parameters.get(keyword)
-        return parameter is not None and parameter.kind is parameter.KEYWORD_ONLY
 
 
 class Kernels(dict[str, dict[int, Kernel]]):

@@ -69,9 +69,9 @@ class Scope(NamedTuple):
 
 
 class SegmentRecorder(Tape):
-    def __init__(self, scope: Scope, frame: list[Any]) -> None:
+    def __init__(self, scope: Scope, frame: list[Any], size_table: SizeTable) -> None:
         super().__init__(scope.engine)
-        self.size_table = SizeTable()
+        self.size_table = size_table
         self.inputs = Inputs(self.size_table, frame)
         self.views: dict[Value, View | None] = {}
         self._scope, self._frame = scope, frame

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graphopt.collector import fewer_collections
 from graphopt.ir import Node
+from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 from graphopt.runtime.cpu.control_values import find_control_values
 from graphopt.runtime.cpu.destinations import Destinations
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Binding
 from graphopt.runtime.cpu.recorder import Implementations, Invalid, NotComputedYet, Scope, SegmentRecorder
 from graphopt.runtime.cpu.segment import Segment
+from graphopt.runtime.cpu.sizes import SizeTable
 from graphopt.runtime.cpu.view import Decline, View
 from graphopt.runtime.executor import Monitors
 from graphopt.runtime.executor.plan import Instruction, Plan
@@ -68,11 +71,9 @@ class Runner:
         with self._scope.engine.lock, fewer_collections():
             if (found := self._find(position, frame)) is not None:
                 return found
-            recorder = SegmentRecorder(self._scope, frame)
-            try:
-                segment = self._record(recorder, position)
-            finally:
-                recorder.size_table.close()
+            with contextlib.closing(SizeTable()) as sizes:  # the recorder is gone before the collector looks again
+                segment = self._record(SegmentRecorder(self._scope, frame, sizes), position)
+            release_llvm_pages()
             if (binding := segment.bind(frame)) is not None:  # unless memory is short
                 self._put_first(position, segment)
             return segment, binding

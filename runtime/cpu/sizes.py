@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -81,7 +82,11 @@ def _operator(function: Callable[[int, int], Any], *, swapped: bool = False) -> 
             if not isinstance(other, int | np.integer):
                 return NotImplemented
             other = int(other)
-        return function(plain(other), plain(self)) if swapped else function(plain(self), plain(other))
+        if self.equal is not None:
+            self = plain(self)
+        if type(other) is Symbolic and other.equal is not None:
+            other = plain(other)
+        return function(other, self) if swapped else function(self, other)
 
     return method
 
@@ -100,8 +105,22 @@ def _memoized(on_numbers: Callable[..., Any]) -> Callable[[Callable[..., int]], 
                     return plain(result)
             return int(on_numbers(*operands))
 
-        function.__doc__ = derive.__doc__
-        return function
+        def of_two(a: int, b: int) -> int:
+            """The same, spelled out: a recording spends a quarter of its time here."""
+            table = None
+            if type(a) is Symbolic and (a.equal is None or type(a := plain(a)) is Symbolic):
+                table = a.table
+            if type(b) is Symbolic and (b.equal is None or type(b := plain(b)) is Symbolic):
+                table = b.table
+            if table is None:
+                return int(on_numbers(a, b))
+            if (result := table.memo.get(key := (derive, a, b))) is None:
+                result = table.memo[key] = derive(table, a, b)
+            return plain(result) if type(result) is Symbolic and result.equal is not None else result
+
+        chosen = of_two if derive.__code__.co_argcount == 3 else function
+        chosen.__doc__ = derive.__doc__
+        return chosen
 
     return decorate
 
@@ -279,6 +298,11 @@ def select(table: SizeTable, flag: int, yes: int, no: int) -> int:
     return table.derive(Op.SELECT, (flag, yes, no), present(yes if flag.value else no), min(corners), max(corners))
 
 
+@functools.lru_cache(maxsize=512)
+def product(sizes: tuple[int, ...]) -> int:
+    return math.prod(sizes)
+
+
 def ceil_div(count: int, unit: int) -> int:
     """For a positive unit."""
     return (count + (unit - 1)) // unit
@@ -305,6 +329,8 @@ def scaled(table: SizeTable, size: int, bits: int) -> int:
 
 
 def _is_less(a: int, b: int) -> bool:
+    if type(a) is Symbolic and type(b) is int and not a.lower < b <= a.upper:
+        return a.upper < b
     holds = present(a) < present(b)
     if type(a) is Symbolic and type(b) is Symbolic:
         int(less(a, b))
@@ -395,7 +421,7 @@ class Symbolic(_Integer):
         return most(self, -self)
 
     def __bool__(self) -> bool:
-        return not _is_equal(plain(self), 0)
+        return self.lower > 0 or not _is_equal(plain(self), 0)
 
     def __index__(self) -> int:
         if type(size := plain(self)) is Symbolic:

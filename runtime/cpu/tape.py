@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -16,7 +17,7 @@ from graphopt.runtime.cpu.codegen import ElementType, KernelCall
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Command, LoopMark, Program
 from graphopt.runtime.cpu.scheduler import MAX_TASKS, MAX_WORDS
-from graphopt.runtime.cpu.sizes import bounds, least, most
+from graphopt.runtime.cpu.sizes import bounds, least, most, product
 from graphopt.runtime.cpu.view import Buffer, Table, View, is_addressable, is_native, require
 from graphopt.runtime.registry import Step
 from graphopt.runtime.strides import Ints, dense_strides
@@ -29,6 +30,14 @@ CYCLES_PER_TASK = 6000
 _RECENT = 16
 _ENTRY_BYTES = 1024
 """The least that an entry in a buffer's cache is charged."""
+
+
+@functools.lru_cache(maxsize=256)
+def _tasks(items: int, cycles: int, threads: int) -> int:
+    if threads == 1:
+        return least(items, 1)
+    tasks = least(items, most(cycles // CYCLES_PER_TASK, 1), 4 * threads)
+    return most(tasks // threads * threads, least(tasks, threads))
 
 
 class Tape(abc.ABC):
@@ -50,9 +59,9 @@ class Tape(abc.ABC):
 
     def empty(self, shape: Sequence[int], dtype: ElementType, order: Sequence[int] | None = None) -> View:
         """A new temporary. `order` lists its axes from the outermost in memory to the innermost."""
+        shape = tuple(shape)
         require(is_native(dtype) and is_addressable(shape, dtype))
-        buffer = Buffer(math.prod(shape) * dtype.itemsize * self._enabled)
-        return View(buffer, dtype, tuple(shape), dense_strides(shape, order))
+        return View(Buffer(product((*shape, dtype.itemsize, self._enabled))), dtype, shape, dense_strides(shape, order))
 
     def table(self, compute: Callable[..., Array], sizes: Ints, shape: Ints, dtype: ElementType) -> View:
         """What `compute(*sizes)` gives, in Python and anew for each shape. It is for what is hard to repeat exactly."""
@@ -68,10 +77,7 @@ class Tape(abc.ABC):
 
     def tasks(self, items: int, cycles: int) -> int:
         """Into how many tasks to cut `items` that take about `cycles` in all. No items make no task."""
-        if self.threads == 1:
-            return least(items, 1)
-        tasks = least(items, most(cycles // CYCLES_PER_TASK, 1), 4 * self.threads)
-        return most(tasks // self.threads * self.threads, least(tasks, self.threads))
+        return _tasks(items, cycles, self.threads)
 
     def launch(self, call: KernelCall, tasks: int = 1) -> Command:
         """Have the replay run a kernel once for each task, in any order and on any threads."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from graphopt.ir import Array
 from graphopt.runtime.cpu.codegen import ElementType, Memory
-from graphopt.runtime.cpu.sizes import is_fixed, plain, present
+from graphopt.runtime.cpu.sizes import is_fixed, plain, present, product
 from graphopt.runtime.cpu.weights import ResidentWeight
 from graphopt.runtime.strides import Ints, coalesce, dense_strides
 
@@ -19,6 +19,9 @@ NATIVE_TYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".spli
 
 _MAX_BYTES = 1 << 40
 _CACHED_COPIES, _SMALLEST_CACHE = 4, 64 << 10
+
+# The layers of a model ask the same questions over and over.
+_remembered = functools.lru_cache(maxsize=512)
 
 
 def is_native(dtype: ElementType) -> bool:
@@ -35,7 +38,8 @@ def require(condition: object) -> None:
         raise Decline
 
 
-def is_addressable(shape: Sequence[int], dtype: ElementType) -> bool:
+@_remembered
+def is_addressable(shape: Ints, dtype: ElementType) -> bool:
     """Whether a kernel's arithmetic on positions is safe from overflow, even if the tensor is broadcast or empty."""
     return all(size >= 0 for size in shape) and math.prod(filter(None, shape)) * dtype.itemsize < _MAX_BYTES
 
@@ -138,7 +142,7 @@ class View(Memory):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return product(self.shape)
 
     @property
     def is_known(self) -> bool:
@@ -223,10 +227,6 @@ class View(Memory):
 
     def __repr__(self) -> str:
         return f"View({self.dtype}{list(self.shape)}, strides={self.strides})"
-
-
-# The layers of a model ask the same questions over and over.
-_remembered = functools.lru_cache(maxsize=512)
 
 
 @_remembered

@@ -43,12 +43,12 @@ def address_of(description: str, source_file: str, write: Callable[[Builder], No
                 for make_room in before_compiling:
                     make_room()
                 entry = name.encode() + llvm.compile_module(builder.module(f"k{name}"), llvm.host())
+                release_llvm_pages()
                 cache.put(name, entry)
             cache.put(key, entry)
         name = entry[:_KEY_LENGTH].decode()
         if name not in _addresses:
             _addresses[name] = llvm.link(entry[_KEY_LENGTH:], f"k{name}")
-            release_llvm_pages()
         return _addresses[name]
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -12,6 +11,7 @@ import numpy as np
 
 from graphopt.runtime.cpu.codegen import F32, Builder, ElementType, Val
 from graphopt.runtime.cpu.ops.operations import Operation, plain
+from graphopt.runtime.cpu.sizes import product
 from graphopt.runtime.cpu.view import View, broadcast_shapes, require
 from graphopt.runtime.strides import Ints
 
@@ -56,7 +56,7 @@ class Term:
         given = [argument for argument in arguments if argument is not None]
         shape = broadcast_shapes(*[argument.shape for argument in given])
         dtype = operation.result_type([argument.dtype for argument in given])
-        return Term(operation, arguments, shape, dtype, math.prod(shape))
+        return Term(operation, arguments, shape, dtype, product(shape))
 
     @property
     def rank(self) -> int:
@@ -88,4 +88,4 @@ def reduced(kind: str, x: Source, axes: Iterable[int]) -> Term:
     chosen = tuple(sorted(set(axes)))
     shape = tuple([1 if axis in chosen else size for axis, size in enumerate(x.shape)])
     require(x.dtype == F32 and (x.size or 0 in shape))
-    return Term(Reduction(kind, chosen), (x,), shape, F32, math.prod(shape))
+    return Term(Reduction(kind, chosen), (x,), shape, F32, product(shape))
