@@ -186,6 +186,16 @@ class Builder:
             vector = combine(low, high)
         return combine(vector.lane(0), vector.lane(1))
 
+    def sums(self, vectors: Sequence[Val]) -> Val:
+        """The sum of each vector's lanes, as one vector. Their number is a power of two, from 2 to that of the lanes."""
+        run = vectors[0].lanes  # of lanes that belong to one sum
+        while run > 1:
+            pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
+            lanes, run = vectors[0].lanes * min(len(vectors), 2), run // 2
+            low, high = ([lane for lane in range(lanes) if lane & run == half] for half in (0, run))
+            vectors = [self.shuffle(a, b, low) + self.shuffle(a, b, high) for a, b in pairs]
+        return vectors[0]
+
     def any(self, conditions: Val) -> Val:
         return self.call(f"llvm.vector.reduce.or.{mangled(conditions)}", self.constant(0, BOOL), conditions)
 

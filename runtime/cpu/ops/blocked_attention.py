@@ -144,12 +144,7 @@ def _attend_rows(
     for item in k.range(*k.share(count_of(k, batch) * queries)):
         q, key_rows, values, result, *others = _matrices(k, tensors, batch, item // queries)
         query = item % queries
-        for key in k.range(0, keys):
-            total = k.var(k.constant(0, F32, k.lanes))
-            for column, count in k.vectors(0, depth):
-                a, b = ((row + column).load(k.lanes, count) for row in (q.row(query), key_rows.row(key)))
-                total.value = k.fma(a, b, total.value)
-            weights[key] = k.reduce(total.value, Val.__add__)
+        _score_row(k, q.row(query), key_rows, keys, depth, weights)
         for key, count in k.vectors(0, keys):
             products = (weights + key).load(k.lanes, count)
             (weights + key).store(how.emit(products, [other.row(query) for other in others], key, count))
@@ -159,6 +154,19 @@ def _attend_rows(
             for key in k.range(0, keys):
                 total.value = k.fma(weights[key], (values.row(key) + column).load(lanes, count), total.value)
             (result.row(query) + column).store(total.value / divisor, count)
+
+
+def _score_row(k: Builder, query: Pointer, key_rows: _Matrix, keys: Val, depth: Val, target: Pointer) -> None:
+    """Several keys at a time, which share the work of summing across lanes. The last key fills up the last group."""
+    together = min(k.lanes, 8)
+    for first in k.range(0, keys, together):
+        rows = [key_rows.row(k.min(first + extra, keys - 1)) for extra in range(together)]
+        totals = [k.var(k.constant(0, F32, k.lanes)) for _ in rows]
+        for column, count in k.vectors(0, depth):
+            features = (query + column).load(k.lanes, count)
+            for row, total in zip(rows, totals, strict=True):
+                total.value = k.fma(features, (row + column).load(k.lanes, count), total.value)
+        (target + first).store(k.sums([total.value for total in totals]))
 
 
 def _exponentiate(k: Builder, row: Pointer, width: Val) -> Val:

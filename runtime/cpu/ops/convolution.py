@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 
@@ -52,9 +53,19 @@ def convolve(tape: Tape, x: View, w: View, bias: View | None, group: int, window
     """A convolution whose operands have been checked, and whose result is not empty."""
     if 1 < group == w.shape[0] == x.shape[1] and fits_window_kernel(windows):
         return depthwise(tape, x, w, bias, windows)
+    across = windows.input[-1], windows.kernel[-1], windows.output[-1], windows.begins[-1], windows.ends[-1]
+    if x.rank > 3 and is_fixed(*across) and across == (1, 1, 1, 0, 0):
+        # A signal, as an image of one column. Winograd's method works along the last axis.
+        x, w = (view.transposed(range(view.rank - 1)) for view in (x, w))
+        y = convolve(tape, x, w, bias, group, _without_last_axis(windows))
+        return y.restrided((*y.shape, 1), (*y.strides, 1))
     filters = reshaped(tape, w, (group, w.shape[0] // group, *w.shape[1:]))
     right = packed(tape, filters.transposed((0, *range(3, filters.rank), 2, 1)), batch_rank=1)
     return channels_first(correlate(tape, x, right, bias, windows))
+
+
+def _without_last_axis(windows: Windows) -> Windows:
+    return Windows(*(getattr(windows, field.name)[:-1] for field in dataclasses.fields(windows)))
 
 
 def check_operands(x: View, w: View, bias: View | None, filters: int, kernel_shape: Ints | None, group: int) -> None:

@@ -10,14 +10,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from graphopt.runtime.cpu.codegen import I64, Builder, Callee, Pointer, Val, Vals, Variable, native
+from graphopt.runtime.cpu.codegen import I64, U8, Builder, Callee, Pointer, Val, Vals, Variable, native
 from graphopt.runtime.cpu.ops.panels import panel_width
 
 TILE_ROWS = 6
 MAX_BLOCK_ROWS = 40 * TILE_ROWS
 
 _UNROLL = 4
-_LINE = 16  # elements in a cache line
+_LINE = 64  # bytes in a cache line
+_ELEMENTS_PER_PREFETCH = 32
+"""Of the panel that a tile reads."""
 
 _N = TypeVar("_N", int, Val)
 
@@ -53,12 +55,15 @@ class _Tile(NamedTuple):
     runs: Pointer
     run_count: Val
     panel: Pointer
-    ahead: Pointer
-    """What to prefetch, a line for every few steps."""
+    ahead: Variable[Pointer]
+    pace: Val
+    """What to prefetch, and by how many bytes that moves on each time."""
     initial: Pointer
     initial_stride: Val
     target: Pointer
     target_stride: Val
+    columns: Val | None
+    """How many there are, if the last vector is masked."""
 
 
 @native
@@ -82,6 +87,7 @@ def multiply_blocks(
     left, right, bias, result = operands
     height, columns, depth, run_count, width, bias_step = sizes
     panel = panel_width(k.lanes)
+    row_bits = k.index(32 * panel) if unpack is None else unpack[1]
 
     *entry, number = k.unravel(k.task, (*batch, blocks.down * blocks.across))
     left_start, right_start, first_row, first_column = (k.dot(entry, strides) for strides in batch_strides)
@@ -94,6 +100,10 @@ def multiply_blocks(
 
     for strip in k.range(top, bottom, blocks.strip):
         strip_rows = k.min(bottom - strip, blocks.strip)
+        tiles = (strip_rows + (TILE_ROWS - 1)) // TILE_ROWS
+        pace = k.min((row_bits * _ELEMENTS_PER_PREFETCH - 1) // (tiles * (8 * panel)) + 1, _LINE)
+        if unpack is None:  # a single tile reads the panels as one stream, which the processor prefetches
+            pace = k.select(tiles.eq(1), 0, pace)
         for first_run in k.range(0, run_count, blocks.runs_per_pass):
             stretch = _Pass(
                 left + left_start,
@@ -111,17 +121,17 @@ def multiply_blocks(
                 following = k.select(
                     column + panel < end, (column + panel) * depth + start * panel, begin * depth + stop * panel
                 )
-                weights, share = right + (right_start + column * depth), (stop - start) // _UNROLL * _LINE
+                weights = right + (right_start + column * depth)
                 if unpack is not None:
                     weights = k.pointer(unpack[0](column, start, stop, k.thread), right.dtype)
-                    following, share = (count * unpack[1] // (32 * panel) for count in (following, share))
+                    following = following * row_bits // (32 * panel)
                 _multiply_panel(
                     k,
                     stretch._replace(target=stretch.target + column),
                     weights,
                     k.min(end - column, panel),
                     bias + (first_column + column) * bias_step,
-                    (right + (right_start + following), share),
+                    ((right + (right_start + following)).as_type(U8), pace),
                 )
         with k.when(epilogue.is_given):
             k.require(epilogue(first_row + strip, strip_rows, first_column + begin, end - begin).eq(0))
@@ -130,12 +140,14 @@ def multiply_blocks(
 def _multiply_panel(
     k: Builder, stretch: _Pass, right: Pointer, filled: Val, bias: Pointer, prefetch: tuple[Pointer, Val]
 ) -> None:
-    """A column of tiles. The first few each fetch a part of the next panel: `prefetch` is its start, and their share.
+    """A column of tiles. Together they fetch the next panel: `prefetch` is its start, and the bytes at a time.
 
-    A tile is a whole panel wide, or half of one. Where the last columns fill neither, it works in spare memory.
+    A tile is a whole panel wide, or half of one. Where the last columns fill neither, it masks them, or else works in
+    spare memory.
     """
     panel, width, is_first = panel_width(k.lanes), stretch.width, stretch.is_first
-    is_ragged, halves = (filled & (panel // 2 - 1)).ne(0), k.select(filled > panel // 2, k.index(2), 1)
+    masks = k.lanes == 16  # only AVX-512's masked stores are quick
+    is_ragged, halves = (filled & (panel // 2 - 1)).ne(0) & (not masks), k.select(filled > panel // 2, k.index(2), 1)
     spare, spare_bias = k.stack(bias.dtype, TILE_ROWS * panel), k.stack(bias.dtype, panel)
     with k.when(is_ragged):
         _copy_tile(k, bias, 0, spare_bias, 0, k.index(1), filled)
@@ -153,17 +165,17 @@ def _multiply_panel(
             stretch.runs,
             stretch.run_count,
             right,
-            ahead.value,
+            ahead,
+            prefetch[1],
             *initial,
             target,
             stride,
+            filled if masks else None,
         )
         for form in k.cases(rows * 2 + halves - 1, range(2, 2 * TILE_ROWS + 2)):
             _multiply_tile(k, tile, form // 2, (form % 2 + 1) * panel // 2 // k.lanes)
         with k.when(is_ragged):
             _copy_tile(k, spare, panel, place, width, rows, filled)
-        with k.when(row < (panel * _UNROLL // _LINE - 1) * TILE_ROWS):
-            ahead.value += prefetch[1]
 
 
 def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
@@ -172,9 +184,10 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
     # A small tile keeps several sums for each cell, or every step would wait for the one before.
     copies = 4 if len(cells) <= 2 else 2 if len(cells) <= 6 else 1
     zero = k.constant(0, tile.target.dtype, lanes)
-    sums = [{(r, v): k.var((tile.initial + (tile.initial_stride * r + v * lanes)).load(lanes)) for r, v in cells}]
+    counts = [None] * (vectors - 1) + [None if tile.columns is None else tile.columns - (vectors - 1) * lanes]
+    starts = {(row, vector): tile.initial + (tile.initial_stride * row + vector * lanes) for row, vector in cells}
+    sums = [{cell: k.var(start.load(lanes, counts[cell[1]])) for cell, start in starts.items()}]
     sums += [{cell: k.var(zero) for cell in cells} for _ in range(copies - 1)]
-    ahead = k.var(tile.ahead)
 
     def step(totals: dict[tuple[int, int], Variable[Val]], lefts: Sequence[Pointer], right: Pointer) -> None:
         weights = [(right + vector * lanes).load(lanes) for vector in range(vectors)]
@@ -188,9 +201,10 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
         lefts = [tile.left + (tile.row_starts[row] + offset) for row in range(rows)]
         right, whole = tile.panel + start * panel, length & -_UNROLL
         for index in k.range(0, whole, _UNROLL):
-            ahead.value.prefetch(2)
-            ahead.value += _LINE
             for extra in range(_UNROLL):
+                if extra * panel % _ELEMENTS_PER_PREFETCH == 0:
+                    tile.ahead.value.prefetch(2)
+                    tile.ahead.value += tile.pace
                 step(
                     sums[extra % copies],
                     [left + index + extra for left in lefts],
@@ -200,7 +214,7 @@ def _multiply_tile(k: Builder, tile: _Tile, rows: int, vectors: int) -> None:
             step(sums[0], [left + index for left in lefts], right + index * panel)
     for row, vector in cells:
         first, *others = (totals[row, vector].value for totals in sums)
-        (tile.target + (tile.target_stride * row + vector * lanes)).store(sum(others, first))
+        (tile.target + (tile.target_stride * row + vector * lanes)).store(sum(others, first), counts[vector])
 
 
 def boundary(k: Builder, size: Val, unit: int, part: Val, parts: Val) -> Val:
@@ -228,12 +242,6 @@ def _copy_tile(
     rows: Val,
     columns: Val,
 ) -> None:
-    if k.lanes == 16:  # only AVX-512's masked stores are quick
-        for column in k.range(0, columns, k.lanes):
-            for row in k.range(0, rows):
-                vector = (source + (row * source_stride + column)).load(k.lanes, columns - column)
-                (target + (row * target_stride + column)).store(vector, columns - column)
-        return
     for column in k.range(0, columns):
         for row in k.range(0, rows):
             target[row * target_stride + column] = source[row * source_stride + column]

@@ -37,6 +37,13 @@ def test_an_extreme_input_reaches_only_its_own_windows(odd, place, uses):
     assert uses
 
 
+@pytest.mark.parametrize("pads", [(2, 0, 1, 0), (0, 1, 0, 0)])
+def test_a_signal_as_an_image_of_one_column(pads, uses):
+    rng = np.random.default_rng(0)
+    check_node("Conv", sample(rng, (2, 64, 500, 1)), Fixed(sample(rng, (64, 64, 5, 1))), pads=pads, strides=(1, 3))
+    assert bool(uses) == (not pads[1])
+
+
 def test_it_can_be_turned_off(uses):
     net = Net()
     model = net.model(net.Conv(np.ones((1, 64, 1001), np.float32), Fixed(np.ones((64, 64, 7), np.float32))))
