@@ -8,6 +8,7 @@ import weakref
 
 from graphopt.ir import Array, Tensor
 from graphopt.runtime.cpu.codegen import CPUTarget, compiler, llvm
+from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 from graphopt.runtime.cpu.limits import usable_cores
 from graphopt.runtime.cpu.memory import Slabs, aligned
 from graphopt.runtime.cpu.pool import shared_pool
@@ -22,6 +23,7 @@ class Engine:
         """Loads LLVM, and raises whatever that raises. Zero threads are as many as the process may use."""
         self.target: CPUTarget = llvm.host()
         self.pool = shared_pool()
+        release_llvm_pages()
         self.threads = min(threads if threads > 0 else usable_cores(), MAX_THREADS)
         self.winograd = winograd
         self.rounds_activations = rounds_activations

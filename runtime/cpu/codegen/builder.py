@@ -187,7 +187,7 @@ class Builder:
         return combine(vector.lane(0), vector.lane(1))
 
     def sums(self, vectors: Sequence[Val]) -> Val:
-        """The sum of each vector's lanes, as one vector. Their number is a power of two, from 2 to that of the lanes."""
+        """The sum of each vector's lanes, as one vector. Their number is a power of two, from 2 to `lanes`."""
         run = vectors[0].lanes  # of lanes that belong to one sum
         while run > 1:
             pairs = zip(vectors[::2], vectors[1::2] or vectors, strict=True)
