@@ -84,7 +84,10 @@ class PackedMatrix:
         """`source` has a row for each column, of numbers that the type holds exactly."""
         matrix = cls(Format(16, _BLOCK_OF_HALVES, width, real), source.shape[1], len(source), slabs)
         for rows, part in matrix._chunks():
-            _fill(part, _padded(_bits_of(source[rows], real), width, part.shape[1] * _BLOCK_OF_HALVES))
+            bits, depth = _bits_of(source[rows], real), part.shape[1] * _BLOCK_OF_HALVES
+            if bits.shape != (len(part) * width, depth):
+                bits = _padded(bits, width, depth)
+            part.view(np.uint16).reshape(-1, depth, width)[...] = bits.reshape(-1, width, depth).transpose(0, 2, 1)
         return matrix
 
     def _chunks(self) -> list[tuple[slice, Array]]:
@@ -126,7 +129,7 @@ def narrowest_type(matrix: Array) -> DType:
         return DType.of(matrix.dtype)
     rows = matrix.T if matrix.flags.f_contiguous else matrix
     parts = [rows[0, :64], *np.array_split(rows, ceil_div(rows.size, _CHUNK))]
-    if not any((part.view(np.uint32) & 0xFFFF).any() for part in parts):
+    if not any(np.bitwise_or.reduce(part.view(np.uint32), axis=None) & 0xFFFF for part in parts):
         return DType.BFLOAT16
     with np.errstate(all="ignore"):
         return DType.FLOAT16 if all((part.astype(np.float16) == part).all() for part in parts) else DType.FLOAT
@@ -136,7 +139,7 @@ def _bits_of(floats: Array, real: DType) -> Array:
     if floats.itemsize * 8 == real.bits:
         return floats.view(f"u{floats.itemsize}")
     if real is DType.BFLOAT16:
-        return (floats.view(np.uint32) >> 16).astype(np.uint16)
+        return np.right_shift(floats.view(np.uint32), 16, out=np.empty_like(floats, np.uint16), casting="unsafe")
     return floats.astype(np.float16).view(np.uint16)
 
 
