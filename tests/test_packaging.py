@@ -1,5 +1,6 @@
 """The wheel, as a user gets it: outside the checkout, and without the links that a checkout has."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,13 @@ def test_the_wheel_is_pure_and_holds_every_file_under_one_name(wheel):
         if file.is_file() and "__pycache__" not in file.parts
     }
     assert shipped == wanted
+
+
+def test_the_metadata_names_the_licence_of_ggml(wheel):
+    archive = zipfile.ZipFile(wheel)
+    (metadata,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+    files = re.findall(r"^License-File: (\S+)", archive.read(metadata).decode(), re.MULTILINE)
+    assert any(b"The ggml authors" in archive.read(metadata.replace("METADATA", f"licenses/{name}")) for name in files)
 
 
 def test_the_installed_command_optimizes(wheel, tmp_path):

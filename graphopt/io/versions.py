@@ -13,7 +13,9 @@ from graphopt.ir.model import Model
 from graphopt.ir.protos import ModelProto
 from graphopt.ir.types import MapType, OptionalType, SequenceType, TensorType, Type
 
-NEWEST_IR_VERSION: int = ModelProto.DESCRIPTOR.file.enum_types_by_name["Version"].values_by_name["IR_VERSION"].number
+_INSTALLED: int = ModelProto.DESCRIPTOR.file.enum_types_by_name["Version"].values_by_name["IR_VERSION"].number
+NEWEST_IR_VERSION = max(_INSTALLED, 14)
+"""Version 14 added element types but no field, so the messages of onnx 1.20 hold all of it."""
 
 # The version that brought each feature, from the `Version` enum of onnx.proto.
 OPSET_IMPORTS = 3

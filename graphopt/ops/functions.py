@@ -83,11 +83,10 @@ def type_of(value: Any) -> Type | None:
 
 def _definition(node: Node) -> tuple[Any, int] | None:
     """onnx's schema, and the opset of the best definition that it has. One may be written in a later opset."""
-    import onnx.defs
+    from graphopt.ir.onnx_schemas import installed_schema
 
-    try:
-        schema: Any = onnx.defs.get_schema(node.op_type, node.opset, node.domain)
-    except onnx.defs.SchemaError:
+    schema: Any = installed_schema(node)
+    if schema is None:
         return None
     versions = sorted({*schema.function_opset_versions, *schema.context_dependent_function_opset_versions})
     usable = [version for version in versions if version <= node.opset] or versions[:1]

@@ -9,6 +9,7 @@ import onnx
 from graphopt.io import node_to_proto, tensor_to_proto, type_from_proto, type_to_proto
 from graphopt.ir import Dim, Expr, Node, TensorType, Type
 from graphopt.ir.dims import named, unknown
+from graphopt.ir.onnx_schemas import installed_schema
 from graphopt.ir.value import MAX_CONTENTS
 from graphopt.shapes.context import Unknown
 from graphopt.shapes.recording import VARIES, innermost, map_sizes
@@ -34,8 +35,10 @@ def ask_onnx(node: Node) -> list[Type | None]:
         if (tensor := value.constant) is not None and tensor.size <= MAX_CONTENTS:
             data[names[value]] = tensor_to_proto(tensor)
     opsets = [onnx.helper.make_opsetid(*entry) for entry in node.graph.opsets.items()]
+    if (schema := installed_schema(node)) is None:
+        raise Unknown
     try:
-        schema, proto = onnx.defs.get_schema(node.op_type, node.opset, node.domain), node_to_proto(node, names)
+        proto = node_to_proto(node, names)
         found = onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
     except _REFUSALS:
         raise Unknown from None

@@ -13,6 +13,7 @@ from graphopt.errors import GraphoptError, GraphoptWarning, RuleWarning, Unsuppo
 from graphopt.ir import Model, SparseTensor, Tensor
 from graphopt.manager import CheckStructure, Instrument, Pass, PassManager, Report
 from graphopt.manager.target import TargetLike
+from graphopt.passes.common.checker import proto_objection
 from graphopt.rewrite import Rule, RuleSet
 from graphopt.shapes import infer_shapes
 from graphopt.testing.case import Case
@@ -150,14 +151,10 @@ class Examiner:
 
 def checker_problem(model: Model) -> str:
     """What onnx's full check has against the model."""
-    import onnx.checker
-    import onnx.shape_inference
-
     try:
-        onnx.checker.check_model(model.to_proto(), full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, GraphoptError, ValueError) as problem:
+        return proto_objection(model.to_proto()) or ""
+    except GraphoptError as problem:
         return one_line(problem)
-    return ""
 
 
 def is_valid(model: Model) -> bool:

@@ -26,8 +26,17 @@ def proto_objection(proto: ModelProto | Path) -> str | None:
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as problem:
-        return one_line(problem)
+        header = onnx.load(proto, load_external_data=False) if isinstance(proto, Path) else proto
+        return None if _is_newer_than_onnx(header) else one_line(problem)
     return None
+
+
+def _is_newer_than_onnx(proto: ModelProto) -> bool:
+    """The installed release cannot judge what came after it."""
+    import onnx
+
+    opsets = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
+    return proto.ir_version > onnx.IR_VERSION or max(opsets, default=0) > onnx.defs.onnx_opset_version()
 
 
 def _without_weights(model: Model) -> Model:

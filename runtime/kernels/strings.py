@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphopt.ir.dtype import Array
+from graphopt.ir.tensor import encode_text
 from graphopt.runtime.kernels.lookup import ABSENT, Lookup
 from graphopt.runtime.registry import Kernels
 
@@ -40,18 +41,14 @@ class RegexFullMatch:
         options = re2.Options()
         options.log_errors = False
         try:
-            self._pattern = re2.compile(_utf8(pattern), options)
+            self._pattern = re2.compile(encode_text(pattern), options)
         except re2.error as error:
             cause = error.args[0].decode(errors="replace")
             raise ValueError(f"the pattern {pattern!r} is not valid: {cause}") from None
 
     def __call__(self, x: Array) -> Array:
-        matches = map(self._pattern.fullmatch, map(_utf8, x.flat))
+        matches = map(self._pattern.fullmatch, map(encode_text, x.flat))
         return np.fromiter(map(bool, matches), bool, x.size).reshape(x.shape)
-
-
-def _utf8(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
 
 
 def _by_character(change: Callable[[str], str]) -> Callable[[str], str]:

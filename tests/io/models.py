@@ -1,14 +1,18 @@
 """Models and files for the tests of loading and saving."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_tensor_value_info as value
 
 FLOAT = TensorProto.FLOAT
+
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs links, pipes or the permissions of POSIX")
 
 
 def parse(text, opset=21, ir=10, imports=""):

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, serialization
 
 import graphopt
 from graphopt.errors import ModelError, UsageError
-from tests.io.models import nested_ifs, op, parse, refer, small, sparse, write, write_external
+from tests.io.models import needs_posix, nested_ifs, op, parse, refer, small, sparse, write, write_external
 
 
 def refusal(source):
@@ -61,6 +61,7 @@ def test_files_that_are_no_model(cause, tmp_path):
     assert message.startswith(f"{path}: ") and cause in message
 
 
+@needs_posix
 def test_paths_that_are_no_file(tmp_path):
     (tmp_path / "link").symlink_to("nowhere")
     assert "no such file" in refusal(tmp_path / "missing\n.onnx")
@@ -100,6 +101,7 @@ def test_external_data_may_not_have_an_absolute_path(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["repository/other", "repository/blobs/deeper", "elsewhere/blobs"])
+@needs_posix
 def test_external_data_may_not_leave_by_a_link(target, tmp_path):
     path = write_external(tmp_path / "repository/snapshots/main")
     (tmp_path / target).mkdir(parents=True)
@@ -108,6 +110,7 @@ def test_external_data_may_not_leave_by_a_link(target, tmp_path):
     assert "is a link that leads outside" in refusal(path)
 
 
+@needs_posix
 def test_external_data_that_is_no_data(tmp_path):
     path = write_external(tmp_path, keep=None)
     write(tmp_path / "model.data", FILES["a Git LFS pointer"])

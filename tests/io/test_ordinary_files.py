@@ -12,9 +12,10 @@ import graphopt
 from graphopt.errors import GraphoptWarning, ModelError, UsageError
 from graphopt.io import external, scanner, wire
 from graphopt.io.tensors import tensor_protos
-from tests.io.models import refer, rich, run, small, weight, write, write_external
+from tests.io.models import needs_posix, refer, rich, run, small, weight, write, write_external
+from tests.old_onnx import needs_new_onnx
 
-FORMS = ["onnxtxt", "textproto", "json"]
+FORMS = [pytest.param("onnxtxt", marks=needs_new_onnx), "textproto", "json"]  # an old printer rounds floats
 
 
 def as_text(form):
@@ -93,6 +94,7 @@ def test_more_data_files_than_may_stay_open(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("folder", ["snapshots/main", "snapshots/main/onnx"])
+@needs_posix
 def test_a_hugging_face_cache(folder, tmp_path):
     path = write_external(tmp_path / folder)
     (tmp_path / "blobs").mkdir()
@@ -122,11 +124,13 @@ def linked(path, folder):
 
 
 @pytest.mark.parametrize("files", [["model.data"], ["model.onnx"], ["model.onnx", "model.data"]])
+@needs_posix
 def test_a_hugging_face_cache_with_a_shared_store(files, tmp_path):
     assert_plain(path := shared_store(tmp_path, files))
     assert_plain(linked(path, tmp_path / "project"))
 
 
+@needs_posix
 def test_the_shared_store_is_only_for_models_in_its_cache(tmp_path):
     data = shared_store(tmp_path, ["model.data"]).with_name("model.data")
     path = write_external(tmp_path / "other/snapshots/main", keep=None)
@@ -135,6 +139,7 @@ def test_the_shared_store_is_only_for_models_in_its_cache(tmp_path):
         graphopt.load(path)
 
 
+@needs_posix
 def test_a_model_and_its_data_linked_from_another_folder(tmp_path):
     assert_plain(path := linked(write_external(tmp_path / "real"), tmp_path / "links"))
     data = tmp_path / "real/model.data"
@@ -143,6 +148,7 @@ def test_a_model_and_its_data_linked_from_another_folder(tmp_path):
         graphopt.load(path)
 
 
+@needs_posix
 def test_links_to_the_folder_and_within_it(tmp_path):
     write_external(folder := tmp_path / "real")
     (folder / "model.data").symlink_to((folder / "model.data").rename(folder / "weights"))
@@ -175,6 +181,7 @@ def test_empty_repeated_and_foreign_names(node_name, values):
     np.testing.assert_array_equal(run(written, x=x), run(small(), x=x))
 
 
+@needs_posix
 def test_a_pipe(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     writer = threading.Thread(target=graphopt.save, args=(graphopt.load(small()), pipe))

@@ -17,6 +17,7 @@ from graphopt.io import wire
 from graphopt.io.tensors import TensorReader
 from graphopt.ir import DType, SparseTensor, Tensor, TensorType, dims
 from tests.io.models import nested_ifs, parse, rich, small, sparse, without_empty_strings, write
+from tests.old_onnx import IS_OLD
 
 UNKNOWN_FIELD = b"\xa2\x06\x03new"
 
@@ -74,6 +75,8 @@ def test_metadata_reads_as_pairs():
 @pytest.mark.parametrize("raw", [True, False], ids=["raw", "typed"])
 @pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype not in (DType.UNDEFINED, DType.STRING)], ids=str)
 def test_every_element_type_reads_as_onnx_reads_it(dtype, raw):
+    if IS_OLD and dtype.bits in (2, 6):
+        pytest.skip("the installed onnx cannot write this type")
     for shape in ([], [0, 2], [5], [3, 7]):
         numbers = (np.arange(math.prod(shape)) % 4 - (dtype.is_integer and not dtype.is_unsigned) * 2).reshape(shape)
         array = numbers.astype(np.float32).astype(dtype.numpy)

@@ -18,7 +18,7 @@ import graphopt
 from graphopt.errors import ModelError, UsageError
 from graphopt.io import atomic_write, saving, windows, wire
 from graphopt.ir import Tensor
-from tests.io.models import parse, refer, rich, run, small, write, write_external
+from tests.io.models import needs_posix, parse, refer, rich, run, small, write, write_external
 
 
 def names(folder):
@@ -59,6 +59,7 @@ def test_a_model_past_the_limit_moves_to_external_data(tmp_path, monkeypatch):
 
 def test_the_output_stands_on_its_own(tmp_path):
     graphopt.save(graphopt.load(write_external(tmp_path / "in", width=600)), tmp_path / "out.onnx")
+    gc.collect()  # Windows keeps a file that is mapped
     shutil.rmtree(tmp_path / "in")
     assert onnx.load(tmp_path / "out.onnx") == small(600)
 
@@ -179,6 +180,7 @@ def test_an_interrupt_or_a_full_disk_at_any_step_leaves_a_whole_model(fault, ext
     assert failing > 3
 
 
+@needs_posix
 def test_permissions_are_kept_and_a_link_is_not_written_through(tmp_path):
     model, blob = graphopt.load(small()), write(tmp_path / "blob", b"shared")
     graphopt.save(model, fresh := tmp_path / "fresh.onnx")

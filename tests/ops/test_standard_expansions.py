@@ -11,6 +11,7 @@ from graphopt.passes.lowering.expansion import expand_operators, why_not_expande
 from graphopt.shapes import infer_shapes
 from graphopt.testing import Verdict, verify
 from tests.backend.node_suite import _arrays, cases
+from tests.old_onnx import IS_OLD
 from tests.passes.opset.test_conversion import model_at
 from tests.support import assert_same_results, ops, random_feeds, run_onnxruntime
 
@@ -38,6 +39,8 @@ def expanded(model, *illegal):
 def test_the_node_suite_agrees_with_the_expansion(op):
     """graphopt's own kernels run the parts, since onnxruntime lacks the newest opset and many types."""
     chosen = [case for case in cases().values() if [node.op_type for node in case.model.graph.node] == [op]]
+    if IS_OLD and not chosen:
+        pytest.skip("the installed onnx has no test of it")
     agreed = 0
     for case in chosen[:: 1 + len(chosen) // 25]:
         model, feeds = graphopt.load(case.model), {}
@@ -83,6 +86,8 @@ DYNAMIC = [
 
 @pytest.mark.parametrize(("opset", "inputs", "body"), DYNAMIC)
 def test_dynamic_sizes(opset, inputs, body):
+    if IS_OLD and "GroupNormalization" in body:
+        pytest.skip("the installed onnx infers no type for it")
     model = model_at(opset, inputs, body)
     result = expanded(model, ops(model)[-1])
     for size in (3, 1):

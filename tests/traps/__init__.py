@@ -11,8 +11,12 @@ import numpy as np
 import onnx
 import onnx.parser
 
+from tests.old_onnx import IS_OLD
+
 FOLDER = Path(__file__).parent
-NAMES = sorted(file.stem for file in FOLDER.glob("*.toml"))
+_QUOTED_SIZES = {"dims_empty_name", "dims_question_mark"}
+"""An old onnx cannot parse them."""
+NAMES = sorted(file.stem for file in FOLDER.glob("*.toml") if not (IS_OLD and file.stem in _QUOTED_SIZES))
 STANDARD_NAMES = [name for name in NAMES if not name.startswith("domain_")]
 """Those that hold only standard operators, and so run on our executor."""
 

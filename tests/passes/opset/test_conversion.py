@@ -14,6 +14,7 @@ from graphopt.passes.common.onnxruntime_opsets import LAST_LOADABLE
 from graphopt.passes.opset import convert_opset
 from graphopt.passes.opset.adapters import ADAPTERS
 from graphopt.targets.portability import kernel_types
+from tests.old_onnx import ONNX_OPSET
 from tests.passes.tables import model_text
 from tests.support import assert_same_results, build, ops, random_feeds, run_onnxruntime
 
@@ -26,7 +27,8 @@ def converted(model, opset):
     graphopt.PassManager([convert_opset.configured(opset=opset)]).run(result)
     result.check()
     assert result.graph.opset == opset
-    onnx.checker.check_model(result.to_proto(), full_check=True)
+    if opset <= ONNX_OPSET:
+        onnx.checker.check_model(result.to_proto(), full_check=True)
     return result
 
 
@@ -181,7 +183,7 @@ def test_a_wrong_opset_is_a_usage_error(opset, message):
 
 def test_the_ir_version_follows_onnx():
     model = build('<ir_version: 3, opset_import: ["" : 7]> g (float[2] x) => (float[2] y) { y = Relu(x) }')
-    for opset in range(9, newest_opsets()[""] + 1):
+    for opset in range(9, min(newest_opsets()[""], ONNX_OPSET) + 1):
         wanted = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
         assert converted(model, opset).ir_version == wanted
 

@@ -10,6 +10,7 @@ from graphopt.passes.opset.adapters import ADAPTERS
 from graphopt.passes.opset.down_adapters import STEPS
 from graphopt.testing import Verdict, verify
 from tests.backend.node_suite import _arrays, cases
+from tests.old_onnx import needs_new_onnx
 from tests.passes.opset.test_conversion import CASES, IMAGE, X, converted, model_at
 from tests.support import assert_same_results, build, ops, run_onnxruntime, structure
 from tests.traps import NAMES, load_trap
@@ -170,6 +171,7 @@ Sub-14 Transpose-21 Transpose-25
 """Steps whose text changed in onnx, and that were read: what the older version can express means the same there."""
 
 
+@needs_new_onnx
 def test_each_step_down_has_been_considered():
     """Without a step of its own, a version may only add types, and settings that are dropped at their default."""
 

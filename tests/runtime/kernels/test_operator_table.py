@@ -6,10 +6,12 @@ import sys
 from pathlib import Path
 
 from graphopt.runtime.kernels import FAMILIES
+from tests.old_onnx import needs_new_onnx
 
 SCRIPT = Path(__file__).parents[3] / "scripts" / "generate_operator_table.py"
 
 
+@needs_new_onnx
 def test_the_page_is_current():
     # In a process of its own, since other tests register kernels.
     result = subprocess.run([sys.executable, SCRIPT, "--check"], capture_output=True, text=True, check=False)

@@ -5,7 +5,11 @@ import onnx
 import pytest
 
 from graphopt.errors import GraphoptError
+from tests.old_onnx import ONNX_OPSET
 from tests.runtime.kernels.one_node import OneNode, assert_same, i64, uniform_integers
+
+if ONNX_OPSET < 29:
+    pytest.skip("the formats and the reference results are onnx's", allow_module_level=True)
 
 FORMATS = re.findall(r"\| (gguf:\w+) \| \w+ \| (\d+) \| (\d+) \|", onnx.defs.get_schema("DequantizePacked").doc)
 
