@@ -83,6 +83,9 @@ def test_feeds_that_openvino_would_get_wrong_run_on_the_cpu():
     assert_matches_cpu("openvino", pool, {"x": np.ones((1, 2, 1, 3), np.float32)})
     with pytest.raises(KernelError, match="Gather"):
         graphopt.InferenceSession(EMBEDDING, providers=[NAME]).run(None, {"ids": [3]})
+    lookup = model("(int64[N] x, float[M] table) => (float[N] y)", "y = Gather(table, x)")
+    with pytest.raises(KernelError, match="Gather"):
+        graphopt.InferenceSession(lookup, providers=[NAME]).run(None, {"x": [2], "table": [1, 2]})
 
 
 @needs_openvino

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import graphopt
+from graphopt.runtime.provider import Provider
 from graphopt.testing import NotEquivalent, check_provider
 from tests.providers.chips import NodeChip, model
+from tests.runtime.devices.harness import assert_matches_cpu
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "pretend_chip.py"
 X = {"x": np.ones(3, np.float32)}
@@ -93,3 +95,22 @@ def test_a_tolerance_admits_an_approximation():
 def test_a_provider_that_takes_nothing_does_not_pass():
     with pytest.raises(NotEquivalent, match="ran no node"):
         check_provider(NodeChip(""), operators=["Neg"])
+
+
+def test_control_flow_needs_nothing_more_of_an_array(chip):
+    class Looping(Provider):
+        name, device, transfer = "Looping", chip.CHIP, chip.PretendProvider.transfer
+        place_constant = chip.PretendProvider.place_constant
+
+        def refusal(self, node):
+            return None if node.op in ("Loop", "Scan", "Tanh") else "lacks it"
+
+        def bind(self, node):
+            return lambda x: chip.Buffer(np.tanh(x.cells))
+
+    loop = "b (int64 i, bool c, float[N] s) => (bool d, float[N] t) { d = Identity(c) t = Tanh(s) }"
+    scan = "e (float v) => (float w) { w = Tanh(v) }"
+    body = f"a = Loop(n, go, x) <body = {loop}> y = Scan(a) <num_scan_inputs = 1, body = {scan}>"
+    subject = model("(float[N] x, int64 n, bool go) => (float[N] y)", body)
+    session = assert_matches_cpu(Looping(), subject, X | {"n": np.array(2), "go": np.array(True)})
+    assert {node.op for node in session._executor.model.graph if node.provider} >= {"Loop", "Scan"}

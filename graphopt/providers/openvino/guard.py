@@ -9,30 +9,21 @@ from typing import Any
 import numpy as np
 
 from graphopt import GraphoptError, Model, Value, infer_shapes
-from graphopt.ir import Expr, dims
+from graphopt.ir import Dim, Expr, dims
 from graphopt.providers.openvino.support import LARGEST_INTEGER
 
 
 class Guard:
-    """Safe feeds are finite, have small integers and valid ids, and make no tensor of the region empty."""
+    """Safe feeds are finite, have small integers and valid indices, and make no tensor of the region empty."""
 
     def __init__(self, model: Model) -> None:
-        graph = infer_shapes(model.copy()).graph
-        self._bounds = [_bound(value) for value in graph.inputs]
-        self._symbols = {
-            size: (slot, axis)
-            for slot, value in enumerate(graph.inputs)
-            for axis, size in enumerate(value.shape or ())
-            if isinstance(size, Expr) and dims.symbols_of([size]) == (size,)
-        }
-        sizes = {size for value in graph.values() for size in value.shape or () if isinstance(size, Expr)}
-        self._sizes = [size for size in sizes if self._symbols.keys() >= set(dims.symbols_of([size]))]
-        self._is_filled = functools.lru_cache(maxsize=1024)(functools.partial(_is_filled, self._symbols, self._sizes))
+        self._bounds = functools.lru_cache(maxsize=1024)(_Sizes(model).bounds)
 
     def is_safe(self, inputs: Sequence[np.ndarray[Any, Any]]) -> bool:
-        if not self._is_filled(*[array.shape for array in inputs]):
+        bounds = self._bounds(*[array.shape for array in inputs])
+        if bounds is None:
             return False
-        for array, bound in zip(inputs, self._bounds, strict=True):
+        for array, bound in zip(inputs, bounds, strict=True):
             if array.dtype.kind == "i" and not (array.min() >= -bound and array.max() < bound):
                 return False
             if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -40,18 +31,36 @@ class Guard:
         return True
 
 
-def _bound(value: Value) -> int:
+class _Sizes:
+    """Those in a region that follow from the shapes of its inputs."""
+
+    def __init__(self, model: Model) -> None:
+        graph = infer_shapes(model.copy()).graph
+        self._symbols = {
+            size: (slot, axis)
+            for slot, value in enumerate(graph.inputs)
+            for axis, size in enumerate(value.shape or ())
+            if isinstance(size, Expr) and dims.symbols_of([size]) == (size,)
+        }
+        self._all = set(filter(self._is_known, (size for value in graph.values() for size in value.shape or ())))
+        self._indexed = [list(filter(self._is_known, _indexed_by(value))) for value in graph.inputs]
+
+    def bounds(self, *shapes: tuple[int, ...]) -> list[int] | None:
+        """What each input's integers must stay below. None if a tensor would be empty."""
+        given = {symbol: shapes[slot][axis] for symbol, (slot, axis) in self._symbols.items()}
+        try:
+            sizes = {size: dims.evaluate(size, given) for size in self._all if isinstance(size, Expr)}
+        except (ArithmeticError, GraphoptError):  # a size is divided by zero
+            return None
+        if any(0 in shape for shape in shapes) or any(size <= 0 for size in sizes.values()):
+            return None
+        return [min([LARGEST_INTEGER, *(dims.evaluate(size, given) for size in each)]) for each in self._indexed]
+
+    def _is_known(self, size: Dim) -> bool:
+        return self._symbols.keys() >= set(dims.symbols_of([size]))
+
+
+def _indexed_by(value: Value) -> list[Dim]:
     """For an index out of range OpenVINO's Gather gives zeros, where the CPU names the mistake."""
     gathers = [user for user in value.users if user.op == "Gather" and user.input(1) is value]
-    sizes = [shape[node.get("axis")] for node in gathers if (shape := node.operands[0].shape)]
-    return min([LARGEST_INTEGER, *(size for size in sizes if isinstance(size, int))])
-
-
-def _is_filled(symbols: dict[Expr, tuple[int, int]], sizes: Sequence[Expr], *shapes: tuple[int, ...]) -> bool:
-    if any(0 in shape for shape in shapes):
-        return False
-    given = {symbol: shapes[slot][axis] for symbol, (slot, axis) in symbols.items()}
-    try:
-        return all(dims.evaluate(size, given) > 0 for size in sizes)
-    except (ArithmeticError, GraphoptError):  # a size is divided by zero
-        return False
+    return [shape[node.get("axis")] for node in gathers if (shape := node.operands[0].shape)]
