@@ -1,8 +1,8 @@
 """All tuning of Python's garbage collector.
 
 A graph is many small objects that live long. The collector would scan them over and over and find nothing, which takes
-as long as the work itself. So it is made to run less often. It is never turned off: it belongs to the whole process,
-and work that overlaps in several threads could keep it off permanently.
+as long as the work itself. So it is made to run less often. Only the command line turns it off: it belongs to the
+whole process, and work that overlaps in several threads could keep it off permanently.
 """
 
 import contextlib
@@ -77,9 +77,28 @@ def collect_for(nbytes: int) -> None:
         gc.collect()
 
 
+_owns_process = False
+
+
 @contextlib.contextmanager
 def until_exit() -> Iterator[None]:
     """Reduce collections for the rest of the process, and skip the final one at exit."""
+    global _owns_process
+    _owns_process = True
     with fewer_collections():
         yield
         gc.freeze()
+
+
+@contextlib.contextmanager
+def long_lived() -> Iterator[None]:
+    """Within `until_exit`, what is allocated here is never scanned. It is for modules and the source model."""
+    if not _owns_process or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

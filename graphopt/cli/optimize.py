@@ -15,6 +15,7 @@ from graphopt.cli.legality import add_target_arguments, illegal_lines, target_op
 from graphopt.cli.plugin_options import add_plugin_arguments, plugin_options
 from graphopt.cli.terminal import print_table
 from graphopt.cli.verify import add_judge_arguments, exit_status, given_feeds, print_verdict, print_verification
+from graphopt.collector import long_lived
 from graphopt.errors import UsageError, printable
 from graphopt.reporting.destinations import require_writable
 from graphopt.reporting.wording import format_bytes, format_change
@@ -96,9 +97,10 @@ def options_from(arguments: argparse.Namespace) -> Options:
 
 def run(arguments: argparse.Namespace) -> int:
     start = time.perf_counter()
-    from graphopt.cli.progress import ProgressBar
-    from graphopt.io import check_suffix, load, save
-    from graphopt.optimizer.planning import manager_for
+    with long_lived():
+        from graphopt.cli.progress import ProgressBar
+        from graphopt.io import check_suffix, load, save
+        from graphopt.optimizer.planning import manager_for
 
     if not arguments.verify and (arguments.feeds or arguments.judge != "graphopt"):
         raise UsageError("--feeds and --judge go with --verify")
@@ -116,7 +118,8 @@ def run(arguments: argparse.Namespace) -> int:
         validator = _validator(arguments)
         instruments += [validator] if validator else []
         manager = manager_for({**options_from(arguments), "instruments": instruments})
-        model = load(arguments.source, strict=arguments.strict)
+        with long_lived():
+            model = load(arguments.source, strict=arguments.strict)
         if reporter:
             reporter.start(model)
         before, size_before = _operator_counts(model), model.origin.nbytes if model.origin else 0

@@ -71,7 +71,7 @@ def _declare_within(model: Model, values: list[Value], types: list[Type], limit:
     _declare(values, types, len(values))
     bare = serialized_size(model) - totals[-1]
     # Each graph's length is written in a varying number of bytes, so a shorter run may take a few less than its sum.
-    slack = 8 * len(model.graph.graphs())
+    slack = 4 + 12 * (len(model.graph.graphs()) - 1)  # a body's attribute and node have lengths too
     fitting, possible = (max(bisect.bisect_right(totals, limit - bare + extra) - 1, 0) for extra in (0, slack))
     while fitting < possible:
         count = (fitting + possible + 1) // 2

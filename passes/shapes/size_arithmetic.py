@@ -40,7 +40,7 @@ class ShortenSizeArithmetic(Rule):
     def finish(self, rewriter: Rewriter) -> None:
         measured = rewriter.state(_Measured)
         for graph, edits in measured.items():
-            if edits != graph.edits and (graph is rewriter.graph or graph.owner is not None):
+            if edits != graph.edits and (graph is rewriter.graph or graph.owner is not None) and _measures(graph):
                 plan = _Plan(graph)
                 for part in plan.parts():
                     if part.is_better(plan.order):
@@ -50,6 +50,10 @@ class ShortenSizeArithmetic(Rule):
 
 
 shorten_size_arithmetic = ShortenSizeArithmetic()
+
+
+def _measures(graph: Graph) -> bool:
+    return not operators_with(Trait.MEASURING).isdisjoint([node.op for node in graph.nodes])
 
 
 @dataclass
