@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from graphopt.locks import ForkSafeLock
 
-RESIDENT_BYTES = 16 << 20
+RESIDENT_BYTES = 4 << 20
 """Once this much has been read through mappings, the pages of the oldest reads go back to the system."""
 
 

@@ -19,7 +19,7 @@ MAX_DENSE_BYTES = 1 << 30
 """A sparse tensor is never expanded beyond this size: a tiny file can declare any shape."""
 
 _SPILL_BYTES = 256 << 10
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 2 << 20
 _STRING, _UNDEFINED = DType.STRING, DType.UNDEFINED  # before Python 3.12, looking up a member is slow
 
 
