@@ -19,7 +19,8 @@ def merge_transposes(m: Match, op: Ops) -> Value:
 @rule(inner)
 def remove_idle_transpose(m: Match, op: Ops) -> Value:
     """Remove a Transpose that moves no axis."""
-    require(list(m[inner].perm) == sorted(m[inner].perm), "it moves an axis")
+    perm = m[inner].perm
+    require(list(perm) == sorted(perm), "it moves an axis")
     return m[x]
 
 

@@ -7,6 +7,8 @@ import pytest
 import graphopt
 from graphopt.errors import RuleWarning
 from graphopt.manager import Instrument, PassError
+from graphopt.passes.cleanup.common_subexpressions import merge_common_subexpressions
+from graphopt.passes.cleanup.no_ops import remove_identity
 from graphopt.rewrite import P, RuleSet, Skip, explain, node_rule, rule
 from tests.passes.tables import model_text
 from tests.support import apply, assert_same_results, build, ops
@@ -236,3 +238,29 @@ def test_a_node_rule_replaces_several_nodes_if_that_saves_enough(saves, expected
 def test_a_misdeclared_rule_is_refused_at_once(declare, message):
     with pytest.raises(graphopt.GraphoptError, match=message):
         declare()
+
+
+def test_the_nodes_that_a_rule_announces_are_visited_again():
+    visits = []
+
+    @node_rule("Relu")
+    def note(node, rewriter):
+        visits.append(node.output.name)
+
+    @node_rule("Neg")
+    def rename(node, rewriter):
+        rewriter.begin(node, [node, node.graph.value("a").producer])
+        replacement = node.graph.add_node("Abs", node.inputs, before=node)
+        node.graph.supersede(node.output, replacement.output)
+
+    assert fired(RuleSet([note, rename]), model("float[N] x", "a = Relu(x); b = Exp(a); y = Neg(b)"))
+    assert visits == ["a", "a"]
+
+
+@pytest.mark.parametrize("others", [0, 1, 6])
+def test_a_duplicate_is_found_that_appears_after_its_original_was_visited(others):
+    extra = [f"o{index} = LeakyRelu <alpha = {index + 1}.0> (a); " for index in range(others)]
+    terms = "".join(f", o{index}" for index in range(others))
+    body = f"a = Relu(x); b = Exp(a); {''.join(extra)}i = Identity(a); c = Exp(i); y = Sum(b, c{terms})"
+    result = fired(RuleSet([merge_common_subexpressions, remove_identity]), model("float[N] x", body))
+    assert [node.op for node in result.graph].count("Exp") == 1
