@@ -7,6 +7,7 @@ import graphopt
 from graphopt.cli.main import main
 from graphopt.passes.quantization.passes import QUANTIZE, quantize_layers, raise_opset_for_scheme
 from graphopt.testing import Case, NotEquivalent, check_pass
+from graphopt.testing.judges import Judge
 from tests.quantizer import models
 from tests.quantizer.models import WIDTH, error, normal, vectors
 from tests.support import build
@@ -46,10 +47,8 @@ def test_samples_keep_float32_where_values_leave_the_range(gain, tmp_path):
     assert main(["optimize", *files, "-q", "--fp16", "--calibration", str(tmp_path)]) == 0
     result, feeds = graphopt.load(files[1]), vectors(seed=500)[0]
     assert types_of(result, "MatMul")[1:] == ["float", "float", "float16", "float16"]
-    want, measured, blind = (
-        graphopt.InferenceSession(each, graphopt.SessionOptions(graph_optimization_level=0)).run(None, feeds)[0]
-        for each in (model, result, graphopt.optimize(model, fp16=True))
-    )
+    # A session would compute in float32. The judge rounds each value to its type, as a GPU does.
+    want, measured, blind = (Judge(each).run(feeds)[0] for each in (model, result, graphopt.optimize(model, fp16=True)))
     assert np.abs(measured - want).max() < 0.01 and not np.abs(blind - want).max() < 0.01
 
 
