@@ -85,7 +85,8 @@ def _plan(arguments: argparse.Namespace) -> Plan:
     from graphopt.testing.transforms.campaign import compiled
     from graphopt.testing.transforms.parallel import Plan
 
-    scope = {name: getattr(arguments, name) for name in _SCOPE} | {"without": ["sparse", *(arguments.without or ())]}
+    scope = {name: getattr(arguments, name) for name in _SCOPE}
+    scope["without"] = ["sparse", *(arguments.without or ())]
     Scope.of(**scope)
     make_tool, ignored = tool_maker(arguments), compiled(arguments.ignore)
     cases = arguments.cases or (_CASES if arguments.seconds is None else sys.maxsize)
