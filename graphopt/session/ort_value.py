@@ -75,7 +75,8 @@ class OrtValue:
             raise UsageError(f"a {type(data).__name__} is not an array that can share its memory")
         kind, number = data.__dlpack_device__()
         if kind not in _DLPACK_CUDA:
-            return cls(np.from_dlpack(data))
+            # Old releases of NumPy import every buffer as read-only.
+            return cls(data if isinstance(data, np.ndarray) else np.from_dlpack(data))
         device = Device("cuda", id=number)
         devices = _devices_for(device)
         with devices.running():
