@@ -73,10 +73,15 @@ def run(arguments: argparse.Namespace) -> int:
         raise
     _report(findings, tried, agreed, folder)
     only_reads = arguments.command and "{out}" not in arguments.command
-    if not findings and not (tried if only_reads else agreed):
+    if findings:
+        return 1
+    if plan.seconds is None and tried < plan.cases:
+        print("No verdict: a job ended before it had tried all its models.")
+    elif not (tried if only_reads else agreed):
         print("No verdict: the tool changed no model whose results could be compared.")
-        return 3
-    return int(bool(findings))
+    else:
+        return 0
+    return 3
 
 
 def _plan(arguments: argparse.Namespace) -> Plan:
