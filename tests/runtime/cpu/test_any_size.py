@@ -25,6 +25,9 @@ MODELS = {
     "wide layer": "x[n,200]; p = Gemm(x, {w 200,150}, {w 150}) y = Tanh(p)",
     "batched": "x[a,b,n] z[a,n,3]; y = MatMul(x, z)",
     "integers": "x[a,n,10]; q, s, z = DynamicQuantizeLinear(x) w = Cast<to=3>({w 10,20}) y = MatMulInteger(q, w, z)",
+    "integer conv": """x[a,5,b,n]; q = QuantizeLinear(x, {f 0.03125}) w = Cast<to=3>({w 20,5,3,1})
+        y = ConvInteger<pads=[1,0,1,1], strides=[1,2]>(q, w)""",
+    "halves": "x[a,n,24]; h = Cast<to=10>({w 24,40}) w = Cast<to=1>(h) p = MatMul(x, w) y = Relu(p)",
     "broadcast": "x[a,1,n] z[b,n]; s = Add(x, z) y = Mul(s, x)",
     "mismatch": "x[a,3] z[b,3]; y = Sub(x, z)",
     "transposed": "x[a,n,b]; y = Transpose<perm=[0,2,1]>(x)",

@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -135,6 +137,12 @@ def test_matmul_n_bits_rounds_activations_only_at_level_4(bits, block, zeros):
         assert operators(ours._executor) == ["PackedMatMul", "Add"]
         rounds = level == 4 and dot_for(llvm.host(), bits)
         assert_close(ours.run(None, {"x0": x})[0], plain(model, {"x0": rounded(x, block) if rounds else x}))
+
+
+@pytest.mark.parametrize("lanes", sorted({4, 8} - {llvm.host().lanes}))
+def test_narrower_vectors(lanes):
+    chosen = "(level_4 and 4-32) or tied_table"
+    subprocess.run([sys.executable, "-m", "tests.runtime.cpu.widths", str(lanes), __file__, "-k", chosen], check=True)
 
 
 def test_rows_that_cannot_be_rounded_go_to_numpy():
