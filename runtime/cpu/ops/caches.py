@@ -9,7 +9,7 @@ import numpy as np
 from graphopt.ir import Array
 from graphopt.ir.axes import normalize_axis
 from graphopt.runtime.cpu.codegen import BOOL, I32, I64, Builder, Pointer, Val, Vals, native
-from graphopt.runtime.cpu.ops.copy import as_bits, contiguous, duplicate
+from graphopt.runtime.cpu.ops.copy import FEED_CYCLES, as_bits, contiguous, duplicate
 from graphopt.runtime.cpu.ops.gather import changeable
 from graphopt.runtime.cpu.ops.groups import DOMAIN
 from graphopt.runtime.cpu.ops.strided_loops import count_of, move_row, spread
@@ -65,7 +65,8 @@ def append(
         (end,) = tape.sizes(used)
         rows = least(end, rows) if end >= 0 else rows
     call = _keep_rows(tensors, (*outer, rows, width), strides, length, in_place=holds_past)
-    tape.launch(call, tape.tasks(math.prod(outer), math.prod(outer) * rows * (2 if holds_past else width // 4)))
+    count = math.prod(outer) * rows
+    tape.launch(call, tape.tasks(count, count * (2 if holds_past else width * FEED_CYCLES)))
     return _written(tape, result, update, starts, -2, wraps=False)
 
 
@@ -90,10 +91,11 @@ def _keep_rows(
 ) -> None:
     """A row that is not kept, or lies beyond the past's `length`, becomes zeros."""
     *outer, rows, width = shape
-    for entry in k.range(*k.share(count_of(k, outer))):
+    start, stop = k.share(count_of(k, outer) * rows)
+    for entry in k.range(start // rows, (stop + rows - 1) // rows):
         at = k.unravel(entry, outer)
         planes = [tensor + k.dot(at, steps[:-1]) for tensor, steps in zip(tensors, strides, strict=True)]
-        for row in k.range(0, rows):
+        for row in k.range(k.max(start - entry * rows, 0), k.min(stop - entry * rows, rows)):
             source, target, kept = (plane + row * steps[-1] for plane, steps in zip(planes, strides, strict=True))
             for is_kept in k.branches(kept[0] & (row < length)):
                 if not (is_kept and in_place):

@@ -27,6 +27,9 @@ _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 _CYCLES = {"dense": 2, "repeated": 2, "transposed": 6, "strided": 15}
 """For ten elements."""
 
+FEED_CYCLES = 1
+"""More for each element of a feed, such as a decoder's cache, which comes from memory."""
+
 
 def copy(tape: Tape, source: View, target: View) -> None:
     """Fill `target` from a view of the same shape and type."""
@@ -35,7 +38,8 @@ def copy(tape: Tape, source: View, target: View) -> None:
     form, shape, reads, writes, block = _arrange(target.shape, source.strides, target.strides, target.dtype.itemsize)
     blocks = math.prod(shape[:-2]) * ceil_div(shape[-2], block[0]) * ceil_div(shape[-1], block[1])
     call = _copy(as_bits(source), as_bits(target), shape, reads, writes, block, form=form)
-    tape.launch(call, tape.tasks(blocks, target.size * _CYCLES[form] // 10 + 5 * math.prod(shape[:-1])))
+    cycles = _CYCLES[form] + (0 if source.buffer.slot is None else 10 * FEED_CYCLES)
+    tape.launch(call, tape.tasks(blocks, target.size * cycles // 10 + 5 * math.prod(shape[:-1])))
 
 
 @functools.lru_cache(maxsize=256)
