@@ -42,7 +42,8 @@ class Noise:
         return *map(self.rounded, inputs[:data]), *inputs[data:]
 
     def result(self, traits: Collection[Trait], inputs: tuple[Any, ...], result: Any) -> Any:
-        zero_is_open = Trait.SUMS in traits or (Trait.SELECTS in traits and any(map(_holds_negative_zero, inputs)))
+        sums = Trait.SUMS in traits or Trait.NORMALIZATION in traits
+        zero_is_open = sums or (Trait.SELECTS in traits and any(map(_holds_negative_zero, inputs)))
         if zero_is_open and _is_float(result) and not result.all():
             flipped = (result == 0) & (self._rng.random(result.shape, np.float32) < 0.5)
             result = np.where(flipped, -result, result)

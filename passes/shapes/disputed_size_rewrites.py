@@ -53,6 +53,11 @@ def _end_padding(node: Node, axis: int, pads: Sequence[int], rounds_up: bool) ->
     return None if steps < 0 or not 0 <= end < kernel[axis] or changes_average else end
 
 
+def _conv(node: Node) -> bool:
+    node.graph.set_attributes(node, {"pads": None})
+    return True
+
+
 def _conv_transpose(node: Node) -> bool:
     sizes = _numbers((node.operands[0].shape or ())[2:])
     kernel = node.get("kernel_shape") or _numbers((node.operands[1].shape or ())[2:])
@@ -173,9 +178,12 @@ def _numbers(sizes: Sequence[Dim] | None) -> tuple[int, ...] | None:
 
 CHEAP_EDITS: dict[str, Edit] = {
     "AveragePool": _pool,
+    "Conv": _conv,
+    "ConvInteger": _conv,
     "ConvTranspose": _conv_transpose,
     "LpPool": _pool,
     "MaxPool": _pool,
+    "QLinearConv": _conv,
     "Resize": _resize,
 }
 """These cost no time in a run."""

@@ -16,8 +16,16 @@ ONLY_TAKE_NOTES = {
     "assume_regular_attention",
     "remember_original",
     "check_result",
+    "request_new_operators",
 }
-OPTIONS = {"convert_opset": {"opset": 23}}
+LOSSY = {"smooth_outliers", "quantize_layers"}
+"""They need samples and a tolerance, and tests/quantizer gives them both."""
+OPTIONS = {
+    "convert_opset": {"opset": 23},
+    "fold_before_lowering": {"opset": 7},
+    "expand_operators": {"where": lambda node: node.op in ("Clip", "Gelu", "Gemm", "Relu", "Softmax")},
+}
+OPERATORS = {"expand_operators": ["Clip", "Gelu", "Gemm", "Relu", "Softmax"], "fold_before_lowering": ["Shape", "Add"]}
 
 
 def is_a_deployment_job(item):
@@ -25,7 +33,9 @@ def is_a_deployment_job(item):
     return getattr(item, "function", item).__module__.startswith("graphopt.passes.deploy")
 
 
-CHECKED = [name for name, item in SINGLE.items() if name not in ONLY_TAKE_NOTES and not is_a_deployment_job(item)]
+CHECKED = [
+    name for name, item in SINGLE.items() if name not in ONLY_TAKE_NOTES | LOSSY and not is_a_deployment_job(item)
+]
 
 
 @pytest.mark.parametrize("name", CHECKED)
@@ -33,7 +43,7 @@ def test_it_fires_and_is_right(name):
     passes = [SINGLE[name].configured(**OPTIONS[name]) if name in OPTIONS else SINGLE[name]]
     if name == "sparsify":  # onnx's full check refuses every use of a sparse initializer
         passes.append(SINGLE["densify"].configured(force=True))
-    summary = check_pass(passes, examples=examples_for(name, limit=8), cases=30)
+    summary = check_pass(passes, examples=examples_for(name, limit=8), cases=30, operators=OPERATORS.get(name))
     assert summary.hits[name] or not isinstance(passes[0], Rule)
 
 

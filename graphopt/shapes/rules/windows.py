@@ -24,6 +24,11 @@ def _pads_to_same(node: Node) -> bool:
     return node.attributes.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
 
+def _has_two_paddings(node: Node) -> bool:
+    """A kernel then follows `auto_pad`, and onnx's inference follows `pads`."""
+    return node.attributes.get("auto_pad", "NOTSET") != "NOTSET" and "pads" in node.attributes
+
+
 def conv(node: Node, context: ShapeContext) -> Sizes:
     weight = shape(node, 3 if node.op == "QLinearConv" else 1)
     source = known_shape(node, 0)
@@ -33,6 +38,9 @@ def conv(node: Node, context: ShapeContext) -> Sizes:
         raise Contradiction
     context.same(source[1], weight[1] * node.attributes.get("group", 1))
     result: list[Dim | None] = [source[0], weight[0]]
+    if _has_two_paddings(node) and (_pads_to_same(node) or any(node.attributes["pads"])):
+        context.dispute(node)
+        return result + [None] * (len(weight) - 2)
     try:
         geometry = _geometry(node, node.attributes.get("kernel_shape") or weight[2:])
     except Unknown:

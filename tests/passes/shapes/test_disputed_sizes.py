@@ -178,3 +178,13 @@ def test_a_dispute_that_no_edit_ends_is_left_alone():
     model = build("""(float[1, 1, 0] x) => (float[?, ?, ?] y)
         { y = MaxPool<kernel_shape=[1], strides=[2], auto_pad="SAME_UPPER">(x) }""")
     assert not optimize_in_place(model).changed
+
+
+@pytest.mark.parametrize(("auto_pad", "pads", "length"), [("VALID", [2, 0], 4), ("SAME_UPPER", [0, 0], 5)])
+def test_a_convolution_with_two_paddings_keeps_the_one_that_kernels_follow(auto_pad, pads, length):
+    model = build(
+        f"""(float[1, 1, 5] x) => (float[?, ?, ?] y) <float[1, 1, 2] w = {{1, 2}}>
+        {{ p = Conv<auto_pad="{auto_pad}", pads={pads}>(x, w)  y = Relu(p) }}"""
+    )
+    (y,) = run_onnxruntime(graphopt.optimize(model), {"x": np.ones((1, 1, 5), np.float32)})
+    assert y.shape == (1, 1, length)
