@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from graphopt import __version__, collector
+from graphopt.cli import networkx_core
 from graphopt.errors import GraphoptError, printable
 
 COMMANDS = (
@@ -61,9 +62,14 @@ def build_parser(names: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    words = sys.argv[1:] if argv is None else argv
+    return _run(sys.argv[1:] if argv is None else argv, owns_process=False)
+
+
+def _run(words: Sequence[str], *, owns_process: bool) -> int:
     arguments = build_parser(words[:1] if words and words[0] in COMMANDS else COMMANDS).parse_args(words)
     try:
+        if owns_process and words[0] == "optimize":
+            networkx_core.import_core()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             status: int = arguments.run(arguments)
@@ -84,7 +90,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def script() -> NoReturn:
     """The console entry point. It runs in a process of its own, so it can skip most garbage collection."""
     with collector.until_exit():
-        status = main()
+        status = _run(sys.argv[1:], owns_process=True)
     sys.exit(status)
 
 

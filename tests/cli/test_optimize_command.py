@@ -92,10 +92,11 @@ def test_help_waits_for_no_heavy_import():
 
 
 def test_optimizing_loads_neither_onnx_nor_the_optional_parts(source):
-    loaded = modules_after(f"from graphopt.cli import main; main(['optimize', {str(source)!r}, {str(source)!r}])")
+    arguments = ["graphopt", "optimize", str(source), str(source)]
+    loaded = modules_after(f"from graphopt.cli import script; sys.argv = {arguments!r}; script()")
     assert not loaded & {"onnx", "ml_dtypes", "llvmlite", "cupy", "hypothesis", "onnx_graphsurgeon", "onnxruntime"}
     optional = "optimizer.jobs", "passes.catalog", "passes.opset", "runtime.executor", "runtime.kernels.strings"
-    assert not loaded & {"rich", *(f"graphopt.{name}" for name in optional)}
+    assert not loaded & {"rich", "networkx.algorithms", *(f"graphopt.{name}" for name in optional)}
 
 
 @pytest.mark.parametrize("rows", [[], [("Relu", 10, "")], [("a", 1, "+1"), ("a long name", 12345678, "-2")]])
