@@ -27,18 +27,16 @@ def remove_loop_without_trips(node: Node, rewriter: Rewriter) -> None:
         settled = all(step.static_shape is not None and step.shape == declared_shape(step) for step, _ in stacked)
         ill_formed = rewriter.inference.troubles_onnx and cannot_run(rewriter.context.model, loop.body)
         require(settled or ill_formed, "the shape of an empty stack is not known")
-        results |= {output: _empty_stack(step, output) for step, output in stacked}
+        results |= {output: _empty_stack(step) for step, output in stacked}
     rewriter.replace(node, results)
 
 
-def _empty_stack(step: Value, output: Value, axis: int = 0) -> Value:
+def _empty_stack(step: Value, axis: int = 0) -> Value:
     """What onnxruntime gives after no trip: the sizes that are numbers, and 0 for the others."""
     shape = declared_shape(step) if step.shape is None else step.shape
     sizes = [max(size, 0) if isinstance(size, int) else 0 for size in shape or ()]
     dtype = known(step.dtype or None, "the type of what is stacked")
     require(-len(sizes) - 1 <= axis <= len(sizes), "the rank of what is stacked is not known")
-    declared = declared_shape(output)
-    require(declared is None or len(declared) == len(sizes) + 1, "the stack is declared with another rank")
     return Value.of(np.moveaxis(np.empty([0, *sizes], dtype.numpy), 0, axis), dtype)
 
 
@@ -53,7 +51,7 @@ def remove_ill_formed_scan(node: Node, rewriter: Rewriter) -> None:
     axes = node.get("scan_output_axes") or (0,) * len(loop.stacked)
     for (step, output), axis in zip(loop.stacked, axes, strict=False):
         if output.users:
-            results[output] = _empty_stack(step, output, axis)
+            results[output] = _empty_stack(step, axis)
     rewriter.replace(node, results)
 
 

@@ -76,14 +76,15 @@ def test_an_ill_formed_loop_goes_though_its_stack_is_read(stacked):
 def test_an_ill_formed_scan_goes(length, stacked, read):
     model = build(f"""(float[{length}, 3] x, float[3] start, bool c) => (float y) <int64[1] k = {{7}}> {{
         seven = Abs(k)
-        y = If(c) <else_branch = b() => (float q) {{ q = ReduceSum<keepdims = 0>(x) }},
-                   then_branch = a() => (float r) {{
+        z = If(c) <else_branch = b() => (float[] q) {{ q = ReduceSum<keepdims = 0>(x) }},
+                   then_branch = a() => (float[] r) {{
             last, all = Scan(start, x) <num_scan_inputs = 1, scan_output_axes = [-1],
                 body = s(float[3] state, float[3] row) => ({stacked} next, {stacked} w) {{
                     w = ReduceSum(row, seven) next = Add(state, w)
             }}>
             r = ReduceMax<keepdims = 0>({read})
         }}>
+        y = ReduceMin<keepdims = 0>(z)
     }}""")
     result = graphopt.optimize(model.copy())
     assert "Scan" not in ops(result)
