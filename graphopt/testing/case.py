@@ -70,6 +70,20 @@ def settled(model: Model, feed_sets: list[Feeds]) -> Case | None:
     return Case(model, kept)
 
 
+def prune(model: Model) -> None:
+    """Remove the nodes, initializers and inputs that nothing reads."""
+    for node in reversed(list(model.graph.walk())):
+        if node.alive and not any(value.users for value in node.outputs):
+            model.graph.remove(node)
+    for graph in model.graph.graphs():
+        for value in graph.initializers:
+            if not value.users and not value.is_input:
+                graph.remove_initializer(value)
+    for value in model.graph.inputs:
+        if not value.users:
+            model.graph.remove_input(value)
+
+
 def _declare_foreign_results(model: Model) -> None:
     """onnx cannot infer what an operator from outside the standard gives, so a valid model says it."""
     if all(node.is_standard for node in model.graph.walk()):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -20,6 +20,7 @@ from graphopt.testing.closeness import Precision
 from graphopt.testing.divergence import first_divergence
 from graphopt.testing.equivalence import NotEquivalent
 from graphopt.testing.examination import CaseOutcome, Examiner, is_valid
+from graphopt.testing.exploration import explore
 from graphopt.testing.generation.feeds import with_feeds
 from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.search import Search
@@ -33,8 +34,8 @@ Example: TypeAlias = Case | Model | io.Source
 
 _TEXT_OPSET = 21
 _VALIDATED_CASES = 6
-_PATIENCE = 3
-"""While nothing has fired, the search goes on for this many times the cases asked for."""
+_CASES_PER_AGREEMENT = 20
+"""A check fails for want of evidence unless one case agreed for every so many that were asked for."""
 
 
 @dataclass
@@ -78,7 +79,7 @@ def check_pass(
     """Run a pass, a rule or a list of them on generated models, and raise an AssertionError unless all stay the same.
 
     The models are instances of the rules' own patterns, near misses of those, and random graphs. The error shows the
-    smallest failing one that was found, as code. A check in which the pass never fired fails too.
+    smallest failing one that was found, as code. A check in which the pass never fired, or hardly ever, fails too.
 
     Args:
         examples: small models on which it fires, to start from. Text is read as ONNX text. A `Case` keeps its feeds.
@@ -113,8 +114,7 @@ def check_pass(
     search = Search(rng, passes, given, scope)
     summary, last = CheckSummary(), None
     agreeing: list[Case] = []
-    for case in _proposals(search, given, cases, summary):
-        outcome = examiner.examine(case)
+    for case, outcome in explore(examiner, search, given, cases):
         if outcome.fault:
             settings = {"target": target, "exact": exact, "tolerance": tolerance, "judge": judge}
             raise failure(_name(passes), examiner, case, outcome, scope, _as_keywords(settings))
@@ -123,10 +123,9 @@ def check_pass(
         summary.agreed += outcome.agreed
         summary.hits += outcome.hits
         last = case
-        if outcome.agreed:
-            search.note_hit(case)
-            agreeing += [case] if summary.cases > len(given) else []
-    _require_evidence(passes, summary, given[0] if given else last)
+        if outcome.agreed and summary.cases > len(given):
+            agreeing.append(case)
+    _require_evidence(passes, summary, given[0] if given else last, cases // _CASES_PER_AGREEMENT)
     if judge == "graphopt" and tolerance is None and signed_zeros and scope.allows_any_feeds:
         spread = agreeing[:: 1 + len(agreeing) // _VALIDATED_CASES]
         summary.validation = _validate(_name(passes), examiner, [*given, *spread])
@@ -178,15 +177,6 @@ def _as_keywords(settings: Mapping[str, object]) -> str:
     return "".join(f", {name}={item!r}" for name, item in plain.items() if item != "graphopt")
 
 
-def _proposals(search: Search, examples: list[Case], count: int, summary: CheckSummary) -> Iterator[Case]:
-    yield from examples
-    for _ in range(10 * _PATIENCE * count):  # most proposals are valid, but none may be
-        if summary.cases - len(examples) >= count * (1 if summary.agreed else _PATIENCE):
-            return
-        if (case := search.propose()) is not None:
-            yield case
-
-
 def example_cases(rng: random.Random, examples: Example | Iterable[Example], scope: Scope) -> list[Case]:
     is_single = isinstance(examples, str | bytes) or not isinstance(examples, Iterable)
     return [_as_case(rng, example, scope) for example in ([examples] if is_single else examples)]  # type: ignore[arg-type, union-attr]
@@ -213,7 +203,7 @@ def _name(passes: Sequence[Pass]) -> str:
     return passes[0].name if len(passes) == 1 else f"[{', '.join(item.name for item in passes)}]"
 
 
-def _require_evidence(passes: Sequence[Pass], summary: CheckSummary, sample: Case | None) -> None:
+def _require_evidence(passes: Sequence[Pass], summary: CheckSummary, sample: Case | None, least: int) -> None:
     __tracebackhide__ = True
     name = _name(passes)
     silent = [item for item in passes if isinstance(item, Rule) and not summary.hits[item.name]]
@@ -229,4 +219,9 @@ def _require_evidence(passes: Sequence[Pass], summary: CheckSummary, sample: Cas
         raise NotEquivalent(
             f"{name} fired on {summary.fired} models, but nothing was tested: "
             "their outputs were all NaN or empty, or the judge could not run them"
+        )
+    if summary.agreed < least:
+        raise NotEquivalent(
+            f"{name} was tested on only {summary.agreed} of {summary.cases} models, which is too little evidence. "
+            "Give more `examples` on which it fires, or the `operators` that it is about."
         )

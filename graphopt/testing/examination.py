@@ -65,6 +65,12 @@ class Examiner:
         other._exact, other._signed_zeros = exact and self._exact, signed_zeros and self._signed_zeros
         return other
 
+    def watched_by(self, instrument: Instrument) -> Examiner:
+        other = copy.copy(self)
+        other._manager = copy.copy(self._manager)
+        other._manager.instruments = [*self._manager.instruments, instrument]
+        return other
+
     def examine(self, case: Case) -> CaseOutcome:
         outcome = self._examine(case)
         # Mutation and shrinking now and then give a model that our kernels run, but that is not valid ONNX.

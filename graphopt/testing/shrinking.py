@@ -3,33 +3,51 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from graphopt.errors import GraphoptError
-from graphopt.ir import DType, Graph, Model, SparseTensor, Tensor, TensorType, Value
+from graphopt.ir import Array, DType, Graph, SparseTensor, Tensor, TensorType, Value
 from graphopt.ir.clone import splice
 from graphopt.runtime.executor import ValueRecorder
-from graphopt.testing.case import Case, settled
+from graphopt.testing.case import Case, prune, settled
+from graphopt.testing.generation.mutations.drafts import draft_of
+from graphopt.testing.generation.resizing import data_shapes, drop_axis, drop_axis_from_settings, renumber, resize
+from graphopt.testing.generation.storage import store_constant_nodes
 from graphopt.testing.judges import Judge
 
 Edit: TypeAlias = Callable[[Case], object]
 """Changes a copy of the case. Nodes and values are known by their position, which a copy shares."""
 
 _MAX_TRIES = 1500
+_MAX_TRIMMING_TRIES = 40
+_ORDINARY = 100
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
     """A smaller case that still `fails`."""
+    stages = _fewer_feeds, _fewer_outputs, _fewer_nodes, _plainer_model, _lower_ranks, _smaller_sizes, _plainer_numbers
+    return _reduced(case, fails, stages, _MAX_TRIES)
+
+
+def trimmed(case: Case, holds: Callable[[Case], bool]) -> Case:
+    """The case with fewer nodes, as far as a few tries get. It keeps its feeds and sizes."""
+    return _reduced(case, holds, (_fewer_outputs, _fewer_nodes), _MAX_TRIMMING_TRIES)
+
+
+def _reduced(
+    case: Case, fails: Callable[[Case], bool], stages: Sequence[Callable[[Case], Iterator[Edit]]], limit: int
+) -> Case:
     tries, progress = 0, True
     while progress:
         progress = False
-        for edits in (_fewer_feeds, _fewer_outputs, _fewer_nodes, _plainer_model, _smaller_feeds):
+        for edits in stages:
             position = 0
-            while tries < _MAX_TRIES and position < len(options := list(edits(case))):
+            while tries < limit and position < len(options := list(edits(case))):
                 tries += 1
                 smaller = _edited(case, options[position])
                 if smaller is not None and _cost(smaller) < _cost(case) and fails(smaller):
@@ -50,7 +68,9 @@ def _cost(case: Case) -> tuple[int, ...]:
         sum(len(graph.outputs) for graph in graphs),
         len(graphs[0].inputs) + len(stored) + sum(isinstance(value.initializer, SparseTensor) for value in stored),
         sum(not isinstance(dim, int) for shape in shapes for dim in shape),
-        sum(array.size for array in arrays),
+        sum(map(len, _shapes(case))),
+        sum(map(sum, _shapes(case))),
+        sum(int(_is_odd(array).sum()) for array in arrays if array.dtype.kind in "iuf"),
         sum(int((array != np.round(array)).sum()) for array in arrays if array.dtype.kind == "f"),
     )
 
@@ -61,20 +81,13 @@ def _edited(case: Case, edit: Edit) -> Case | None:
         edit(draft)
     except GraphoptError:
         return None
+    if len(draft.model.graph) == len(case.model.graph) and _shapes(draft) != _shapes(case):
+        draft = draft_of(draft)
     return settled(draft.model, draft.feeds)
 
 
-def _prune(model: Model) -> None:
-    for node in reversed(list(model.graph.walk())):
-        if node.alive and not any(value.users for value in node.outputs):
-            model.graph.remove(node)
-    for graph in model.graph.graphs():
-        for value in graph.initializers:
-            if not value.users and not value.is_input:
-                graph.remove_initializer(value)
-    for value in model.graph.inputs:
-        if not value.users:
-            model.graph.remove_input(value)
+def _shapes(case: Case) -> list[tuple[int, ...]]:
+    return list(data_shapes(case).values())
 
 
 def _fewer_feeds(case: Case) -> Iterator[Edit]:
@@ -91,7 +104,7 @@ def _results(graph: Graph) -> list[Value]:
 def _fewer_outputs(case: Case) -> Iterator[Edit]:
     def return_only(index: int, draft: Case) -> None:
         draft.model.graph.set_outputs([_results(draft.model.graph)[index]])
-        _prune(draft.model)
+        prune(draft.model)
 
     def drop(index: int, by_operands: bool, draft: Case) -> None:
         graph = draft.model.graph
@@ -99,15 +112,16 @@ def _fewer_outputs(case: Case) -> Iterator[Edit]:
         producer = outputs.pop(index).producer
         operands = [value for value in producer.operands if value.producer] if producer and by_operands else []
         graph.set_outputs(dict.fromkeys([*outputs, *operands]))
-        _prune(draft.model)
+        prune(draft.model)
 
-    yield lambda draft: _prune(draft.model)
+    yield lambda draft: prune(draft.model)
     yield from (functools.partial(return_only, index) for index in range(len(_results(case.model.graph))))
     for index in range(len(case.model.graph.outputs)):
         yield from (functools.partial(drop, index, by_operands) for by_operands in (False, True))
 
 
 def _fewer_nodes(case: Case) -> Iterator[Edit]:
+    yield lambda draft: store_constant_nodes(draft.model)
     for index, node in reversed(list(enumerate(case.model.graph.walk()))):
         if node.graph.parent is None:
             yield from (functools.partial(_cut, index, constant) for constant in (False, True))
@@ -137,13 +151,13 @@ def _cut(index: int, constant: bool, draft: Case) -> None:
                 continue
             graph.replace_uses(value, new)
             value.name = ""
-    _prune(draft.model)
+    prune(draft.model)
 
 
 def _bypass(index: int, slot: int, draft: Case) -> None:
     node = list(draft.model.graph.walk())[index]
     draft.model.graph.replace_uses(node.output, node.operands[slot])
-    _prune(draft.model)
+    prune(draft.model)
 
 
 def _inline(index: int, branch: int, draft: Case) -> None:
@@ -153,7 +167,7 @@ def _inline(index: int, branch: int, draft: Case) -> None:
     splice(body, node.graph, node, copies)
     for old, new in zip(node.outputs, body.outputs, strict=True):
         node.graph.replace_uses(old, copies[new])
-    _prune(draft.model)
+    prune(draft.model)
 
 
 def _plainer_model(case: Case) -> Iterator[Edit]:
@@ -180,32 +194,54 @@ def _plainer_model(case: Case) -> Iterator[Edit]:
             yield functools.partial(fix_shape, index)
 
 
-def _smaller_feeds(case: Case) -> Iterator[Edit]:
-    if len(case.feeds) != 1:
-        return
-    arrays = {name: item for name, item in case.feeds[0].items() if isinstance(item, np.ndarray)}
-    for size in sorted({size for array in arrays.values() for size in array.shape if size > 1}, reverse=True):
-        for piece in (slice(0, size // 2), slice(size // 2, size)):
-            yield functools.partial(_narrow, list(arrays), size, None, piece)
-            for name, array in arrays.items():
-                axes = [axis for axis, length in enumerate(array.shape) if length == size]
-                yield from (functools.partial(_narrow, [name], size, axis, piece) for axis in axes)
-    yield from (functools.partial(_round, name) for name, array in arrays.items() if array.dtype.kind == "f")
+def _lower_ranks(case: Case) -> Iterator[Edit]:
+    def lower(only: int | None, axis: int, position: int, with_settings: bool, draft: Case) -> None:
+        values = list(data_shapes(draft))
+        drop_axis(draft, values if only is None else [values[only]], axis, position)
+        if with_settings:
+            drop_axis_from_settings(draft, rank, axis)
+
+    shapes = _shapes(case) if len(case.feeds) == 1 else []
+    rank = max(map(len, shapes), default=0)
+    for axis in range(-rank, 0):
+        length = max(shape[axis] for shape in shapes if len(shape) >= -axis)
+        for position, with_settings in itertools.product(range(min(length, 3) or 1), (True, False)):
+            yield functools.partial(lower, None, axis, position, with_settings)
+    yield from (functools.partial(lower, index, -len(shape), 0, False) for index, shape in enumerate(shapes) if shape)
 
 
-def _narrow(names: list[str], size: int, only_axis: int | None, piece: slice, draft: Case) -> None:
-    """Keep a piece of the axes that have this size."""
-    feeds = draft.feeds[0]
-    for value in draft.model.graph.inputs:
-        if value.name in names and isinstance(value.declared, TensorType) and value.initializer is None:
-            old = feeds[value.name]
-            chosen = [length == size and only_axis in (None, axis) for axis, length in enumerate(old.shape)]
-            new = feeds[value.name] = np.array(old[tuple(piece if flag else slice(None) for flag in chosen)], old.dtype)
-            if value.declared.shape is not None:
-                dims = zip(value.declared.shape, new.shape, strict=True)
-                shape = tuple(length if isinstance(dim, int) else dim for dim, length in dims)
-                value.declared = replace(value.declared, shape=shape)
+def _smaller_sizes(case: Case) -> Iterator[Edit]:
+    def narrow(size: int, only: tuple[int, int] | None, positions: range, with_numbers: bool, draft: Case) -> None:
+        axes = {
+            value: [axis for axis, length in enumerate(shape) if length == size and only in (None, (index, axis))]
+            for index, (value, shape) in enumerate(data_shapes(draft).items())
+        }
+        resize(draft, axes, size, positions)
+        if with_numbers:
+            renumber(draft, size, len(positions))
+
+    shapes = _shapes(case) if len(case.feeds) == 1 else []
+    for size in sorted({size for shape in shapes for size in shape if size > 1}, reverse=True):
+        places = [(index, axis) for index, shape in enumerate(shapes) for axis, n in enumerate(shape) if n == size]
+        # A fault may need a remainder, which an odd half or a step of a power of two keeps.
+        steps = (1 << power for power in reversed(range(size.bit_length() - 1)))
+        lengths = dict.fromkeys([size // 2, size // 2 | 1, *(size - step for step in steps)])
+        for positions in (*(range(length) for length in lengths if length < size), range(size // 2, size)):
+            yield from (functools.partial(narrow, size, None, positions, flag) for flag in (False, True))
+            yield from (functools.partial(narrow, size, place, positions, False) for place in places if len(places) > 1)
 
 
-def _round(name: str, draft: Case) -> None:
-    draft.feeds[0][name] = np.asarray(np.round(draft.feeds[0][name]))
+def _plainer_numbers(case: Case) -> Iterator[Edit]:
+    def edit(name: str, change: Callable[[Array], Array], draft: Case) -> None:
+        old = draft.feeds[0][name]
+        draft.feeds[0][name] = np.asarray(change(old)).astype(old.dtype)
+
+    for name, item in case.feeds[0].items() if len(case.feeds) == 1 else ():
+        if isinstance(item, np.ndarray) and item.dtype.kind in "iuf":
+            yield functools.partial(edit, name, lambda array: np.where(_is_odd(array), 1, array))
+            yield functools.partial(edit, name, np.round)
+
+
+def _is_odd(numbers: Array) -> Array:
+    """Which are huge, infinite or NaN."""
+    return ~(np.abs(numbers.astype(np.float64)) <= _ORDINARY)

@@ -11,7 +11,8 @@ from graphopt.ir import DType
 from graphopt.manager.target import TargetLike
 from graphopt.rewrite import PatternRule
 from graphopt.testing.case import Case
-from graphopt.testing.generation.graphs import in_context, random_case
+from graphopt.testing.generation.families import any_case
+from graphopt.testing.generation.graphs import in_context
 from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.patterns import pattern_case
 from graphopt.testing.generation.scope import Scope
@@ -63,7 +64,7 @@ def cases(
         return case
 
     def from_nothing(seed: int, steps: list[int]) -> Case | None:
-        return _first_admitted(scope, seed, lambda seed: random_case(seed, steps, None, scope))
+        return _first_admitted(scope, seed, lambda seed: any_case(seed, steps, scope))
 
     # Hypothesis draws only seeds, one for each step, and shrinks a case by dropping steps.
     seeds = st.integers(0, 2**32 - 1)

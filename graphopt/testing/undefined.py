@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from graphopt.ir import Array, DType, Node, TensorType
+from graphopt.ir import Array, DType, Node, Shape, TensorType
 from graphopt.ir.conformance import type_problem
 from graphopt.ir.traits import Trait
 from graphopt.runtime.executor import RunStopped, WorkLimit
 
-MAX_SIZE = 256
+MAX_SIZE = 4200
 """A generated model may not ask for an axis longer than this."""
 
 _MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
@@ -32,15 +33,21 @@ class ShortAndDefined(WorkLimit):
         super().after(node, inputs, outputs)
         for value, result in zip(node.outputs, outputs, strict=False) if node.graph.parent else ():
             shape = value.declared.shape if isinstance(value.declared, TensorType) else None
-            if shape is not None and len(shape) != np.ndim(result):
-                raise RunStopped("a body gives another rank than it declares")
+            if shape is not None and not _fits(np.shape(result), shape):
+                raise RunStopped("a body gives another shape than it declares")
         if node.op == "Loop" and any(not len(scanned) for scanned in outputs[max(len(node.inputs) - 2, 0) :]):
             raise RunStopped("a Loop with scan outputs ran zero iterations")
+
+
+def _fits(sizes: Sequence[int], declared: Shape) -> bool:
+    fixed = (dim == size for size, dim in zip(sizes, declared, strict=False) if isinstance(dim, int) and dim >= 0)
+    return len(sizes) == len(declared) and all(fixed)
 
 
 def require_defined(node: Node, inputs: Sequence[Any]) -> None:
     require_specified(node, inputs)
     _require_small_result(node, inputs)
+    _require_room_to_sum(node, inputs)
 
 
 def require_specified(node: Node, inputs: Sequence[Any]) -> None:
@@ -88,6 +95,15 @@ def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:
         numbers = np.abs(request.astype(np.float64))
         if not (np.all(numbers <= MAX_SIZE) and np.maximum(numbers, 1).prod() * times <= _MAX_ELEMENTS):
             raise Undefined("the result would be too large")
+
+
+def _require_room_to_sum(node: Node, inputs: Sequence[Any]) -> None:
+    """Whether a sum of huge products overflows on the way, and to what, depends on its order."""
+    factors = inputs[:2] if Trait.WEIGHTED in node.traits else ()
+    if factors and all(isinstance(item, np.ndarray) and item.dtype in (np.float32, np.float64) for item in factors):
+        largest = math.prod(float(np.abs(item).max(initial=0, where=np.isfinite(item))) for item in factors)
+        if largest * MAX_SIZE > float(np.finfo(factors[0].dtype).max):
+            raise Undefined("a sum may overflow on the way")
 
 
 def _require_in_range(numbers: Array, target: DType) -> None:

@@ -7,9 +7,11 @@ import math
 import random
 from collections.abc import Iterator
 
+import numpy as np
+
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType, TensorType
-from graphopt.testing.case import Case
+from graphopt.testing.case import Case, settled
 from graphopt.testing.closeness import Precision
 from graphopt.testing.examination import CaseOutcome, Examiner
 from graphopt.testing.generation.mutations import at_opset, retyped
@@ -47,12 +49,12 @@ def _of_the_comparison(examiner: Examiner, case: Case, outcome: CaseOutcome) -> 
 
 def _of_the_models(examiner: Examiner, case: Case) -> Iterator[str]:
     def passes(other: Case | None) -> bool:
-        return other is not None and not examiner.examine(other).fault
+        return other is not None and (outcome := examiner.examine(other)).agreed and not outcome.fault
 
     yield from (f'without=["{oddity}"]' for oddity in oddities(case))
     graph = case.model.graph
     types = {value.declared.dtype for value in graph.inputs if isinstance(value.declared, TensorType)}
-    if DType.FLOAT not in types and passes(retyped(random.Random(0), case, DType.FLOAT)):
+    if DType.FLOAT not in types and passes(_in_float(case)):
         yield 'types=["float"]'
     if (largest := max((size for feeds in case.feeds for size in axis_sizes(feeds)), default=0)) > _USUAL_SIZE:
         yield f"sizes=range({largest})"
@@ -60,3 +62,16 @@ def _of_the_models(examiner: Examiner, case: Case) -> Iterator[str]:
     first = next((opset for opset in later if passes(at_opset(case, opset))), None)
     if first is not None:
         yield f"opsets=range({first}, {later[-1] + 1})"
+
+
+def _in_float(case: Case) -> Case | None:
+    """With the feeds that showed the fault, and new ones."""
+    other = retyped(random.Random(0), case, DType.FLOAT)
+    if other is None:
+        return None
+    types = {name: item.dtype for name, item in other.feeds[0].items()}
+    with np.errstate(all="ignore"):
+        kept = [
+            {name: item.astype(types.get(name, item.dtype)) for name, item in feeds.items()} for feeds in case.feeds
+        ]
+    return settled(other.model, kept + other.feeds)

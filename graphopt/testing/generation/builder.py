@@ -75,6 +75,8 @@ class ModelGenerator:
         builder._names = 100 * sum(len(inner.values()) for inner in graph.graphs())
         for value in graph.outputs:
             value.declared = value.declared if value.is_input else None
+        axes = [axis for node in graph for axis in _axes_named_by(node)]
+        builder.favorite_axis = rng.choice(axes or [builder.favorite_axis])
         judge = Judge(builder.model)
         for index, feeds in enumerate(builder.feeds):
             judge.run(feeds, recorder := ValueRecorder())
@@ -312,6 +314,13 @@ class ModelGenerator:
             value.type = None
         if not portable:
             raise Reject
+
+
+def _axes_named_by(node: Node) -> Sequence[int]:
+    slot = setting_slots(node.op, node.schema).get("axes") if node.schema else None
+    if slot is not None and (given := node.input(slot)) is not None and given.initializer is not None:
+        return [int(axis) for axis in given.initializer.numpy().flat]
+    return [node.get("axis")] if "axis" in node.attributes else node.attributes.get("axes", ())
 
 
 def _is_acceptable(result: Any, first: Any) -> bool:

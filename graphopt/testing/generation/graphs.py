@@ -10,8 +10,9 @@ import numpy as np
 
 from graphopt.ir import Value
 from graphopt.ops.samplers.base import Reject
-from graphopt.testing.case import Case
+from graphopt.testing.case import Case, prune, settled
 from graphopt.testing.generation.builder import ModelGenerator
+from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.recipes import sampled_operators
 from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.storage import vary_storage
@@ -75,6 +76,32 @@ def in_context(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case 
     with contextlib.suppress(Reject):
         return builder.finish(outputs)
     return None
+
+
+def redrawn(rng: random.Random, case: Case, scope: Scope, operators: Sequence[str]) -> Case | None:
+    """The case with one node drawn anew, or with a new one before it, which is of one of `operators`."""
+    builder = ModelGenerator.continuing(rng, draft_of(case), scope)
+    graph = builder.graph
+    uses = [(node, value) for node in graph for value in node.operands[:2] if value in builder.pool]
+    if not uses:
+        return None
+    node, x = rng.choice(uses)
+    builder.pool = {
+        value: key for value, key in builder.pool.items() if not value.producer or value.producer.precedes(node)
+    }
+    roll = rng.random()
+    is_alike = roll < 0.6 and node.op in sampled_operators()
+    new = builder.grow([node.op] if is_alike else scope.operators or operators or some_operators(rng), x)
+    if new is None or new.producer is None:
+        return None
+    if roll > 0.8:
+        graph.set_inputs(node, [new if value is x else value for value in node.inputs])
+    else:
+        for old, result in zip(node.outputs, new.producer.outputs, strict=False):
+            graph.replace_uses(old, result)
+    draft = draft_of(Case(builder.model, [builder.feeds[index] for index in builder.live]))
+    prune(draft.model)
+    return settled(draft.model, draft.feeds)
 
 
 def _outputs(builder: ModelGenerator, results: list[Value]) -> list[Value]:

@@ -88,12 +88,14 @@ class Scope:
         target: TargetLike | None = None,
     ) -> Scope:
         """From a user's settings, which it checks."""
+        if families is None:
+            families = Family if operators is None else [Family.RANDOM]
         return cls(
             known_operators(operators),
             None if types is None else [parse_dtype(item) for item in _some("types", types)],
             None if sizes is None else _integers("sizes", sizes, 0, 1 << 16),
             None if opsets is None else _integers("opsets", opsets, _OLDEST_OPSET, newest_opsets()[""]),
-            tuple(Family) if families is None else _named("family", Family, _some("families", families)),
+            _named("family", Family, _some("families", families)),
             frozenset(_named("oddity", Oddity, listed(without))),
             None if target is None else resolve_target(target),
         )

@@ -1,87 +1,141 @@
-"""Proposes cases for some passes, and learns from those on which they fire."""
+"""Proposes cases for some passes, and learns from those on which they fire or take a new branch."""
 
 from __future__ import annotations
 
 import random
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Sequence, Set
+from dataclasses import replace
 
-from graphopt.ir import DType
+from graphopt.ir import TensorType
 from graphopt.manager import Pass
 from graphopt.rewrite import PatternRule
-from graphopt.rewrite.rules import NodeRule
 from graphopt.testing.case import Case
-from graphopt.testing.generation.graphs import in_context, random_case, some_operators
-from graphopt.testing.generation.mutations import mutated, retyped
+from graphopt.testing.generation import sweeps
+from graphopt.testing.generation.corpus import Corpus, Feature
+from graphopt.testing.generation.families import any_case
+from graphopt.testing.generation.graphs import in_context, redrawn, some_operators
+from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.patterns import pattern_case
-from graphopt.testing.generation.recipes import sampled_operators
-from graphopt.testing.generation.scope import Scope
+from graphopt.testing.generation.scope import Scope, axis_sizes
+from graphopt.testing.generation.vocabulary import Vocabulary
 
 _KEPT_HITS = 40
 _LARGEST_KEPT = 6
 """Nodes beyond the largest example. Keeping ever larger cases would slow the search and dilute its mutations."""
 
-_SWEPT_TYPES = (DType.INT32, DType.FLOAT16, DType.UINT8)
-_SWEEPS = 5
-"""So many hits with the same operators are tried in each of those types, since a forgotten type is a common fault."""
+_SWEEPING_SHARE = 0.5
+_SWEPT_HITS = 3
+_RETYPED_HITS = 5
+"""Of those with the same operators."""
+_MISSES_PER_SWEEP = 60
+
+_FEW_OPERATORS = 12
+"""A pass that mentions no more than so many is about each of them."""
 
 
 class Search:
-    """Random graphs seldom hold a given pattern, so most proposals are near a case on which a pass has fired."""
+    """Random graphs seldom hold a given pattern, so most proposals are near a case that has shown something."""
 
     def __init__(self, rng: random.Random, passes: Sequence[Pass], examples: Sequence[Case], scope: Scope) -> None:
-        parts = [part for item in passes for part in item.walk()]
-        self._rng, self._examples, self._scope = rng, list(examples), scope
-        self._rules = [part for part in parts if isinstance(part, PatternRule)]
-        roots = {op for part in parts if isinstance(part, NodeRule) for op in part.ops}
-        roots.update(op for rule in self._rules for root in rule.matcher.roots for op in root.ops)
-        self._roots = sorted(roots.intersection(sampled_operators()))
+        self.vocabulary, self.corpus = Vocabulary.of(passes), Corpus(rng)
+        sizes = {size for example in examples for feeds in example.feeds for size in axis_sizes(feeds)}
+        self._scope = replace(scope, numbers=sorted({*self.vocabulary.numbers, *sizes} - {0, 1}))
+        self._rng, self._examples = rng, list(examples)
+        self._rules = [part for item in passes for part in item.walk() if isinstance(part, PatternRule)]
         self._hits: list[Case] = []
-        self._swept: Counter[frozenset[str]] = Counter()
-        self._queued: list[Case] = []
-        self._retyping = False
-        sizes = [len(example.model.graph) for example in examples]
-        sizes += [len(set(rule.pattern.walk())) for rule in self._rules]
-        self._size_limit = max(sizes, default=_LARGEST_KEPT) + _LARGEST_KEPT
+        self._casting: list[Case] = []
+        self._retyped: Counter[frozenset[str]] = Counter()
+        self._swept: set[object] = set()
+        self._queued: deque[sweeps.Proposal] = deque()
+        self._is_sweeping = False
+        self._proposals = 0
+        nodes = [len(example.model.graph) for example in examples]
+        nodes += [len(set(rule.pattern.walk())) for rule in self._rules]
+        self._size_limit = max(nodes, default=_LARGEST_KEPT) + _LARGEST_KEPT
+
+    @property
+    def starts_from_nothing(self) -> bool:
+        """Whether it has neither a pattern nor an example."""
+        return not (self._rules or self._examples)
 
     def propose(self) -> Case | None:
-        return self._scope.admitted(self._draw())
-
-    def _draw(self) -> Case | None:
         rng = self._rng
-        self._retyping = bool(self._queued)
-        if self._retyping:
-            return self._queued.pop()
-        sources: dict[Callable[[], Case | None], float] = {
+        self._proposals += 1
+        if self.corpus and not self._hits and not self._proposals % _MISSES_PER_SWEEP:
+            closest = self.corpus.pick()
+            self._queued += sweeps.long_axes(rng, closest, self._scope)
+            self._queued += sweeps.broadcasts(rng, closest, self._scope)
+        self._is_sweeping = bool(self._queued) and rng.random() < _SWEEPING_SHARE
+        if self._is_sweeping:
+            return self._scope.admitted(self._queued.popleft()())
+        sources: dict[sweeps.Proposal, float] = {
             self._from_pattern: 4 * bool(self._rules),
-            self._from_nothing: 0.5 if self._rules or self._examples else 4,
-            lambda: self._near(rng.choice(self._examples)): 5 * bool(self._examples),
-            lambda: self._near(rng.choice(self._hits)): min(len(self._hits), 3) * 2,
+            self._from_nothing: 0.5 if not self.starts_from_nothing else 1.5 if self._hits and self.corpus else 4,
+            lambda: self._near(rng.choice(self._examples)): 4 * bool(self._examples),
+            lambda: self._near(rng.choice(self._hits)): min(len(self._hits), 2) * 2,
+            lambda: self._near(self.corpus.pick()): 5 * bool(self.corpus),
         }
-        return rng.choices(list(sources), list(sources.values()))[0]()
+        return self._scope.admitted(rng.choices(list(sources), list(sources.values()))[0]())
+
+    def note_features(self, case: Case, features: Set[Feature], *, fired: bool) -> None:
+        """What the pass did on a case, such as the branches that it took."""
+        if len(case.model.graph) <= self._size_limit:
+            self.corpus.add(case, features | _type_features(case) if fired else features, fired=fired)
 
     def note_hit(self, case: Case) -> None:
         if len(case.model.graph) > self._size_limit:
             return
-        operators = frozenset(node.op for node in case.model.graph.walk()).intersection(self._roots)
-        if not self._retyping and self._swept[operators] < _SWEEPS:
-            self._swept[operators] += 1
-            self._queued += filter(None, (retyped(self._rng, case, dtype, self._scope) for dtype in _SWEPT_TYPES))
+        self._queue_sweeps(case)
         if len(self._hits) < _KEPT_HITS:
             self._hits.append(case)
-        else:
+        elif not self._is_sweeping:
             self._hits[self._rng.randrange(_KEPT_HITS)] = case
+
+    def _queue_sweeps(self, case: Case) -> None:
+        rng, scope, graph, mentioned = self._rng, self._scope, case.model.graph, self.vocabulary.operators
+        if (kind := frozenset(_type_features(case))) not in self._swept:
+            self._swept.add(kind)
+            self._queued += sweeps.edge_constants(rng, case, scope)
+        if self._is_sweeping and self._hits:
+            return
+        operators = frozenset(node.op for node in graph.walk()).intersection(mentioned)
+        self._retyped[operators] += 1
+        if self._retyped[operators] <= _RETYPED_HITS:
+            self._queued += sweeps.other_types(rng, case, scope)
+        if self._retyped.total() <= _SWEPT_HITS:
+            for sweep in (sweeps.second_consumers, sweeps.broadcasts, sweeps.long_axes):
+                self._queued += sweep(rng, case, scope)
+        is_about_casts = "Cast" in mentioned and len(mentioned) <= _FEW_OPERATORS
+        if is_about_casts and any(user.op == "Cast" for value in graph.inputs[:1] for user in value.users):
+            if not self._casting:
+                self._queued += sweeps.chains_of_types(rng, self._plainest_casting, scope)
+            self._casting.append(case)
+
+    def _plainest_casting(self) -> Case:
+        return min(self._casting, key=lambda case: len(list(case.model.graph.walk())))
 
     def _from_pattern(self) -> Case | None:
         return pattern_case(self._rng, self._rng.choice(self._rules), self._scope)
 
     def _from_nothing(self) -> Case | None:
-        rng = self._rng
-        operators = self._scope.operators or some_operators(rng) + rng.sample(self._roots, min(len(self._roots), 2)) * 3
+        rng, mentioned = self._rng, self.vocabulary.operators
+        favored = rng.sample(mentioned, min(len(mentioned), rng.randint(2, 4)))
+        others = [] if favored and rng.random() < 0.5 else some_operators(rng)
         steps = [rng.getrandbits(32) for _ in range(rng.randint(2, 8))]
-        return random_case(rng.getrandbits(32), steps, operators, self._scope)
+        return any_case(rng.getrandbits(32), steps, self._scope, self._scope.operators or others + favored * 3)
 
     def _near(self, case: Case) -> Case | None:
-        if self._rng.random() < 0.15:
-            return in_context(self._rng, case, self._scope)
-        return mutated(self._rng, case, self._scope) or mutated(self._rng, case, self._scope)
+        rng, scope, roll = self._rng, self._scope, self._rng.random()
+        if roll < 0.1:
+            return in_context(rng, case, scope)
+        if roll < 0.28:
+            return redrawn(rng, case, scope, self.vocabulary.operators)
+        return mutated(rng, case, scope) or mutated(rng, case, scope)
+
+
+def _type_features(case: Case) -> set[Feature]:
+    """The type of the first input. All signed integers count as one, and so do all unsigned ones."""
+    declared = [value.declared for value in case.model.graph.inputs[:1]]
+    dtypes = [item.dtype for item in declared if isinstance(item, TensorType)]
+    return {("type", 0, dtype.is_unsigned) if dtype.is_integer else ("type", dtype, 0) for dtype in dtypes}

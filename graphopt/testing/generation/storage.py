@@ -41,6 +41,17 @@ def stored_constants(model: Model) -> list[Value]:
     return [value for value in values if type(value.constant) is Tensor and value.users and not value.is_output]
 
 
+def store_constant_nodes(model: Model) -> None:
+    """Turn Constant nodes into initializers."""
+    for node in list(model.graph.walk()):
+        tensor = node.output.constant if node.op == "Constant" and not node.output.is_output else None
+        if type(tensor) is Tensor:
+            graph, stored = node.graph, node.graph.add_initializer(tensor)
+            graph.replace_uses(node.output, stored)
+            graph.pass_name(node.output, stored)
+            graph.remove(node)
+
+
 def make_overridable(rng: random.Random, case: Case, value: Value) -> None:
     """Make a constant the default of an input, which every other set of feeds overrides."""
     tensor = value.initializer

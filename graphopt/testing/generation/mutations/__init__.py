@@ -1,0 +1,86 @@
+"""Near misses: a case with one thing changed that a rule's guards should care about."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from collections.abc import Callable
+
+from graphopt.errors import GraphoptError
+from graphopt.ir import DType
+from graphopt.ir.conformance import signature_problem
+from graphopt.ops.samplers.base import Reject
+from graphopt.testing.case import Case, settled
+from graphopt.testing.generation.mutations import constants, drafts, inputs, nodes
+from graphopt.testing.generation.mutations.drafts import draft_of
+from graphopt.testing.generation.scope import ANYTHING, Scope
+from graphopt.testing.generation.storage import store_constant_nodes
+
+
+def mutated(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | None:
+    """A case that differs in a thing or two, or None if the change left nothing that runs."""
+    draft = draft_of(case)
+    if rng.random() < 0.8:  # where mutations can reach them
+        store_constant_nodes(draft.model)
+    wanted = rng.choice((1, 1, 2, 3))
+    for mutation in rng.choices(list(_MUTATIONS), list(_MUTATIONS.values()), k=8):
+        try:
+            mutation(rng, draft, scope)
+        except Reject:
+            continue
+        except GraphoptError:
+            return None
+        if not (wanted := wanted - 1):
+            break
+    return _finished(draft)
+
+
+def edited(case: Case, edit: Callable[[Case], None], tries: int = 1) -> Case | None:
+    """The case after one given mutation, or None if that leaves nothing that runs."""
+    for _ in range(tries):
+        draft = draft_of(case)
+        with contextlib.suppress(Reject, GraphoptError):
+            edit(draft)
+            if result := _finished(draft):
+                return result
+    return None
+
+
+def retyped(rng: random.Random, case: Case, dtype: DType, scope: Scope = ANYTHING) -> Case | None:
+    return edited(case, lambda draft: inputs.change_type(rng, draft, scope, dtype))
+
+
+def at_opset(case: Case, opset: int) -> Case | None:
+    return edited(case, lambda draft: nodes.set_opset(draft, opset))
+
+
+def _finished(draft: Case) -> Case | None:
+    return None if any(map(signature_problem, draft.model.graph.walk())) else settled(draft.model, draft.feeds)
+
+
+_MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {
+    nodes.change_attribute: 12,
+    nodes.swap_operands: 4,
+    nodes.rewire: 3,
+    nodes.change_operator: 4,
+    nodes.insert_operator: 2,
+    nodes.expose_value: 3,
+    nodes.add_reader: 4,
+    nodes.add_output: 2,
+    nodes.toggle_input: 3,
+    nodes.change_opset: 3,
+    nodes.move_into_branch: 1,
+    constants.change_constant: 14,
+    constants.push_constants_to_edges: 8,
+    constants.reshape_constant: 4,
+    constants.override_constant: 1,
+    constants.feed_constant: 2,
+    constants.freeze_input: 1,
+    inputs.change_type: 6,
+    inputs.change_shape: 8,
+    inputs.enlarge: 9,
+    inputs.broadcast_operand: 6,
+    inputs.feed_steps_of_magnitude: 2,
+    drafts.feed_anew: 2,
+}
+"""With how often each is drawn."""

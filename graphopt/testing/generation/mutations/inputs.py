@@ -1,0 +1,159 @@
+"""Mutations of types, shapes and feeds."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from graphopt.ir import DType, Tensor, TensorType
+from graphopt.ir.dims import named
+from graphopt.ir.traits import Trait
+from graphopt.ops.samplers.arrays import FLAVORS, random_array
+from graphopt.ops.samplers.base import Reject
+from graphopt.testing.case import Case
+from graphopt.testing.generation.edges import PLAIN_TYPES, edge_size, steps_of_magnitude
+from graphopt.testing.generation.mutations.drafts import (
+    feed_anew,
+    first_results,
+    fresh_name,
+    one_of,
+    tensor_inputs,
+)
+from graphopt.testing.generation.resizing import data_shapes, renumber, resize
+from graphopt.testing.generation.scope import Scope
+from graphopt.testing.generation.storage import stored_constants
+
+_SHORT = 12
+_DTYPES = (DType.FLOAT, DType.FLOAT16, DType.FLOAT16, DType.DOUBLE, DType.INT32, DType.INT32, DType.INT64, DType.UINT8)
+
+
+def change_type(rng: random.Random, case: Case, scope: Scope, new: DType | None = None) -> None:
+    inputs = tensor_inputs(case)
+    old, new = one_of(rng, inputs)[1].dtype, new or rng.choice(scope.types or (*_DTYPES, *_DTYPES, *PLAIN_TYPES))
+    for value, declared in inputs:
+        value.declared = replace(declared, dtype=new) if declared.dtype is old else declared
+    for value in stored_constants(case.model):
+        if value.dtype is old and value.array is not None and old is not DType.STRING:
+            with np.errstate(all="ignore"):
+                case.model.graph.set_initializer(value, Tensor(value.array.astype(new.numpy)))
+    feed_anew(rng, case, scope)
+
+
+def change_shape(rng: random.Random, case: Case, scope: Scope) -> None:
+    """Give an axis another size or none, in one input or wherever that size occurs. Or change a rank."""
+    inputs = [(value, declared) for value, declared in tensor_inputs(case) if declared.shape is not None]
+    chosen, declared = one_of(rng, inputs)
+    shape, everywhere = declared.shape or (), rng.random() < 0.5
+    new = rng.choice((1, 1, 2, 3, 4, 5, named("N"), named("M"), named("K"), *shape))
+    if not shape or rng.random() < 0.25:
+        longer = rng.random() < 0.6
+        for value, other in inputs if everywhere else [(chosen, declared)]:
+            value.declared = replace(other, shape=(new, *(other.shape or ())) if longer else (other.shape or ())[1:])
+    elif everywhere:
+        old = rng.choice(shape)
+        for value, other in inputs:
+            value.declared = replace(other, shape=tuple(new if dim == old else dim for dim in other.shape or ()))
+    else:
+        axis = rng.randrange(len(shape))
+        chosen.declared = replace(declared, shape=(*shape[:axis], new, *shape[axis + 1 :]))
+    feed_anew(rng, case, scope)
+
+
+def enlarge(rng: random.Random, case: Case, scope: Scope) -> None:
+    """Give an axis a size at which code tends to go wrong. Rather one that is long already, since that may matter."""
+    places = axes_of(case)
+    place = one_of(rng, places + [place for place in places if place.size > _SHORT] * 4)
+    is_near = rng.random() < (0.4 if place.size > _SHORT else 0.15) and scope.sizes is None
+    new = place.size + rng.choice((-1, 1, place.size)) if is_near else edge_size(rng, scope)
+    set_size(rng, case, place, new)
+
+
+class Axis(NamedTuple):
+    tensor: int
+    """Its position in `data_shapes`, which a copy of the case shares."""
+    axis: int
+    size: int
+
+
+def axes_of(case: Case) -> list[Axis]:
+    shapes = enumerate(data_shapes(case).values())
+    return [Axis(index, axis, size) for index, shape in shapes for axis, size in enumerate(shape) if size]
+
+
+def set_size(rng: random.Random, case: Case, place: Axis, new: int) -> None:
+    """Which other axes have to match it is a guess: none, all of that size, or one of them in each tensor."""
+    shapes, old, roll = data_shapes(case), place.size, rng.random()
+    chosen = list(shapes)[place.tensor]
+    axes = {value: [axis for axis, size in enumerate(shape) if size == old] for value, shape in shapes.items()}
+    if roll < 0.25:
+        axes = {chosen: [place.axis]}
+    elif roll < 0.65 or old == 1 or (new > _SHORT and any(len(found) > 1 for found in axes.values())):
+        for value, found in axes.items():
+            aligned = place.axis - len(shapes[chosen]) + len(shapes[value])
+            is_aligned = aligned in found and (value is chosen or rng.random() < 0.7)
+            axes[value] = [aligned] if is_aligned else rng.sample(found, min(len(found), old > 1))
+    resize(case, axes, old, [*range(old), *rng.choices(range(old), k=new)][:new])
+    if old > 1 and new and rng.random() < 0.6:
+        renumber(case, old, new)
+    for value, declared in tensor_inputs(case):
+        for index, feeds in enumerate(case.feeds):
+            if declared.dtype.is_float and value.name in feeds:
+                flavor = FLAVORS[index % len(FLAVORS)]
+                feeds[value.name] = random_array(rng, declared.dtype, feeds[value.name].shape, flavor)
+
+
+def broadcast_operand(rng: random.Random, case: Case, scope: Scope) -> None:
+    """Let an input or a constant of an operator that broadcasts enlarge its result, or lie along other axes of it."""
+    graph = case.model.graph
+    nodes = [node for node in graph if Trait.BROADCASTING in node.traits or node.op in ("Gemm", "MatMul", "PRelu")]
+    leaves = [(node, slot, value) for node in nodes for slot, value in enumerate(node.inputs) if value]
+    node, slot, old = one_of(rng, [leaf for leaf in leaves if leaf[2].producer is None])
+    results = first_results(case)
+    if old not in results or node.output not in results:
+        raise Reject
+    array, whole = results[old], results[node.output].shape
+    kept = array.shape[-2:] if node.op == "MatMul" else ()
+    whole = whole[: len(whole) - len(kept)]
+    axis = rng.randrange(len(whole) or 1)
+    options = [
+        (2, *whole),
+        (1, *whole),
+        (2, *[1] * len(whole)),
+        whole,
+        whole[axis:],
+        tuple(map(rng.choice, ((1, size) for size in whole))),
+    ]
+    options += [(*whole[axis : axis + 1], *[1] * len(whole[axis + 1 :]))] * 2
+    options += [tuple(3 if size == 1 else rng.choice((1, size)) for size in whole)] * (2 * (1 in whole))
+    shape, dtype = (*rng.choice(options), *kept), DType.of(array.dtype)
+    if old.is_input:
+        new = graph.add_input(fresh_name(case, "x"), TensorType(dtype, shape))
+        for index, feeds in enumerate(case.feeds):
+            feeds[new.name] = random_array(rng, dtype, shape, FLAVORS[index % len(FLAVORS)])
+    else:
+        contents = np.resize(array, shape) if array.size and rng.random() < 0.5 else random_array(rng, dtype, shape)
+        new = graph.add_initializer(Tensor(contents), fresh_name(case, "c"))
+    graph.set_input(node, slot, new)
+
+
+def feed_steps_of_magnitude(rng: random.Random, case: Case, scope: Scope) -> None:
+    """More sets of feeds, with numbers that narrower types cannot hold. Floats get them only if something casts."""
+    casts = any(node.op in ("Cast", "CastLike") for node in case.model.graph.walk())
+    inputs = [(value, declared.dtype) for value, declared in tensor_inputs(case) if casts or declared.dtype.is_integer]
+    value, dtype = one_of(rng, inputs)
+    first = case.feeds[0]
+    case.feeds[4:] = [
+        {**first, value.name: np.resize(step, first[value.name].shape)} for step in steps_of_magnitude(dtype)
+    ]
+
+
+def cast_along(rng: random.Random, case: Case, scope: Scope, first: DType, second: DType) -> None:
+    """Give the inputs one type, the first Cast another, and any further one the first again."""
+    graph = case.model.graph
+    change_type(rng, case, scope, first)
+    for index, node in enumerate(node for node in graph.walk() if node.op == "Cast"):
+        graph.set_attributes(node, {"to": int(first if index else second)})
+    feed_steps_of_magnitude(rng, case, scope)
