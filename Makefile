@@ -7,7 +7,7 @@ MODEL ?=
 # onnxruntime, which judges results, would report to Microsoft.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-lowest test-gpu lint fuzz fuzz-files
+.PHONY: demo test test-lowest test-gpu lint fuzz fuzz-files guards
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
@@ -32,6 +32,9 @@ test-gpu:
 
 fuzz: $(VENV)/.test
 	$(BIN)/python -m tests.testing.fuzz --start $(or $(START),0) --count $(or $(COUNT),20000)
+
+guards: $(VENV)/.test
+	$(BIN)/python -m tests.testing.guards $(GUARDS_FLAGS)
 
 fuzz-files: $(VENV)/.test
 	$(BIN)/python -m tests.io.fuzz $(or $(COUNT),100000)

@@ -59,9 +59,10 @@ def examples():
     return {name: (hits[name], misses[name]) for name in builtin_passes()}
 
 
-def examples_for(name, limit=16):
+def examples_for(name, limit=16, *, near_misses=True):
     """Some of each kind. Feeds are sought only now, since most examples are never asked for."""
-    chosen = [make for kind in examples()[name] for make in random.Random(0).sample(kind, min(len(kind), limit))]
+    kinds = examples()[name][: 1 + near_misses]
+    chosen = [make for kind in kinds for make in random.Random(0).sample(kind, min(len(kind), limit))]
     return [case for make in chosen if (case := make())]
 
 

@@ -38,11 +38,16 @@ CHECKED = [
 ]
 
 
-@pytest.mark.parametrize("name", CHECKED)
-def test_it_fires_and_is_right(name):
+def passes_for(name):
     passes = [SINGLE[name].configured(**OPTIONS[name]) if name in OPTIONS else SINGLE[name]]
     if name == "sparsify":  # onnx's full check refuses every use of a sparse initializer
         passes.append(SINGLE["densify"].configured(force=True))
+    return passes
+
+
+@pytest.mark.parametrize("name", CHECKED)
+def test_it_fires_and_is_right(name):
+    passes = passes_for(name)
     summary = check_pass(passes, examples=examples_for(name, limit=8), cases=30, operators=OPERATORS.get(name))
     assert summary.hits[name] or not isinstance(passes[0], Rule)
 

@@ -63,6 +63,7 @@ class ModelGenerator:
         self._labels: dict[Size, str] = {}
         self._provider = ReferenceProvider(strict=True)
         self._names = 0
+        self._taken: set[str] = set()
 
     @classmethod
     def continuing(cls, rng: random.Random, case: Case, scope: Scope = ANYTHING) -> ModelGenerator:
@@ -72,7 +73,7 @@ class ModelGenerator:
         builder.graph = graph = builder.model.graph
         builder.feeds = [dict(feeds) for feeds in case.feeds]
         builder.live = list(range(len(case.feeds)))
-        builder._names = 100 * sum(len(inner.values()) for inner in graph.graphs())
+        builder._taken = {value.name for inner in graph.graphs() for value in inner.values()}
         for value in graph.outputs:
             value.declared = value.declared if value.is_input else None
         axes = [axis for node in graph for axis in _axes_named_by(node)]
@@ -213,7 +214,10 @@ class ModelGenerator:
 
     def name(self, prefix: str) -> str:
         self._names += 1
-        return f"{prefix}{self._names}"
+        name = f"{prefix}{self._names}"
+        while name in self._taken:
+            name += "_"
+        return name
 
     @contextlib.contextmanager
     def body(self) -> Iterator[Graph]:

@@ -1,0 +1,184 @@
+"""Takes each guard out of the built-in rules in turn, and reports which removals `check_pass` notices.
+
+A guard is a call of `require`. Each rule is searched once, as `check_pass` does it, from the models in its tests on
+which it fires. The near misses that were written for its guards are withheld. A removal can only matter on a case
+that the guard declined, so just those cases are run again without it.
+"""
+
+import argparse
+import ast
+import contextlib
+import json
+import random
+import sys
+import time
+import tomllib
+import warnings
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from unittest import mock
+
+from graphopt.rewrite import require
+from graphopt.testing.checking import failure
+from graphopt.testing.examination import Examiner
+from graphopt.testing.exploration import explore
+from graphopt.testing.generation.scope import ANYTHING
+from graphopt.testing.generation.search import Search
+from tests.testing.corpus import examples_for
+from tests.testing.test_builtin_passes import CHECKED, passes_for
+
+SURVIVORS = Path(__file__).with_name("surviving_guards.toml")
+HOLES = "holes"
+
+_PREFIX = "graphopt.passes."
+_FORMAT = 1
+_LEAST_CASES = 30
+"""After so many, a rule is left once every guard that it has come to is settled."""
+
+
+def guards_of(module):
+    """The name of the guard on each line: its module, its function and its reason."""
+    names, taken = {}, Counter()
+    for function in ast.walk(ast.parse(Path(module.__file__).read_text("utf-8"))):
+        for call in ast.walk(function) if isinstance(function, ast.FunctionDef) else ():
+            if isinstance(call, ast.Call) and getattr(call.func, "id", "") == "require" and call.lineno not in names:
+                reason = getattr(call.args[-1], "value", None)
+                reason = reason if isinstance(reason, str) else ast.unparse(call.args[-1])
+                name = f"{module.__name__.removeprefix(_PREFIX)}.{function.name}: {reason}"
+                taken[name] += 1
+                name += f" ({taken[name]})" * (taken[name] > 1)
+                names |= dict.fromkeys(range(call.lineno, call.end_lineno + 1), name)
+    return names
+
+
+class Switchboard:
+    """Stands in for `require` in the built-in passes. It notes what each guard says, and overrules one."""
+
+    def __init__(self):
+        modules = [module for name, module in list(sys.modules.items()) if name.startswith(_PREFIX)]
+        self._lines = {module: guards_of(module) for module in modules if vars(module).get("require") is require}
+        self.reached, self.declined, self.removed = set(), set(), None
+
+    @property
+    def guards(self):
+        return {name for lines in self._lines.values() for name in lines.values()}
+
+    @contextlib.contextmanager
+    def installed(self):
+        with contextlib.ExitStack() as stack:
+            for module, lines in self._lines.items():
+                stack.enter_context(mock.patch.object(module, "require", self._stand_in(lines)))
+            yield
+
+    def _stand_in(self, lines):
+        def switched(condition, reason):
+            name, holds = lines[sys._getframe(1).f_lineno], bool(condition)
+            if self.removed is None:
+                self.reached.add(name)
+                self.declined.update(() if holds else [name])
+            require(holds or name == self.removed, reason)
+
+        return switched
+
+    def examine_without(self, guard, examiner, case):
+        self.removed = guard
+        try:
+            return examiner.examine(case)
+        finally:
+            self.removed = None
+
+
+@dataclass
+class Findings:
+    format: int = _FORMAT
+    rules: list = field(default_factory=list)
+    noticed: dict = field(default_factory=dict)
+    """By guard: what went wrong without it."""
+    declined: dict = field(default_factory=dict)
+    """By guard that a rule came to: on how many cases it declined."""
+    faults: dict = field(default_factory=dict)
+    """By rule: the report of a failure with all guards in place."""
+
+
+def mutate_rule(name, board, findings, excused, *, cases=400, seed=0, examples=None):
+    passes = passes_for(name)
+    examples = examples_for(name, limit=8, near_misses=False) if examples is None else examples
+    examiner, search = Examiner(passes), Search(random.Random(seed), passes, examples, ANYTHING)
+    board.reached.clear()
+    for count, (case, outcome) in enumerate(explore(examiner, search, examples, cases)):
+        declined, board.declined = board.declined, set()
+        if outcome.fault:
+            findings.faults[name] = findings.faults.get(name) or str(failure(name, examiner, case, outcome))
+            continue
+        for guard in sorted(board.reached - findings.noticed.keys()):
+            findings.declined[guard] = findings.declined.get(guard, 0) + (guard in declined)
+            if guard in declined - excused and (fault := board.examine_without(guard, examiner, case).fault):
+                findings.noticed[guard] = f"{name} {fault}"
+        if count >= len(examples) + _LEAST_CASES and board.reached <= excused | findings.noticed.keys():
+            break
+    findings.rules.append(name)
+
+
+def read_survivors():
+    """The kind of each guard whose removal is known to go unnoticed."""
+    return {guard: kind for kind, guards in tomllib.loads(SURVIVORS.read_text("utf-8")).items() for guard in guards}
+
+
+def report(findings, guards, kinds):
+    """Of a part of the rules, only the guards that they came to count."""
+    counted = set(findings.declined)
+    if set(findings.rules) >= set(CHECKED):
+        modules = {_module_of(guard) for guard in counted}
+        counted = {guard for guard in guards if _module_of(guard) in modules}
+    noticed = counted & findings.noticed.keys()
+    survivors = {guard: kinds.get(guard, "unread") for guard in sorted(counted - noticed)}
+    lines = list(findings.faults.values())
+    for guard, kind in survivors.items():
+        if kind in (HOLES, "unread"):
+            lines.append(f"{kind:6}  {guard}  (declined {findings.declined.get(guard, 0)} cases)")
+    lines += [f"gone    {guard}" for guard in sorted(kinds.keys() - guards)]
+    counts = Counter(survivors.values())
+    bearing = len(noticed) + counts[HOLES] + counts["unread"]
+    lines += [
+        f"{len(counted)} guards in {len(findings.rules)} of {len(CHECKED)} rules and passes",
+        f"{len(noticed):5}  noticed",
+        *(f"{count:5}  {kind}" for kind, count in counts.most_common()),
+        f"Noticed {len(noticed)} of {bearing} that bear on correctness, or may: {len(noticed) / max(bearing, 1):.1%}",
+    ]
+    return "\n".join(lines)
+
+
+def _module_of(guard):
+    return guard.partition(":")[0].rpartition(".")[0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rules", nargs="*", metavar="RULE", help="by default, all")
+    parser.add_argument("--sample", type=int, metavar="N", help="take so many rules, drawn by the seed")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--state", type=Path, metavar="FILE", help="keep the findings here, and resume from them")
+    options = parser.parse_args()
+    if unknown := set(options.rules) - set(CHECKED):
+        parser.error(f"no such rule: {', '.join(sorted(unknown))}")
+    names = options.rules or CHECKED
+    names = random.Random(options.seed).sample(names, min(options.sample, len(names))) if options.sample else names
+    resumes = options.state and options.state.exists()
+    findings = Findings(**json.loads(options.state.read_text("utf-8"))) if resumes else Findings()
+    board, kinds = Switchboard(), read_survivors()
+    excused = {guard for guard, kind in kinds.items() if kind != HOLES}
+    warnings.simplefilter("ignore")
+    for name in (name for name in names if name not in findings.rules):
+        start = time.process_time()
+        with board.installed():
+            mutate_rule(name, board, findings, excused, seed=options.seed)
+        print(f"{name}: {time.process_time() - start:.1f} s", file=sys.stderr, flush=True)
+        if options.state:
+            options.state.write_text(json.dumps(asdict(findings), indent=1), "utf-8")
+    print(report(findings, board.guards, kinds))
+    return int(bool(findings.faults))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
