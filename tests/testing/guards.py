@@ -34,7 +34,10 @@ HOLES = "holes"
 _PREFIX = "graphopt.passes."
 _FORMAT = 1
 _LEAST_CASES = 30
-"""After so many, a rule is left once every guard that it has come to is settled."""
+"""After so many, a rule is left once each guard that it has come to is noticed, excused or sought often enough."""
+_MOST_SEARCHES = 3
+_TRIES_OF_EXCUSED = 20
+"""In case the excuse is wrong."""
 
 
 def guards_of(module):
@@ -97,6 +100,8 @@ class Findings:
     """By guard: what went wrong without it."""
     declined: dict = field(default_factory=dict)
     """By guard that a rule came to: on how many cases it declined."""
+    searches: dict = field(default_factory=dict)
+    """By guard: how many whole searches it has survived."""
     faults: dict = field(default_factory=dict)
     """By rule: the report of a failure with all guards in place."""
 
@@ -106,6 +111,7 @@ def mutate_rule(name, board, findings, excused, *, cases=400, seed=0, examples=N
     examples = examples_for(name, limit=8, near_misses=False) if examples is None else examples
     examiner, search = Examiner(passes), Search(random.Random(seed), passes, examples, ANYTHING)
     board.reached.clear()
+    given_up = {guard for guard, count in findings.searches.items() if count >= _MOST_SEARCHES}
     for count, (case, outcome) in enumerate(explore(examiner, search, examples, cases)):
         declined, board.declined = board.declined, set()
         if outcome.fault:
@@ -113,10 +119,14 @@ def mutate_rule(name, board, findings, excused, *, cases=400, seed=0, examples=N
             continue
         for guard in sorted(board.reached - findings.noticed.keys()):
             findings.declined[guard] = findings.declined.get(guard, 0) + (guard in declined)
-            if guard in declined - excused and (fault := board.examine_without(guard, examiner, case).fault):
+            is_tried = guard in declined and (guard not in excused or findings.declined[guard] <= _TRIES_OF_EXCUSED)
+            if is_tried and (fault := board.examine_without(guard, examiner, case).fault):
                 findings.noticed[guard] = f"{name} {fault}"
-        if count >= len(examples) + _LEAST_CASES and board.reached <= excused | findings.noticed.keys():
+        sought = board.reached - excused - findings.noticed.keys()
+        if count >= len(examples) + _LEAST_CASES and sought <= given_up:
             break
+    else:
+        findings.searches |= {guard: findings.searches.get(guard, 0) + 1 for guard in board.reached}
     findings.rules.append(name)
 
 

@@ -92,5 +92,5 @@ def steps_of_magnitude(dtype: DType) -> list[Array]:
     if dtype not in _FLOAT_LIMITS:
         return []
     rounded_twice = 1 + 2.0**-11 + 2.0**-30
-    steps += [[0.3, 1.7, rounded_twice], [1e-9, 1e-50], [1e39]]
+    steps += [[0.3, 1.7, rounded_twice], [1e-5], [1e-9, 1e-50], [1e39]]
     return [np.array(step).astype(dtype.numpy) for step in steps if max(map(abs, step)) <= _FLOAT_LIMITS[dtype][0]]

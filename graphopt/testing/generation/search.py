@@ -24,6 +24,7 @@ _KEPT_HITS = 40
 _LARGEST_KEPT = 6
 """Nodes beyond the largest example. Keeping ever larger cases would slow the search and dilute its mutations."""
 
+_SWEEPS = sweeps.equal_sizes, sweeps.second_consumers, sweeps.other_operands, sweeps.broadcasts, sweeps.long_axes
 _SWEEPING_SHARE = 0.5
 _SWEPT_HITS = 3
 _RETYPED_HITS = 5
@@ -89,7 +90,7 @@ class Search:
         self._queue_sweeps(case)
         if len(self._hits) < _KEPT_HITS:
             self._hits.append(case)
-        elif not self._is_sweeping:
+        else:
             self._hits[self._rng.randrange(_KEPT_HITS)] = case
 
     def _queue_sweeps(self, case: Case) -> None:
@@ -104,7 +105,7 @@ class Search:
         if self._retyped[operators] <= _RETYPED_HITS:
             self._queued += sweeps.other_types(rng, case, scope)
         if self._retyped.total() <= _SWEPT_HITS:
-            for sweep in (sweeps.second_consumers, sweeps.broadcasts, sweeps.long_axes):
+            for sweep in _SWEEPS:
                 self._queued += sweep(rng, case, scope)
         is_about_casts = "Cast" in mentioned and len(mentioned) <= _FEW_OPERATORS
         if is_about_casts and any(user.op == "Cast" for value in graph.inputs[:1] for user in value.users):

@@ -39,6 +39,15 @@ def second_consumers(rng: random.Random, case: Case, scope: Scope) -> Iterator[P
         yield functools.partial(edited, case, functools.partial(nodes.read_again, place=place))
 
 
+def other_operands(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
+    for place in _some(rng, range(len(nodes.shared_uses(case)))):
+        yield functools.partial(edited, case, functools.partial(nodes.read_other_numbers, place=place))
+
+
+def equal_sizes(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
+    yield lambda: edited(case, lambda draft: inputs.equalize_sizes(rng, draft, scope), 2)
+
+
 def broadcasts(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
     yield from [lambda: edited(case, lambda draft: inputs.broadcast_operand(rng, draft, scope), 2)] * _BROADCASTS
 

@@ -47,7 +47,12 @@ def edited(case: Case, edit: Callable[[Case], None], tries: int = 1) -> Case | N
 
 
 def retyped(rng: random.Random, case: Case, dtype: DType, scope: Scope = ANYTHING) -> Case | None:
-    return edited(case, lambda draft: inputs.change_type(rng, draft, scope, dtype))
+    def retype(draft: Case) -> None:
+        inputs.change_type(rng, draft, scope, dtype)
+        with contextlib.suppress(Reject):
+            inputs.feed_steps_of_magnitude(rng, draft, scope)
+
+    return edited(case, retype)
 
 
 def at_opset(case: Case, opset: int) -> Case | None:
@@ -59,13 +64,15 @@ def _finished(draft: Case) -> Case | None:
 
 
 _MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {
-    nodes.change_attribute: 12,
+    nodes.change_attribute: 16,
     nodes.swap_operands: 4,
     nodes.rewire: 3,
     nodes.change_operator: 4,
     nodes.insert_operator: 2,
     nodes.expose_value: 3,
     nodes.add_reader: 4,
+    nodes.change_shared_use: 3,
+    nodes.start_training: 2,
     nodes.add_output: 2,
     nodes.toggle_input: 3,
     nodes.change_opset: 3,
@@ -78,7 +85,8 @@ _MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {
     constants.freeze_input: 1,
     inputs.change_type: 6,
     inputs.change_shape: 8,
-    inputs.enlarge: 9,
+    inputs.enlarge: 7,
+    inputs.equalize_sizes: 3,
     inputs.broadcast_operand: 6,
     inputs.feed_steps_of_magnitude: 2,
     drafts.feed_anew: 2,

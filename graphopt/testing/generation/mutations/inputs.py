@@ -71,6 +71,18 @@ def enlarge(rng: random.Random, case: Case, scope: Scope) -> None:
     set_size(rng, case, place, new)
 
 
+def equalize_sizes(rng: random.Random, case: Case, scope: Scope) -> None:
+    """Where axes are equally long, a node still runs if another mutation makes it take one for the other."""
+    sizes = sorted({place.size for place in axes_of(case)} - {1})
+    new = one_of(rng, sizes[:2] if len(sizes) > 1 else [])
+    for old in (size for size in sizes if size != new):
+        shapes = data_shapes(case).items()
+        axes = {value: [axis for axis, size in enumerate(shape) if size == old] for value, shape in shapes}
+        resize(case, axes, old, [position % old for position in range(new)])
+        if rng.random() < 0.5:
+            renumber(case, old, new)
+
+
 class Axis(NamedTuple):
     tensor: int
     """Its position in `data_shapes`, which a copy of the case shares."""
@@ -140,9 +152,16 @@ def broadcast_operand(rng: random.Random, case: Case, scope: Scope) -> None:
 
 
 def feed_steps_of_magnitude(rng: random.Random, case: Case, scope: Scope) -> None:
-    """More sets of feeds, with numbers that narrower types cannot hold. Floats get them only if something casts."""
-    casts = any(node.op in ("Cast", "CastLike") for node in case.model.graph.walk())
-    inputs = [(value, declared.dtype) for value, declared in tensor_inputs(case) if casts or declared.dtype.is_integer]
+    """More sets of feeds, with numbers that narrower types cannot hold.
+
+    Floats get them only if something casts. So does float16 in a few nodes: any longer formula overflows on them.
+    """
+    ops = [node.op for node in case.model.graph.walk()]
+
+    def is_at_risk(dtype: DType) -> bool:
+        return dtype.is_integer or "Cast" in ops or "CastLike" in ops or (dtype is DType.FLOAT16 and len(ops) <= 3)
+
+    inputs = [(value, declared.dtype) for value, declared in tensor_inputs(case) if is_at_risk(declared.dtype)]
     value, dtype = one_of(rng, inputs)
     first = case.feeds[0]
     case.feeds[4:] = [

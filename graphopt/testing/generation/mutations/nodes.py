@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ _CHOICES = {
     "approximate": ("none", "tanh"),
     "auto_pad": ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"),
     "mode": ("constant", "edge", "reflect", "nearest", "linear", "DCR", "CRD"),
+    "reduction": ("none", "add", "mul"),
+    "coordinate_transformation_mode": ("half_pixel", "asymmetric", "align_corners", "tf_crop_and_resize"),
+    "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
     "to": tuple(map(int, PLAIN_TYPES)),
 }
 _FLAGS = frozenset(
@@ -51,19 +55,20 @@ def change_attribute(rng: random.Random, case: Case, scope: Scope) -> None:
     settings = [
         (node, name, kind) for node in plain_nodes(case) if node.schema for name, kind in node.schema.attributes.items()
     ]
-    node, name, kind = one_of(rng, [setting for setting in settings if setting[1] not in _LEFT_ALONE])
+    settings = [setting for setting in settings if setting[1] not in _LEFT_ALONE]
+    node, name, kind = one_of(rng, settings + [setting for setting in settings if setting[1] in setting[0].attributes])
     old = node.get(name)
     new: Any
     if name in node.attributes and rng.random() < 0.15:
         new = None
     elif name in _CHOICES:
-        new = rng.choice(_CHOICES[name])
+        new = rng.choice([choice for choice in _CHOICES[name] if choice != old])
     elif name in _FLAGS:
         new = int(not old)
     elif kind is AttributeKind.INT:
-        new = rng.choice((-2, -1, 0, 1, 2, 3))
+        new = rng.choice([number for number in (-2, -1, 0, 1, 2, 3) if number != old])
     elif kind is AttributeKind.FLOAT:
-        new = rng.choice((0.5, 2.0, 0.1, 1.1 * (old or 1)))
+        new = rng.choice((0.5, 2.0, 0.1, 1.1 * (old or 1), -(old or 1)))
     elif kind is AttributeKind.INTS and old:
         new = rng.sample(old, len(old)) if name == "perm" else other_integers(rng, np.array(old)).tolist()
     elif name in ("strides", "dilations", "pads") and (window := _window_rank(node)):
@@ -145,6 +150,33 @@ def read_again(case: Case, place: int) -> None:
     """Give one of the inner values a second consumer, whose result is an output."""
     graph, value = case.model.graph, inner_values(case)[place]
     graph.set_outputs([*graph.outputs, graph.add_node("Identity", [value], outputs=[fresh_name(case, "v")]).output])
+
+
+def shared_uses(case: Case) -> list[tuple[Node, int]]:
+    """The nodes and slots that read a value which is also read elsewhere. Rules check that these are the same."""
+    uses = [(node, slot, value) for node in case.model.graph.walk() for slot, value in enumerate(node.inputs) if value]
+    counts = Counter(value for *_, value in uses)
+    return [(node, slot) for node, slot, value in uses if counts[value] > 1 and value.constant is None]
+
+
+def change_shared_use(rng: random.Random, case: Case, scope: Scope) -> None:
+    read_other_numbers(case, one_of(rng, range(len(shared_uses(case)))))
+
+
+def read_other_numbers(case: Case, place: int) -> None:
+    """Let one of the shared uses read a value of the same type and shape that holds something else."""
+    node, slot = shared_uses(case)[place]
+    old = node.inputs[slot]
+    other = node.graph.add_node("Add", [old, old], outputs=[fresh_name(case, "v")], before=node).output
+    node.graph.set_input(node, slot, other)
+
+
+def start_training(rng: random.Random, case: Case, scope: Scope) -> None:
+    graph = case.model.graph
+    node = one_of(rng, [node for node in graph if node.op == "BatchNormalization" and node.opset >= 14])
+    graph.set_attributes(node, {"training_mode": 1})
+    for _ in range(3 - len(node.outputs)):
+        graph.add_output(node, fresh_name(case, "v"))
 
 
 def add_output(rng: random.Random, case: Case, scope: Scope) -> None:
