@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from graphopt import io
+from graphopt.collector import fewer_collections
 from graphopt.errors import UsageError
 from graphopt.ir import DType, Model
 from graphopt.manager import Pass
@@ -114,17 +115,18 @@ def check_pass(
     search = Search(rng, passes, given, scope)
     summary, last = CheckSummary(), None
     agreeing: list[Case] = []
-    for case, outcome in explore(examiner, search, given, cases):
-        if outcome.fault:
-            settings = {"target": target, "exact": exact, "tolerance": tolerance, "judge": judge}
-            raise failure(_name(passes), examiner, case, outcome, scope, _as_keywords(settings))
-        summary.cases += 1
-        summary.fired += outcome.fired
-        summary.agreed += outcome.agreed
-        summary.hits += outcome.hits
-        last = case
-        if outcome.agreed and summary.cases > len(given):
-            agreeing.append(case)
+    with fewer_collections():
+        for case, outcome in explore(examiner, search, given, cases):
+            if outcome.fault:
+                settings = {"target": target, "exact": exact, "tolerance": tolerance, "judge": judge}
+                raise failure(_name(passes), examiner, case, outcome, scope, _as_keywords(settings))
+            summary.cases += 1
+            summary.fired += outcome.fired
+            summary.agreed += outcome.agreed
+            summary.hits += outcome.hits
+            last = case
+            if outcome.agreed and summary.cases > len(given):
+                agreeing.append(case)
     _require_evidence(passes, summary, given[0] if given else last, cases // _CASES_PER_AGREEMENT)
     if judge == "graphopt" and tolerance is None and signed_zeros and scope.allows_any_feeds:
         spread = agreeing[:: 1 + len(agreeing) // _VALIDATED_CASES]

@@ -19,6 +19,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from unittest import mock
 
+from graphopt.collector import fewer_collections
 from graphopt.rewrite import require
 from graphopt.testing.checking import failure
 from graphopt.testing.examination import Examiner
@@ -181,7 +182,7 @@ def main():
     warnings.simplefilter("ignore")
     for name in (name for name in names if name not in findings.rules):
         start = time.process_time()
-        with board.installed():
+        with board.installed(), fewer_collections():
             mutate_rule(name, board, findings, excused, seed=options.seed)
         print(f"{name}: {time.process_time() - start:.1f} s", file=sys.stderr, flush=True)
         if options.state:

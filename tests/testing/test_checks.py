@@ -157,13 +157,14 @@ def crash(model):
     raise KeyError("oops")
 
 
-def add_operand(model):
-    model.graph.set_input(model.graph.nodes[0], 1, model.graph.inputs[0])
+def misdeclare(model):
+    output = model.graph.outputs[0]
+    output.declared = graphopt.TensorType(output.declared.dtype, (7,) * 6)
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(rename_output, "changes the interface"), (crash, "raises.*oops"), (add_operand, "gives an invalid model")],
+    [(rename_output, "changes the interface"), (crash, "raises.*oops"), (misdeclare, "gives an invalid model")],
 )
 def test_other_faults_of_a_pass(function, message):
     with pytest.raises(NotEquivalent, match=message):

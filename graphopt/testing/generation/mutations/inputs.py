@@ -154,12 +154,15 @@ def broadcast_operand(rng: random.Random, case: Case, scope: Scope) -> None:
 def feed_steps_of_magnitude(rng: random.Random, case: Case, scope: Scope) -> None:
     """More sets of feeds, with numbers that narrower types cannot hold.
 
-    Floats get them only if something casts. So does float16 in a few nodes: any longer formula overflows on them.
+    Floats get them only if something casts. So does float16 in a little plain arithmetic: a layer or a longer formula
+    would overflow on them in any form.
     """
-    ops = [node.op for node in case.model.graph.walk()]
+    nodes = list(case.model.graph.walk())
+    casts = any(node.op in ("Cast", "CastLike") for node in nodes)
+    is_plain = len(nodes) <= 3 and all(Trait.PLAIN_ARITHMETIC in node.traits for node in nodes)
 
     def is_at_risk(dtype: DType) -> bool:
-        return dtype.is_integer or "Cast" in ops or "CastLike" in ops or (dtype is DType.FLOAT16 and len(ops) <= 3)
+        return dtype.is_integer or casts or (dtype is DType.FLOAT16 and is_plain)
 
     inputs = [(value, declared.dtype) for value, declared in tensor_inputs(case) if is_at_risk(declared.dtype)]
     value, dtype = one_of(rng, inputs)
