@@ -16,6 +16,7 @@ from graphopt.runtime.executor import RunStopped, WorkLimit
 MAX_SIZE = 4200
 """A generated model may not ask for an axis longer than this."""
 
+_MAX_FACTOR = 256
 _MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
 
 
@@ -89,20 +90,22 @@ def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:
     if definition is None or not (definition.size_inputs or definition.factor_inputs):
         return
     given = {slot: item for slot, item in enumerate(inputs) if item is not None}
-    requests = [(given[slot], 1) for slot in definition.size_inputs if slot in given]
-    requests += [(given[slot], inputs[0].size) for slot in definition.factor_inputs if slot in given]
-    for request, times in requests:
+    requests = [(given[slot], 1, MAX_SIZE) for slot in definition.size_inputs if slot in given]
+    requests += [(given[slot], inputs[0].size, _MAX_FACTOR) for slot in definition.factor_inputs if slot in given]
+    for request, times, largest in requests:
         numbers = np.abs(request.astype(np.float64))
-        if not (np.all(numbers <= MAX_SIZE) and np.maximum(numbers, 1).prod() * times <= _MAX_ELEMENTS):
+        if not (np.all(numbers <= largest) and np.maximum(numbers, 1).prod() * times <= _MAX_ELEMENTS):
             raise Undefined("the result would be too large")
 
 
 def _require_room_to_sum(node: Node, inputs: Sequence[Any]) -> None:
     """Whether a sum of huge products overflows on the way, and to what, depends on its order."""
-    factors = inputs[:2] if Trait.WEIGHTED in node.traits else ()
-    if factors and all(isinstance(item, np.ndarray) and item.dtype in (np.float32, np.float64) for item in factors):
-        largest = math.prod(float(np.abs(item).max(initial=0, where=np.isfinite(item))) for item in factors)
-        if largest * MAX_SIZE > float(np.finfo(factors[0].dtype).max):
+    factors = [item for item in inputs[:2] if isinstance(item, np.ndarray)] if Trait.WEIGHTED in node.traits else []
+    if factors and all(DType.of(item.dtype).is_float for item in factors):
+        wide = np.float64 if factors[0].itemsize == 8 else np.float32
+        magnitudes = (np.abs(item.astype(wide, copy=False)) for item in factors)
+        largest = math.prod(float(item.max(initial=0, where=np.isfinite(item))) for item in magnitudes)
+        if largest * MAX_SIZE > float(np.finfo(wide).max):
             raise Undefined("a sum may overflow on the way")
 
 

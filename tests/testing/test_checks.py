@@ -3,6 +3,7 @@ import pytest
 
 import graphopt
 from graphopt.errors import UsageError
+from graphopt.ir import TensorType
 from graphopt.rewrite import P, require, rule
 from graphopt.testing import Case, NotEquivalent, Verdict, assert_equivalent, check_pass, verify
 from tests.support import build
@@ -159,7 +160,7 @@ def crash(model):
 
 def misdeclare(model):
     output = model.graph.outputs[0]
-    output.declared = graphopt.TensorType(output.declared.dtype, (7,) * 6)
+    output.declared = TensorType(output.declared.dtype, (7,) * 6)
 
 
 @pytest.mark.parametrize(

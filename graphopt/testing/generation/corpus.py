@@ -31,17 +31,20 @@ class Corpus:
         self._rng = rng
         self._counts: Counter[Feature] = Counter()
         self._entries: dict[Feature, _Entry] = {}
+        self._fired: set[Feature] = set()
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def unseen(self, features: Set[Feature]) -> Set[Feature]:
-        return features - self._entries.keys()
+    def unseen(self, features: Set[Feature], *, fired: bool = False) -> Set[Feature]:
+        """Those that no case has shown, or none on which the pass fired."""
+        return features - (self._fired if fired else self._entries.keys())
 
     def add(self, case: Case, features: Set[Feature], *, fired: bool) -> None:
         """It stands for a feature from now on if it is the first, the first on which the pass fired, or smaller."""
         entry, turns_over = _Entry(case, (not fired, len(case.model.graph))), self._rng.random() < _TURNOVER
         self._counts.update(features)
+        self._fired.update(features if fired else ())
         for feature in sorted(features):
             old = self._entries.get(feature)
             if old is None or entry.cost < old.cost or (turns_over and entry.cost == old.cost):

@@ -27,6 +27,8 @@ _LARGEST_KEPT = 6
 _SWEEPS = sweeps.equal_sizes, sweeps.second_consumers, sweeps.other_operands, sweeps.broadcasts, sweeps.long_axes
 _SWEEPING_SHARE = 0.5
 _SWEPT_HITS = 3
+_SWEPT_NOVEL_HITS = 8
+"""Of those that took a new branch."""
 _RETYPED_HITS = 5
 """Of those with the same operators."""
 _MISSES_PER_SWEEP = 60
@@ -50,7 +52,7 @@ class Search:
         self._swept: set[object] = set()
         self._queued: deque[sweeps.Proposal] = deque()
         self._is_sweeping = False
-        self._proposals = 0
+        self._proposals = self._novel_hits = 0
         nodes = [len(example.model.graph) for example in examples]
         nodes += [len(set(rule.pattern.walk())) for rule in self._rules]
         self._size_limit = max(nodes, default=_LARGEST_KEPT) + _LARGEST_KEPT
@@ -82,6 +84,9 @@ class Search:
     def note_features(self, case: Case, features: Set[Feature], *, fired: bool) -> None:
         """What the pass did on a case, such as the branches that it took."""
         if len(case.model.graph) <= self._size_limit:
+            if fired and self._novel_hits < _SWEPT_NOVEL_HITS and self.corpus.unseen(features, fired=True):
+                self._novel_hits += 1
+                self._queued += sweeps.other_settings(self._rng, case, self._scope)
             self.corpus.add(case, features | _type_features(case) if fired else features, fired=fired)
 
     def note_hit(self, case: Case) -> None:
@@ -96,8 +101,9 @@ class Search:
     def _queue_sweeps(self, case: Case) -> None:
         rng, scope, graph, mentioned = self._rng, self._scope, case.model.graph, self.vocabulary.operators
         if (kind := frozenset(_type_features(case))) not in self._swept:
-            self._swept.add(kind)
-            self._queued += sweeps.edge_constants(rng, case, scope)
+            edges = list(sweeps.edge_constants(rng, case, scope))
+            self._swept.update([kind] if edges else [])
+            self._queued += edges
         if self._is_sweeping and self._hits:
             return
         operators = frozenset(node.op for node in graph.walk()).intersection(mentioned)

@@ -10,13 +10,14 @@ from typing import TypeAlias, TypeVar
 
 from graphopt.ir import DType
 from graphopt.testing.case import Case
-from graphopt.testing.generation.edges import PLAIN_TYPES, swept_sizes
+from graphopt.testing.generation.edges import PLAIN_TYPES, edge_numbers, swept_sizes
 from graphopt.testing.generation.mutations import constants, edited, inputs, nodes, retyped
 from graphopt.testing.generation.scope import Scope
 
 Proposal: TypeAlias = Callable[[], Case | None]
 
 _TYPES = (DType.INT32, DType.FLOAT16, DType.UINT8)
+_USUAL_TYPES = (DType.FLOAT, DType.INT32, DType.INT64)
 _PLACES = 8
 _SIZE_GUESSES = 4
 _BROADCASTS, _EDGES = 6, 4
@@ -53,7 +54,19 @@ def broadcasts(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposa
 
 
 def edge_constants(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
-    yield from [lambda: edited(case, lambda draft: constants.push_constants_to_edges(rng, draft, scope))] * _EDGES
+    """Every edge of the type of its first constant, or a few if that type is a rare one."""
+    for dtype in [value.dtype for value in constants.numeric_constants(case)[:1]]:
+        numbers = edge_numbers(dtype)
+        for number in numbers if dtype in _USUAL_TYPES else rng.sample(numbers, _EDGES):
+            edit = functools.partial(constants.fill_constants, rng, dtype=dtype, number=number)
+            yield functools.partial(edited, case, edit)
+
+
+def other_settings(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
+    for place in _some(rng, range(len(nodes.slices_of(case)))):
+        yield functools.partial(edited, case, functools.partial(nodes.reverse_slice, place=place))
+    for place in _some(rng, range(len(nodes.attributes_of(case)))):
+        yield functools.partial(edited, case, functools.partial(nodes.set_attribute, rng, place=place), 2)
 
 
 def chains_of_types(rng: random.Random, template: Callable[[], Case], scope: Scope) -> Iterator[Proposal]:

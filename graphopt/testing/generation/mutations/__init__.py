@@ -72,6 +72,7 @@ _MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {
     nodes.expose_value: 3,
     nodes.add_reader: 4,
     nodes.change_shared_use: 3,
+    nodes.reverse_some_slice: 4,
     nodes.start_training: 2,
     nodes.add_output: 2,
     nodes.toggle_input: 3,

@@ -6,11 +6,12 @@ import random
 
 import numpy as np
 
-from graphopt.ir import Tensor, TensorType, Value
+from graphopt.ir import DType, Tensor, TensorType, Value
 from graphopt.ops.samplers.arrays import notable_array, random_array
 from graphopt.testing.case import Case
 from graphopt.testing.generation.edges import edge_numbers, near_mentioned
 from graphopt.testing.generation.mutations.drafts import (
+    feed_more,
     fresh_name,
     one_of,
     other_integers,
@@ -39,18 +40,34 @@ def change_constant(rng: random.Random, case: Case, scope: Scope) -> None:
 
 def push_constants_to_edges(rng: random.Random, case: Case, scope: Scope) -> None:
     """One or several of one type, at the ends of that type or near a number in the code under test."""
-    constants = [value for value in stored_constants(case.model) if edge_numbers(value.dtype) and not _is_axis(value)]
+    constants = numeric_constants(case)
     first = one_of(rng, constants)
     alike = [value for value in constants if value.dtype is first.dtype and value is not first]
     for value in (first, *rng.sample(alike, min(len(alike), rng.choice((0, 1, 1, 2))))):
         number = near_mentioned(rng, scope, value.dtype) if rng.random() < 0.25 else None
-        assert value.array is not None
-        new = value.array.copy()
-        if new.size:
-            where = slice(None) if rng.random() < 0.6 else rng.randrange(new.size)
-            with np.errstate(all="ignore"):
-                new.flat[where] = rng.choice(edge_numbers(value.dtype)) if number is None else number
-            case.model.graph.set_initializer(value, Tensor(new))
+        _fill(rng, case, value, rng.choice(edge_numbers(value.dtype)) if number is None else number, 0.6)
+    feed_more(rng, case)
+
+
+def fill_constants(rng: random.Random, case: Case, dtype: DType, number: float) -> None:
+    """Up to three of this type."""
+    alike = [value for value in numeric_constants(case) if value.dtype is dtype]
+    for value in rng.sample(alike, min(len(alike), 2 if len(alike) < 3 else rng.randint(1, 3))):
+        _fill(rng, case, value, number, 1)
+    feed_more(rng, case)
+
+
+def numeric_constants(case: Case) -> list[Value]:
+    return [value for value in stored_constants(case.model) if edge_numbers(value.dtype) and not _is_axis(value)]
+
+
+def _fill(rng: random.Random, case: Case, value: Value, number: float, odds_of_all: float) -> None:
+    assert value.array is not None
+    new = value.array.copy()
+    if new.size:
+        with np.errstate(all="ignore"):
+            new.flat[slice(None) if rng.random() < odds_of_all else rng.randrange(new.size)] = number
+        case.model.graph.set_initializer(value, Tensor(new))
 
 
 def _is_axis(value: Value) -> bool:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from graphopt.ir import Array, Node, TensorType, Value
+from graphopt.ir import Array, DType, Node, TensorType, Value
+from graphopt.ops.samplers.arrays import FLAVORS, Flavor, random_array
 from graphopt.ops.samplers.base import Reject
 from graphopt.runtime.executor import ValueRecorder
 from graphopt.testing.case import Case
@@ -17,6 +18,7 @@ from graphopt.testing.generation.scope import Scope
 from graphopt.testing.judges import Judge
 
 _T = TypeVar("_T")
+_FEW_ELEMENTS = 12
 _HUGE = 2**31 - 1
 
 
@@ -59,6 +61,17 @@ def other_integers(rng: random.Random, old: Array) -> Array:
 
 def feed_anew(rng: random.Random, case: Case, scope: Scope) -> None:
     case.feeds[:] = random_feeds(rng, case.model, scope)
+
+
+def feed_more(rng: random.Random, case: Case) -> None:
+    """More sets of feeds for a case with so few numbers that chance would decide what it shows."""
+    first = case.feeds[0]
+    arrays = {name: item for name, item in first.items() if isinstance(item, np.ndarray)}
+    if sum(item.size for item in arrays.values()) < _FEW_ELEMENTS:
+        case.feeds[len(FLAVORS) :] = [
+            first | {name: random_array(rng, DType.of(item.dtype), item.shape, flavor) for name, item in arrays.items()}
+            for flavor in (*Flavor, *Flavor)
+        ]
 
 
 def fresh_name(case: Case, prefix: str) -> str:

@@ -51,12 +51,20 @@ _LEFT_ALONE = frozenset(
 )
 
 
+def attributes_of(case: Case) -> list[tuple[Node, str, AttributeKind]]:
+    """Those that its nodes have or could have."""
+    found = [(node, *pair) for node in plain_nodes(case) if node.schema for pair in node.schema.attributes.items()]
+    return [(node, name, kind) for node, name, kind in found if name not in _LEFT_ALONE]
+
+
 def change_attribute(rng: random.Random, case: Case, scope: Scope) -> None:
-    settings = [
-        (node, name, kind) for node in plain_nodes(case) if node.schema for name, kind in node.schema.attributes.items()
-    ]
-    settings = [setting for setting in settings if setting[1] not in _LEFT_ALONE]
-    node, name, kind = one_of(rng, settings + [setting for setting in settings if setting[1] in setting[0].attributes])
+    places = list(enumerate(attributes_of(case)))
+    given = [(place, setting) for place, setting in places if setting[1] in setting[0].attributes]
+    set_attribute(rng, case, one_of(rng, places + given)[0])
+
+
+def set_attribute(rng: random.Random, case: Case, place: int) -> None:
+    node, name, kind = attributes_of(case)[place]
     old = node.get(name)
     new: Any
     if name in node.attributes and rng.random() < 0.15:
@@ -169,6 +177,25 @@ def read_other_numbers(case: Case, place: int) -> None:
     old = node.inputs[slot]
     other = node.graph.add_node("Add", [old, old], outputs=[fresh_name(case, "v")], before=node).output
     node.graph.set_input(node, slot, other)
+
+
+def slices_of(case: Case) -> list[Node]:
+    return [node for node in plain_nodes(case) if node.op == "Slice" and node.opset >= 10]
+
+
+def reverse_some_slice(rng: random.Random, case: Case, scope: Scope) -> None:
+    reverse_slice(case, one_of(rng, range(len(slices_of(case)))))
+
+
+def reverse_slice(case: Case, place: int) -> None:
+    """With its step changed alone, it would only give nothing."""
+    node = slices_of(case)[place]
+    starts = node.operands[1].array
+    if starts is None:
+        raise Reject
+    settings = [np.full_like(starts, number) for number in (-1, np.iinfo(starts.dtype).min, -1)]
+    first, end, step = (node.graph.add_initializer(Tensor(item), fresh_name(case, "c")) for item in settings)
+    node.graph.set_inputs(node, [node.inputs[0], first, end, node.input(3), step])
 
 
 def start_training(rng: random.Random, case: Case, scope: Scope) -> None:
