@@ -220,6 +220,7 @@ def main(seeds=10, *names):
             found += failure_of(item, seed) is not None
             seconds.append(time.process_time() - start)
         print(f"{name_of(item):32} {found}/{seeds}  median {np.median(seconds):.1f} s, at most {max(seconds):.1f} s")
+        sys.stdout.flush()
         missed += int(seeds) - found
     return int(missed > 0)
 

@@ -54,6 +54,21 @@ def random_case(
     return case
 
 
+def chain_case(rng: random.Random, operators: Sequence[str], scope: Scope) -> Case | None:
+    """These operators, each on the result of the one before."""
+    for _ in range(3):
+        generator = ModelGenerator(rng, scope.opset(rng), dynamic=rng.random() < 0.5, scope=scope)
+        with contextlib.suppress(Reject):
+            value = generator.apply(operators[0])
+            for op in operators[1:]:
+                if value not in generator.pool:
+                    raise Reject
+                value = generator.apply(op, value)
+            if value in generator.pool:
+                return generator.finish([value])
+    return None
+
+
 def some_operators(rng: random.Random) -> list[str]:
     related = [op for theme in rng.sample(_THEMES, rng.randint(1, 2)) for op in theme]
     return rng.sample(related, min(len(related), rng.randint(3, 12))) + rng.sample(

@@ -14,17 +14,17 @@ from graphopt.testing.case import Case
 from graphopt.testing.generation import sweeps
 from graphopt.testing.generation.corpus import Corpus, Feature
 from graphopt.testing.generation.families import any_case
-from graphopt.testing.generation.graphs import in_context, redrawn, some_operators
+from graphopt.testing.generation.graphs import chain_case, in_context, redrawn, some_operators
 from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.patterns import pattern_case
-from graphopt.testing.generation.scope import Scope, axis_sizes
+from graphopt.testing.generation.scope import Family, Scope, axis_sizes
 from graphopt.testing.generation.vocabulary import Vocabulary
 
 _KEPT_HITS = 40
 _LARGEST_KEPT = 6
 """Nodes beyond the largest example. Keeping ever larger cases would slow the search and dilute its mutations."""
 
-_SWEEPS = sweeps.equal_sizes, sweeps.second_consumers, sweeps.other_operands, sweeps.broadcasts, sweeps.long_axes
+_SWEEPS = sweeps.other_sizes, sweeps.second_consumers, sweeps.other_operands, sweeps.broadcasts, sweeps.long_axes
 _SWEEPING_SHARE = 0.5
 _SWEPT_HITS = 3
 _SWEPT_NOVEL_HITS = 8
@@ -49,9 +49,10 @@ class Search:
         self._hits: list[Case] = []
         self._casting: list[Case] = []
         self._retyped: Counter[frozenset[str]] = Counter()
-        self._swept: set[object] = set()
+        self._swept: dict[frozenset[Feature], int] = {}
+        """By type: the nodes of the smallest hit whose constants were swept. In a larger one most are bystanders."""
         self._queued: deque[sweeps.Proposal] = deque()
-        self._is_sweeping = False
+        self._is_sweeping = self._has_chained_slices = False
         self._proposals = self._novel_hits = 0
         nodes = [len(example.model.graph) for example in examples]
         nodes += [len(set(rule.pattern.walk())) for rule in self._rules]
@@ -67,8 +68,8 @@ class Search:
         self._proposals += 1
         if self.corpus and not self._hits and not self._proposals % _MISSES_PER_SWEEP:
             closest = self.corpus.pick()
-            self._queued += sweeps.long_axes(rng, closest, self._scope)
-            self._queued += sweeps.broadcasts(rng, closest, self._scope)
+            for sweep in (sweeps.long_axes, sweeps.broadcasts, sweeps.other_types):
+                self._queued += sweep(rng, closest, self._scope)
         self._is_sweeping = bool(self._queued) and rng.random() < _SWEEPING_SHARE
         if self._is_sweeping:
             return self._scope.admitted(self._queued.popleft()())
@@ -100,9 +101,11 @@ class Search:
 
     def _queue_sweeps(self, case: Case) -> None:
         rng, scope, graph, mentioned = self._rng, self._scope, case.model.graph, self.vocabulary.operators
-        if (kind := frozenset(_type_features(case))) not in self._swept:
-            edges = list(sweeps.edge_constants(rng, case, scope))
-            self._swept.update([kind] if edges else [])
+        kind = frozenset(_type_features(case))
+        if len(graph) < self._swept.get(kind, self._size_limit + 1) and (
+            edges := list(sweeps.edge_constants(rng, case, scope))
+        ):
+            self._swept[kind] = len(graph)
             self._queued += edges
         if self._is_sweeping and self._hits:
             return
@@ -113,11 +116,20 @@ class Search:
         if self._retyped.total() <= _SWEPT_HITS:
             for sweep in _SWEEPS:
                 self._queued += sweep(rng, case, scope)
-        is_about_casts = "Cast" in mentioned and len(mentioned) <= _FEW_OPERATORS
-        if is_about_casts and any(user.op == "Cast" for value in graph.inputs[:1] for user in value.users):
+        if len(mentioned) <= _FEW_OPERATORS:
+            self._queue_chains(case)
+
+    def _queue_chains(self, case: Case) -> None:
+        """For a pass that is about Casts, or about a Slice of a Slice."""
+        graph, mentioned = case.model.graph, self.vocabulary.operators
+        if "Cast" in mentioned and any(user.op == "Cast" for value in graph.inputs[:1] for user in value.users):
             if not self._casting:
-                self._queued += sweeps.chains_of_types(rng, self._plainest_casting, scope)
+                self._queued += sweeps.chains_of_types(self._rng, self._plainest_casting, self._scope)
             self._casting.append(case)
+        slices_twice = any(node.op == user.op == "Slice" for node in graph for user in node.output.users)
+        if "Slice" in mentioned and slices_twice and not self._has_chained_slices:
+            self._has_chained_slices = True
+            self._queued += sweeps.chains_of_slices(self._rng, self._scope)
 
     def _plainest_casting(self) -> Case:
         return min(self._casting, key=lambda case: len(list(case.model.graph.walk())))
@@ -128,7 +140,12 @@ class Search:
     def _from_nothing(self) -> Case | None:
         rng, mentioned = self._rng, self.vocabulary.operators
         favored = rng.sample(mentioned, min(len(mentioned), rng.randint(2, 4)))
-        others = [] if favored and rng.random() < 0.5 else some_operators(rng)
+        if favored and Family.RANDOM in self._scope.families and rng.random() < 0.6:
+            chain = rng.choices(favored, k=rng.randint(2, 3)) if rng.random() < 0.4 else favored[: rng.randint(2, 4)]
+            chain += rng.choice(([], ["Neg"], ["Identity"]))  # many passes leave the outputs alone
+            if set(chain).issubset(self._scope.operators or chain):
+                return chain_case(rng, chain, self._scope)
+        others = [] if favored and rng.random() < 0.4 else some_operators(rng)
         steps = [rng.getrandbits(32) for _ in range(rng.randint(2, 8))]
         return any_case(rng.getrandbits(32), steps, self._scope, self._scope.operators or others + favored * 3)
 

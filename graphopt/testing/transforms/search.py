@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from graphopt.ir import Tensor
 from graphopt.ops.samplers.arrays import Flavor, random_array
-from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case, settled
-from graphopt.testing.generation.builder import ModelGenerator
-from graphopt.testing.generation.graphs import in_context, some_operators
+from graphopt.testing.generation.graphs import chain_case, in_context, some_operators
 from graphopt.testing.generation.mutations import mutated
 from graphopt.testing.generation.recipes import sampled_operators
 from graphopt.testing.generation.scope import Family, Scope
@@ -48,7 +45,7 @@ class ToolSearch:
         if roll < 0.5 and self._corpus:
             return self._scope.admitted(self._near_miss())
         if roll < 0.85 and Family.RANDOM in self._scope.families:
-            return self._scope.admitted(self._chain(self._some_chain()))
+            return self._scope.admitted(chain_case(self._rng, self._some_chain(), self._scope))
         return self._whole_graphs.propose()
 
     def note_change(self, case: Case, change: Change) -> None:
@@ -68,20 +65,6 @@ class ToolSearch:
             self._to_repeat = rng.sample(names := given or sampled_operators(), len(names))
         return [self._to_repeat.pop()] * 2
 
-    def _chain(self, operators: Sequence[str]) -> Case | None:
-        rng, scope = self._rng, self._scope
-        for _ in range(3):
-            generator = ModelGenerator(rng, scope.opset(rng), dynamic=rng.random() < 0.5, scope=scope)
-            with contextlib.suppress(Reject):
-                value = generator.apply(operators[0])
-                for op in operators[1:]:
-                    if value not in generator.pool:
-                        raise Reject
-                    value = generator.apply(op, value)
-                if value in generator.pool:
-                    return generator.finish([value])
-        return None
-
     def _near_miss(self) -> Case | None:
         """A change of few operators is likely one rewrite, and a longer one several that are known already."""
         rng, scope = self._rng, self._scope
@@ -92,7 +75,7 @@ class ToolSearch:
         if roll < 0.35 and (redrawn := _with_other_scalars(rng, case)):
             return redrawn
         if roll < 0.55 and operators and set(operators).issubset(sampled_operators()):
-            return self._chain(operators)
+            return chain_case(rng, operators, scope)
         return in_context(rng, case, scope) if roll > 0.92 else mutated(rng, case, scope)
 
 

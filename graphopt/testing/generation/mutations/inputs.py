@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import enum
 import random
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from graphopt.ir import DType, Tensor, TensorType
+from graphopt.ir import DType, Node, Tensor, TensorType
 from graphopt.ir.dims import named
 from graphopt.ir.traits import Trait
 from graphopt.ops.samplers.arrays import FLAVORS, random_array
 from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
 from graphopt.testing.generation.edges import PLAIN_TYPES, edge_size, steps_of_magnitude
+from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.mutations.drafts import (
     feed_anew,
     first_results,
@@ -83,6 +85,17 @@ def equalize_sizes(rng: random.Random, case: Case, scope: Scope) -> None:
             renumber(case, old, new)
 
 
+def open_sizes(rng: random.Random, case: Case, scope: Scope) -> None:
+    """Make fixed axes dynamic. The engine refuses a rewrite that changes a known shape, which hides many faults."""
+    inputs = [(value, declared) for value, declared in tensor_inputs(case) if declared.shape]
+    sizes = sorted({dim for _, declared in inputs for dim in declared.shape or () if isinstance(dim, int)})
+    opened = sizes if rng.random() < 0.5 else [one_of(rng, sizes)]
+    for value, declared in inputs:
+        shape = tuple(named(f"D{dim}") if dim in opened else dim for dim in declared.shape or ())
+        value.declared = replace(declared, shape=shape)
+    case.feeds[2:] = random_feeds(rng, case.model, scope)
+
+
 class Axis(NamedTuple):
     tensor: int
     """Its position in `data_shapes`, which a copy of the case shares."""
@@ -117,36 +130,56 @@ def set_size(rng: random.Random, case: Case, place: Axis, new: int) -> None:
                 feeds[value.name] = random_array(rng, declared.dtype, feeds[value.name].shape, flavor)
 
 
-def broadcast_operand(rng: random.Random, case: Case, scope: Scope) -> None:
-    """Let an input or a constant of an operator that broadcasts enlarge its result, or lie along other axes of it."""
+def broadcast_leaves(case: Case) -> list[tuple[Node, int]]:
+    """The inputs and constants of operators that broadcast, each as a node and a slot."""
     graph = case.model.graph
     nodes = [node for node in graph if Trait.BROADCASTING in node.traits or node.op in ("Gemm", "MatMul", "PRelu")]
-    leaves = [(node, slot, value) for node in nodes for slot, value in enumerate(node.inputs) if value]
-    node, slot, old = one_of(rng, [leaf for leaf in leaves if leaf[2].producer is None])
-    results = first_results(case)
-    if old not in results or node.output not in results:
+    return [(node, slot) for node in nodes for slot, value in enumerate(node.inputs) if value and not value.producer]
+
+
+def broadcast_operand(rng: random.Random, case: Case, scope: Scope) -> None:
+    rebroadcast(rng, case, one_of(rng, range(len(broadcast_leaves(case)))), rng.choice(list(Broadcast)))
+
+
+class Broadcast(enum.Enum):
+    """How an operand lies against the result."""
+
+    HIGHER_RANK = enum.auto()
+    LAST_AXIS = enum.auto()
+    ONE_AXIS = enum.auto()
+    SOME_AXES = enum.auto()
+    ENLARGING = enum.auto()
+
+
+def rebroadcast(rng: random.Random, case: Case, place: int, how: Broadcast) -> None:
+    graph, (node, slot), results = case.model.graph, broadcast_leaves(case)[place], first_results(case)
+    old = node.inputs[slot]
+    if old is None or old not in results or node.output not in results:
         raise Reject
     array, whole = results[old], results[node.output].shape
-    kept = array.shape[-2:] if node.op == "MatMul" else ()
-    whole = whole[: len(whole) - len(kept)]
+    matrix = array.shape[-2:] if node.op == "MatMul" else ()
+    own, whole = array.shape[: array.ndim - len(matrix)], whole[: max(len(whole) - len(matrix), 0)]
     axis = rng.randrange(len(whole) or 1)
-    options = [
-        (2, *whole),
-        (1, *whole),
-        (2, *[1] * len(whole)),
-        whole,
-        whole[axis:],
-        tuple(map(rng.choice, ((1, size) for size in whole))),
-    ]
-    options += [(*whole[axis : axis + 1], *[1] * len(whole[axis + 1 :]))] * 2
-    options += [tuple(3 if size == 1 else rng.choice((1, size)) for size in whole)] * (2 * (1 in whole))
-    shape, dtype = (*rng.choice(options), *kept), DType.of(array.dtype)
+    stretched = tuple(3 if size == 1 else rng.choice((1, size)) for size in whole)
+    shapes = {
+        Broadcast.HIGHER_RANK: (*[1] * (len(whole) + 1 - len(own)), *own),
+        Broadcast.LAST_AXIS: whole[-1:],
+        Broadcast.ONE_AXIS: (*whole[axis : axis + 1], *[1] * len(whole[axis + 1 :])),
+        Broadcast.SOME_AXES: tuple(rng.choice((1, size, size)) for size in whole),
+        Broadcast.ENLARGING: stretched if 1 in whole and rng.random() < 0.7 else (2, *stretched),
+    }
+    shape, dtype = (*shapes[how], *matrix), DType.of(array.dtype)
+    if shape == array.shape:
+        raise Reject
     if old.is_input:
         new = graph.add_input(fresh_name(case, "x"), TensorType(dtype, shape))
         for index, feeds in enumerate(case.feeds):
             feeds[new.name] = random_array(rng, dtype, shape, FLAVORS[index % len(FLAVORS)])
     else:
-        contents = np.resize(array, shape) if array.size and rng.random() < 0.5 else random_array(rng, dtype, shape)
+        contents = np.resize(array, shape)
+        if dtype.is_float and contents.size > array.size and rng.random() < 0.6:  # other numbers of the same signs
+            with np.errstate(all="ignore"):
+                contents = (contents * np.resize((1, 1.5, 0.75, 2, 1.25), shape)).astype(array.dtype)
         new = graph.add_initializer(Tensor(contents), fresh_name(case, "c"))
     graph.set_input(node, slot, new)
 
