@@ -12,8 +12,10 @@ from graphopt.errors import GraphoptError, printable
 from graphopt.io import load, serialized_size
 from graphopt.ir import DType, Model, SequenceType, SparseTensor, TensorType, Type, upward
 from graphopt.ir.dims import unknown
+from graphopt.runtime.executor import WorkLimit
 from graphopt.shapes import infer_shapes
 from graphopt.testing.judges import Feeds, Judge
+from graphopt.testing.undefined import MAX_STEPS
 
 _SHOWN_BYTES, _SHOWN_ELEMENTS = 20_000, 2000
 
@@ -43,7 +45,7 @@ class Case:
         return self.as_code() if self.is_small else f"Case({self.model!r}, {len(self.feeds)} sets of feeds)"
 
 
-def settled(model: Model, feed_sets: list[Feeds]) -> Case | None:
+def settled(model: Model, feed_sets: list[Feeds], *, max_elements: int | None = None) -> Case | None:
     """The case that is left of an edited model: the feeds on which it runs, with its outputs declared to match."""
     names = {value.name for value in model.graph.inputs}
     kept: list[Feeds] = []
@@ -55,7 +57,8 @@ def settled(model: Model, feed_sets: list[Feeds]) -> Case | None:
     for given in feed_sets:
         feeds = {name: item for name, item in given.items() if name in names}
         try:
-            found = [type_of(result) for result in judge.run(feeds)]
+            limits = [] if max_elements is None else [WorkLimit(MAX_STEPS, max_elements)]
+            found = [type_of(result) for result in judge.run(feeds, *limits)]
         except GraphoptError:
             continue
         if types is None or list(map(_kind, types)) == list(map(_kind, found)):

@@ -17,7 +17,7 @@ MAX_SIZE = 4200
 """A generated model may not ask for an axis longer than this."""
 
 _MAX_FACTOR = 256
-_MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
+MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
 
 
 class Undefined(ValueError):
@@ -28,7 +28,7 @@ class ShortAndDefined(WorkLimit):
     """Stops a run that takes long, belies a body's declarations, or leaves the shape of a scan output open."""
 
     def __init__(self) -> None:
-        super().__init__(_MAX_STEPS, _MAX_ELEMENTS)
+        super().__init__(MAX_STEPS, _MAX_ELEMENTS)
 
     def after(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         super().after(node, inputs, outputs)

@@ -26,7 +26,8 @@ _LARGEST_KEPT = 6
 
 _SWEEPS = sweeps.other_sizes, sweeps.second_consumers, sweeps.other_operands, sweeps.broadcasts, sweeps.long_axes
 _SWEEPING_SHARE = 0.5
-_SWEPT_HITS = 3
+_SWEPT_HITS = (1, 2, 6, 25)
+"""Spread out, since one hit is often a mutation of the one before."""
 _SWEPT_NOVEL_HITS = 8
 """Of those that took a new branch."""
 _RETYPED_HITS = 5
@@ -113,7 +114,7 @@ class Search:
         self._retyped[operators] += 1
         if self._retyped[operators] <= _RETYPED_HITS:
             self._queued += sweeps.other_types(rng, case, scope)
-        if self._retyped.total() <= _SWEPT_HITS:
+        if self._retyped.total() in _SWEPT_HITS:
             for sweep in _SWEEPS:
                 self._queued += sweep(rng, case, scope)
         if len(mentioned) <= _FEW_OPERATORS:

@@ -43,8 +43,10 @@ def long_axes(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal
 
 
 def second_consumers(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
-    for place in _some(rng, range(len(nodes.inner_values(case)))):
-        yield functools.partial(edited, case, functools.partial(nodes.read_again, place=place))
+    """A factor of 1 or a term of 0 would hide the fault, so each place is also tried with other numbers there."""
+    for variant in filter(None, (case, edited(case, constants.change_neutral_constants))):
+        for place in _some(rng, range(len(nodes.inner_values(variant)))):
+            yield functools.partial(edited, variant, functools.partial(nodes.read_again, place=place))
 
 
 def other_operands(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:

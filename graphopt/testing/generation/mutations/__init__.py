@@ -16,6 +16,9 @@ from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.storage import store_constant_nodes
 
+_MAX_ELEMENTS = 1 << 17
+"""Long axes that broadcast against each other would take all the time of a check."""
+
 
 def mutated(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | None:
     """A case that differs in a thing or two, or None if the change left nothing that runs."""
@@ -60,7 +63,9 @@ def at_opset(case: Case, opset: int) -> Case | None:
 
 
 def _finished(draft: Case) -> Case | None:
-    return None if any(map(signature_problem, draft.model.graph.walk())) else settled(draft.model, draft.feeds)
+    if any(map(signature_problem, draft.model.graph.walk())):
+        return None
+    return settled(draft.model, draft.feeds, max_elements=_MAX_ELEMENTS)
 
 
 _MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphopt.ir import DType, Tensor, TensorType, Value
 from graphopt.ops.samplers.arrays import notable_array, random_array
+from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
 from graphopt.testing.generation.edges import edge_numbers, near_mentioned
 from graphopt.testing.generation.mutations.drafts import (
@@ -55,6 +56,17 @@ def fill_constants(rng: random.Random, case: Case, dtype: DType, number: float) 
     for value in rng.sample(alike, min(len(alike), 2 if len(alike) < 3 else rng.randint(1, 3))):
         _fill(rng, case, value, number, 1)
     feed_more(rng, case)
+
+
+def change_neutral_constants(case: Case) -> None:
+    floats = [value for value in numeric_constants(case) if value.dtype.is_float]
+    neutral = [
+        (value, array) for value in floats if (array := value.array) is not None and np.isin(array, (0, 1)).all()
+    ]
+    if not neutral:
+        raise Reject
+    for value, array in neutral:
+        case.model.graph.set_initializer(value, Tensor(np.full_like(array, 1.5)))
 
 
 def numeric_constants(case: Case) -> list[Value]:
