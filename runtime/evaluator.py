@@ -1,4 +1,4 @@
-"""Runs a model as it stands, for a pass that needs to see its values."""
+"""Runs a model as it is, for a pass that needs to see its values."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Evaluator:
         self._executor = Executor(model, providers, move=self._devices.move if self._devices.devices else None)
 
     def run(self, feeds: Mapping[str, Any], watch: Sequence[Value] = ()) -> list[Any]:
-        """The outputs, on the host. Then, for each watched value of a body, a list with an array for each trip."""
+        """The outputs, on the host. Then, for each watched value of a body, a list with an array for each iteration."""
         plan, watcher = self._executor.plan(), _Watcher(watch)
         arguments = self._executor.arguments(plan, feeds)
         with self._devices.running():

@@ -1,4 +1,4 @@
-"""Providers: what runs a node, and where."""
+"""Execution providers: what runs a node, and on which device."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Absorbing:
 
 @dataclass(frozen=True)
 class Lowering:
-    """How a session fits its own copy of a model to a provider."""
+    """The passes that fit a session's copy of a model to a provider."""
 
     before_placement: Callable[[Model], Model | None] | None = None
     """Gives a form that runs better there, or None, and leaves the model as it is. Only the first provider is asked,
@@ -73,7 +73,7 @@ class Provider(abc.ABC):
 
     @abc.abstractmethod
     def bind(self, node: Node) -> Step:
-        """Prepare a node, once, while its facts and constants are at hand.
+        """Prepare a node, once, while its facts and constants are available.
 
         The step may be called from many threads at once. Its inputs may be read-only or strided, and it never writes
         to them. A result that is a view of memory which the step keeps must be read-only.
@@ -134,7 +134,7 @@ class CompilingProvider(Provider):
 
     @abc.abstractmethod
     def compile(self, model: Model) -> Step:
-        """A step from the model's inputs to a tuple of its outputs, under the terms of `bind`.
+        """A step from the model's inputs to a tuple of its outputs, with the same contract as `bind`.
 
         The model is the provider's own, with its facts and dense weights. Raise UnsupportedError to decline it: the
         nodes at fault are then found by bisection, and run on the CPU.

@@ -56,7 +56,7 @@ def has_expansion(node: Node) -> bool:
     return definition is not None and definition.expansion is not None and not node.is_standard
 
 
-def ways_to_expand(node: Node) -> Sequence[Callable[..., Any]]:
+def alternative_expansions(node: Node) -> Sequence[Callable[..., Any]]:
     expansion = node.definition.expansion if node.definition else None
     return () if expansion is None else expansion.ways if isinstance(expansion, AnyOf) else (expansion,)
 

@@ -1,4 +1,4 @@
-"""What `fuzz` and `reduce` share: the flags that name a tool, and say what its results are held to."""
+"""What `fuzz` and `reduce` share: the flags that name a tool, and say what its results must satisfy."""
 
 from __future__ import annotations
 

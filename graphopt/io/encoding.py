@@ -72,7 +72,7 @@ def declaration_sizes(model: Model, types: Mapping[Value, Type]) -> list[int]:
     return [writer.declaration_size(value, declared) for value, declared in types.items()]
 
 
-class Tokens(dict[bytes, Tensor]):
+class TokenPlacement(dict[bytes, Tensor]):
     """The Placement that leaves a token in place of the data, as the scanner does."""
 
     def __call__(self, tensor: Tensor) -> wire.Encoded:
@@ -85,7 +85,7 @@ class Tokens(dict[bytes, Tensor]):
 
 def to_proto(model: Model) -> ModelProto:
     """A new ModelProto that holds all of the model's data, also past the 2 GB that protobuf can serialize."""
-    encoded, tokens = encode_model(model), Tokens()
+    encoded, tokens = encode_model(model), TokenPlacement()
     if len(encoded) > wire.MAX_MESSAGE_BYTES:
         encoded = encode_model(model, tokens)
     try:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from graphopt.collector import fewer_collections
 from graphopt.io import wire
 from graphopt.io.decoding import decode_model
-from graphopt.io.encoding import Tokens, encode_model
+from graphopt.io.encoding import TokenPlacement, encode_model
 from graphopt.io.tensors import TensorReader
 from graphopt.ir.model import Model
 from graphopt.ir.protos import ModelProto
@@ -22,7 +22,7 @@ def reduce_model(model: Model) -> tuple[Any, ...]:
 
 def pack_models(models: Sequence[Model]) -> Packed:
     """Models in a form that pickles the weights which they share once."""
-    tokens = Tokens()
+    tokens = TokenPlacement()
     skeletons = [(wire.flatten(encode_model(model, tokens)), model.registry) for model in models]
     data = {tensor: b"".join(tensor.chunks()) for tensor in set(tokens.values())}
     return skeletons, {token: data[tensor] for token, tensor in tokens.items()}

@@ -1,11 +1,11 @@
-"""The ways to write a node with other operators: those of its definition, or onnx's function."""
+"""The expansions of a node: those of its definition, or onnx's function."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
 
-from graphopt.builder.expansion import Expansion, build_expansion, stand_in_for, ways_to_expand
+from graphopt.builder.expansion import Expansion, alternative_expansions, build_expansion, stand_in_for
 from graphopt.builder.ops import Infer
 from graphopt.builder.skip import Skip, require
 from graphopt.errors import GraphoptError, one_line
@@ -14,10 +14,10 @@ from graphopt.ops import functions
 
 
 def expansions_of(node: Node, infer: Infer, opset: int) -> Iterator[Callable[[], Expansion]]:
-    """The definition's ways, or else onnx's function. Each builds at `opset` or a later one, or raises Skip."""
+    """The definition's expansions, or else onnx's function. Each builds at `opset` or a later one, or raises Skip."""
     if node.graph.opset < 7 or any(isinstance(content, AttributeRef) for content in node.attributes.values()):
         return
-    if ways := ways_to_expand(node):
+    if ways := alternative_expansions(node):
         yield from (functools.partial(build_expansion, node, infer, way=way, opset=opset) for way in ways)
     elif node.is_standard and not node.bodies and functions.has_definition(node):
         yield functools.partial(_onnx_function, node, infer)

@@ -35,15 +35,15 @@ from graphopt.rewrite.view import setting
 Trace: TypeAlias = Callable[[int, str], None]
 """A callback for each failed attempt: how much had matched, and what went wrong."""
 
-Step: TypeAlias = Callable[["Search"], Any]
-NodeStep: TypeAlias = Callable[["Search", Node], Any]
-_ValueStep: TypeAlias = Callable[["Search", Value, Node], Any]
+Step: TypeAlias = Callable[["MatchState"], Any]
+NodeStep: TypeAlias = Callable[["MatchState", Node], Any]
+_ValueStep: TypeAlias = Callable[["MatchState", Value, Node], Any]
 
 _Operands: TypeAlias = tuple[Node, Sequence[Value | None]]
 """A node, and inputs of it in the order in which they are being tried."""
 
 
-class Search:
+class MatchState:
     """The state of one attempt to match."""
 
     __slots__ = ("accept", "bindings", "nodes", "registers", "root", "trace")
@@ -91,7 +91,7 @@ class Compiler:
         inputs = self._inputs(pattern, shared, then)
         settings = [(name, wanted, normalized(wanted, None)) for name, wanted in pattern.attributes.items()]
 
-        def step(search: Search, node: Node) -> Any:
+        def step(search: MatchState, node: Node) -> Any:
             search.nodes.append((node, shared))
             result = inputs(search, node) if not settings or _has_settings(search, node, settings) else None
             search.nodes.pop()
@@ -113,7 +113,7 @@ class Compiler:
         for slot in reversed(range(count)):
             then = self._operand(operands[slot], register, slot, shared, then)
 
-        def step(search: Search, node: Node) -> Any:
+        def step(search: MatchState, node: Node) -> Any:
             inputs = node._inputs
             if len(inputs) > count and not _rest_is_free(node, count):
                 return search.trace and search.miss(f"{node} has an input that the pattern does not mention")
@@ -130,7 +130,7 @@ class Compiler:
         register = next(self._registers)
         operand = self._operand(pattern, register, 0, shared, then)
 
-        def step(search: Search, node: Node) -> Any:
+        def step(search: MatchState, node: Node) -> Any:
             for value in dict.fromkeys(node.operands):
                 search.registers[register] = node, (value,)
                 if (result := operand(search)) is not None:
@@ -145,7 +145,7 @@ class Compiler:
         for index in reversed(range(len(terms))):
             then = _any_of(registers[index:], self._operand(terms[index], registers[index], 0, shared, then))
 
-        def step(search: Search, node: Node) -> Any:
+        def step(search: MatchState, node: Node) -> Any:
             depth, grouped = len(search.nodes), False
             for uses, inner in _groupings(node, len(terms)):
                 grouped = True
@@ -163,7 +163,7 @@ class Compiler:
         is_optional, is_variable = pattern is None or type(pattern) is Maybe, type(pattern) is Var
         unbound: _ValueStep | None = None
 
-        def step(search: Search) -> Any:
+        def step(search: MatchState) -> Any:
             nonlocal unbound
             user, inputs = search.registers[register]
             value = inputs[slot] if slot < len(inputs) else None
@@ -204,7 +204,7 @@ class Compiler:
 def _produced_by(pattern: OpPattern[Any], then: NodeStep) -> _ValueStep:
     ops = pattern.ops
 
-    def step(search: Search, value: Value, user: Node) -> Any:
+    def step(search: MatchState, value: Value, user: Node) -> Any:
         node = value._producer
         if node is not None and node.op in ops and node._outputs[0] is value:
             return then(search, node)
@@ -214,7 +214,7 @@ def _produced_by(pattern: OpPattern[Any], then: NodeStep) -> _ValueStep:
 
 
 def _output_of(pattern: Output, register: int, then: Step) -> _ValueStep:
-    def step(search: Search, value: Value, user: Node) -> Any:
+    def step(search: MatchState, value: Value, user: Node) -> Any:
         node = value.producer
         if node is not None and node.outputs[pattern.index :][:1] == (value,):
             search.registers[register] = user, (node.output,)
@@ -225,7 +225,7 @@ def _output_of(pattern: Output, register: int, then: Step) -> _ValueStep:
 
 
 def _first_of(options: Sequence[Step]) -> _ValueStep:
-    def step(search: Search, value: Value, user: Node) -> Any:
+    def step(search: MatchState, value: Value, user: Node) -> Any:
         for option in options:
             if (result := option(search)) is not None:
                 return result
@@ -237,7 +237,7 @@ def _first_of(options: Sequence[Step]) -> _ValueStep:
 def _any_of(registers: Sequence[int], then: Step) -> Step:
     """Brings the content of each register to the first one in turn. The others keep their order, and are restored."""
 
-    def step(search: Search) -> Any:
+    def step(search: MatchState) -> Any:
         held = search.registers
         contents = [held[register] for register in registers]
         for register in registers:
@@ -250,7 +250,7 @@ def _any_of(registers: Sequence[int], then: Step) -> Step:
     return step
 
 
-def _is_constant(search: Search, pattern: Pattern, value: Value, user: Node) -> bool:
+def _is_constant(search: MatchState, pattern: Pattern, value: Value, user: Node) -> bool:
     """For a `Const` or a `Literal`."""
     tensor = value.constant
     if tensor is not None and not isinstance(tensor, SparseTensor):
@@ -269,7 +269,7 @@ def _is_constant(search: Search, pattern: Pattern, value: Value, user: Node) -> 
     return False
 
 
-def _has_settings(search: Search, node: Node, settings: Sequence[tuple[str, Any, Any]]) -> bool:
+def _has_settings(search: MatchState, node: Node, settings: Sequence[tuple[str, Any, Any]]) -> bool:
     for name, wanted, as_saved in settings:
         try:
             found = setting(node, name)

@@ -21,7 +21,7 @@ class Match:
         self.nodes = nodes
         """Every matched node, the root first."""
         self.assumptions: Collection[str] = ()
-        """Those of the context: what the user vouches for."""
+        """Those of the context: what the user guarantees."""
         self._bindings = bindings
 
     @overload

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from graphopt.errors import UsageError
 from graphopt.ir import Node, Value
-from graphopt.rewrite.backtracking import Compiler, NodeStep, Search, Trace
+from graphopt.rewrite.backtracking import Compiler, MatchState, NodeStep, Trace
 from graphopt.rewrite.match import Match
 from graphopt.rewrite.pattern import Const, Either, Literal, Maybe, OpPattern, Pattern, Var
 
@@ -84,13 +84,13 @@ class Matcher:
                 result = accept(Match(root, (root,), bindings))
             else:
                 step = self._compiled.get(option) or self._compile(option)
-                result = step(Search(root, bindings, accept, trace), root)
+                result = step(MatchState(root, bindings, accept, trace), root)
             if result is not None:
                 return result
         return None
 
     def _compile(self, option: OpPattern[Any]) -> NodeStep:
-        step = self._compiled[option] = Compiler(self._terms).node(option, self._shared, Search.finish)
+        step = self._compiled[option] = Compiler(self._terms).node(option, self._shared, MatchState.finish)
         return step
 
 

@@ -1,4 +1,4 @@
-"""Runs with a device: feeds go to where they are read, and results to where they are wanted."""
+"""Runs on a device: copies feeds to where they are read, and results to where they are wanted."""
 
 from __future__ import annotations
 

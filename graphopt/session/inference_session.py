@@ -39,7 +39,7 @@ _STRICT = "graphopt.strict_providers"
 
 
 class InferenceSession:
-    """A model, optimized and planned once, that any number of threads can run.
+    """Loads, optimizes and plans a model once, then runs it from any number of threads. Like onnxruntime's.
 
     `path_or_bytes` may also be a ModelProto or a `graphopt.Model`, which is left as it is. With `strict`, a provider
     that cannot run here is an error and not a warning. `registry` defines the operators from outside the standard.
@@ -105,7 +105,7 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Any]:
-        """The named outputs, or all of them. Only the nodes and the inputs that they need are needed.
+        """Compute the named outputs, or all of them. Only the nodes that they depend on run, and only those need feeds.
 
         Results are the caller's own: they share no memory with a feed, a weight or each other.
         """
@@ -190,7 +190,7 @@ class InferenceSession:
         return self._function(*args, **kwargs)
 
     def as_function(self, returns: Any = None) -> ModelFunction:
-        """The model as a function that gives back `returns`, with each output name in it replaced by that output."""
+        """The model as a function. It returns the structure `returns`, with each output name replaced by its value."""
         return self._as_function(self.run, returns)
 
     def _as_function(self, run: Callable[[Any, Any], list[Any]], returns: Any) -> ModelFunction:
@@ -278,10 +278,10 @@ class InferenceSession:
         self._use_providers(model, resolved, (providers, provider_options))
 
     def disable_fallback(self) -> None:
-        """Accepted for onnxruntime's sake: a run that fails is never tried again on another provider."""
+        """Accepted for compatibility with onnxruntime. A failed run is never retried on another provider."""
 
     def enable_fallback(self) -> None:
-        """Accepted for onnxruntime's sake."""
+        """Accepted for compatibility with onnxruntime. It has no effect."""
 
     # Profiling
 

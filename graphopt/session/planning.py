@@ -1,4 +1,4 @@
-"""The way from a portable model to an executor: a copy of it is fitted to the providers, and planned."""
+"""Builds an executor from a portable model: a copy of it is placed, lowered and planned."""
 
 from __future__ import annotations
 

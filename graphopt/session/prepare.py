@@ -1,4 +1,4 @@
-"""The way from a model as it was given to the session's own: checked, optimized and still portable."""
+"""Prepares a session's own copy of a model: checked, optimized and still portable."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from graphopt.ir.dims import label_of
 from graphopt.ir.registry import Registry
 from graphopt.runtime.provider import Provider
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
-from graphopt.session.seeding import seed_draws
+from graphopt.session.seeding import seed_random_nodes
 from graphopt.session.targeting import optimize_for
 from graphopt.shapes import infer_shapes
 
@@ -53,7 +53,7 @@ def make_portable(model: Model, options: SessionOptions, providers: Sequence[Pro
     if options.optimized_model_filepath:
         _save(model, options)
     if SEED in options.config:
-        seed_draws(model, options.config[SEED])
+        seed_random_nodes(model, options.config[SEED])
         infer_shapes(model)
     return model
 

@@ -11,7 +11,7 @@ from graphopt.manager import PassManager
 _SEEDS = 1 << 24  # most operators take their seed as a float32, which holds this many integers
 
 
-def seed_draws(model: Model, seed: str) -> None:
+def seed_random_nodes(model: Model, seed: str) -> None:
     """Give each random node that has no seed a different one, which follows from `seed`."""
     if any(is_random(node) for function in model.functions.values() for node in function.body.walk()):
         PassManager(["inline_functions"]).run(model)  # so that each call draws numbers of its own

@@ -53,7 +53,7 @@ class Subsets:
             if not skipped:
                 return self._whole
             inference.run()
-            if inference.force_nothing(skipped):
+            if inference.add_no_constraints(skipped):
                 return self._whole
         inference.run()
         return self._build(model)

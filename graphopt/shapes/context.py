@@ -41,7 +41,7 @@ class ShapeContext:
         """What may be learned from the current node; None if it is not sure to run."""
         self.revising = False
         """Whether the facts that outputs already have are valid, and are to be built on."""
-        self.troubles_onnx = False
+        self.disagrees_with_onnx = False
         """Whether onnx's inference would object to some node, or give it another shape, if it knew as much."""
         self.disputed: set[Node] = set()
         """The nodes to which onnx's inference gives another shape than runtimes do."""
@@ -54,7 +54,7 @@ class ShapeContext:
 
         A result must satisfy both, so the rule should give that size as unknown: then no rewrite relies on it.
         """
-        self.troubles_onnx = True
+        self.disagrees_with_onnx = True
         self.disputed.add(node)
 
     def same(self, a: Dim, b: Dim) -> Dim:

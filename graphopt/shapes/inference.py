@@ -77,9 +77,9 @@ class Inference:
         self._sure_to_fail = False
 
     @property
-    def troubles_onnx(self) -> bool:
+    def disagrees_with_onnx(self) -> bool:
         """Whether onnx's inference would object to some node, or give it another shape, if it knew as much."""
-        return self._context.troubles_onnx
+        return self._context.disagrees_with_onnx
 
     @property
     def disputed(self) -> Collection[Node]:
@@ -107,7 +107,7 @@ class Inference:
     def infer(self, node: Node) -> list[Value]:
         """Infer one node, which need not be inserted yet, and return the outputs whose facts changed.
 
-        What its outputs already know is taken to be still true. After an edit that changes what an output holds, set
+        What its outputs already know is assumed to be still true. After an edit that changes what an output holds, set
         its `type` and `contents` to None first.
         """
         if len(node._outputs) == 1:
@@ -136,7 +136,7 @@ class Inference:
         return (new.type, new.contents) != before
 
     def fails(self, nodes: Sequence[Node]) -> bool:
-        """Infer some nodes anew, in order, and tell whether one of them cannot run."""
+        """Infer some nodes again, in order, and tell whether one of them cannot run."""
         context = self._context
         context.permit, context.revising, self._sure_to_fail = _nothing, False, False
         try:
@@ -146,7 +146,7 @@ class Inference:
             context.permit, context.revising = None, True
         return self._sure_to_fail
 
-    def force_nothing(self, nodes: Sequence[Node]) -> bool:
+    def add_no_constraints(self, nodes: Sequence[Node]) -> bool:
         """Infer some dead nodes as if they ran, and tell whether they certainly add no constraint on sizes."""
         context = self._context
         before = len(context.constraints), context.symbols_asked
@@ -244,7 +244,7 @@ class Inference:
         except _NO_RESULT as error:
             shapes = ()
             if isinstance(error, Contradiction | AxisError):
-                context.troubles_onnx = True
+                context.disagrees_with_onnx = True
                 self._sure_to_fail |= context.permit is _nothing
         for slot, value in enumerate(outputs):
             try:

@@ -52,7 +52,7 @@ def _is_unusual_gemm(node: Node) -> bool:
     return bool(computed_bias or node.get("transA") or node.get("beta") != 1)
 
 
-def disguised_layer_norm(rewrite: Rewrite) -> str | None:
+def hides_layer_norm(rewrite: Rewrite) -> str | None:
     for node in rewrite.formed("InstanceNormalization"):
         is_moved = node.operands[0].producer in rewrite.added
         has_channels = isinstance((node.output.shape or (0, 0))[1], int)
@@ -110,7 +110,7 @@ def unless_requested(objection: Objection) -> Objection:
 
 _OBJECTIONS = (
     smallest.about_new_nodes(
-        new_operator, rare_operator, unusual_gemm, disguised_layer_norm, joins_dynamic_pools, hides_matmul
+        new_operator, rare_operator, unusual_gemm, hides_layer_norm, joins_dynamic_pools, hides_matmul
     ),
     breaks_hard_swish,
     spreads_weights,

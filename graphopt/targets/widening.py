@@ -12,7 +12,7 @@ _EXACT = {"Concat", "Equal", "Expand", "NonZero", "Pad", "Split", "Tile", "Trans
 
 
 def widening_rule(limit: Limit) -> PatternRule:
-    """The rule that mends what this limit on types refuses."""
+    """The rule that rewrites what this limit on types refuses."""
 
     @rule(P.op(_EXACT), opset=11, grows=True, trust_shape=True)
     def widen_to_float(m: Match, op: Ops) -> dict[Value, Value]:

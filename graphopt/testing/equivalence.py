@@ -14,7 +14,7 @@ from graphopt import io
 from graphopt.errors import GraphoptError, InvalidModelError, UnsupportedError, UsageError, unknown_name
 from graphopt.ir import Model, Value, upward
 from graphopt.ir.conformance import attribute_problem, signature_problem
-from graphopt.passes.common.checker import checker_objection
+from graphopt.passes.common.checker import checker_error
 from graphopt.runtime.samples.feeds import FeedSampler
 from graphopt.session.feeds import reader
 from graphopt.testing.case import Case
@@ -32,7 +32,7 @@ _MADE_UP_SETS = 3
 
 
 class NotEquivalent(GraphoptError, AssertionError):
-    """A check failed, or proved nothing. In a notebook it draws its case, and what became of it."""
+    """A check failed, or gave no verdict. In a notebook it draws the model before and after."""
 
     def __init__(self, message: str, case: Case | None = None, result: Model | None = None) -> None:
         super().__init__(message)
@@ -167,7 +167,7 @@ class Baseline:
         except UsageError:
             raise
         except GraphoptError as problem:
-            if (objection := checker_objection(other)) and not checker_objection(self.model):
+            if (objection := checker_error(other)) and not checker_error(self.model):
                 return _invalid(objection)
             reason = f"the second model cannot be run: {problem}"
             if self.second_judge == "graphopt":

@@ -1,4 +1,4 @@
-"""`check_operator`: holds the parts of an operator's definition against each other."""
+"""`check_operator`: checks that the parts of an operator's definition agree."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`check_provider`: holds a provider against the NumPy kernels, and against the terms of `Provider.bind`."""
+"""`check_provider`: compares a provider with the NumPy kernels, and checks the contract of `Provider.bind`."""
 
 from __future__ import annotations
 

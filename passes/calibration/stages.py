@@ -24,7 +24,7 @@ STAGE_RECORDINGS = 4
 _WEIGHT_BYTES = 256
 
 Frontier: TypeAlias = dict[Value, Spool[Any]]
-"""What each value holds on each sample. For a value inside a body, that is a list with an array for each trip."""
+"""What each value holds on each sample. For a value inside a body, that is a list with an array for each iteration."""
 
 
 @dataclass(eq=False)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _WEIGHT_BYTES = 4096
 
 
-def checker_objection(model: Model) -> str | None:
+def checker_error(model: Model) -> str | None:
     """The checker's error message for the model, if it has one."""
     return proto_objection(_without_weights(model).to_proto())
 

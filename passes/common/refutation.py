@@ -26,13 +26,13 @@ def cannot_run(model: Model, body: Graph) -> bool:
     nodes = [node for node in body if any(value.users for value in node.outputs)]
     if any(node.op == "If" and all(cannot_run(model, branch) for branch in node.bodies) for node in nodes):
         return True
-    if any(node.op == "Scan" and scans_something(node) and cannot_run(model, node.bodies[0]) for node in nodes):
+    if any(node.op == "Scan" and has_iterations(node) and cannot_run(model, node.bodies[0]) for node in nodes):
         return True
     with _facts_restored(nodes):
         return Inference(model).fails(nodes)
 
 
-def scans_something(node: Node) -> bool:
+def has_iterations(node: Node) -> bool:
     """Whether a Scan runs at least one iteration."""
     shape, axis = node.operands[-1].shape or (), (node.get("scan_input_axes") or (0,))[-1]
     return node.opset >= 9 and -len(shape) <= axis < len(shape) and lower_bound(shape[axis]) > 0

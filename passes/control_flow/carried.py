@@ -24,7 +24,7 @@ def remove_unread_loop_values(node: Node, rewriter: Rewriter) -> None:
 
 
 def _needed(loop: Loop) -> set[Value]:
-    """The values of the body that the condition, or an output that is read, depends on in any number of trips."""
+    """The values of the body that the condition, or an output that is read, depends on in any trip count."""
     body = loop.body
     feeds = {item.parameter: item.result for item in loop.carried}
     pending = [item.result for item in loop.carried if item.final.users]

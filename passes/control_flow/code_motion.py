@@ -22,7 +22,7 @@ _MAX_ALIKE = 16
 def hoist_loop_invariants(node: Node, rewriter: Rewriter) -> None:
     """Loop-invariant code motion: compute before a Loop or a Scan what is the same in every iteration.
 
-    If there may be no trip at all, only work on single numbers moves, which can neither fail nor cost.
+    If there may be no iteration at all, only work on single numbers moves, which can neither fail nor cost.
     """
     loop = Loop(node)
     runs = loop.surely_runs

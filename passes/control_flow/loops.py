@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphopt.ir import Graph, Node, Value, dims
-from graphopt.passes.common.refutation import scans_something
+from graphopt.passes.common.refutation import has_iterations
 from graphopt.passes.control_flow.bodies import drop_outputs, drop_results
 from graphopt.rewrite import require
 
@@ -18,7 +18,7 @@ class Carried:
     parameter: Value
     """What the body reads."""
     result: Value
-    """What the body hands to the next trip."""
+    """What the body hands to the next iteration."""
     final: Value
 
 
@@ -42,13 +42,13 @@ class Loop:
         )
         self.carried = [Carried(index, *row) for index, row in zip(range(count), rows, strict=False)]
         self.stacked = list(zip(results[count:], node.outputs[count:], strict=True))
-        """What each trip yields, and the output that collects it."""
+        """What each iteration yields, and the output that collects it."""
 
     @property
     def surely_runs(self) -> bool:
-        """Whether there is at least one trip."""
+        """Whether there is at least one iteration."""
         if self.node.op == "Scan":
-            return scans_something(self.node)
+            return has_iterations(self.node)
         limit, condition = self.node.input(0), self.node.input(1)
         enough = limit is None or (bool(limit.contents) and min(map(dims.lower_bound, limit.contents or ())) > 0)
         return enough and (condition is None or condition.ints == (1,))

@@ -4,7 +4,7 @@ from graphopt.ir import DType, Node, TensorType, Value
 
 
 def picked_step(node: Node, counters: list[Value]) -> Node | None:
-    """The Gather of an outer sequence by the trip number, if the node multiplies that by a constant matrix."""
+    """The Gather of an outer sequence by the iteration number, if the node multiplies that by a constant matrix."""
     is_plain = node.op == "MatMul" or (node.op == "Gemm" and node.get("alpha") == node.get("beta") == 1)
     if not is_plain or node.get("transA") or len(node.operands) < 2 or node.operands[0].dtype is not DType.FLOAT:
         return None

@@ -25,14 +25,14 @@ def remove_loop_without_trips(node: Node, rewriter: Rewriter) -> None:
     if stacked := [(step, output) for step, output in loop.stacked if output.users]:
         # Runtimes differ in the sizes that they make up. But one that sees an ill-formed body loads no such model.
         settled = all(step.static_shape is not None and step.shape == declared_shape(step) for step, _ in stacked)
-        ill_formed = rewriter.inference.troubles_onnx and cannot_run(rewriter.context.model, loop.body)
+        ill_formed = rewriter.inference.disagrees_with_onnx and cannot_run(rewriter.context.model, loop.body)
         require(settled or ill_formed, "the shape of an empty stack is not known")
         results |= {output: _empty_stack(step) for step, output in stacked}
     rewriter.replace(node, results)
 
 
 def _empty_stack(step: Value, axis: int = 0) -> Value:
-    """What onnxruntime gives after no trip: the sizes that are numbers, and 0 for the others."""
+    """What onnxruntime gives after no iteration: the sizes that are numbers, and 0 for the others."""
     shape = declared_shape(step) if step.shape is None else step.shape
     sizes = [max(size, 0) if isinstance(size, int) else 0 for size in shape or ()]
     dtype = known(step.dtype or None, "the type of what is stacked")
@@ -43,7 +43,7 @@ def _empty_stack(step: Value, axis: int = 0) -> Value:
 @node_rule("Scan")
 def remove_ill_formed_scan(node: Node, rewriter: Rewriter) -> None:
     """Remove a Scan whose body cannot run, so that it has zero iterations. Runtimes may refuse to load it."""
-    require(rewriter.inference.troubles_onnx, "all shapes fit")
+    require(rewriter.inference.disagrees_with_onnx, "all shapes fit")
     loop = Loop(node)
     require(not loop.surely_runs, "the graph around it cannot run either")
     require(cannot_run(rewriter.context.model, loop.body), "the body may run")

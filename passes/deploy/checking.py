@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphopt.errors import UnsupportedError
 from graphopt.ir import Model, TensorType
 from graphopt.manager import Context, graph_pass
-from graphopt.passes.common.checker import checker_objection
+from graphopt.passes.common.checker import checker_error
 
 
 @dataclass
@@ -24,8 +24,8 @@ def check_result(model: Model, context: Context) -> None:
     """Refuse a result that fails onnx's full check, unless the original did too."""
     remembered = context.state(_Original)
     original, remembered.model = remembered.model, None
-    objection = checker_objection(model)
-    if objection and (original is None or not checker_objection(original)):
+    objection = checker_error(model)
+    if objection and (original is None or not checker_error(original)):
         objection = _missing_rank(model) or objection
         raise UnsupportedError(f"the result fails onnx's check (--skip check_result writes it anyway): {objection}")
 

@@ -162,7 +162,7 @@ def drop_ill_formed_branches(model: Model, context: Context) -> None:
     A runtime refuses a model for an ill-formed branch, even one that is never taken.
     """
     inference = context.infer_shapes()
-    if not inference.troubles_onnx:
+    if not inference.disagrees_with_onnx:
         return
     if node := _first_failure(model.graph, inference, context):
         operands = ", ".join(str(value.type) for value in node.operands)

@@ -47,7 +47,7 @@ class _Deferred(dict[Node, None]):
 class FoldConstants(Rule):
     """Constant folding: replace nodes whose inputs are constant with their results, within the size budget.
 
-    Random draws and quantize and dequantize nodes stay. So does what runtimes round differently, such as a Log, if a
+    Random numbers and quantize and dequantize nodes stay. So does what runtimes round differently, such as a Log, if a
     discrete result depends on it.
     """
 
@@ -126,7 +126,7 @@ def _freed_bytes(nodes: Sequence[Node], replaced: Sequence[Value]) -> int:
 
 
 def _groups(deferred: _Deferred) -> list[tuple[Node, ...]]:
-    """Deferred nodes that stand or fall together, because they feed each other or share a sizeable constant."""
+    """Deferred nodes that are folded all or none, because they feed each other or share a large constant."""
     joined: nx.utils.UnionFind[Node | Value] = nx.utils.UnionFind()
     for node in deferred:
         for value in node.operands:

@@ -46,7 +46,7 @@ def annotate_shapes(model: Model, context: Context) -> None:
                 if ranked:
                     values.append(value)
     interfaces = (value for graph in model.graph.graphs() for value in (*graph.inputs, *graph.outputs))
-    if inference.troubles_onnx or any(map(is_misdeclared, interfaces)):
+    if inference.disagrees_with_onnx or any(map(is_misdeclared, interfaces)):
         return  # told the true shapes, onnx's inference would see a conflict that it could not see before
     shapes = {id(value.type): value.shape for value in values}  # layers share them, and hashing one is slow
     sizes = {size for shape in shapes.values() for size in shape or ()}

@@ -26,7 +26,7 @@ def drop_failing_branch(node: Node, rewriter: Rewriter) -> None:
 @node_rule("If", "Loop")
 def avoid_ill_formed_body(node: Node, rewriter: Rewriter) -> None:
     """Never enter a body whose shapes do not fit. Once folding shows that to a runtime, it refuses the model."""
-    require(rewriter.inference.troubles_onnx, "all shapes fit")
+    require(rewriter.inference.disagrees_with_onnx, "all shapes fit")
     control = node.input(0)
     if node.op == "Loop":
         require(control is None or control.ints != (0,), "it has no trips already")

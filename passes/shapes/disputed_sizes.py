@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from graphopt.ir import Model, Node, without_shape
 from graphopt.manager import Context, graph_pass
 from graphopt.ops import Trait
-from graphopt.passes.common.checker import checker_objection
+from graphopt.passes.common.checker import checker_error
 from graphopt.passes.shapes.disputed_size_rewrites import CHEAP_EDITS, COSTLY_EDITS, Edit
 from graphopt.shapes import Inference
 
@@ -29,10 +29,10 @@ def settle_disputed_sizes(model: Model, context: Context) -> None:
     is_measured = any(Trait.MEASURING in node.traits for node in _downstream(disputed))
     trial = model.copy()
     _forget_shapes(trial, _disputed(trial))
-    was_valid = checker_objection(trial) is None
+    was_valid = checker_error(trial) is None
     edits = CHEAP_EDITS if was_valid and not is_measured else CHEAP_EDITS | COSTLY_EDITS
     # An output that is declared with onnx's size would make the settled model fail the check.
-    if _settle(trial, edits) and not (was_valid and checker_objection(trial)):
+    if _settle(trial, edits) and not (was_valid and checker_error(trial)):
         context.count("settle_disputed_sizes", _settle(model, edits))
 
 

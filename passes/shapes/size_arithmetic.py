@@ -1,7 +1,7 @@
 """Rebuilds all of a graph's shape arithmetic at once.
 
 No single chain of Shape, Gather and Concat can go while others share its nodes. So every size that the real work reads
-is planned afresh, and each connected part of the plan is taken if it is shorter than the nodes that it frees.
+is planned again, and each connected part of the plan is taken if it is shorter than the nodes that it frees.
 """
 
 from __future__ import annotations

@@ -58,7 +58,7 @@ def is_viewable(tensor: Tensor) -> bool:
     return tensor.dtype is not DType.STRING and tensor.dtype.bits >= 8 and is_native(tensor.dtype.numpy)
 
 
-class Scope(NamedTuple):
+class RecordingScope(NamedTuple):
     """What the recordings of one plan have in common."""
 
     engine: Engine
@@ -69,7 +69,7 @@ class Scope(NamedTuple):
 
 
 class SegmentRecorder(Tape):
-    def __init__(self, scope: Scope, frame: list[Any], size_table: SizeTable) -> None:
+    def __init__(self, scope: RecordingScope, frame: list[Any], size_table: SizeTable) -> None:
         super().__init__(scope.engine)
         self.size_table = size_table
         self.inputs = Inputs(self.size_table, frame)

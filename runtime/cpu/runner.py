@@ -13,7 +13,7 @@ from graphopt.runtime.cpu.control_values import find_control_values
 from graphopt.runtime.cpu.destinations import Destinations
 from graphopt.runtime.cpu.engine import Engine
 from graphopt.runtime.cpu.program import Binding
-from graphopt.runtime.cpu.recorder import Implementations, Invalid, NotComputedYet, Scope, SegmentRecorder
+from graphopt.runtime.cpu.recorder import Implementations, Invalid, NotComputedYet, RecordingScope, SegmentRecorder
 from graphopt.runtime.cpu.segment import Segment
 from graphopt.runtime.cpu.sizes import SizeTable
 from graphopt.runtime.cpu.view import Decline, View
@@ -39,7 +39,7 @@ class Runner:
         self._blank[plan.slot_count : plan.slot_count] = self._destinations.blank
         del self._blank[: 1 + len(plan.inputs)]
         control_values = find_control_values(instruction.node for instruction in plan.instructions)
-        self._scope = Scope(engine, implementations, control_values, slots, self._destinations.slots)
+        self._scope = RecordingScope(engine, implementations, control_values, slots, self._destinations.slots)
         self._outputs = set(plan.outputs if is_outermost else ())
         self._segments: dict[int, tuple[Segment, ...]] = {}
         """By where they start, the one used last first. Runs hold no lock: at worst, a race costs a recording."""

@@ -1,4 +1,4 @@
-"""From the providers that a caller asks for, to those that a session gets."""
+"""Resolves the providers that a caller asks for into those that a session gets."""
 
 from __future__ import annotations
 
@@ -134,7 +134,7 @@ def _entry_points() -> dict[str, EntryPoint]:
 
 
 def _warn(message: str) -> None:
-    """Blame the first caller outside graphopt."""
+    """Attribute the warning to the first caller outside graphopt."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("graphopt."):
         frame, level = frame.f_back, level + 1

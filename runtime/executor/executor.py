@@ -1,4 +1,4 @@
-"""The executor: a model as it stands, with no optimization and no checking of feeds."""
+"""The executor: runs a model as it is, with no optimization and no checking of feeds."""
 
 from __future__ import annotations
 

@@ -4,7 +4,7 @@ import onnx
 
 from graphopt.ir import TensorType
 from graphopt.ir.onnx_schemas import installed_schema
-from graphopt.passes.common.checker import checker_objection
+from graphopt.passes.common.checker import checker_error
 from tests.support import build
 
 
@@ -19,6 +19,6 @@ def test_an_earlier_version_of_an_operator_does_not_stand_in(monkeypatch):
 def test_the_checker_has_no_say_on_a_later_opset(monkeypatch):
     model = build("(float[2] x) => (float[2] y) { y = Gelu(x) }", 20)
     model.graph.outputs[0].declared = TensorType("float32", [3])
-    assert checker_objection(model)
+    assert checker_error(model)
     monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 19)
-    assert checker_objection(model) is None
+    assert checker_error(model) is None

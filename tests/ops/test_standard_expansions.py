@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import graphopt
-from graphopt.builder.expansion import ways_to_expand
+from graphopt.builder.expansion import alternative_expansions
 from graphopt.ir.registry import standard_operators
 from graphopt.passes.lowering.expansion import expand_operators, why_not_expanded
 from graphopt.shapes import infer_shapes
@@ -144,7 +144,7 @@ def test_an_illegal_part_expands_further():
 @pytest.mark.parametrize(("illegal", "taken"), [("Exp", "Tanh"), ("Tanh", "Exp")])
 def test_the_legal_way_is_taken(illegal, taken):
     model = model_at(13, "float[N,8] x", "y = Sigmoid(x)")
-    assert len(ways_to_expand(model.graph.nodes[0])) == 2
+    assert len(alternative_expansions(model.graph.nodes[0])) == 2
     result = expanded(model, "Sigmoid", illegal)
     assert taken in ops(result)
     assert_same_results(model, result)

@@ -1,4 +1,4 @@
-"""An expression taken apart, for a pass that computes it with nodes."""
+"""Decomposes an expression, for a pass that computes it with nodes."""
 
 from graphopt.ir.dims.division import common_factor, divide_exactly
 from graphopt.ir.dims.expr import Dim, FunctionCall, polynomial, terms_of

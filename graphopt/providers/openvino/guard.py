@@ -1,4 +1,4 @@
-"""Tells the feeds that OpenVINO would get wrong, or that would corrupt its memory."""
+"""Detects the feeds that OpenVINO would get wrong, or that would corrupt its memory."""
 
 from __future__ import annotations
 

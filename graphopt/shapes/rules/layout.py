@@ -130,7 +130,7 @@ def concat(node: Node, context: ShapeContext) -> Sizes:
     axis = normalize_axis(node.get("axis", 1), rank)
     # onnxruntime does not look at the other sizes of an operand that is empty.
     binding = [part for part in known if 0 not in part] or known[:1]
-    context.troubles_onnx |= len(binding) < len(known)
+    context.disagrees_with_onnx |= len(binding) < len(known)
     result: list[Dim | None] = []
     for index in range(rank):
         if index == axis:

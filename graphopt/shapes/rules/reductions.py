@@ -22,7 +22,7 @@ def reduce(node: Node, context: ShapeContext) -> Sizes:
     source, keep = shape(node), node.attributes.get("keepdims", 1)
     try:
         if not source and listed(node, 1, "axes"):
-            context.troubles_onnx = True  # onnxruntime lets a scalar be reduced along axis 0, as PyTorch does
+            context.disagrees_with_onnx = True  # onnxruntime lets a scalar be reduced along axis 0, as PyTorch does
             return ()
         return _reduced(source, reduced_axes(node, len(source)), keep)
     except Unknown:
@@ -34,7 +34,7 @@ def reduce(node: Node, context: ShapeContext) -> Sizes:
 def arg_reduce(node: Node, context: ShapeContext) -> Sizes:
     source = shape(node)
     if not source:
-        context.troubles_onnx = True  # as in `reduce`
+        context.disagrees_with_onnx = True  # as in `reduce`
         return ()
     return _reduced(source, [normalize_axis(node.get("axis"), len(source))], node.get("keepdims"))
 
@@ -51,7 +51,7 @@ def matmul(node: Node, context: ShapeContext) -> Sizes:
 def gemm(node: Node, context: ShapeContext) -> Sizes:
     a, b = known_shape(node, 0), known_shape(node, 1)
     if node.opset < _GEMM_OF_ANY_RANK and a is not None and len(a) != 2:
-        context.troubles_onnx = True  # onnxruntime takes a vector as a row
+        context.disagrees_with_onnx = True  # onnxruntime takes a vector as a row
         raise Unknown
     b = b[::-1] if b and node.attributes.get("transB") else b
     columns = b[1] if b else None

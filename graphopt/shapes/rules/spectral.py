@@ -20,7 +20,7 @@ def dft(node: Node, context: ShapeContext) -> Sizes:
     length: Dim | None = 2 * (signal[axis] - 1) if inverse and onesided else signal[axis]
     if (given := node.input(1)) is not None:
         length = given.contents[0] if given.contents else None
-        context.troubles_onnx |= given.constant is None
+        context.disagrees_with_onnx |= given.constant is None
     if onesided and not inverse and length is not None:
         length = length // 2 + 1
     return *replaced(signal, axis, length)[:-1], parts
@@ -28,7 +28,7 @@ def dft(node: Node, context: ShapeContext) -> Sizes:
 
 def stft(node: Node, context: ShapeContext) -> Sizes:
     signal = shape(node)
-    context.troubles_onnx |= len(signal) != 3
+    context.disagrees_with_onnx |= len(signal) != 3
     try:
         (step,) = contents(node, 1)
         (length,) = contents(node, 3) if node.input(3) else shape(node, 2)

@@ -19,7 +19,7 @@ _LEFT_OUT = (
     "share_work_between_pieces",
 )
 
-_OBJECTIONS = (portable.disguised_layer_norm, hides_matmul, spreads_weights, joins_unlike_weights)
+_OBJECTIONS = (portable.hides_layer_norm, hides_matmul, spreads_weights, joins_unlike_weights)
 
 _CONTRIB = RuleSet(
     [

@@ -32,7 +32,7 @@ def onnxruntime(
 ) -> None:
     """Take the options of the target. It does not change the model.
 
-    `assume_regular` vouches for what `--opset` assumes about attention, and that ids are not negative, that padding
+    `assume_regular` guarantees what `--opset` assumes about attention, and that ids are not negative, that padding
     masks hold only 0 and 1, and that ids and masks have one shape. `skip_norms` forms the Skip normalizations.
     `group_query` forms GroupQueryAttention: it implies `assume_regular`, and vouches that several new tokens after a
     cache come only in a batch of 1.

@@ -12,7 +12,7 @@ from graphopt.testing.case import Case
 from graphopt.testing.checking import CheckSummary
 from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.shrinking import shrink
-from graphopt.testing.transforms.changes import Change
+from graphopt.testing.transforms.changes import OperatorChange
 from graphopt.testing.transforms.examination import ToolExaminer
 from graphopt.testing.transforms.findings import Finding, Findings
 from graphopt.testing.transforms.search import ToolSearch
@@ -56,7 +56,7 @@ class Campaign:
         self.summary.cases += 1
         self.summary.fired += outcome.fired
         self.summary.agreed += outcome.agreed
-        if outcome.agreed and (change := Change.between(case.model, outcome.result)):
+        if outcome.agreed and (change := OperatorChange.between(case.model, outcome.result)):
             self.summary.hits[str(change)] += 1
             self._search.note_change(case, change)
         if not outcome.fault:

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from graphopt.ir import Model
 
 
-class Change(NamedTuple):
+class OperatorChange(NamedTuple):
     """The operators of which there are fewer now, and those of which there are more."""
 
     removed: frozenset[str] = frozenset()
     added: frozenset[str] = frozenset()
 
     @classmethod
-    def between(cls, model: Model, result: Model | None) -> Change:
+    def between(cls, model: Model, result: Model | None) -> OperatorChange:
         if result is None:
             return cls()
         before, after = operator_counts(model), operator_counts(result)

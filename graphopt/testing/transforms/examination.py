@@ -1,4 +1,4 @@
-"""Runs a tool on one case, and holds its result to all that a pass must keep."""
+"""Runs a tool on one case, and checks every invariant that a pass must keep."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _ABOUT_NUMBERS = ("changes the results", "exceeds its tolerance")
 
 @dataclass(frozen=True)
 class Criteria:
-    """What a result is held to. The fields are the keywords of `check_transform`."""
+    """What a result must satisfy. The fields are the keywords of `check_transform`."""
 
     exact: bool = False
     tolerance: float | None = None

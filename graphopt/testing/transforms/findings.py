@@ -9,7 +9,7 @@ from graphopt.errors import abridged, counted
 from graphopt.ir import Model
 from graphopt.testing.case import Case
 from graphopt.testing.equivalence import NotEquivalent
-from graphopt.testing.transforms.changes import Change, operator_counts
+from graphopt.testing.transforms.changes import OperatorChange, operator_counts
 from graphopt.testing.transforms.examination import ToolOutcome
 
 
@@ -48,7 +48,7 @@ class Finding:
             return False
         if self.signature:
             return True
-        mine, theirs = (Change.between(each.case.model, each.result) for each in (self, other))
+        mine, theirs = (OperatorChange.between(each.case.model, each.result) for each in (self, other))
         has_operators = operator_counts(self.case.model) <= operator_counts(other.case.model)
         return has_operators and mine.removed <= theirs.removed
 

@@ -15,7 +15,7 @@ from graphopt.testing.generation.recipes import sampled_operators
 from graphopt.testing.generation.scope import Family, Scope
 from graphopt.testing.generation.search import Search
 from graphopt.testing.generation.storage import stored_constants
-from graphopt.testing.transforms.changes import Change, operator_counts
+from graphopt.testing.transforms.changes import OperatorChange, operator_counts
 
 _KEPT_CASES = 4
 _LARGEST_KEPT = 4
@@ -37,7 +37,7 @@ class ToolSearch:
         self._rng, self._scope = rng, scope
         self._whole_graphs = Search(rng, [], examples, scope)
         self._size_limit = max((len(example.model.graph) for example in examples), default=0) + _LARGEST_KEPT
-        self._corpus: dict[Change, _Seeds] = {}
+        self._corpus: dict[OperatorChange, _Seeds] = {}
         self._to_repeat: list[str] = []
 
     def propose(self) -> Case | None:
@@ -48,7 +48,7 @@ class ToolSearch:
             return self._scope.admitted(chain_case(self._rng, self._some_chain(), self._scope))
         return self._whole_graphs.propose()
 
-    def note_change(self, case: Case, change: Change) -> None:
+    def note_change(self, case: Case, change: OperatorChange) -> None:
         if change and operator_counts(case.model).total() <= self._size_limit:
             rewrite = change._replace(added=change.added - {"Identity"})  # it only keeps the name of an output
             cases = self._corpus.setdefault(rewrite, _Seeds()).cases

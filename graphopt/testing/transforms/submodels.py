@@ -19,7 +19,7 @@ from graphopt.testing.judges import Judge
 
 
 class Submodels:
-    """What a dropped node gave becomes an input, which is fed what it held, or a constant if no input bears on it."""
+    """What a dropped node gave becomes an input, which is fed what it held, or a constant if it depends on no input."""
 
     def __init__(self, case: Case) -> None:
         self._model = case.model.copy()

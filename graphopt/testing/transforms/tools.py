@@ -19,7 +19,7 @@ from graphopt import io
 from graphopt.errors import ModelError, UsageError, one_line
 from graphopt.ir import Model
 from graphopt.ir.protos import ModelProto
-from graphopt.passes.common.checker import checker_objection, proto_objection
+from graphopt.passes.common.checker import checker_error, proto_objection
 from graphopt.targets.isolation import (
     Isolated,
     RunnerError,
@@ -194,7 +194,7 @@ def _checked(original: Model, proto: ModelProto) -> Model:
 
 
 def _require_valid(original: Model, objection: str | None) -> None:
-    if objection and not checker_objection(original):
+    if objection and not checker_error(original):
         raise _invalid(objection)
 
 

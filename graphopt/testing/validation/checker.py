@@ -11,7 +11,7 @@ from graphopt.ir.traits import Trait
 from graphopt.testing.closeness import Precision
 from graphopt.testing.validation.claims import Claim
 from graphopt.testing.validation.regions import ChangedRegion, Exit
-from graphopt.testing.validation.results import Evidence, Finding, OutputDifference
+from graphopt.testing.validation.results import ClaimResult, Evidence, OutputDifference
 from graphopt.testing.validation.running import ClaimRunner
 
 _MAX_ROUNDS = 4
@@ -26,9 +26,9 @@ class Checker:
 
     def __init__(self) -> None:
         self.has_solver = has_solver()
-        self._findings: dict[Hashable, Finding] = {}
+        self._findings: dict[Hashable, ClaimResult] = {}
 
-    def check(self, region: ChangedRegion, precision: Precision) -> Finding:
+    def check(self, region: ChangedRegion, precision: Precision) -> ClaimResult:
         """A counterexample on the fewest nodes stands only if the nodes around them do not rule it out."""
         first, failing = self._settle(region := region.with_measurements(), precision)
         if failing and region.cuts:  # they were only a guess
@@ -47,9 +47,9 @@ class Checker:
                 return found
         return first if finding.evidence is Evidence.UNCHECKED else finding
 
-    def _settle(self, region: ChangedRegion, precision: Precision) -> tuple[Finding, list[Exit]]:
+    def _settle(self, region: ChangedRegion, precision: Precision) -> tuple[ClaimResult, list[Exit]]:
         """The weakest finding for any claim, and the exits of those that were neither proved nor tested."""
-        weakest, failing = Finding(Evidence.IDENTICAL), []
+        weakest, failing = ClaimResult(Evidence.IDENTICAL), []
         for exits in region.groups():
             finding = self._cached(region.claim(exits), precision)
             weakest = max(weakest, finding, key=lambda item: item.evidence.weakness)
@@ -57,7 +57,7 @@ class Checker:
                 failing += exits
         return weakest, failing
 
-    def _cached(self, claim: Claim, precision: Precision) -> Finding:
+    def _cached(self, claim: Claim, precision: Precision) -> ClaimResult:
         key = claim.key()
         if key is None:
             return self._decide(claim, precision)
@@ -65,20 +65,20 @@ class Checker:
             self._findings[key, precision] = self._decide(claim, precision)
         return self._findings[key, precision]
 
-    def _decide(self, claim: Claim, precision: Precision) -> Finding:
+    def _decide(self, claim: Claim, precision: Precision) -> ClaimResult:
         if unknown := [name for name, item in claim.inputs.items() if not item.dtype]:
-            return Finding(Evidence.UNCHECKED, f"{unknown[0]!r} is not a tensor of a known type")
+            return ClaimResult(Evidence.UNCHECKED, f"{unknown[0]!r} is not a tensor of a known type")
         candidate = None
         if self.has_solver and (claim.symbols or any(item.is_data for item in claim.inputs.values())):
             from graphopt.testing.validation.solver import solve
 
             is_proved, candidate = solve(claim, may_round=precision is not Precision.EXACT)
             if is_proved:
-                return Finding(Evidence.SOLVER)
+                return ClaimResult(Evidence.SOLVER)
         try:
             runner = ClaimRunner(claim, precision)
         except GraphoptError as problem:
-            return Finding(Evidence.UNCHECKED, one_line(problem))
+            return ClaimResult(Evidence.UNCHECKED, one_line(problem))
         return (candidate and runner.replay(*candidate)) or runner.check()
 
 
@@ -90,7 +90,7 @@ def _joined(region: ChangedRegion, failing: list[Exit]) -> ChangedRegion | None:
     return wider.with_measurements() if len(wider.nodes) > len(region.nodes) else None
 
 
-def _surroundings(region: ChangedRegion, finding: Finding, failing: list[Exit]) -> Iterator[ChangedRegion]:
+def _surroundings(region: ChangedRegion, finding: ClaimResult, failing: list[Exit]) -> Iterator[ChangedRegion]:
     """Earlier nodes may never give such an input. Later ones may not see a zero's sign, or may fail on such a shape."""
     yield replace(region, has_context=True)
     if guards := region.guards():

@@ -67,7 +67,7 @@ class Counterexample:
 
 
 @dataclass(frozen=True)
-class Finding:
+class ClaimResult:
     evidence: Evidence
     reason: str = ""
     """Why it is unchecked, or what differs."""
@@ -127,7 +127,7 @@ class Validation:
     def verdict(self) -> Verdict:
         return Verdict.DIFFERENT if self.refuted else Verdict.NO_VERDICT if self.unchecked else Verdict.SAME
 
-    def add(self, rule: str, where: str, finding: Finding, count: int = 1) -> None:
+    def add(self, rule: str, where: str, finding: ClaimResult, count: int = 1) -> None:
         counts = self.rules.setdefault(rule, Counter())
         problems = {Evidence.REFUTED: self.refutations, Evidence.UNCHECKED: self.gaps}.get(finding.evidence)
         if problems is not None and not counts[finding.evidence]:

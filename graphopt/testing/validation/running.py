@@ -19,7 +19,7 @@ from graphopt.testing.judges import Feeds, Judge, seeded_alike
 from graphopt.testing.undefined import Undefined, require_specified
 from graphopt.testing.validation.claims import Claim
 from graphopt.testing.validation.element_ids import id_fills, only_moves
-from graphopt.testing.validation.results import Counterexample, Evidence, Finding, OutputDifference
+from graphopt.testing.validation.results import ClaimResult, Counterexample, Evidence, OutputDifference
 from graphopt.testing.validation.samples import Data, Fill, Sizing, agrees, fallback_sizings, sizings
 from graphopt.testing.verdicts import Verdict
 
@@ -72,7 +72,7 @@ class ClaimRunner:
         self._is_repeatable = all(map(is_deterministic, claim.nodes))
         self._computes = self._has_data and not (self._is_repeatable and only_moves(claim))
 
-    def check(self) -> Finding:
+    def check(self) -> ClaimResult:
         if self._computes:
             return self._test()
         if self._has_data:
@@ -84,14 +84,14 @@ class ClaimRunner:
             finding = self._sample(lambda sizing: [Data(self._claim).ordinary], needs_all=True)
             proof = Evidence.EVALUATION if self._is_fixed and self._is_repeatable else Evidence.TESTED
         is_proof = finding.evidence is Evidence.TESTED and self._same_bits and self._agreed
-        return Finding(proof) if is_proof else finding
+        return ClaimResult(proof) if is_proof else finding
 
-    def replay(self, sizing: Sizing, fill: Fill) -> Finding | None:
+    def replay(self, sizing: Sizing, fill: Fill) -> ClaimResult | None:
         """The refutation, if the two sides really differ there."""
         found = self._run(sizing, fill) if sizing.elements() <= _ELEMENT_BUDGET else None
         return found if found and found.evidence is Evidence.REFUTED else None
 
-    def _test(self) -> Finding:
+    def _test(self) -> ClaimResult:
         fills, self._agreed = self._fills(), 0
         return self._sample(lambda sizing: fills, needs_all=False)
 
@@ -103,7 +103,7 @@ class ClaimRunner:
         # Regrouped products overflow elsewhere, and regrouped sums meet infinities in another order.
         return [*common, data.wide, *([] if self._is_summed else [data.special] * 3)]
 
-    def _sample(self, fills: Callable[[Sizing], Iterable[Fill]], *, needs_all: bool) -> Finding:
+    def _sample(self, fills: Callable[[Sizing], Iterable[Fill]], *, needs_all: bool) -> ClaimResult:
         """With `needs_all`, a size counts only once all of its fills have run."""
         spent = search_budget = 0
         weights = sum(tensor.size for tensor in self._claim.constants)
@@ -136,9 +136,9 @@ class ClaimRunner:
             self._agreed += all(results) if needs_all else any(results)
         # If no size gives the result any element, its shape is all that there is to compare.
         is_tested = self._agreed or self._saw_empty
-        return Finding(Evidence.TESTED) if is_tested else Finding(Evidence.UNCHECKED, self._obstacle)
+        return ClaimResult(Evidence.TESTED) if is_tested else ClaimResult(Evidence.UNCHECKED, self._obstacle)
 
-    def _run(self, sizing: Sizing, fill: Fill) -> Finding | None:
+    def _run(self, sizing: Sizing, fill: Fill) -> ClaimResult | None:
         """None if the run says nothing."""
         try:
             feeds = sizing.feeds(fill)
@@ -153,7 +153,7 @@ class ClaimRunner:
         if all(_has_same_bits(a, b) for a, b in zip(expected, found, strict=True)):
             is_empty = all(_is_empty(result) for result in expected)
             if any(map(is_informative, expected)) or (is_empty and self._is_fixed and not self._computes):
-                return Finding(Evidence.TESTED)
+                return ClaimResult(Evidence.TESTED)
             self._saw_empty |= is_empty
             self._obstacle = "every result was NaN"
             return None
@@ -162,14 +162,16 @@ class ClaimRunner:
         if all(gap(a, b, precision).is_small for a, b in zip(expected, found, strict=True)) and not _flips_zeros(
             expected, found
         ):
-            return Finding(Evidence.TESTED)
+            return ClaimResult(Evidence.TESTED)
         verdict = Comparison(self._first, self._second, precision, signed_zeros=True).run([feeds], [expected])
         if verdict.verdict is Verdict.DIFFERENT:
             return self._refutation(sizing, feeds, verdict.reason, _difference(expected, found))
         self._obstacle = verdict.reason
-        return Finding(Evidence.TESTED) if verdict.verdict is Verdict.SAME else None
+        return ClaimResult(Evidence.TESTED) if verdict.verdict is Verdict.SAME else None
 
-    def _refutation(self, sizing: Sizing, feeds: Feeds, reason: str, difference: OutputDifference) -> Finding | None:
+    def _refutation(
+        self, sizing: Sizing, feeds: Feeds, reason: str, difference: OutputDifference
+    ) -> ClaimResult | None:
         if not self._fits_facts(sizing, feeds):
             self._obstacle = "the generated inputs contradict what inference knows of the whole model"
             return None
@@ -177,7 +179,7 @@ class ClaimRunner:
         shown += [_shown_feed(name, feeds[name], item.is_read) for name, item in self._claim.inputs.items()]
         kept = feeds if sizing.elements() <= _ELEMENT_BUDGET else None
         before, after = _shown_model(self._claim.before), _shown_model(self._claim.after)
-        return Finding(Evidence.REFUTED, reason, Counterexample(before, after, tuple(shown), difference, kept))
+        return ClaimResult(Evidence.REFUTED, reason, Counterexample(before, after, tuple(shown), difference, kept))
 
     def _fits_facts(self, sizing: Sizing, feeds: Feeds) -> bool:
         """Later nodes may force sizes to agree that these nodes alone would leave free."""

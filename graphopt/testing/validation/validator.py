@@ -23,7 +23,7 @@ from graphopt.testing.validation.checker import Checker
 from graphopt.testing.validation.claims import Excerpt
 from graphopt.testing.validation.history import GraphChange, History, ModelSnapshot, ValueFacts
 from graphopt.testing.validation.regions import ChangedRegion
-from graphopt.testing.validation.results import Evidence, Finding, Validation
+from graphopt.testing.validation.results import ClaimResult, Evidence, Validation
 
 _INTERFACE_JOBS = frozenset(
     job.name for job in (cut, drop_unused_inputs, freeze_initializers, narrow_interface, set_input_shapes)
@@ -121,10 +121,10 @@ class Validator(Instrument):
             return Precision.EXACT
         return Precision.HALF if name == to_float16.name else Precision.ROUNDING
 
-    def _judge(self, change: GraphChange, precision: Precision, region: Callable[[], ChangedRegion]) -> Finding:
+    def _judge(self, change: GraphChange, precision: Precision, region: Callable[[], ChangedRegion]) -> ClaimResult:
         before, after = change.before, change.after
         if len(before.outputs) != len(after.outputs) or len(after.inputs) > len(before.inputs):
-            return Finding(Evidence.UNCHECKED, "it changes the model's interface")
+            return ClaimResult(Evidence.UNCHECKED, "it changes the model's interface")
         with warnings_ignored():
             return self._checker.check(region(), precision)
 

@@ -14,7 +14,7 @@ from graphopt.rewrite import Skip
 
 @graph_pass
 def hoist_projections(model: Model, context: Context) -> None:
-    """Multiply a whole sequence by a constant at once, where a Loop takes one step of it for that in each trip.
+    """Multiply a whole sequence by a constant at once, where a Loop takes one step of it for that in each iteration.
 
     An exported recurrent layer then reads its input weights once, and not once for each step.
     """
