@@ -44,7 +44,7 @@ def test_it_says_what_was_proved(capsys):
     for text in (capsys.readouterr().out, page):
         assert "1 proved, 0 tested, 0 neither" in text
         assert "proved for all values and sizes, by z3" in text
-        assert "Taken for granted" in text
+        assert "Assumed correct" in text
 
 
 def test_a_refuted_rewrite_is_shown_and_no_model_is_written(capsys):
