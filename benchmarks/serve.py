@@ -5,7 +5,7 @@
 A FOLDER is a zoo model or a derived one; those without a workload below are skipped. Each engine runs in a process of
 its own, twice, taking turns. A lap answers one request to warm up, and then every request once: no shape is rehearsed.
 The time is the whole lap's, from the better of the two. A last lap of graphopt's answers each request twice, to compare
-a new shape with a repeated one.
+a new shape with a repeated one. The means of that lap include each change of kind, which the medians leave out.
 """
 
 import argparse
@@ -96,6 +96,10 @@ def mean_ms(times: Iterable[float]) -> str:
     return f"{1000 * statistics.mean(times):7.2f} ms"
 
 
+def median_ms(times: Iterable[float]) -> str:
+    return f"{1000 * statistics.median(times):.2f}"
+
+
 def main() -> int:
     from scoreboard import error, tolerance
 
@@ -124,7 +128,8 @@ def main() -> int:
         print(
             f"{folder.name:16} {len(peer.times):4} requests  onnxruntime {mean_ms(peer.times)}",
             f" graphopt {mean_ms(ours.times)}  ratio {ratios[-1]:5.2f}  new {mean_ms(twice[0::2])}",
-            f" repeated {mean_ms(twice[1::2])}  error {gap:.0e}",
+            f" repeated {mean_ms(twice[1::2])}  (medians {median_ms(twice[0::2])} and {median_ms(twice[1::2])})",
+            f" error {gap:.0e}",
             flush=True,
         )
     mean, worst = (statistics.geometric_mean(ratios), max(ratios)) if ratios else (float("inf"),) * 2
