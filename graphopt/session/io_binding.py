@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphopt.errors import UsageError
 from graphopt.runtime.devices.device import CPU, Device
 from graphopt.runtime.devices.transfer import DeviceError
@@ -36,6 +38,9 @@ class IOBinding:
         One that is already where the model reads it is held by reference, so later writes to it are seen. Any other is
         copied now.
         """
+        if not self.devices.devices:  # a decoder binds all of its caches anew in each step
+            self.inputs.update(self._read({name: ortvalue}))
+            return
         with self.devices.running():
             checked = self._read({name: ortvalue})[name]
             self.inputs[name] = self.devices.move_all([checked], [self._targets.get(name)])[0]
@@ -52,6 +57,9 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         """Have every run fill an OrtValue or an array, which must have exactly the output's type and shape."""
+        if type(ortvalue) is np.ndarray and ortvalue.flags.writeable:
+            self.outputs[name] = Destination(CPU, ortvalue)
+            return
         transfers = self.devices.transfers
         given = ortvalue if isinstance(ortvalue, OrtValue) else None
         with self.devices.running():

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
-from graphopt.ir import Array, Node, Value
+from graphopt.ir import Node, Value
 from graphopt.ir.traits import Trait
 from graphopt.runtime.executor.plan import Plan
+from graphopt.runtime.strides import Ints
 
 _EXTENDING = {"Concat": {0: 0}, "Attention": {1: 4, 2: 5}}
 _OVERWRITING = {"TensorScatter": {0: 0}, "ScatterND": {0: 0}, "graphopt.cpu::Append": {0: 0}}
 """By operator and output: the input of which that is a copy, with more elements or with some changed."""
 
 _ABSENT = np.empty(0, bool)
+
+_Layout = tuple[np.dtype[Any], Ints, Ints]
+"""An array's type, shape and strides. A decoder's caches all have one or two, so what follows from it is memoized."""
 
 
 class Destinations:
@@ -51,19 +55,23 @@ class Destinations:
         if any(type(x) is list for x in inputs):  # whose arrays might lie anywhere
             return
         arrays = [*inputs, *buffers]
-        spans = {index: byte_bounds(x) for index, x in enumerate(arrays) if type(x) is np.ndarray and x.size}
+        layouts = {i: (x.dtype, x.shape, x.strides) for i, x in enumerate(arrays) if type(x) is np.ndarray and x.size}
+        spans = {}
+        for index, layout in layouts.items():
+            address, (low, high) = arrays[index].ctypes.data, _extent(layout)
+            spans[index] = address + low, address + high
         groups = _overlapping(spans)
         for index, slot, past in self._caches:
             own, buffer = len(inputs) + index, buffers[index]
-            if own not in spans or not _is_writable(buffer):
+            if own not in spans or not buffer.flags.writeable or not _is_forwards(layouts[own]):
                 continue
             # NumPy gets it read-only, as it does a feed, so that a result that is a view of it shows as much.
             offered = buffer.view()
-            offered.flags.writeable = False
+            offered.setflags(write=False)
             if groups[own] == {own}:
                 frame[slot] = offered
             elif past is not None and groups[own] == {own, past} and spans[own][0] == spans[past][0]:
-                frame[slot + 1] = offered if _is_laid_out_alike(buffer, arrays[past]) else _ABSENT
+                frame[slot + 1] = offered if _is_laid_out_alike(layouts[own], layouts[past]) else _ABSENT
 
     def claim(self, buffers: Sequence[Any], frame: list[Any], results: list[Any]) -> None:
         """Put each buffer that has been filled in its result's place."""
@@ -90,15 +98,26 @@ def _overlapping(spans: dict[int, tuple[int, int]]) -> dict[int, set[int]]:
     return groups
 
 
-def _is_writable(array: Array) -> bool:
-    """And laid out forwards, with no two elements in one place."""
-    axes = sorted([(stride, size) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1])
-    pairs = itertools.pairwise([(array.itemsize, 1), *axes])
-    return array.flags.writeable and all(stride * size <= outer for (stride, size), (outer, _) in pairs)
+@functools.lru_cache(maxsize=16)
+def _extent(layout: _Layout) -> tuple[int, int]:
+    """The bytes that the elements lie between, counted from the first element."""
+    dtype, shape, strides = layout
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches) + dtype.itemsize
 
 
-def _is_laid_out_alike(buffer: Array, past: Array) -> bool:
-    if (buffer.ndim, buffer.dtype) != (past.ndim, past.dtype):
+@functools.lru_cache(maxsize=16)
+def _is_forwards(layout: _Layout) -> bool:
+    """And with no two elements in one place."""
+    dtype, shape, strides = layout
+    axes = sorted([(stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1])
+    pairs = itertools.pairwise([(dtype.itemsize, 1), *axes])
+    return all(stride * size <= outer for (stride, size), (outer, _) in pairs)
+
+
+@functools.lru_cache(maxsize=16)
+def _is_laid_out_alike(buffer: _Layout, past: _Layout) -> bool:
+    if (buffer[0], len(buffer[1])) != (past[0], len(past[1])):
         return False
-    axes = zip(past.shape, past.strides, buffer.shape, buffer.strides, strict=True)
+    axes = zip(*past[1:], *buffer[1:], strict=True)
     return all(size <= room and (size == 1 or stride == step) for size, stride, room, step in axes)
