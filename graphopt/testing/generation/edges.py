@@ -47,7 +47,7 @@ def swept_sizes(scope: Scope) -> list[int]:
     """To try each axis at: mostly one that no alignment suits, or else one that most do."""
     if scope.sizes is not None:
         return [scope.sizes[-1]]
-    return [521, 521, max(256, *_mentioned_sizes(scope)[-1:], 0)]
+    return [521, 521, 521, max(256, *_mentioned_sizes(scope)[-1:], 0)]
 
 
 def _mentioned_sizes(scope: Scope) -> list[int]:

@@ -30,7 +30,7 @@ _SWEPT_HITS = (1, 2, 6, 25)
 """Spread out, since one hit is often a mutation of the one before."""
 _SWEPT_NOVEL_HITS = 8
 """Of those that took a new branch."""
-_RETYPED_HITS = 5
+_RETYPED_HITS, _HITS_IN_INTEGERS = 3, 12
 """Of those with the same operators."""
 _MISSES_PER_SWEEP = 60
 
@@ -89,7 +89,10 @@ class Search:
             if fired and self._novel_hits < _SWEPT_NOVEL_HITS and self.corpus.unseen(features, fired=True):
                 self._novel_hits += 1
                 self._queued += sweeps.other_settings(self._rng, case, self._scope)
-            self.corpus.add(case, features | _type_features(case) if fired else features, fired=fired)
+            named = (
+                " ".join(sorted(self._operators_of(case))) if len(self.vocabulary.operators) <= _FEW_OPERATORS else ""
+            )
+            self.corpus.add(case, features | _type_features(case, named) if fired else features, fired=fired)
 
     def note_hit(self, case: Case) -> None:
         if len(case.model.graph) > self._size_limit:
@@ -110,15 +113,21 @@ class Search:
             self._queued += edges
         if self._is_sweeping and self._hits:
             return
-        operators = frozenset(node.op for node in graph.walk()).intersection(mentioned)
+        operators = self._operators_of(case)
         self._retyped[operators] += 1
         if self._retyped[operators] <= _RETYPED_HITS:
             self._queued += sweeps.other_types(rng, case, scope)
+        elif self._retyped[operators] <= _HITS_IN_INTEGERS:
+            self._queued += sweeps.integers(rng, case, scope)
         if self._retyped.total() in _SWEPT_HITS:
             for sweep in _SWEEPS:
                 self._queued += sweep(rng, case, scope)
         if len(mentioned) <= _FEW_OPERATORS:
             self._queue_chains(case)
+
+    def _operators_of(self, case: Case) -> frozenset[str]:
+        """Those that the pass mentions."""
+        return frozenset(node.op for node in case.model.graph.walk()).intersection(self.vocabulary.operators)
 
     def _queue_chains(self, case: Case) -> None:
         """For a pass that is about Casts, or about a Slice of a Slice."""
@@ -159,8 +168,8 @@ class Search:
         return mutated(rng, case, scope) or mutated(rng, case, scope)
 
 
-def _type_features(case: Case) -> set[Feature]:
+def _type_features(case: Case, label: str = "") -> set[Feature]:
     """The type of the first input. All signed integers count as one, and so do all unsigned ones."""
     declared = [value.declared for value in case.model.graph.inputs[:1]]
     dtypes = [item.dtype for item in declared if isinstance(item, TensorType)]
-    return {("type", 0, dtype.is_unsigned) if dtype.is_integer else ("type", dtype, 0) for dtype in dtypes}
+    return {(label, 0, dtype.is_unsigned) if dtype.is_integer else (label, dtype, 0) for dtype in dtypes}

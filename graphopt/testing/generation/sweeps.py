@@ -36,6 +36,10 @@ def other_types(rng: random.Random, case: Case, scope: Scope) -> Iterator[Propos
     return (functools.partial(retyped, rng, case, dtype, scope) for dtype in _TYPES)
 
 
+def integers(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
+    yield functools.partial(retyped, rng, case, DType.INT32, scope)
+
+
 def long_axes(rng: random.Random, case: Case, scope: Scope) -> Iterator[Proposal]:
     for axis in _some(rng, inputs.axes_of(case)):
         edit = functools.partial(inputs.set_size, rng, place=axis, new=rng.choice(swept_sizes(scope)))

@@ -10,7 +10,7 @@ from graphopt.errors import GraphoptError
 from graphopt.ir import DType
 from graphopt.ir.conformance import signature_problem
 from graphopt.ops.samplers.base import Reject
-from graphopt.testing.case import Case, settled
+from graphopt.testing.case import Case, prune, settled
 from graphopt.testing.generation.mutations import constants, drafts, inputs, nodes
 from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.scope import ANYTHING, Scope
@@ -35,6 +35,8 @@ def mutated(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | N
             return None
         if not (wanted := wanted - 1):
             break
+    if not _has_dead_nodes(case) and _has_dead_nodes(draft):  # a rewrite of those would agree, and show nothing
+        prune(draft.model)
     return _finished(draft)
 
 
@@ -60,6 +62,10 @@ def retyped(rng: random.Random, case: Case, dtype: DType, scope: Scope = ANYTHIN
 
 def at_opset(case: Case, opset: int) -> Case | None:
     return edited(case, lambda draft: nodes.set_opset(draft, opset))
+
+
+def _has_dead_nodes(case: Case) -> bool:
+    return not all(any(value.users for value in node.outputs) for node in case.model.graph)
 
 
 def _finished(draft: Case) -> Case | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import random
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -128,6 +128,15 @@ def set_size(rng: random.Random, case: Case, place: Axis, new: int) -> None:
             if declared.dtype.is_float and value.name in feeds:
                 flavor = FLAVORS[index % len(FLAVORS)]
                 feeds[value.name] = random_array(rng, declared.dtype, feeds[value.name].shape, flavor)
+    case.feeds[len(FLAVORS) :] = [{name: _with_peak_at_end(item) for name, item in case.feeds[0].items()}]
+
+
+def _with_peak_at_end(item: Any) -> Any:
+    """So that the result depends on the last element, whatever the others hold."""
+    if isinstance(item, np.ndarray) and item.size > _SHORT and item.dtype.kind in "iuf":
+        item = item.copy()
+        item.flat[-1] = 20
+    return item
 
 
 def broadcast_leaves(case: Case) -> list[tuple[Node, int]]:
