@@ -135,7 +135,7 @@ def _report(findings: Findings, tried: int, agreed: int, folder: Path | None) ->
         print_table(["", "The tool", "On", "How", "Models"], rows, left=4)
         print()
     found = f"{counted(len(findings), 'finding')} in {counted(tried, 'model')}"
-    print_lines([f"{found}. {agreed:,} were changed, and computed the same."])
+    print_lines([f"{found}." + f" {agreed:,} were changed, and computed the same." * bool(agreed)])
     if folder and numbered:
         print_lines([f"Wrote a model and a note on each to {folder}."])
 

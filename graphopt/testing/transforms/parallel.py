@@ -8,6 +8,7 @@ import multiprocessing
 import random
 import re
 import signal
+import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -48,11 +49,12 @@ class CaseReport(NamedTuple):
 def run_in_parallel(plan: Plan, jobs: int) -> Iterator[CaseReport]:
     """A report for each case. The same plan and number of jobs give the same cases."""
     context, running = multiprocessing.get_context("spawn"), {}
+    scratch = tempfile.TemporaryDirectory(prefix="graphopt-", ignore_cleanup_errors=True)  # a killed job cannot tidy up
     try:
         for job in range(jobs):
             share = replace(plan, cases=len(range(job, plan.cases, jobs)))
             receiver, sender = context.Pipe(duplex=False)
-            process = context.Process(target=_work, args=(share, job, sender))
+            process = context.Process(target=_work, args=(share, job, scratch.name, sender))
             process.start()
             running[receiver] = process
             sender.close()
@@ -76,9 +78,11 @@ def run_in_parallel(plan: Plan, jobs: int) -> Iterator[CaseReport]:
             assert process.pid is not None
             kill_tree(process.pid)
             process.join()
+        scratch.cleanup()
 
 
-def _work(plan: Plan, job: int, connection: Connection) -> None:
+def _work(plan: Plan, job: int, scratch: str, connection: Connection) -> None:
+    tempfile.tempdir = scratch
     signal.signal(signal.SIGINT, lambda *_: None)  # the parent ends it; SIG_IGN would pass on to the tool
     deadline = time.monotonic() + (math.inf if plan.seconds is None else plan.seconds)
     rng = random.Random(f"{plan.seed} {job}")
