@@ -66,7 +66,7 @@ def test_onnxscript_merges_two_clips_wrongly():
     if onnxscript.__version__ != "0.7.2":
         pytest.skip("the fault is known in 0.7.2")
     others = "^(?!changes the results, on Clip, Clip:)"
-    (finding,) = findings_of(onnxscript.optimizer.optimize, operators=["Clip", "Relu", "Add"], ignore=others)
+    (finding,) = findings_of(onnxscript.optimizer.optimize, operators=["Clip", "Relu"], opsets=[18], ignore=others)
     assert [node.op for node in finding.result.graph] == ["Clip"]
 
 

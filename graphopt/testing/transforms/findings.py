@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from graphopt.errors import abridged, counted
 from graphopt.ir import Model
 from graphopt.testing.case import Case
 from graphopt.testing.equivalence import NotEquivalent
-from graphopt.testing.transforms.changes import OperatorChange, operator_counts
+from graphopt.testing.transforms.changes import OperatorChange
 from graphopt.testing.transforms.examination import ToolOutcome
 
 
@@ -49,8 +50,7 @@ class Finding:
         if self.signature:
             return True
         mine, theirs = (OperatorChange.between(each.case.model, each.result) for each in (self, other))
-        has_operators = operator_counts(self.case.model) <= operator_counts(other.case.model)
-        return has_operators and mine.removed <= theirs.removed
+        return _forms(self.case.model) <= _forms(other.case.model) and mine.removed <= theirs.removed
 
     def __str__(self) -> str:
         lines = [f"It {self.headline}"]
@@ -60,6 +60,12 @@ class Finding:
         if self.result is not None:
             lines += ["", "It became:", str(self.result)]
         return "\n".join(lines)
+
+
+def _forms(model: Model) -> Counter[tuple[str, frozenset[str]]]:
+    """Versions of an operator that take other attributes count apart, since a tool has other code for them."""
+    nodes = (node for node in model.graph.walk() if node.op != "Constant")
+    return Counter((node.op, frozenset(node.schema.attributes if node.schema else ())) for node in nodes)
 
 
 class Findings:
