@@ -1,7 +1,7 @@
 """Nodes whose size onnx's inference and the runtimes disagree on.
 
-onnxruntime believes onnx's inference when it loads a model and when it folds a Shape, and its own kernel when it runs.
-So such a node does harm as soon as its input sizes are fixed, or folding has revealed them.
+onnxruntime believes onnx's inference when it loads a model, folds a Shape or shares a buffer, and its own kernel when
+it runs. So such a node does harm as soon as its input sizes are fixed, or folding has revealed them.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from collections.abc import Iterable
 
 from graphopt.ir import Model, Node, without_shape
 from graphopt.manager import Context, graph_pass
-from graphopt.ops import Trait
 from graphopt.passes.common.checker import checker_error
 from graphopt.passes.shapes.disputed_size_rewrites import CHEAP_EDITS, COSTLY_EDITS, Edit
 from graphopt.shapes import Inference
@@ -21,16 +20,16 @@ def settle_disputed_sizes(model: Model, context: Context) -> None:
     """Rewrite a node whose size onnx's inference gets wrong, into a form on which it agrees with runtimes.
 
     Pools and ConvTranspose get other padding, and Resize gets sizes. Other nodes are restated only if onnx's check
-    fails, or if the wrong size could be measured.
+    fails, or if another node reads the result.
     """
     disputed = context.infer_shapes().disputed
     if not disputed:
         return
-    is_measured = any(Trait.MEASURING in node.traits for node in _downstream(disputed))
+    is_read = any(_readers(node) for node in disputed)
     trial = model.copy()
     _forget_shapes(trial, _disputed(trial))
     was_valid = checker_error(trial) is None
-    edits = CHEAP_EDITS if was_valid and not is_measured else CHEAP_EDITS | COSTLY_EDITS
+    edits = CHEAP_EDITS if was_valid and not is_read else CHEAP_EDITS | COSTLY_EDITS
     # An output that is declared with onnx's size would make the settled model fail the check.
     if _settle(trial, edits) and not (was_valid and checker_error(trial)):
         context.count("settle_disputed_sizes", _settle(model, edits))
@@ -63,13 +62,19 @@ def _forget_shapes(model: Model, nodes: Iterable[Node]) -> None:
                 value.declared = without_shape(value.declared)
 
 
+def _readers(node: Node) -> list[Node]:
+    """A body's output is read by the node that owns the body."""
+    users = (user.graph.owner if user.is_marker else user for value in node.outputs for user in value.users)
+    return [user for user in users if user is not None]
+
+
 def _downstream(nodes: Iterable[Node]) -> set[Node]:
     found: set[Node] = set()
-    pending: list[Node | None] = list(nodes)
+    pending = list(nodes)
     while pending:
         node = pending.pop()
-        if node is not None and node not in found:
+        if node not in found:
             found.add(node)
-            pending += (user.graph.owner if user.is_marker else user for value in node.outputs for user in value.users)
+            pending += _readers(node)
             pending += (user for body in node.bodies for value in body.inputs for user in value.users)
     return found

@@ -168,6 +168,18 @@ def test_a_resize_keeps_its_dynamic_batch():
     assert_satisfies_both(model, graphopt.optimize(model), [3, 20])
 
 
+def test_onnxruntime_shares_no_buffer_by_a_size_that_folding_reveals():
+    model = build(
+        """(float[1, 2, 9] x) => (float[?, ?, ?] y)
+        <float[3] f = {0, 2, 9}, int64[1] start = {0}, int64[1] end = {4}, int64[1] axis = {2}>
+        { s = Cast<to=7>(f)  t = Reshape(x, s)  m = ReduceMax<axes=[2]>(t)  p = PRelu(m, w)
+          q = Slice(p, start, end, axis)  y = Einsum<equation="bij->ibj">(q) }""",
+        14,
+        w=(1, 1, 9),
+    )
+    assert_satisfies_both(model, graphopt.optimize(model), [1, 2, 9])
+
+
 def test_no_node_is_added_where_the_wrong_size_does_no_harm():
     model = build("(float[2, 1] x) => (float[?, ?] y) { y = PRelu(x, w) }", w=(4,))
     assert ops(graphopt.optimize(model)) == ["PRelu"]
