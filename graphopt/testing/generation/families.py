@@ -61,7 +61,7 @@ def _transformer(b: ModelGenerator) -> list[Value]:
     heads, depth = b.rng.choice((1, 2, 3)), b.rng.choice((2, 4))
     x = b.input(b.rng.choice(b.scope.dtypes(SINGLE)), [_some_size(b), _some_size(b), heads * depth])
     caches: list[Value] = []
-    layers = (lambda x: _attention(b, x, heads, caches), lambda x: _feed_forward(b, x))
+    layers: list[Callable[[Value], Value]] = [lambda x: _attention(b, x, heads, caches), lambda x: _feed_forward(b, x)]
     normalizes_first = b.chance(0.5)
     for layer in b.rng.choice((layers[:1], layers[:1], layers[1:], layers)):
         x = b.add("Add", x, layer(_normalized(b, x) if normalizes_first else x))
