@@ -18,7 +18,7 @@ from graphopt.errors import UsageError, abridged, counted
 
 if TYPE_CHECKING:
     from graphopt.testing.transforms.findings import Finding, Findings
-    from graphopt.testing.transforms.parallel import Plan
+    from graphopt.testing.transforms.parallel import CampaignPlan
 
 _CASES = 2000
 _SCOPE = ("operators", "types", "sizes", "opsets", "families", "without")
@@ -84,11 +84,11 @@ def run(arguments: argparse.Namespace) -> int:
     return 3
 
 
-def _plan(arguments: argparse.Namespace) -> Plan:
+def _plan(arguments: argparse.Namespace) -> CampaignPlan:
     """Whatever is wrong with the arguments shows here, and not once in each job."""
     from graphopt.testing.generation.scope import Scope
     from graphopt.testing.transforms.campaign import compiled
-    from graphopt.testing.transforms.parallel import Plan
+    from graphopt.testing.transforms.parallel import CampaignPlan
 
     scope = {name: getattr(arguments, name) for name in _SCOPE}
     scope["without"] = ["sparse", *(arguments.without or ())]
@@ -98,7 +98,7 @@ def _plan(arguments: argparse.Namespace) -> Plan:
     held_to = criteria(arguments, arguments.target)
     if failure := trivial_failure(make_tool()):
         raise UsageError(f"the tool {failure.fault} even on a single Relu: {failure.detail}")
-    return Plan(make_tool, held_to, scope, arguments.example, ignored, cases, arguments.seconds, arguments.seed)
+    return CampaignPlan(make_tool, held_to, scope, arguments.example, ignored, cases, arguments.seconds, arguments.seed)
 
 
 def _empty_folder(name: str) -> Path:

@@ -22,7 +22,7 @@ _SHOWN_BYTES, _SHOWN_ELEMENTS = 20_000, 2000
 
 @dataclass(frozen=True, repr=False)
 class Case:
-    """A model, and sets of feeds on which it runs."""
+    """A test case: a model, and sets of feeds on which it runs."""
 
     model: Model
     feeds: list[Feeds]

@@ -1,4 +1,4 @@
-"""`check_pass`: looks for a model that a pass gets wrong."""
+"""`check_pass`: fuzzes a pass, to find a model that it gets wrong."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ _CASES_PER_AGREEMENT = 20
 
 @dataclass
 class CheckSummary:
-    """What a check that passed was based on."""
+    """Statistics of a check that passed."""
 
     cases: int = 0
     fired: int = 0
-    """The cases that the pass changed."""
+    """The number of cases that the pass changed."""
     agreed: int = 0
-    """Those of them whose results agreed on something other than NaN. That is a test, and no proof."""
+    """How many of those had results that agreed on something other than NaN. That is a test, not a proof."""
     hits: Counter[str] = field(default_factory=Counter)
     """How often each rule fired."""
     validation: Validation = field(default_factory=Validation)
@@ -77,7 +77,7 @@ def check_pass(
     seed: int = 0,
     tolerance: float | None = None,
 ) -> CheckSummary:
-    """Run a pass, a rule or a list of them on generated models, and raise an AssertionError unless all stay the same.
+    """Fuzz a pass, a rule or a list of them on generated models. Raises AssertionError if any result changes.
 
     The models are instances of the rules' own patterns, near misses of those, and random graphs. The error shows the
     smallest failing one that was found, as code. A check in which the pass never fired, or hardly ever, fails too.

@@ -1,4 +1,4 @@
-"""Runs passes on one case, and holds the result to all that a pass must keep."""
+"""Runs passes on one case, and checks every invariant that a pass must keep."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class CaseOutcome:
     result: Model | None = None
     precision: Precision = Precision.ROUNDING
     error: float = 0.0
-    """The largest relative error of an output, if it was held to a tolerance."""
+    """The largest relative error of an output, if there is a tolerance."""
 
 
 class Examiner:
@@ -156,7 +156,7 @@ class Examiner:
 
 
 def checker_problem(model: Model) -> str:
-    """What onnx's full check has against the model."""
+    """The error message of onnx's full check, if it fails."""
     try:
         return proto_objection(model.to_proto()) or ""
     except GraphoptError as problem:

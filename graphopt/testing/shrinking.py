@@ -1,4 +1,4 @@
-"""Cuts a failing case down to the few nodes and numbers that matter."""
+"""Shrinking (test case reduction): reduces a failing case to the few nodes and numbers that matter."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs that say nothing about a rewrite: ill-typed ones, and those whose result ONNX leaves open."""
+"""Detects runs that say nothing about a rewrite: ill-typed ones, and those whose result ONNX leaves undefined."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Undefined(ValueError):
 
 
 class ShortAndDefined(WorkLimit):
-    """Stops a run that takes long, belies a body's declarations, or leaves the shape of a scan output open."""
+    """Stops a run that takes long, contradicts a body's declarations, or leaves the shape of a scan output open."""
 
     def __init__(self) -> None:
         super().__init__(MAX_STEPS, _MAX_ELEMENTS)

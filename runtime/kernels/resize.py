@@ -19,7 +19,7 @@ KERNELS = Kernels()
 _CACHED_AXES = 16
 
 
-class Axis(NamedTuple):
+class ResizedAxis(NamedTuple):
     """What happens to one axis. `start` and `end` bound the region of interest, as fractions."""
 
     size: int
@@ -45,7 +45,7 @@ def cubic_weights(xp: Namespace, distance: Array, a: float) -> Array:
     return weights
 
 
-def _source_positions(axis: Axis, transformation: str) -> Array:
+def _source_positions(axis: ResizedAxis, transformation: str) -> Array:
     """Where each output element lies in the input. In float32, like the scales, so that 7 / 0.7 is exactly 10."""
     x: Array = np.arange(axis.resized, dtype=np.float32)
     last, steps = axis.size - 1, axis.resized - 1
@@ -128,7 +128,7 @@ class Resize:
 
     def changes(
         self, shape: tuple[int, ...], roi: Array | None, scales: Array | None, sizes: Array | None
-    ) -> dict[int, Axis]:
+    ) -> dict[int, ResizedAxis]:
         """The axes that change. Scales are multiplied in float32, as exporters assume: 10 * 0.7 is 7."""
         axes = normalize_axes(self._axes or range(len(shape)), len(shape))
         old = np.array([shape[axis] for axis in axes], np.float32)
@@ -148,16 +148,16 @@ class Resize:
         if self._crops and roi is not None and roi.size:
             bounds = roi.reshape(len(bounds)).tolist()
         plan = {
-            axis: Axis(shape[axis], new[i], float(factors[i]), bounds[i], bounds[i + len(axes)])
+            axis: ResizedAxis(shape[axis], new[i], float(factors[i]), bounds[i], bounds[i + len(axes)])
             for i, axis in enumerate(axes)
         }
         if any(change.resized < 0 or (change.resized and not change.size) for change in plan.values()):
             raise ValueError(f"the shape {list(shape)} cannot be resized to {new}")
         if not self._crops and all(change.resized == change.size for change in plan.values()):
             return {}  # like onnxruntime and PyTorch, when the scales are too near 1 to add an element
-        return {axis: change for axis, change in plan.items() if change != Axis(change.size, change.size, 1.0)}
+        return {axis: change for axis, change in plan.items() if change != ResizedAxis(change.size, change.size, 1.0)}
 
-    def _resample(self, x: Array, plan: dict[int, Axis]) -> Array:
+    def _resample(self, x: Array, plan: dict[int, ResizedAxis]) -> Array:
         xp = self._xp
         shape = [plan[axis].resized if axis in plan else size for axis, size in enumerate(x.shape)]
         if not plan or 0 in shape:
@@ -192,7 +192,7 @@ class Resize:
         y = xp.trunc(y * (1 + 1e-14)) if truncates else xp.rint(y)  # the factor keeps 99.999... from becoming 99
         return y if dtype.kind == "b" else xp.clip(y, np.iinfo(dtype).min, np.iinfo(dtype).max)
 
-    def _make_taps(self, axis: Axis, dtype: np.dtype[Any]) -> _Taps:
+    def _make_taps(self, axis: ResizedAxis, dtype: np.dtype[Any]) -> _Taps:
         xp = self._xp
         positions = _source_positions(axis, self._transformation)
         outside = (positions < 0) | (positions > axis.size - 1)
@@ -207,7 +207,7 @@ class Resize:
             xp.asarray(outside) if self._crops and outside.any() else None,
         )
 
-    def _filter(self, axis: Axis, positions: Array) -> tuple[Array, Array | None]:
+    def _filter(self, axis: ResizedAxis, positions: Array) -> tuple[Array, Array | None]:
         stretch = max(1, 1 / axis.scale) if self._antialias else 1
         reach = math.ceil(stretch * (1 if self._mode == "linear" else 2))
         indices = np.floor(positions) + np.arange(1 - reach, reach + 1)[:, None]

@@ -1,4 +1,4 @@
-"""Grows a model node by node, and knows what each value holds on each set of feeds."""
+"""The random model generator: adds one node at a time, and knows each value on each set of feeds."""
 
 from __future__ import annotations
 
@@ -230,7 +230,7 @@ class ModelGenerator:
             self.graph, self.pool = outer, pool
 
     def body_input(self, like: Value) -> Value:
-        """An input of the current body, which on the first trip holds what `like` does."""
+        """An input of the current body, which on the first iteration holds what `like` does."""
         value = self.graph.add_input(self.name("b"), open_type(self.sample(like)))
         self.samples[value] = {index: self.sample(like, index) for index in self.live}
         self.pool[value] = self.rng.getrandbits(32)

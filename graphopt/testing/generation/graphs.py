@@ -94,7 +94,7 @@ def in_context(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case 
 
 
 def redrawn(rng: random.Random, case: Case, scope: Scope, operators: Sequence[str]) -> Case | None:
-    """The case with one node drawn anew, or with a new one before it, which is of one of `operators`."""
+    """The case with one node drawn again, or with a new one before it, which is of one of `operators`."""
     builder = ModelGenerator.continuing(rng, draft_of(case), scope)
     graph = builder.graph
     uses = [(node, value) for node in graph for value in node.operands[:2] if value in builder.pool]

@@ -27,7 +27,7 @@ from graphopt.testing.transforms.tools import Tool
 
 
 @dataclass(frozen=True)
-class Plan:
+class CampaignPlan:
     """All that a process needs, in a form that can be pickled. `scope` holds the keywords of `Scope.of`."""
 
     make_tool: Callable[[], Tool]
@@ -46,7 +46,7 @@ class CaseReport(NamedTuple):
     finding: Finding | None
 
 
-def run_in_parallel(plan: Plan, jobs: int) -> Iterator[CaseReport]:
+def run_in_parallel(plan: CampaignPlan, jobs: int) -> Iterator[CaseReport]:
     """A report for each case. The same plan and number of jobs give the same cases."""
     context, running = multiprocessing.get_context("spawn"), {}
     scratch = tempfile.TemporaryDirectory(prefix="graphopt-", ignore_cleanup_errors=True)  # a killed job cannot tidy up
@@ -81,7 +81,7 @@ def run_in_parallel(plan: Plan, jobs: int) -> Iterator[CaseReport]:
         scratch.cleanup()
 
 
-def _work(plan: Plan, job: int, scratch: str, connection: Connection) -> None:
+def _work(plan: CampaignPlan, job: int, scratch: str, connection: Connection) -> None:
     tempfile.tempdir = scratch
     signal.signal(signal.SIGINT, lambda *_: None)  # the parent ends it; SIG_IGN would pass on to the tool
     deadline = time.monotonic() + (math.inf if plan.seconds is None else plan.seconds)

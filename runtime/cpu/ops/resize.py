@@ -15,7 +15,7 @@ from graphopt.runtime.cpu.planners import Planners
 from graphopt.runtime.cpu.sizes import float_of, is_fixed, present, scaled
 from graphopt.runtime.cpu.tape import Tape
 from graphopt.runtime.cpu.view import View, require
-from graphopt.runtime.kernels.resize import Axis, Resize
+from graphopt.runtime.kernels.resize import Resize, ResizedAxis
 from graphopt.runtime.strides import Ints
 
 planner = Planners()
@@ -122,7 +122,7 @@ def _resample(tape: Tape, x: View, axis: int, reference: Resize, change: _Change
 
     def part(index: int, size: int, resized: int, bits: int) -> Any:
         scale = float_of(bits) if bits else np.float32(resized) / np.float32(size)
-        return reference.taps(Axis(size, resized, float(scale)), F32)[index]
+        return reference.taps(ResizedAxis(size, resized, float(scale)), F32)[index]
 
     taps, has_weights = len(part(0, *map(present, change))), part(1, *map(present, change)) is not None
     indices = tape.table(functools.partial(part, 0), change, (taps, resized), I64)
