@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from graphopt.ir import Graph, Node, Tensor, Value
-from graphopt.ir.attributes import attribute_key
+from graphopt.ir.attributes import attribute_key, is_few_integers
 from graphopt.ir.scopes import is_foreign_body
 from graphopt.ir.traits import Trait, is_pure
 
@@ -25,7 +25,9 @@ class CSETable:
     def __init__(self) -> None:
         self._nodes: dict[tuple[Graph, Hashable], Node] = {}
         self._constants: dict[Tensor, Hashable] = {}
-        self._deferred: dict[tuple[Value, str], Node] = {}
+        self._operations: dict[Hashable, tuple[Hashable, bool] | None] = {}
+        """What `_operation` found, since layers repeat their operators and attributes."""
+        self._deferred: dict[tuple[Value | None, str], Node] = {}
         """Most nodes are the only user of their kind of some value. Their keys wait until it has another."""
 
     def add(self, node: Node) -> Node | None:
@@ -42,7 +44,7 @@ class CSETable:
             return None
         duplicate = self._lookup(node, key)
         if duplicate is None:
-            self._nodes[node.graph, key] = node
+            self._nodes[node._graph, key] = node
         return duplicate
 
     def find(self, node: Node) -> Node | None:
@@ -54,9 +56,9 @@ class CSETable:
         return None if key is None else self._lookup(node, key)
 
     def _enter_peers(self, node: Node) -> None:
-        for value in node.operands:
+        for value in node._inputs:
             peer = self._deferred.pop((value, node.op), None)
-            if peer is not None and peer.alive:
+            if peer is not None and peer._next is not None:
                 self._enter(peer)
 
     def agree(self, a: Node, b: Node) -> bool:
@@ -65,7 +67,7 @@ class CSETable:
         return key is not None and key == self._key(b)
 
     def _lookup(self, node: Node, key: Hashable) -> Node | None:
-        graph: Graph | None = node.graph
+        graph: Graph | None = node._graph
         while graph is not None:
             duplicate = self._nodes.get((graph, key))
             if (
@@ -76,29 +78,46 @@ class CSETable:
                 and self._key(duplicate) == key
             ):
                 return duplicate
-            graph = None if is_foreign_body(graph) else graph.parent
+            graph = None if graph._parent is None or is_foreign_body(graph) else graph._parent
         return None
 
     def _key(self, node: Node) -> Hashable | None:
-        schema = node.schema
-        if schema is None or node.bodies or not is_pure(node):
+        if node._bodies or (operation := self._memoized_operation(node)) is None:
             return None
-        inputs = [value and self._operand(value) for value in node.inputs]
+        inputs: list[Hashable] = []
+        for value in node._inputs:
+            inputs.append(value if value is None or value._producer is not None else self._operand(value))
         while inputs and inputs[-1] is None:
             inputs.pop()
-        operands = frozenset(inputs) if Trait.COMMUTATIVE in node.traits else tuple(inputs)
-        attributes: Hashable = ()
-        if schema.attributes or node.attributes:
-            settings = {**schema.defaults, **node.attributes}
-            attributes = frozenset([(name, attribute_key(content)) for name, content in settings.items()])
-        return node.op, operands, attributes, len(node.outputs), node.provider
+        settings, is_commutative = operation
+        operands = frozenset(inputs) if is_commutative else tuple(inputs)
+        return node.op, operands, settings, len(node._outputs), node.provider
+
+    def _memoized_operation(self, node: Node) -> tuple[Hashable, bool] | None:
+        attributes = node._attributes
+        if node.domain or node.op == "Dropout" or (attributes and not all(map(is_few_integers, attributes.values()))):
+            return _operation(node)
+        key = node.op, node._graph._store.opsets.get(""), *attributes.items()
+        if key not in self._operations:
+            self._operations[key] = _operation(node)
+        return self._operations[key]
 
     def _operand(self, value: Value) -> Hashable:
-        if value.producer is not None or (tensor := value.constant) is None:
+        if (tensor := value.constant) is None:
             return value
         if tensor not in self._constants:
             self._constants[tensor] = contents_key(tensor)
         return self._constants[tensor] or value
+
+
+def _operation(node: Node) -> tuple[Hashable, bool] | None:
+    """A key for a node's attributes, and whether its operands commute. None if it is not pure."""
+    schema = node.schema
+    if schema is None or not is_pure(node):
+        return None
+    settings = {**schema.defaults, **node.attributes}
+    attributes = frozenset([(name, attribute_key(content)) for name, content in settings.items()])
+    return attributes, Trait.COMMUTATIVE in node.traits
 
 
 def _read_by_no_peer(node: Node) -> Value | None:

@@ -13,8 +13,10 @@ from typing import BinaryIO
 
 from graphopt.errors import ModelError, printable
 from graphopt.io import windows
+from graphopt.ir.storage import write_in_pieces
 
-_BUFFER_BYTES = 1 << 20
+_BUFFER_BYTES = 64 << 10
+_RESERVE_BYTES = 1 << 20
 
 
 @contextlib.contextmanager
@@ -83,7 +85,7 @@ class Draft:
         with self.open() as file:
             _reserve(file, size)
             for chunk in chunks:
-                file.write(chunk)
+                write_in_pieces(file, chunk)
             if self.durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -94,7 +96,7 @@ class Draft:
 
 def _reserve(file: BinaryIO, size: int) -> None:
     """Taking the space at once finds a full disk early, and on ext4 halves the time to write."""
-    if size >= _BUFFER_BYTES and hasattr(os, "posix_fallocate"):
+    if size >= _RESERVE_BYTES and hasattr(os, "posix_fallocate"):
         try:
             os.posix_fallocate(file.fileno(), 0, size)
         except OSError as error:

@@ -77,13 +77,6 @@ class AttributeEncoder:
         return wire.message(field, self._encode_graph(item) if kind is Kind.GRAPH else encode_type(item))
 
 
-def is_few_integers(content: Any) -> bool:
-    """Axes, strides and the like, which a model repeats in every layer."""
-    if type(content) is tuple and 0 < len(content) < _LONG_LIST:
-        return type(content[0]) is int
-    return type(content) is int
-
-
 def _long_list(kind: Kind, items: tuple[Any, ...]) -> bytes:
     """A tree ensemble has millions of items, which protobuf encodes far faster."""
     if kind is Kind.STRING:

@@ -68,9 +68,11 @@ class _Scope:
         graph, values = self._graph, self._values
         if not record.op_type or "::" in record.op_type or record.domain == MARKER_DOMAIN:
             raise ModelError(f"{record} has no valid operator name")
-        if not record.domain and "" not in graph.opsets:
+        if not record.domain and "" not in graph._store.opsets:
             raise ModelError(f"{record} needs an opset for the default domain, and the model imports none")
-        inputs = [values.get(name) or self._outer_input(name, record) for name in record.inputs]
+        inputs = tuple(map(values.get, record.inputs))
+        if not all(inputs):
+            inputs = tuple([values.get(name) or self._outer_input(name, record) for name in record.inputs])
         node = Node(graph, record.op_type, inputs, outputs=record.outputs, domain=record.domain, name=record.name)
         if record.bodies:
             node._set_attributes(self._with_bodies(record.attributes))
@@ -80,8 +82,11 @@ class _Scope:
         if node.notes is not NO_NOTES:
             node.notes, node.provider = split_provider(node.notes)
         check_node(node)
-        graph.insert(node)
-        for value in node.outputs:
+        if record.bodies or record.domain:
+            graph.insert(node)
+        else:
+            graph._append(node)
+        for value in node._outputs:
             if value.name:
                 values[value.name] = value
             else:

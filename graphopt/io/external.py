@@ -6,8 +6,8 @@ import mmap
 import os
 import stat
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from graphopt.errors import ModelError
 from graphopt.io import wire
@@ -22,8 +22,7 @@ _MAX_MAPPINGS = 128  # each holds a file descriptor, of which a process may have
 _HUB_MARKER = ".huggingface-shared-blobs"
 
 
-@dataclass(frozen=True, slots=True)
-class _DataFile:
+class _DataFile(NamedTuple):
     size: int
     content: bytes | MappedRange
 

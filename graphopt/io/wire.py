@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from graphopt.ir.tensor import Tensor
@@ -94,6 +94,12 @@ def string(field: int, text: str) -> bytes:
     data = text.encode("utf-8", "surrogateescape")
     length = len(data)
     return _DELIMITED_TAGS[field] + (_BYTE[length] if length < 0x80 else varint(length)) + data
+
+
+def untagged_strings(texts: Iterable[str]) -> list[bytes]:
+    """Each with its length. A name is written several times, after different tags."""
+    encoded = [text.encode("utf-8", "surrogateescape") for text in texts]
+    return [(_BYTE[len(data)] if len(data) < 0x80 else varint(len(data))) + data for data in encoded]
 
 
 def string_if_any(field: int, text: str) -> bytes:

@@ -7,12 +7,13 @@ from typing import Any
 
 from graphopt.errors import GraphError
 from graphopt.io import wire
-from graphopt.io.attributes import AttributeEncoder, is_few_integers
+from graphopt.io.attributes import AttributeEncoder
 from graphopt.io.names import name_nodes, name_values
 from graphopt.io.notes import encode_notes, encode_provider
 from graphopt.io.sparse import encode_sparse, stays_sparse
 from graphopt.io.tensors import Placement, encode_tensor, inline
 from graphopt.io.types import encode_type
+from graphopt.ir.attributes import is_few_integers
 from graphopt.ir.graph import Graph
 from graphopt.ir.model import Function
 from graphopt.ir.node import Node
@@ -22,6 +23,7 @@ from graphopt.ir.types import TensorType, Type
 from graphopt.ir.value import NOBODY, Value
 
 _MAX_INLINE_ATTRIBUTE_BYTES = 256 << 20
+_TAG_1, _TAG_2 = wire.tag(1, wire.DELIMITED), wire.tag(2, wire.DELIMITED)
 
 
 def encode_graph(graph: Graph, place: Placement, reserved: Collection[str], *, list_constants: bool) -> wire.Encoded:
@@ -40,6 +42,7 @@ def encode_opsets(field: int, opsets: Mapping[str, int]) -> bytes:
 class Writer:
     def __init__(self, names: dict[Value | None, str], place: Placement = inline) -> None:
         self._names = names
+        self._encoded_names = dict(zip(names, wire.untagged_strings(names.values()), strict=True))
         self._place = place
         self._constants = AttributeEncoder(self.graph, place)
         self._attributes = AttributeEncoder(self.graph, self._place_attribute)
@@ -89,16 +92,16 @@ class Writer:
         return [wire.message(field, self.node(*named)) for named in zip(nodes, name_nodes(nodes), strict=True)]
 
     def node(self, node: Node, name: str) -> wire.Encoded:
-        names, string = self._names, wire.string
+        names = self._encoded_names
         parts: list[wire.Encoded] = []
         for value in node._inputs:
-            parts.append(string(1, names[value]))
+            parts.append(_TAG_1 + names[value])
         if node.op == "Loop":  # both are optional, but onnx wants their slots
-            parts += [string(1, "")] * (2 - len(parts))
+            parts += [wire.string(1, "")] * (2 - len(parts))
         for value in node._outputs:
-            parts.append(string(2, names[value]))
+            parts.append(_TAG_2 + names[value])
         if name:
-            parts.append(string(3, name))
+            parts.append(wire.string(3, name))
         parts.append(self._operation(node))
         if node.domain or node.overload:
             parts += wire.string_if_any(7, node.domain), wire.string_if_any(8, node.overload)
@@ -162,7 +165,7 @@ class Writer:
         return len(self._value_info(13, value, type)) - bare
 
     def _value_info(self, field: int, value: Value, type: Type | None) -> bytes:
-        encoded = wire.string(1, self._names[value])
+        encoded = _TAG_1 + self._encoded_names[value]
         if type is not None:
             if id(type) not in self._types:
                 self._types[id(type)] = type, wire.blob(2, encode_type(type))

@@ -14,6 +14,7 @@ from graphopt.ir.schema import AttributeKind
 from graphopt.ir.tensor import Tensor, decode_text
 
 _ONLY_INT = frozenset({int})
+_FEW = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,3 +87,10 @@ def attribute_key(value: Any) -> Hashable:
         return tuple(map(attribute_key, value))
     key = TensorKey(value) if isinstance(value, Tensor) else value
     return key
+
+
+def is_few_integers(content: Any) -> bool:
+    """Axes, strides and the like, which a model repeats in every layer."""
+    if type(content) is tuple and 0 < len(content) < _FEW:
+        return type(content[0]) is int
+    return type(content) is int

@@ -10,6 +10,7 @@ from graphopt.ir.attributes import AttributeRef
 from graphopt.ir.dtype import DType
 from graphopt.ir.schema import AttributeKind, OperatorSchema, Parameter
 from graphopt.ir.tensor import Tensor
+from graphopt.ir.types import TensorType
 
 if TYPE_CHECKING:
     from graphopt.ir.node import Node
@@ -78,8 +79,11 @@ def typed_parameters(node: Node) -> list[tuple[Parameter, Value]]:
     if schema is None:
         return []
     parameters = _parameters(schema, len(node._inputs), len(node._outputs))
-    pairs = zip(parameters, (*node._inputs, *node._outputs), strict=True)
-    return [(parameter, value) for parameter, value in pairs if parameter and value is not None and value.dtype]
+    typed = []
+    for parameter, value in zip(parameters, (*node._inputs, *node._outputs), strict=True):
+        if parameter and value is not None and type(found := value.type) is TensorType and found.dtype:
+            typed.append((parameter, value))
+    return typed
 
 
 @functools.lru_cache(maxsize=1024)

@@ -344,6 +344,14 @@ class Graph:
         wiring.connect_inputs(node, inputs)
         return node
 
+    def _append(self, node: Node) -> None:
+        """`insert` for the loader: a new standard node without bodies, whose inputs are in scope and come earlier."""
+        order.link(node, self._end, self._end)
+        self._count += 1
+        self._store.enter_node(node)
+        self._store.connect_operands(node)
+        self._store.edits += 1
+
     def move(self, node: Node, before: Node) -> None:
         """Move a node ahead of another, in its own graph or out into an enclosing one."""
         source, target = self._home(node), before._graph

@@ -8,11 +8,21 @@ import tempfile
 import weakref
 from collections import deque
 from dataclasses import dataclass
+from typing import IO
 
 from graphopt.locks import ForkSafeLock
 
 RESIDENT_BYTES = 4 << 20
 """Once this much has been read through mappings, the pages of the oldest reads go back to the system."""
+
+_WRITE_BYTES = 256 << 10
+
+
+def write_in_pieces(file: IO[bytes], data: bytes | memoryview) -> None:
+    """For a write of 2 MiB, Linux puts huge pages in its page cache, which in a virtual machine is up to 7x slower."""
+    rest = memoryview(data)
+    while rest:
+        rest = rest[file.write(rest[:_WRITE_BYTES]) :]
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -87,8 +97,7 @@ class _SpillFile:
     def append(self, data: memoryview) -> MappedRange:
         region = MappedRange(self.mapping, self.used, data.nbytes, is_spilled=True)
         self.file.seek(self.used)
-        while data:
-            data = data[self.file.write(data) :]
+        write_in_pieces(self.file, data)
         self.used += -(-region.length // mmap.PAGESIZE) * mmap.PAGESIZE
         return region
 

@@ -72,9 +72,10 @@ class Store(DiGraph):
             for observer in self.observers:
                 observer.released(value)
         for value in node._outputs:
-            self.leave_value(value)
+            del items[value], sources[value], targets[value]
+            value._users, value._graph = NOBODY, None
         del items[node], targets[node]
-        self.edits += 1
+        self.edits += 1 + len(node._outputs)
 
     def leave_value(self, value: Value) -> None:
         """Remove a value that nothing reads."""
@@ -94,6 +95,12 @@ class Store(DiGraph):
 
     def connect(self, source: Node | Value, target: Node | Value) -> None:
         self._succ[source][target] = self._pred[target][source] = NOBODY
+
+    def connect_operands(self, node: Node) -> None:
+        sources, targets = self._pred[node], self._succ
+        for value in node._inputs:
+            if value is not None:
+                targets[value][node] = sources[value] = NOBODY
 
     def disconnect(self, source: Node | Value, target: Node | Value) -> None:
         del self._succ[source][target], self._pred[target][source]

@@ -1,9 +1,10 @@
 """Conveniences on models, graphs and nodes whose work is done by a layer above the IR."""
 
-import pkgutil
+import importlib
 from typing import Any
 
 
 def call(function: str, /, *arguments: Any) -> Any:
     """Call `module:name`, which is imported only now."""
-    return pkgutil.resolve_name(function)(*arguments)
+    module, _, name = function.partition(":")
+    return getattr(importlib.import_module(module), name)(*arguments)

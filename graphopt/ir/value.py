@@ -145,18 +145,20 @@ class Value:
     @property
     def ints(self) -> tuple[int, ...] | None:
         """Its contents, if all of them are known numbers."""
-        contents = self.contents
+        contents = self._contents if self._tensor is None else self.contents
         known = contents is not None and _ONLY_INT.issuperset(map(type, contents))
         return contents if known else None  # type: ignore[return-value]
 
     @property
     def dtype(self) -> DType:
         """The element type of a tensor; UNDEFINED, which is false, if it is unknown or this is not a tensor."""
-        return self.type.dtype if type(self.type) is TensorType else DType.UNDEFINED
+        found = self.type
+        return found.dtype if type(found) is TensorType else DType.UNDEFINED
 
     @property
     def shape(self) -> Shape | None:
-        return self.type.shape if type(self.type) is TensorType else None
+        found = self.type
+        return found.shape if type(found) is TensorType else None
 
     @property
     def static_shape(self) -> tuple[int, ...] | None:

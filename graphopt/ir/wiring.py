@@ -71,10 +71,9 @@ def connect_inputs(node: Node, inputs: tuple[Value | None, ...]) -> None:
     store, previous = node._graph._store, node._inputs
     node._inputs, node._slots = inputs, None
     for value in inputs:
-        if value is not None:
-            if value._graph is None:
-                adopt(node._graph, value)
-            store.connect(value, node)
+        if value is not None and value._graph is None:
+            adopt(node._graph, value)
+    store.connect_operands(node)
     if previous:
         kept = set(inputs)
         for value in dict.fromkeys(previous):

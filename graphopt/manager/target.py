@@ -114,7 +114,7 @@ class Target:
         added = {key: (*getattr(self, key), *listed(changes[key])) for key in _ADDED_TO if key in changes}
         return dataclasses.replace(self, name=name, **{"doc": "", **changes, **added})
 
-    @property
+    @functools.cached_property
     def has_limits(self) -> bool:
         """Whether any node or model can be illegal."""
         bounds = self.operators, self.domains, self.types, self.max_rank, self.max_opset

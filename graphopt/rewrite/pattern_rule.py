@@ -41,6 +41,7 @@ class PatternRule(FunctionRule):
         grows: bool = False,
         late: bool = False,
         trust_shape: bool = False,
+        when: Callable[[Node], object] | None = None,
     ) -> None:
         super().__init__(function)
         self.pattern = pattern
@@ -49,6 +50,7 @@ class PatternRule(FunctionRule):
         self.grows = grows
         self.late = late
         self.trust_shape = trust_shape
+        self.when = when
         self.matcher = Matcher(pattern, regroup=not exact, shared=shared)
         self._root_ops = self.matcher.ops
 
@@ -61,7 +63,7 @@ class PatternRule(FunctionRule):
         return bool(self.matcher.viable_roots(op, sources))
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
-        if (patch := self.patch(node, rewriter)) is not None:
+        if (self.when is None or self.when(node)) and (patch := self.patch(node, rewriter)) is not None:
             rewriter.commit(patch)
 
     def patch(self, root: Node, rewriter: Rewriter, trace: Trace | None = None) -> Patch | None:
@@ -72,6 +74,8 @@ class PatternRule(FunctionRule):
             op = rewriter.builder(root)
             try:
                 replacements = _replacements(root, self.function(match, op))
+                if trace and self.when:  # asked last, since the function's own reasons say more
+                    require(self.when(root), "the rule's `when` is false")
                 patch = Patch(match.nodes, op.staged, replacements)
                 rewriter.check(patch, grows=self.grows, trust_shape=self.trust_shape)
             except Skip as refusal:
@@ -105,6 +109,7 @@ def rule(
     grows: bool = False,
     late: bool = False,
     trust_shape: bool = False,
+    when: Callable[[Node], object] | None = None,
 ) -> Callable[[RuleFunction], PatternRule]:
     """A decorator that makes a rewrite rule. The function takes a match and a builder, and returns the replacement.
 
@@ -119,9 +124,18 @@ def rule(
         grows: the replacement may have more nodes than it frees.
         late: try it only once no other rule applies, because it would disturb their patterns.
         trust_shape: the rule itself makes sure that broadcasting did not change the shape, where inference cannot.
+        when: a quick test of the root, before any matching. It saves time where a common pattern seldom applies.
     """
     if not isinstance(pattern, Pattern):
         raise UsageError(f"rule takes a pattern, as in @rule(P.Relu(x)), not a {type(pattern).__name__}")
     return lambda function: PatternRule(
-        function, pattern, opset=opset, exact=exact, shared=shared, grows=grows, late=late, trust_shape=trust_shape
+        function,
+        pattern,
+        opset=opset,
+        exact=exact,
+        shared=shared,
+        grows=grows,
+        late=late,
+        trust_shape=trust_shape,
+        when=when,
     )

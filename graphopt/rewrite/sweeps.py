@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 from graphopt.ir import Node
 from graphopt.ir.registry import OperatorLike, names_of
@@ -13,7 +12,6 @@ from graphopt.rewrite.rules import FunctionRule, Rule
 SweepFunction = Callable[[list[Node], Rewriter], None]
 
 
-@dataclass
 class _Turn:
     """The sweep that changed the graph in this round. Those after it wait until the other rules have caught up."""
 

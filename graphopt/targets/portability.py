@@ -10,6 +10,7 @@ from pathlib import Path
 
 from graphopt.ir import DType, Node
 from graphopt.ir.conformance import typed_parameters
+from graphopt.ir.schema import find_schema
 from graphopt.passes.common.onnxruntime_opsets import LAST_LOADABLE
 
 _OPEN_END = 999
@@ -31,10 +32,11 @@ def type_signature(node: Node) -> dict[str, DType]:
 
 
 def is_portable(node: Node) -> bool:
-    schema = node.schema
-    if schema is None or not node.is_standard:
+    opset = node.opset
+    schema = find_schema(node.op, opset)
+    if schema is None:
         return True
-    loads = node.opset <= LAST_LOADABLE.get(node.op, node.opset)
+    loads = opset <= LAST_LOADABLE.get(node.op, opset)
     return loads and _has_kernel(node.op, schema.since, tuple(type_signature(node).items()))
 
 

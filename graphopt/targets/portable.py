@@ -31,7 +31,8 @@ _NEW_OPERATORS = ("Attention", "Mish", "RMSNormalization", "RotaryEmbedding", "S
 
 
 def new_operator(rewrite: Rewrite) -> str | None:
-    return next((f"not all runtimes have {node.op}" for node in rewrite.formed(*_NEW_OPERATORS)), None)
+    formed = rewrite.formed(*_NEW_OPERATORS)
+    return f"not all runtimes have {formed[0].op}" if formed else None
 
 
 def rare_operator(rewrite: Rewrite) -> str | None:

@@ -1,7 +1,6 @@
 """What a Slice or a Split takes from its input, and how to build one, at any opset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphopt.ir import Node, Value
@@ -15,8 +14,7 @@ MAX_PIECES = 1024
 """A rule that looks at all pieces of a Split, a Concat or a sequence for each one of them stops at this many."""
 
 
-@dataclass(frozen=True)
-class SliceRange:
+class SliceRange(NamedTuple):
     start: int
     end: int
     step: int

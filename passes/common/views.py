@@ -6,14 +6,19 @@ from graphopt.rewrite import Ops, Skip, known, require
 
 VIEW = frozenset({*operators_with(Trait.RESHAPING), "Transpose", "Expand", "Gather", "Slice", "Tile"})
 """The operators that `is_view` may hold for."""
+_RESHAPING = Trait.RESHAPING  # before Python 3.12, looking up a member is slow
 
 
 def is_view(node: Node) -> bool:
     """Whether the result has exactly the first input's elements, in the same order."""
-    if Trait.RESHAPING in node.traits:
+    if _RESHAPING in node.traits:
         return True
-    before, after = node.operands[0].shape if node.op in VIEW else None, node.output.shape
-    if before is None or after is None or without_ones(before) != without_ones(after):
+    if node.op not in VIEW:
+        return False
+    before, after = node.operands[0].shape, node.output.shape
+    if before is None or after is None or (before != after and 1 not in before + after):
+        return False
+    if without_ones(before) != without_ones(after):
         return False
     if node.op == "Transpose":
         moved = [axis for axis in node.get("perm", range(len(before))[::-1]) if before[axis] != 1]
@@ -31,7 +36,7 @@ def is_view(node: Node) -> bool:
 
 def before_views(value: Value) -> Value:
     """The same elements, before any change of shape."""
-    while (node := value.producer) is not None and Trait.RESHAPING in node.traits:
+    while (node := value.producer) is not None and _RESHAPING in node.traits:
         value = node.operands[0]
     return value
 

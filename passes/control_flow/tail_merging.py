@@ -1,7 +1,7 @@
 """Tail merging: sinks the common last nodes of an If's branches out of the If."""
 
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphopt.ir import Graph, Node, TensorType, Value, clone_node
 from graphopt.ops import Trait, operators_with
@@ -14,8 +14,7 @@ _TAILS = frozenset(
 """Operators that runtimes do not fuse with what feeds them, so that nothing is lost by parting the two."""
 
 
-@dataclass(frozen=True)
-class _Tail:
+class _Tail(NamedTuple):
     """The two nodes that make one output of an If."""
 
     slot: int

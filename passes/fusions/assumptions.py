@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphopt.ir import Dim, Model, dims
 from graphopt.manager import Context, graph_pass
@@ -23,8 +22,7 @@ def assume_regular_attention(model: Model, context: Context) -> None:
     context.assumptions.add(assume_regular_attention.name)
 
 
-@dataclass(frozen=True)
-class SizeAssumptions:
+class SizeAssumptions(NamedTuple):
     """Answers questions about sizes: by proof alone, or assuming regular inputs."""
 
     regular: bool

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from graphopt.ir import Dim, DType, Value
 from graphopt.passes.common.axes import padded
@@ -25,8 +25,7 @@ _DEPTH = 6
 _ORDINARY_SCALES = 2.0**-24, 2.0**16
 
 
-@dataclass(frozen=True)
-class Scores:
+class Scores(NamedTuple):
     """`softcap * tanh(queries @ columns * scale / softcap)`, or without the cap, plus the terms."""
 
     queries: Value
@@ -56,14 +55,14 @@ def read_scores(value: Value, op: Ops, trust: SizeAssumptions, depth: int = _DEP
         cap = made_by(source, "Tanh") if source.sole_user else None
         inner = read_scores(cap.operands[0] if cap else source, op, trust, depth - 1)
         require(not inner.terms and inner.softcap is None, "the scale applies to the mask or the cap too")
-        return replace(inner, scale=inner.scale * factor, softcap=factor if cap else None)
+        return inner._replace(scale=inner.scale * factor, softcap=factor if cap else None)
     if node.op == "Add":
         left, right = node.operands
         try:
             inner, term = read_scores(left, op, trust, depth - 1), right
         except Skip:
             inner, term = read_scores(right, op, trust, depth - 1), left
-        return replace(inner, terms=(*inner.terms, term))
+        return inner._replace(terms=(*inner.terms, term))
     require(node.op == "Where", f"the scores come from {node.op}")
     require(trust.regular, "Where hides a score that is not finite, and a mask does not")
     condition, *cases = node.operands
@@ -72,7 +71,7 @@ def read_scores(value: Value, op: Ops, trust: SizeAssumptions, depth: int = _DEP
     inner = read_scores(cases[hidden[0]], op, trust, depth - 1)
     require(not inner.terms, "Where overrides an earlier mask")
     zero = op.constant(0, value.dtype)
-    return replace(inner, terms=(op.Where(condition, *(c if h else zero for c, h in zip(cases, hidden, strict=True))),))
+    return inner._replace(terms=(op.Where(condition, *(c if h else zero for c, h in zip(cases, hidden, strict=True))),))
 
 
 def untransposed(op: Ops, columns: Value, queries: Value) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphopt.ir import Shape, Value, dims
 from graphopt.passes.common.constants import filling
@@ -32,8 +32,7 @@ mean_in_bias = P.Add(P.Mul(data, gain), bias - P.Mul(average, gain))  # as Keras
 standardized = deviation / root | P.Mul(deviation, gain) | mean_in_bias
 
 
-@dataclass(frozen=True)
-class Normalization:
+class Normalization(NamedTuple):
     """What a match computes: `(x - mean) / sqrt(variance + epsilon)`, or without the mean, and what comes after."""
 
     match: Match

@@ -1,7 +1,7 @@
 """Reads means, variances and maxima, however an exporter reduces, divides and reshapes."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphopt.ir import Shape, Value, dims
 from graphopt.passes.common.axes import padded, reduced_axes, reduced_shape
@@ -11,8 +11,7 @@ from graphopt.passes.fusions.scalar_arithmetic import is_near, scaled, squared, 
 from graphopt.rewrite import Skip, known, require
 
 
-@dataclass(frozen=True)
-class Reduced:
+class Reduced(NamedTuple):
     """A value, and the axes over which a statistic of it is taken."""
 
     data: Value

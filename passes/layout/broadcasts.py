@@ -41,11 +41,14 @@ def _gives_same_shape(node: Node, operands: list[Value]) -> bool:
     return len(shapes) == len(operands) and reduce(dims.broadcast_shapes, shapes) == node.output.shape
 
 
-@rule(elementwise, shared=True)
+def _reads_widened(node: Node) -> bool:
+    return len(node.inputs) <= _MAX_OPERANDS and any(map(_narrower, node.operands))
+
+
+@rule(elementwise, shared=True, when=_reads_widened)
 def drop_explicit_broadcast(m: Match, op: Ops) -> Value:
     """Remove an Expand, Tile, Unsqueeze or ConstantOfShape that its user's implicit broadcasting makes redundant."""
     require(op.opset >= 8, "not all operators broadcast yet")
-    require(len(m.root.inputs) <= _MAX_OPERANDS, "it has many operands")
     narrower = known(_narrower(m[widened].output), "a narrower operand")
     operands = [narrower if operand is m[widened].output else operand for operand in m[elementwise].inputs]
     require(_gives_same_shape(m.root, operands), "the operand is needed in its shape")

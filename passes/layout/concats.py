@@ -25,7 +25,11 @@ def _joined(op: Ops, root: Node, parts: list[Value]) -> Value:
     return parts[0] if len(parts) == 1 else op.like(root, *parts)
 
 
-@rule(concat)
+def _may_drop(concat: Node) -> bool:
+    return len(concat.operands) == 1 or any(0 in (part.shape or ()) for part in concat.operands)
+
+
+@rule(concat, when=_may_drop)
 def drop_empty_concat_operands(m: Match, op: Ops) -> Value:
     """Leave empty operands out of a Concat, and bypass a Concat of one."""
     axis, parts = m[concat].axis, m[concat].inputs
@@ -56,7 +60,11 @@ def flatten_concats(m: Match, op: Ops) -> Value:
     return _joined(op, m.root, parts)
 
 
-@rule(concat)
+def _may_join(concat: Node) -> bool:
+    return len(concat.operands) == 1 or len([part for part in concat.operands if part.constant is not None]) > 1
+
+
+@rule(concat, when=_may_join)
 def join_concat_constants(m: Match, op: Ops) -> Value:
     """Neighbouring constant operands of a Concat are one constant."""
     parts: list[Value] = []

@@ -20,6 +20,12 @@ _BROADCASTING, _REDUCTION = Trait.BROADCASTING, Trait.REDUCTION  # before Python
 _ALONG_AN_AXIS = frozenset({"Concat", "Split", "Softmax", "LogSoftmax"})
 
 
+def has_layouts(node: Node) -> bool:
+    """Whether any layout could admit a node, by its operator alone."""
+    op, traits = node.op, node.traits
+    return op in _ONE_INPUT or op in _ALONG_AN_AXIS or op == "Slice" or _BROADCASTING in traits or _REDUCTION in traits
+
+
 class Layout(abc.ABC):
     @abc.abstractmethod
     def admits(self, node: Node) -> bool:
@@ -148,14 +154,15 @@ class Reshaped(Layout):
     after: Shape
 
     def admits(self, node: Node) -> bool:
-        if not node.outputs or node.output.shape != self.before:
+        outputs = node.outputs
+        if not outputs or outputs[0].shape != self.before:
             return False
         traits = node.traits
         if _REDUCTION in traits:
             return self._keeps_axes(node)
         if node.op not in _ONE_INPUT and _BROADCASTING not in traits:
             return False
-        for value in super().data_inputs(node):
+        for value in node.operands if _BROADCASTING in traits else node.operands[:1]:
             if value.shape not in (self.before, ()) and self._constant_shape(value) is None:
                 return False
         return True

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from graphopt.ir import Graph, Node, Value
 from graphopt.passes.common.views import VIEW, is_view
-from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped
+from graphopt.passes.layout.layouts import Layout, Permuted, Reshaped, has_layouts
 from graphopt.rewrite import Ops, Rewriter, Rule, Skip, is_reproducible, require
 
 MAX_REGION = 48
@@ -28,11 +28,11 @@ class Relayout(Rule):
         return op in VIEW
 
     def apply(self, node: Node, rewriter: Rewriter) -> None:
-        memory = rewriter.state(_Memory)
         for layout, seeds in _layouts(node):
             seeds = [seed for seed in seeds if layout.admits(seed)]
             if not seeds:
                 continue
+            memory = rewriter.state(_Memory)
             tried = memory.tried.setdefault(layout, set())
             for wide in (False, True):
                 if wide and tried.issuperset(seeds):
@@ -98,10 +98,11 @@ relayout = Relayout()
 def _layouts(node: Node) -> Iterator[tuple[Layout, list[Node]]]:
     """The layouts that would make this node a no-op, each with the nodes to start a region from."""
     source, result = node.operands[0], node.output
-    if source.shape is None or result.shape is None:
+    producer, users, graph = source.producer, result.users, node.graph
+    before = [producer] if producer and has_layouts(producer) and producer.graph is graph else []
+    after = [user for user in users if has_layouts(user) and user.graph is graph] if len(users) <= MAX_REGION else []
+    if not (before or after) or source.shape is None or result.shape is None:
         return
-    before = [source.producer] if source.producer and source.producer.graph is node.graph else []
-    after = [user for user in result.users if user.graph is node.graph] if len(result.users) <= MAX_REGION else []
     if node.op == "Transpose":
         forward = Permuted.of(node)
         yield forward, before

@@ -1,6 +1,6 @@
 """Reshape, Flatten, Squeeze, Unsqueeze, and other nodes that happen to change only the shape."""
 
-from graphopt.ir import Value, dims
+from graphopt.ir import Node, Value, dims
 from graphopt.passes.common.axes import normalized_axes
 from graphopt.passes.common.views import VIEW, is_view, reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -12,19 +12,27 @@ view = P.op(VIEW)
 inner = P.op(VIEW)
 
 
-@rule(view)
+def _keeps_shape(node: Node) -> bool:
+    return node.operands[0].shape == node.output.shape
+
+
+def _follows_view(node: Node) -> bool:
+    source = node.operands[0].producer
+    return source is not None and is_view(source)
+
+
+@rule(view, when=_keeps_shape)
 def remove_idle_view(m: Match, op: Ops) -> Value:
     """Remove a Reshape, Squeeze, Transpose, Expand, Slice, Gather or Tile that changes neither shape nor order."""
     source = m[view].inputs[0]
-    require(source.shape is not None and source.shape == m[view].output.shape, "the shape may change")
+    require(source.shape is not None, "the shape may change")
     require(is_view(m.root), "the order may change")
     return source
 
 
-@rule(P.op(VIEW, inner), shared=True)
+@rule(P.op(VIEW, inner), shared=True, when=lambda root: is_view(root) and _follows_view(root))
 def merge_views(m: Match, op: Ops) -> Value:
     """Replace a chain of nodes that only change the shape by one node, or by none."""
-    require(is_view(m.root) and is_view(m[inner].node), "elements are moved")
     shape, node = known(m.root.output.shape, "the shape"), m[inner].node
     chain = [node]
     while len(chain) < _LONGEST_CHAIN and (node := node.operands[0].producer or node) not in chain and is_view(node):
@@ -39,10 +47,9 @@ def merge_views(m: Match, op: Ops) -> Value:
 outer = P.Reshape(inner, target)
 
 
-@rule(outer, shared=True)
+@rule(outer, shared=True, when=_follows_view)
 def skip_view_before_reshape(m: Match, op: Ops) -> Value:
     """Let a Reshape read from before a node that only changes the shape."""
-    require(is_view(m[inner].node), "elements are moved")
     source = m[inner].inputs[0]
     if m[outer].allowzero:
         return op.like(m.root, source, m[target])

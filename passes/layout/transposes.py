@@ -1,6 +1,6 @@
 """Transposes next to each other. `relayout` moves them across other operators."""
 
-from graphopt.ir import Value
+from graphopt.ir import Node, Value
 from graphopt.rewrite import Match, Ops, P, require, rule
 
 x = P.var("x")
@@ -16,7 +16,12 @@ def merge_transposes(m: Match, op: Ops) -> Value:
     return m[x] if perm == sorted(perm) else op.Transpose(m[x], perm=perm)
 
 
-@rule(inner)
+def _may_be_idle(node: Node) -> bool:
+    perm = node.attributes.get("perm", ())
+    return list(perm) == sorted(perm)
+
+
+@rule(inner, when=_may_be_idle)
 def remove_idle_transpose(m: Match, op: Ops) -> Value:
     """Remove a Transpose that moves no axis."""
     perm = m[inner].perm

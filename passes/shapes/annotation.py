@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import itertools
 from collections import Counter
-from dataclasses import dataclass
 
 from graphopt.io import declaration_sizes, serialized_size
 from graphopt.ir import Dim, Expr, Model, TensorType, Type, Value, dims, without_shape
@@ -15,7 +14,6 @@ from graphopt.passes.common.declared import declared_shape, is_misdeclared
 _LONGEST_LABEL = 80
 
 
-@dataclass
 class _SizeLimit:
     nbytes: int | None = None
 

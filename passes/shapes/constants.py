@@ -12,7 +12,7 @@ from graphopt.rewrite import Rewriter, known, node_rule, require
 def fold_known_contents(node: Node, rewriter: Rewriter) -> None:
     """Replace sizes, and conditions on sizes, by constants where they are the same in every run."""
     outputs = node.outputs
-    if len(outputs) == 1 and outputs[0].contents is None:
+    if len(outputs) == 1 and outputs[0].ints is None:
         return
     settled = [(value, tensor) for value in outputs if value.users and (tensor := _tensor(value))]
     if settled:
@@ -32,9 +32,9 @@ def _tensor(value: Value) -> Tensor | None:
 def bypass_equal_contents(node: Node, rewriter: Rewriter) -> None:
     """Remove arithmetic on sizes that gives back one of its operands, such as `Max(n, 0)`."""
     result = node.output
-    if result.contents is not None:
+    if (contents := result.contents) is not None:
         for operand in node.operands:
-            if operand.contents == result.contents and operand.type == result.type:
+            if operand.contents == contents and operand.type == result.type:
                 rewriter.replace(node, {result: operand})
                 return
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ _LONGEST_MASK = 32
 x, indices, updates = P.var("x"), P.var("indices"), P.var("updates")
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Line(NamedTuple):
     """One coordinate of a grid: the elements of `source`, laid along one axis and repeated on the others."""
 
     source: Value

@@ -15,10 +15,9 @@ def _require_computed(value: Value | None) -> None:
     require(value is not None and value.constant is None, "the operand is a constant already")
 
 
-@rule(P.Reshape(x, sizes))
+@rule(P.Reshape(x, sizes), when=lambda root: root.operands[-1].constant is None)
 def constant_reshape_target(m: Match, op: Ops) -> Value:
     """Give a Reshape a constant target, with 0 for a size that stays and -1 for the one that follows from the rest."""
-    _require_computed(m[sizes])
     shape = known(m.root.output.shape, "the shape")
     if (target := constant_target(m[x].shape, shape)) is not None:
         return op.Reshape(m[x], op.constant(target, DType.INT64))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ _MODERATE = 2.0**16
 _LONGEST = 1 << 20
 
 
-@dataclass(frozen=True)
-class Affine:
+class Affine(NamedTuple):
     """The vectors are in double precision. None stands for no scale, or no shift."""
 
     axis: int | None
@@ -42,7 +41,7 @@ class Affine:
         return bool(np.all((magnitude <= _MODERATE) & (magnitude >= 1 / _MODERATE)))
 
     def scale_only(self) -> Affine:
-        return replace(self, shift=None)
+        return self._replace(shift=None)
 
     def lies_along(self, axis: int | None, size: Dim) -> bool:
         return self.axis is None or (self.axis == axis and self.size == size)
@@ -58,7 +57,7 @@ class Affine:
 
     def permuted(self, destinations: list[int]) -> Affine:
         """The same map once each axis has moved to its destination."""
-        return self if self.axis is None else replace(self, axis=destinations[self.axis] - len(destinations))
+        return self if self.axis is None else self._replace(axis=destinations[self.axis] - len(destinations))
 
     def reshaped(self, before: Shape | None, after: Shape | None) -> Affine:
         """The same map on the same elements under another shape, where one axis of that takes in all of this one."""

@@ -20,6 +20,10 @@ def _require_matrices(node: Node) -> None:
     require(node.op == "Gemm" or not reads_quantized(node), "runtimes have kernels of their own for a quantized MatMul")
 
 
+def _gives_matrix(node: Node) -> bool:
+    return node.output.rank in (2, None)
+
+
 def _require_bare(node: Node) -> None:
     """Decline unless it is a product of matrices and nothing more. Before opset 11 such a Gemm adds a zero."""
     _require_matrices(node)
@@ -34,7 +38,7 @@ def _gemm(op: Ops, node: Node, *inputs: Value | None, **changes: float) -> Value
     return op.node("Gemm", *operands, **{**node.attributes, **changes}).output
 
 
-@rule(P.Add(product, addend) | P.Sub(product, addend), exact=False, trust_shape=True)
+@rule(P.Add(product, addend) | P.Sub(product, addend), exact=False, trust_shape=True, when=_gives_matrix)
 def add_into_gemm(m: Match, op: Ops) -> Value:
     """`a @ b + c` on matrices is one Gemm, with a constant or a computed `c`."""
     node = m[product].node
@@ -81,6 +85,7 @@ left, right = P.Transpose(a, perm=[1, 0]), P.Transpose(b, perm=[1, 0])
     P.op({"MatMul", "Gemm"}, left, b, P.maybe(c)) | P.op({"MatMul", "Gemm"}, a, right, P.maybe(c)),
     exact=False,
     shared=True,
+    when=_gives_matrix,
 )
 def transpose_into_gemm(m: Match, op: Ops) -> Value:
     """A Gemm transposes its operands itself, so a tied weight is neither moved at run time nor stored twice."""
@@ -89,7 +94,7 @@ def transpose_into_gemm(m: Match, op: Ops) -> Value:
     return _gemm(op, m.root, m[a], m[b], m.get(c), **{flag: int(not m.root.get(flag))})
 
 
-@rule(P.Transpose(product, perm=[1, 0]), exact=False)
+@rule(P.Transpose(product, perm=[1, 0]), exact=False, when=_gives_matrix)
 def transposed_product_to_gemm(m: Match, op: Ops) -> Value:
     """The transpose of `a @ b` is the product of the transposes, swapped, which is one Gemm."""
     node = m[product].node

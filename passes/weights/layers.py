@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,7 @@ _LARGEST_INPUT_SHIFT = 256
 """`W(x + s)` becomes `Wx + Ws`, two terms that cancel where the shift centres its input."""
 
 
-@dataclass(frozen=True)
-class LinearLayer:
+class LinearLayer(NamedTuple):
     """The weight is seen as [groups, outputs, inputs, taps], or with the middle two swapped. Axes are negative."""
 
     node: Node

@@ -1,7 +1,6 @@
 """Shapes of convolutions, pools and resampling."""
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -120,9 +119,14 @@ def _window_count_in_onnx(node: Node, axis: int, size: int, extent: int, stride:
         after = padding - before
     room = size + before + after - extent
     if not node.attributes.get("ceil_mode"):
-        return math.trunc(Fraction(room, stride)) + 1
-    steps = math.trunc(Fraction(room + stride - 1, stride))
+        return _truncated(room, stride) + 1
+    steps = _truncated(room + stride - 1, stride)
     return steps if node.opset >= 22 and steps * stride >= size + before else steps + 1
+
+
+def _truncated(dividend: int, divisor: int) -> int:
+    """Division as in C."""
+    return dividend // divisor if dividend * divisor >= 0 else -(-dividend // divisor)
 
 
 def global_pool(node: Node, context: ShapeContext) -> Sizes:
@@ -159,8 +163,8 @@ def _scaled(node: Node, context: ShapeContext, size: Dim, scale: float) -> Dim |
             return exact
         context.dispute(node)  # onnx multiplies in double precision, and runtimes in single
         return None
-    ratio = Fraction(scale)
-    return size * ratio.numerator // ratio.denominator if ratio.denominator <= 64 else None
+    numerator, denominator = scale.as_integer_ratio()
+    return size * numerator // denominator if denominator <= 64 else None
 
 
 def grid_sample(node: Node, context: ShapeContext) -> Sizes:
