@@ -21,6 +21,8 @@ class Declaration(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class NodeRecord:
+    """A node as the file has it, with names for its values."""
+
     op_type: str
     domain: str
     overload: str
@@ -47,6 +49,8 @@ class NodeRecord:
 
 @dataclass(slots=True, eq=False)
 class GraphRecord:
+    """A graph as the file has it, before names are resolved."""
+
     name: str
     notes: Notes
     inputs: list[Declaration]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import functools
-import pkgutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from graphopt.errors import UsageError, cause_of, printable, unknown_name
+from graphopt.ir import upward
 from graphopt.ir.conformance import attribute_problem, signature_problem
 from graphopt.ir.domain import Domain
 from graphopt.ir.kernel import Kernels
 from graphopt.ir.operator import Operator
-from graphopt.ir.schema import newest_opsets, operators, versions
+from graphopt.ir.schema import is_operator, newest_opsets, operators
 from graphopt.ir.traits import Trait
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def default_registry() -> Registry:
 @functools.cache
 def standard_operators() -> Mapping[str, Operator[..., Any]]:
     """The definition of each of ONNX's own operators."""
-    return {definition.op: definition for definition in pkgutil.resolve_name(_STANDARD)}
+    return {definition.op: definition for definition in upward.resolve(_STANDARD)}
 
 
 @functools.cache
@@ -111,7 +111,7 @@ def name_of(operator: OperatorLike) -> str:
     """The name of an operator. One in the default domain must exist; in any other it may be defined later."""
     if isinstance(operator, Operator):
         return operator.op
-    if "::" not in operator and not versions(operator) and not default_registry().find(operator):
+    if "::" not in operator and not is_operator(operator) and not default_registry().find(operator):
         raise unknown_name("operator", operator, operators())
     return operator
 
@@ -129,7 +129,7 @@ def _misfit(node: Node, definition: Operator[..., Any]) -> str | None:
 @functools.lru_cache(maxsize=256)
 def _installed(name: str) -> tuple[Domain, ...]:
     if name in _BUILTIN_DOMAINS:
-        return (pkgutil.resolve_name(_BUILTIN_DOMAINS[name]),)
+        return (upward.resolve(_BUILTIN_DOMAINS[name]),)
     if name in newest_opsets() or name.startswith("graphopt."):
         return ()
     found = []

@@ -55,6 +55,8 @@ _set_dtype, _set_shape, _set_sparse, _set_denotation, _set_dim_denotations = (
 
 @dataclass(frozen=True, slots=True)
 class SequenceType:
+    """A list of values of one type."""
+
     element: Type | None
     denotation: str = field(default="", compare=False)
 
@@ -64,6 +66,8 @@ class SequenceType:
 
 @dataclass(frozen=True, slots=True)
 class OptionalType:
+    """A value that may be absent."""
+
     element: Type | None
     denotation: str = field(default="", compare=False)
 
@@ -73,6 +77,8 @@ class OptionalType:
 
 @dataclass(frozen=True, slots=True)
 class MapType:
+    """A dictionary with integer or string keys."""
+
     key: DType
     element: Type | None
     denotation: str = field(default="", compare=False)
@@ -83,6 +89,8 @@ class MapType:
 
 @dataclass(frozen=True, slots=True)
 class OpaqueType:
+    """A type that only its domain understands."""
+
     domain: str
     name: str
     denotation: str = field(default="", compare=False)

@@ -1,10 +1,14 @@
-"""Conveniences on models, graphs and nodes whose work is done by a layer above the IR."""
+"""Finds by name what a layer above the IR provides, such as the conveniences on models, graphs and nodes."""
 
 import importlib
 from typing import Any
 
 
+def resolve(target: str) -> Any:
+    """The object at `module:name`, which is imported only now."""
+    module, _, name = target.partition(":")
+    return getattr(importlib.import_module(module), name)
+
+
 def call(function: str, /, *arguments: Any) -> Any:
-    """Call `module:name`, which is imported only now."""
-    module, _, name = function.partition(":")
-    return getattr(importlib.import_module(module), name)(*arguments)
+    return resolve(function)(*arguments)

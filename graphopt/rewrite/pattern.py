@@ -161,6 +161,8 @@ class Either(Pattern):
 
 @dataclass(frozen=True, eq=False)
 class Wrapper(Pattern):
+    """Another pattern, with a change in how it matches."""
+
     inner: Pattern
 
     @property

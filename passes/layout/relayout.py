@@ -57,8 +57,10 @@ class Relayout(Rule):
         memory.too_large, memory.changed, memory.edits = {}, False, -1
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Memory:
+    """What earlier searches of this run have found."""
+
     tried: dict[Layout, set[Node]] = field(default_factory=dict)
     """Members of wide regions that gave nothing. Each view around such a region would find the same one."""
     too_large: dict[Node, None] = field(default_factory=dict)

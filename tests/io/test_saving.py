@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import gc
+import io
 import itertools
 import os
 import shutil
@@ -18,6 +19,7 @@ import graphopt
 from graphopt.errors import ModelError, UsageError
 from graphopt.io import atomic_write, saving, windows, wire
 from graphopt.ir import Tensor
+from graphopt.ir.storage import write_in_pieces
 from tests.io.models import needs_posix, parse, refer, rich, run, small, write, write_external
 
 
@@ -247,3 +249,13 @@ def test_the_tables_in_attributes_stay_in_the_model(tmp_path):
     model.graph.node[0].attribute.extend(onnx.helper.make_attribute(f"{n}_tensor", table) for n in ("keys", "values"))
     graphopt.save(graphopt.load(model), path := tmp_path / "out.onnx", external_data=True)
     assert names(tmp_path) == ["out.onnx"] and run(path, x=np.float32([299]))[0] == 299
+
+
+def test_pieces_survive_short_writes():
+    class Slow(io.BytesIO):
+        def write(self, data):
+            return super().write(data[:100_000])
+
+    data, file = np.random.default_rng(0).bytes(700_001), Slow()
+    write_in_pieces(file, data)
+    assert file.getvalue() == data

@@ -264,3 +264,18 @@ def test_a_duplicate_is_found_that_appears_after_its_original_was_visited(others
     body = f"a = Relu(x); b = Exp(a); {''.join(extra)}i = Identity(a); c = Exp(i); y = Sum(b, c{terms})"
     result = fired(RuleSet([merge_common_subexpressions, remove_identity]), model("float[N] x", body))
     assert [node.op for node in result.graph].count("Exp") == 1
+
+
+def test_when_filters_roots_before_the_function_runs():
+    seen = []
+
+    @rule(P.Relu(x), when=lambda root: root.output.rank == 1)
+    def drop_relu(m, op):
+        seen.append(m[x].name)
+        return m[x]
+
+    source = model("float[2] a, float[2, 2] b", "p = Relu(a) q = Relu(b) y = Add(p, q)")
+    assert [miss.reason for miss in explain(drop_relu, source).misses] == ["the rule's `when` is false"]
+    seen.clear()
+    assert ops(apply(drop_relu, source)[0]) == ["Relu", "Add"]
+    assert seen == ["a"]
