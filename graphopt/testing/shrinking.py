@@ -13,11 +13,12 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import Array, DType, Graph, SparseTensor, Tensor, TensorType, Value
 from graphopt.ir.clone import splice
+from graphopt.rewrite import known
 from graphopt.runtime.executor import ValueRecorder
 from graphopt.testing.case import Case, prune, settled
 from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.resizing import data_shapes, drop_axis, drop_axis_from_settings, renumber, resize
-from graphopt.testing.generation.storage import store_constant_nodes
+from graphopt.testing.generation.storage import store_constant_nodes, stored_constants
 from graphopt.testing.judges import Judge
 
 Edit: TypeAlias = Callable[[Case], object]
@@ -184,6 +185,16 @@ def _plainer_model(case: Case) -> Iterator[Edit]:
         if isinstance(value.declared, TensorType) and value.name in draft.feeds[0]:
             value.declared = replace(value.declared, shape=draft.feeds[0][value.name].shape)
 
+    def merge_duplicates(draft: Case) -> None:
+        first: dict[object, Value] = {}
+        for value in stored_constants(draft.model):
+            array = known(value.array)
+            kept = first.setdefault((value.graph, array.dtype, array.shape, array.tobytes()), value)
+            if kept is not value:
+                known(value.graph).replace_uses(value, kept)
+        prune(draft.model)
+
+    yield merge_duplicates
     for index, value in enumerate(case.model.graph.initializers):
         if isinstance(value.initializer, SparseTensor):
             yield functools.partial(densify, index)

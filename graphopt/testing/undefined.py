@@ -38,6 +38,11 @@ class ShortAndDefined(WorkLimit):
                 raise RunStopped("a body gives another shape than it declares")
         if node.op == "Loop" and any(not len(scanned) for scanned in outputs[max(len(node.inputs) - 2, 0) :]):
             raise RunStopped("a Loop with scan outputs ran zero iterations")
+        if node.op == "Scan" and node.opset >= 9:
+            count = node.get("num_scan_inputs")
+            is_empty = not inputs[-count].shape[node.get("scan_input_axes", [0])[0]]
+            if is_empty and len(outputs) > len(inputs) - count:
+                raise RunStopped("a Scan with scan outputs ran zero iterations")
 
 
 def _fits(sizes: Sequence[int], declared: Shape) -> bool:

@@ -93,6 +93,7 @@ sum_of_squares = P.ReduceSumSquare(x)
 @rule(P.Sqrt(sum_of_squares), exact=False)
 def fuse_l2_norm(m: Match, op: Ops) -> Value:
     """The root of ReduceSumSquare is ReduceL2."""
+    require(m[x].dtype in (DType.FLOAT, DType.DOUBLE), "the sum of narrow floats may overflow alone")
     node = m[sum_of_squares].node
     return _reduce(op, "ReduceL2", m[x], reduced_axes(node), node.get("keepdims"))
 

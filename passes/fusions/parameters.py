@@ -12,6 +12,9 @@ from graphopt.passes.common.neighbours import following
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
+LARGEST_SCALE = 2.0**32
+"""Kernels and formulas apply the scale at different steps, and a larger one may overflow in only one of them."""
+
 NO_BIAS = -0.0
 """Adding it changes nothing, where adding 0.0 would clear the sign of a zero."""
 
@@ -62,7 +65,7 @@ def absorb_affine_into_normalization(m: Match, op: Ops) -> Value:
         return op.like(node, m[x], m[scale], np.array(total))
     merged = [old * numbers for old in (factors, terms) if old is not None]
     ordinary = (np.abs(numbers) <= 2**16) & (np.abs(numbers) >= 2**-24)
-    require(ordinary.all() and all(np.isfinite(new).all() for new in merged), "the factor is extreme")
+    require(ordinary.all() and all((np.abs(new) <= LARGEST_SCALE).all() for new in merged), "the factor is extreme")
     return op.like(node, m[x], *merged)
 
 

@@ -121,6 +121,7 @@ test_reductions = table_test([
     ("fuse_norm_sum", T, chain("Abs(x)", f"ReduceSum(a, {TWO})"), f"y = ReduceL1(x, {TWO})"),
     ("fuse_norm_sum", T, chain("Mul(x, x)", f"ReduceSum(a, {ONE})"), None),
     ("fuse_l2_norm", T, chain(f"ReduceSumSquare(x, {TWO})", "Sqrt(a)"), f"y = ReduceL2(x, {TWO})"),
+    ("fuse_l2_norm", "float16[2,3,4] x", chain(f"ReduceSumSquare(x, {TWO})", "Sqrt(a)"), None),
 ])
 
 TABLE = "float[2,2]{1, 2, 3, 4}"

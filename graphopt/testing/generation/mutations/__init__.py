@@ -6,6 +6,8 @@ import contextlib
 import random
 from collections.abc import Callable
 
+import numpy as np
+
 from graphopt.errors import GraphoptError
 from graphopt.ir import DType
 from graphopt.ir.conformance import signature_problem
@@ -71,7 +73,20 @@ def _has_dead_nodes(case: Case) -> bool:
 def _finished(draft: Case) -> Case | None:
     if any(map(signature_problem, draft.model.graph.walk())):
         return None
-    return settled(draft.model, draft.feeds, max_elements=_MAX_ELEMENTS)
+    case = settled(draft.model, draft.feeds, max_elements=_MAX_ELEMENTS)
+    return case if case and _runs_both_branches(case) else None
+
+
+def _runs_both_branches(case: Case) -> bool:
+    """Where an input chooses. A mutation in the branch that no feed takes may have made it ill-formed."""
+    first = case.feeds[0]
+    for value in case.model.graph.inputs:
+        is_condition = value.name in first and any(user.op == "If" for user in value.users)
+        if is_condition and all(np.array_equal(feeds.get(value.name, ()), first[value.name]) for feeds in case.feeds):
+            other = {**first, value.name: np.asarray(np.logical_not(first[value.name]))}
+            if settled(case.model.copy(), [other]) is None:
+                return False
+    return True
 
 
 _MUTATIONS: dict[Callable[[random.Random, Case, Scope], None], int] = {

@@ -30,6 +30,10 @@ def draft_of(case: Case) -> Case:
             if value.producer is not None:
                 value.type = value.contents = None
                 value.declared = value.declared if value.is_output else None
+        # No run would contradict those of a body that is never entered.
+        for value in (*graph.inputs, *graph.outputs) if graph.parent else ():
+            if value.graph is graph and isinstance(value.declared, TensorType) and value.declared.shape:
+                value.declared = TensorType(value.declared.dtype)
     return draft
 
 
