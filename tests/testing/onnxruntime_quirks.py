@@ -47,6 +47,12 @@ def node_quirk(node, inputs, ours, theirs):
         return "its Where turns -0 into 0"
     if node.op.endswith("Normalization") and not all(np.isfinite(item).all() for item in floats[1:]):
         return "it folds a normalization into one scale and shift, which an infinite weight turns into NaN"
+    if node.op == "LayerNormalization" and len(node.outputs) > 1 and np.isinf(inputs[0]).any():
+        return "it keeps a running mean, which turns an infinite one into NaN"
+    if node.op == "Clip" and inputs[0].dtype == np.float16 and len(floats) < 3 and np.isinf(inputs[0]).any():
+        return "it clips float16 as float32, whose default bounds round back to infinity"
+    if node.op == "ReduceProd" and floats and _product_may_leave_the_range(floats[0]):
+        return "whether a product overflows or underflows on the way depends on the order of its factors"
     if node.op == "Sign" and inputs[0].dtype == np.float16 and np.isnan(inputs[0]).any():
         return "its float16 Sign turns NaN into 0, though its float32 one keeps it"
     if node.op == "DynamicQuantizeLinear" and not finite:
@@ -88,6 +94,12 @@ def node_quirk(node, inputs, ours, theirs):
 def _overflows(node, integers):
     power = {"ReduceProd": integers.size, "ReduceL2": 2, "ReduceSumSquare": 2}.get(node.op, 1)
     return np.abs(integers.astype(np.float64)).sum() ** power >= min(2**53, np.iinfo(integers.dtype).max)
+
+
+def _product_may_leave_the_range(factors):
+    exponents = np.frexp(factors[np.isfinite(factors)])[1]
+    limits = np.finfo(factors.dtype)
+    return exponents.clip(min=0).sum() > limits.maxexp or exponents.clip(max=0).sum() < limits.minexp
 
 
 def _window_fits(node, images):
