@@ -17,6 +17,7 @@ _Block = TypeVar("_Block")
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_LARGE_BLOCK = 16 << 20
 
 
 def round_up(count: int, multiple: int) -> int:
@@ -37,6 +38,16 @@ def aligned(nbytes: int) -> Array:
         block, alignment = np.frombuffer(mapping, np.uint8), _HUGE_PAGE
     start = -block.ctypes.data % alignment
     return block[start : start + nbytes]
+
+
+def keep_freed_results() -> None:
+    """Have glibc reuse the memory of a run's results, as it does once any program has freed a large block.
+
+    Until then it gives back all but 128 KiB of what is freed, and a decoder's step spends as long on page faults for
+    its new caches as on its products. Freeing a mapped block raises that limit to twice the block's size.
+    """
+    with contextlib.suppress(MemoryError):
+        np.empty(_LARGE_BLOCK, np.uint8)
 
 
 class Slabs:

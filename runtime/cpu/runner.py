@@ -12,6 +12,7 @@ from graphopt.runtime.cpu.codegen.footprint import release_llvm_pages
 from graphopt.runtime.cpu.control_values import find_control_values
 from graphopt.runtime.cpu.destinations import Destinations
 from graphopt.runtime.cpu.engine import Engine
+from graphopt.runtime.cpu.memory import keep_freed_results
 from graphopt.runtime.cpu.program import Binding
 from graphopt.runtime.cpu.recorder import Implementations, Invalid, NotComputedYet, RecordingScope, SegmentRecorder
 from graphopt.runtime.cpu.segment import Segment
@@ -74,6 +75,7 @@ class Runner:
             with contextlib.closing(SizeTable()) as sizes:  # the recorder is gone before the collector looks again
                 segment = self._record(SegmentRecorder(self._scope, frame, sizes), position)
             release_llvm_pages()
+            keep_freed_results()
             if (binding := segment.bind(frame)) is not None:  # unless memory is short
                 self._put_first(position, segment)
             return segment, binding
