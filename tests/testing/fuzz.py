@@ -25,6 +25,7 @@ from graphopt.ir.traits import is_random
 from graphopt.optimizer.planning import manager_for
 from graphopt.passes.pipelines import DEFAULT
 from graphopt.rewrite import PatternRule
+from graphopt.runtime.executor.monitors import Monitor
 from graphopt.testing import Case
 from graphopt.testing.comparison import Comparison
 from graphopt.testing.examination import Examiner, checker_problem, is_valid
@@ -189,7 +190,10 @@ class Fuzzer:
         if _draws(case.model):
             return None
         self.tally["cases on the tuned path"] += 1
-        return _differs(Judge(case.model), _Session(case.model), case.feeds)
+        judge = Judge(case.model)
+        feed_sets = [feeds for feeds in case.feeds if not _leaves_half_range(judge, feeds)]
+        self.tally["explained: a session's float16 does not overflow between nodes"] += len(feed_sets) < len(case.feeds)
+        return _differs(judge, _Session(case.model), feed_sets)
 
     def onnxruntime(self, case):
         """Our executor and onnxruntime give the same."""
@@ -252,6 +256,24 @@ class _Session:
 def _differs(judge, other, feed_sets):
     found = Comparison(judge, other).run(feed_sets, [judge.run(feeds) for feeds in feed_sets])
     return ("differs", found.reason) if found.verdict is Verdict.DIFFERENT else None
+
+
+class _HalfOverflow(Monitor):
+    """Sees a node turn finite operands into an infinite float16 that another node reads."""
+
+    seen = False
+
+    def after(self, node, inputs, outputs):
+        for value, result in zip(node.outputs, outputs, strict=False):
+            is_half = isinstance(result, np.ndarray) and result.dtype == np.float16
+            if is_half and node.op != "Cast" and any(not user.is_marker for user in value.users):
+                floats = [item for item in inputs if isinstance(item, np.ndarray) and item.dtype.kind == "f"]
+                self.seen |= bool(np.isinf(result).any()) and all(np.isfinite(item).all() for item in floats)
+
+
+def _leaves_half_range(judge, feeds):
+    judge.run(feeds, overflow := _HalfOverflow())
+    return overflow.seen
 
 
 def _runs(judge, feeds):

@@ -52,6 +52,11 @@ def store_constant_nodes(model: Model) -> None:
             graph.remove(node)
 
 
+def fresh_name(case: Case, prefix: str) -> str:
+    taken = {value.name for graph in case.model.graph.graphs() for value in graph.values()}
+    return next(name for number in range(len(taken) + 1) if (name := f"{prefix}_{number}") not in taken)
+
+
 def make_overridable(rng: random.Random, case: Case, value: Value) -> None:
     """Make a constant the default of an input, which every other set of feeds overrides."""
     tensor = value.initializer
@@ -60,6 +65,7 @@ def make_overridable(rng: random.Random, case: Case, value: Value) -> None:
     declared = default.declared
     _supersede(value, default)
     default.declared = declared
+    default.name = default.name or fresh_name(case, "c")  # a rule's constants have none, and feeds go by name
     for feeds in case.feeds[1::2]:
         other = random_array(rng, tensor.dtype, tensor.shape)
         # A variance stays positive.

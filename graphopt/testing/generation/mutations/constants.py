@@ -13,13 +13,12 @@ from graphopt.testing.case import Case
 from graphopt.testing.generation.edges import edge_numbers, near_mentioned
 from graphopt.testing.generation.mutations.drafts import (
     feed_more,
-    fresh_name,
     one_of,
     other_integers,
     tensor_inputs,
 )
 from graphopt.testing.generation.scope import Scope
-from graphopt.testing.generation.storage import make_overridable, stored_constants
+from graphopt.testing.generation.storage import fresh_name, make_overridable, stored_constants
 
 
 def change_constant(rng: random.Random, case: Case, scope: Scope) -> None:

@@ -78,11 +78,6 @@ def feed_more(rng: random.Random, case: Case) -> None:
         ]
 
 
-def fresh_name(case: Case, prefix: str) -> str:
-    taken = {value.name for graph in case.model.graph.graphs() for value in graph.values()}
-    return next(name for number in range(len(taken) + 1) if (name := f"{prefix}_{number}") not in taken)
-
-
 def first_results(case: Case) -> dict[Value, Array]:
     """What the main graph's tensors hold on the first set of feeds."""
     graph, recorder = case.model.graph, ValueRecorder()

@@ -20,13 +20,12 @@ from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.mutations.drafts import (
     feed_anew,
     first_results,
-    fresh_name,
     one_of,
     tensor_inputs,
 )
 from graphopt.testing.generation.resizing import data_shapes, renumber, resize
 from graphopt.testing.generation.scope import Scope
-from graphopt.testing.generation.storage import stored_constants
+from graphopt.testing.generation.storage import fresh_name, stored_constants
 
 _SHORT = 12
 _DTYPES = (DType.FLOAT, DType.FLOAT16, DType.FLOAT16, DType.DOUBLE, DType.INT32, DType.INT32, DType.INT64, DType.UINT8)

@@ -20,12 +20,12 @@ from graphopt.testing.generation.edges import PLAIN_TYPES
 from graphopt.testing.generation.mutations.drafts import (
     feed_anew,
     first_results,
-    fresh_name,
     one_of,
     other_integers,
     plain_nodes,
 )
 from graphopt.testing.generation.scope import Scope
+from graphopt.testing.generation.storage import fresh_name
 
 _SIBLINGS = [
     sorted(operators_with(Trait.REDUCTION)),
