@@ -82,11 +82,10 @@ def _placement(model: Model, arguments: argparse.Namespace) -> PlacementReport:
     from graphopt.session import SessionOptions
     from graphopt.session.planning import expanded
     from graphopt.session.targeting import optimize_for
-    from graphopt.shapes import infer_shapes
 
     providers = resolve_providers(arguments.providers, strict=True, must_run=False)
     optimize_for(model, providers, input_shapes=dict(arguments.input_shape), dims=dict(arguments.dim))
-    return explain_placement(expanded(infer_shapes(model), providers, SessionOptions()), providers)
+    return explain_placement(expanded(model, providers, SessionOptions()), providers)
 
 
 def _illegal(model: Model, arguments: argparse.Namespace) -> list[Illegal]:

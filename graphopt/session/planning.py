@@ -76,9 +76,10 @@ def expanded(portable: Model, providers: Sequence[Provider], options: SessionOpt
         PassManager([expand_operators.configured(where=lacks_kernel)]).run(model := portable.copy())
     except UnsupportedError:  # the opset cannot be raised, so what needs a newer one runs as a call
         PassManager([expand_operators.configured(where=lacks_kernel, raise_opset=False)]).run(model := portable.copy())
-    if optimizes(options):
-        optimize_for(model, providers)
-    return infer_shapes(model)
+    if not optimizes(options):
+        return infer_shapes(model)
+    optimize_for(model, providers)
+    return model
 
 
 def _placed(portable: Model, providers: Sequence[Provider], options: SessionOptions) -> Model:

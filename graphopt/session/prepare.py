@@ -17,7 +17,7 @@ from graphopt.runtime.provider import Provider
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.session.seeding import seed_random_nodes
 from graphopt.session.targeting import optimize_for
-from graphopt.shapes import infer_shapes
+from graphopt.shapes import Inference, infer_shapes
 
 Source: TypeAlias = io.Source | Model
 
@@ -26,10 +26,12 @@ SHARED_INITIALIZERS = "graphopt.shared_initializers"
 """If "1", the options may hold initializers that this model lacks, as when several models share them."""
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SAVED_DATA_NAME = "session.optimized_model_external_initializers_file_name"
+_FOR_FILES = "limit_annotations", "suggest_opset", "suggest_freezing"
+"""Passes that cannot pay unless the model is saved."""
 
 
 def given_model(source: Source, options: SessionOptions, registry: Registry | None = None) -> Model:
-    """A copy of the model with the weights and sizes of the options, inferred and checked."""
+    """A copy of the model with the weights and sizes of the options, with its types checked, for `make_portable`."""
     if options.optimized_model_filepath:
         _check_saved_format(options)
     model = source.copy() if isinstance(source, Model) else _load(source, options)
@@ -41,15 +43,21 @@ def given_model(source: Source, options: SessionOptions, registry: Registry | No
     if options.sizes_by_name or options.sizes_by_denotation:
         for value in model.graph.inputs:
             _fix_sizes(value, options)
-    _check_types(infer_shapes(model))
+    if optimizes(options):
+        Inference(model).run_without_constraints()  # the optimizer infers in full
+    else:
+        infer_shapes(model)
+    _check_types(model)
     return model
 
 
 def make_portable(model: Model, options: SessionOptions, providers: Sequence[Provider]) -> Model:
-    """Make an inferred model the session's own: optimized for its providers, but still ONNX that any other can run."""
+    """Make a model the session's own: optimized for its providers, but still ONNX that any other can run.
+
+    The result has its shapes inferred. With optimizations off, the model must come with them.
+    """
     if optimizes(options):
-        optimize_for(model, providers)
-        infer_shapes(model)
+        optimize_for(model, providers, skip=() if options.optimized_model_filepath else _FOR_FILES)
     if options.optimized_model_filepath:
         _save(model, options)
     if SEED in options.config:

@@ -9,8 +9,9 @@ from typing import Unpack
 
 from graphopt.ir import Model, Node
 from graphopt.ir.schema import qualified
-from graphopt.manager import PassManager, Rewrite
-from graphopt.optimizer import Options, optimize_in_place
+from graphopt.manager import Context, PassManager, Pipeline, Rewrite
+from graphopt.optimizer import Options
+from graphopt.optimizer.planning import manager_for
 from graphopt.passes.cleanup.inlining import inline_functions
 from graphopt.passes.lowering.providers import is_taken
 from graphopt.runtime.provider import CPUProvider, Provider, takes_call
@@ -19,14 +20,24 @@ from graphopt.targets import find_target
 
 
 def optimize_for(model: Model, providers: Sequence[Provider], /, **options: Unpack[Options]) -> None:
-    """The first provider's target counts, if it has one. What stays illegal there is left to the others."""
+    """Optimize in place, and leave the shapes inferred.
+
+    The first provider's target counts, if it has one. What stays illegal there is left to the others.
+    """
     target = providers[0].target or find_target("smallest")
     if preferred := list(itertools.takewhile(lambda provider: provider.name != CPUProvider.name, providers)):
         objections = [functools.partial(_takes_work_away, model, provider) for provider in preferred]
         target = target.extend(target.name, objections=objections)
         options["keep_functions"] = _inline_refused_calls(model, preferred)
     options["target"], options["allow_illegal"] = target, True
-    optimize_in_place(model, **options)
+    manager = manager_for(options)
+    manager.pipeline = Pipeline([*manager.pipeline.parts, _update_shapes])
+    manager.run(model)
+
+
+def _update_shapes(model: Model, context: Context) -> None:
+    """As a pass it is free, if nothing was edited since the optimizer's last inference."""
+    context.infer_shapes()
 
 
 def _takes_work_away(model: Model, provider: Provider, rewrite: Rewrite) -> str | None:

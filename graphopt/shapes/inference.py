@@ -104,6 +104,15 @@ class Inference:
         finally:
             context.permit, context.revising, self._dead = None, True, set()
 
+    def run_without_constraints(self) -> None:
+        """One pass that learns nothing of what nodes force on sizes. It is quicker, and enough for element types."""
+        self._reset()
+        try:
+            self._seed(self._model.graph)
+            self._walk(self._model.graph)
+        finally:
+            self._context.revising = True
+
     def infer(self, node: Node) -> list[Value]:
         """Infer one node, which need not be inserted yet, and return the outputs whose facts changed.
 
