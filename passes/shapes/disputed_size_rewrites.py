@@ -135,7 +135,11 @@ def _non_zero(node: Node) -> bool:
 
 
 def _prelu(node: Node) -> bool:
-    return _expand(node, 0, _numbers(node.operands[1].shape))
+    source, slope = node.operands
+    if (sizes := _numbers(slope.shape)) is not None or node.opset < 8:
+        return _expand(node, 0, sizes)
+    node.graph.set_input(node, 0, _before(node, "Expand", source, _before(node, "Shape", slope)))
+    return True
 
 
 def _einsum(node: Node) -> bool:

@@ -1,6 +1,7 @@
 import contextlib
 import shlex
 import sys
+import time
 
 import numpy as np
 import psutil
@@ -84,7 +85,10 @@ def test_a_command_that_hangs_is_ended_with_its_children(folder):
         CommandTool(f"{PYTHON} hang.py {{in}}", 2)(graphopt.load("deep.onnx"))
     assert failure.value.fault == "hangs"
     with contextlib.suppress(psutil.NoSuchProcess):
-        assert psutil.Process(int((folder / "pid").read_text())).status() == psutil.STATUS_ZOMBIE
+        child, deadline = psutil.Process(int((folder / "pid").read_text())), time.monotonic() + 30
+        while child.status() != psutil.STATUS_ZOMBIE:  # a killed process ends when it is next scheduled
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
 
 def test_a_function_that_hangs_is_started_again():

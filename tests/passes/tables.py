@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 from graphopt.manager.pipeline import find_pass
+from tests.old_onnx import IS_OLD
 from tests.support import assert_rewrites, assert_unchanged, parse
 
 _LITERAL = re.compile(r"(?<!= )\b(u?int\d+|float\d*|double|bool)(\[[\d, ]*\])?\{([^}]*)\}")
@@ -35,6 +36,8 @@ def model_text(inputs, body, opset=18):
 
 def _declaration(value):
     tensor = value.type.tensor_type
+    if IS_OLD and not tensor.elem_type:
+        pytest.skip("the installed onnx infers no type for this operator")
     dims = f"[{', '.join('?' * len(tensor.shape.dim))}]" if tensor.shape.dim else ""
     return f"{onnx.TensorProto.DataType.Name(tensor.elem_type).lower()}{dims} {value.name}"
 

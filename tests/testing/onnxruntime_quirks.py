@@ -71,6 +71,8 @@ def node_quirk(node, inputs, ours, theirs):
         return "an infinite neighbour with a weight of 0 may or may not spoil an interpolation"
     if node.op in ("DFT", "STFT") and not finite:
         return "where infinity turns into NaN depends on the algorithm of a transform"
+    if node.op in ("DFT", "STFT") and np.allclose(ours, theirs, 0, 1e-5 * np.abs(ours).max(initial=0)):
+        return "its transform of a length that is no power of two is accurate only against the largest result"
     if Trait.REDUCTION in node.traits and inputs[0].dtype.kind in "iu" and _overflows(node, inputs[0]):
         return "it reduces integers in double precision, and saturates where we wrap"
     if node.op == "AveragePool" and node.get("count_include_pad") and not _window_fits(node, inputs[0]):

@@ -180,6 +180,18 @@ def test_onnxruntime_shares_no_buffer_by_a_size_that_folding_reveals():
     assert_satisfies_both(model, graphopt.optimize(model), [1, 2, 9])
 
 
+def test_a_prelu_that_a_dynamic_slope_broadcasts():
+    model = build(
+        """(float[N, 2, 1] x, int64[1] n) => (float[?, ?, ?] y) <float c = {-1}, int64[1] a = {1}, int64[1] b = {2}>
+        { p = PRelu(c, x)  s = Concat<axis=0>(a, b, n)  y = Reshape(p, s) }"""
+    )
+    result = graphopt.optimize(model)
+    onnx.checker.check_model(result.to_proto(), full_check=True)
+    feeds = {"x": np.ones((4, 2, 1), np.float32), "n": np.array([4])}
+    np.testing.assert_array_equal(run_onnxruntime(result, feeds), run_onnxruntime(model, feeds))
+    assert graphopt.optimize(result).to_proto() == result.to_proto()
+
+
 def test_no_node_is_added_where_the_wrong_size_does_no_harm():
     model = build("(float[2, 1] x) => (float[?, ?] y) { y = PRelu(x, w) }", w=(4,))
     assert ops(graphopt.optimize(model)) == ["PRelu"]

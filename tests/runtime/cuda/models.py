@@ -39,7 +39,9 @@ class Builder:
         )
 
     def norm(self, x, width):
-        return self.LayerNormalization(x, 1 + self.random(width, scale=0.1), self.random(width, scale=0.1))
+        return self.LayerNormalization(
+            x, self.dtype.type(1) + self.random(width, scale=0.1), self.random(width, scale=0.1)
+        )
 
     def conv(self, x, channels, filters, size, stride=1, group=1):
         depth = channels // group

@@ -47,7 +47,7 @@ def test_integer_products_take_either_sign_and_any_zero_points(provider, left, r
 @pytest.mark.parametrize("shape", [(3, 1, 2), (70, 5, 40), (2, 33, 100), (3, 2, 1000), (2, 300, 3), (1, 2, 9000)])
 def test_row_kernels(provider, shape, dtype):
     b = models.Builder(dtype)
-    x, (_, channels, width) = b.input("x", b.random(*shape) + 3), shape
+    x, (_, channels, width) = b.input("x", b.random(*shape) + b.dtype.type(3)), shape
     by_channel = [np.abs(b.random(channels)) + b.dtype.type(0.5) for _ in range(4)]
     results = [
         *(getattr(b, op)(x, axis=axis) for op in ("Softmax", "LogSoftmax") for axis in range(3)),

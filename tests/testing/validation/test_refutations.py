@@ -7,7 +7,7 @@ from graphopt import PassManager
 from graphopt.testing import Validator, verify
 from graphopt.testing.validation import checker
 from tests.support import build
-from tests.testing.test_planted_bugs import CHANGED_CONSTANTS, REMOVED_GUARDS, planted
+from tests.testing.planted import CHANGED_CONSTANTS, REMOVED_GUARDS, planted
 
 PADDED = (
     "(float[N,2,5] x) => (float[?,?,?] y) <int64[6] p = {0,0,1,0,0,1}, float v = {%s}> { a = Pad(x, p, v)  y = %s }"

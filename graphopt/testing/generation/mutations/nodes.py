@@ -191,7 +191,7 @@ def reverse_slice(case: Case, place: int) -> None:
     """With its step changed alone, it would only give nothing."""
     node = slices_of(case)[place]
     starts = node.operands[1].array
-    if starts is None:
+    if starts is None or starts.dtype.kind != "i":
         raise Reject
     settings = [np.full_like(starts, number) for number in (-1, np.iinfo(starts.dtype).min, -1)]
     first, end, step = (node.graph.add_initializer(Tensor(item), fresh_name(case, "c")) for item in settings)
