@@ -69,6 +69,8 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         channels = inputs[0].shape[1:2] or (1,)
         if any(item.shape != channels for item in inputs[1:]):
             raise Undefined("the statistics must have one number for each channel")
+    if op == "Split" and node.opset >= 18 and node.input(1) is None and "num_outputs" not in node.attributes:
+        raise Undefined("it needs `split` or `num_outputs`")
     if not isinstance(first, np.ndarray):
         return
     if first.dtype.kind == "f":
