@@ -1,5 +1,6 @@
 import _thread
 import itertools
+import signal
 import threading
 
 import numpy as np
@@ -99,6 +100,15 @@ ENDLESS = """g (float[256, 256] x, int64 n) => (float[256, 256] y) {
         d = Identity(c)  p = MatMul(a, x)  r = Tanh(p) }> }"""
 
 
+@pytest.fixture
+def interruptible():
+    """A shell starts its background jobs with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("by_signal", [False, True])
 def test_a_native_loop_can_be_stopped(by_signal):
     session, options = graphopt.InferenceSession(parse(ENDLESS)), graphopt.RunOptions()
