@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence, Set
 
 from graphopt.testing.case import Case
 from graphopt.testing.examination import CaseOutcome, Examiner
 from graphopt.testing.generation.coverage import Arc, Coverage
 from graphopt.testing.generation.search import Search
+from graphopt.testing.generation.single_edits import SingleEdits
 from graphopt.testing.shrinking import trimmed
 
 _WANTED_SHARE = 0.2
@@ -20,9 +22,9 @@ _TRIMMED_HITS, _TRIMMED_CASES = 4, 12
 
 
 def explore(
-    examiner: Examiner, search: Search, examples: Sequence[Case], count: int
+    examiner: Examiner, search: Search, examples: Sequence[Case], count: int, edits: int = 0
 ) -> Iterator[tuple[Case, CaseOutcome]]:
-    """The examples, and then at least `count` generated cases."""
+    """The examples, at least `count` generated cases, and then up to `edits` single edits of the hits."""
     coverage = Coverage(search.vocabulary.packages)
     watched = examiner.watched_by(coverage)
 
@@ -37,10 +39,15 @@ def explore(
         outcome, taken = traced(case)
         return outcome.agreed if agrees else arcs <= taken
 
+    def note_hit(case: Case, outcome: CaseOutcome, arcs: Set[Arc]) -> None:
+        if outcome.agreed and not outcome.fault and search.is_small_enough(case):
+            single_edits.note_hit(case, arcs)
+
+    single_edits = SingleEdits(search.rng, search.scope)
     examined = agreed = trims = 0
     for attempt in range(len(examples) + 10 * _PATIENCE * count):  # most proposals are valid, but none may be
         if examined - len(examples) >= count * (1 if agreed >= _WANTED_SHARE * count else _PATIENCE):
-            return
+            break
         case = examples[attempt] if attempt < len(examples) else search.propose()
         if case is None:
             continue
@@ -62,3 +69,10 @@ def explore(
         search.note_features(case, arcs, fired=outcome.agreed)
         if outcome.agreed:
             search.note_hit(case)
+        note_hit(case, outcome, arcs)
+
+    coverage.is_fine = False
+    for case in itertools.islice(single_edits, edits):
+        outcome, arcs = traced(case)
+        yield case, outcome
+        note_hit(case, outcome, arcs)

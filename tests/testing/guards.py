@@ -95,39 +95,53 @@ class Switchboard:
 
 @dataclass
 class Findings:
-    format: int = _FORMAT
     rules: list = field(default_factory=list)
     noticed: dict = field(default_factory=dict)
     """By guard: what went wrong without it."""
-    declined: dict = field(default_factory=dict)
-    """By guard that a rule came to: on how many cases it declined."""
-    searches: dict = field(default_factory=dict)
+    reached_by: dict = field(default_factory=dict)
+    """By guard: the rules that came to it."""
+    declined: Counter = field(default_factory=Counter)
+    """By guard: on how many cases it declined."""
+    rewritten: Counter = field(default_factory=Counter)
+    """By guard: how many of those got a further rewrite without it. If none, other guards may make it needless."""
+    searches: Counter = field(default_factory=Counter)
     """By guard: how many whole searches it has survived."""
     faults: dict = field(default_factory=dict)
     """By rule: the report of a failure with all guards in place."""
 
+    def update(self, other):
+        self.rules += other.rules
+        for guard, rules in other.reached_by.items():
+            self.reached_by.setdefault(guard, []).extend(rules)
+        for name in ("noticed", "declined", "rewritten", "searches", "faults"):
+            getattr(self, name).update(getattr(other, name))
 
-def mutate_rule(name, board, findings, excused, *, cases=400, seed=0, examples=None):
+
+def mutate_rule(name, board, findings, excused, *, cases=400, edits=4000, seed=0, examples=None):
     passes = passes_for(name)
-    examples = examples_for(name, limit=8, near_misses=False) if examples is None else examples
+    examples = examples_for(name, limit=64, near_misses=False) if examples is None else examples
     examiner, search = Examiner(passes), Search(random.Random(seed), passes, examples, ANYTHING)
     board.reached.clear()
     given_up = {guard for guard, count in findings.searches.items() if count >= _MOST_SEARCHES}
-    for count, (case, outcome) in enumerate(explore(examiner, search, examples, cases)):
+    for count, (case, outcome) in enumerate(explore(examiner, search, examples, cases, edits)):
         declined, board.declined = board.declined, set()
         if outcome.fault:
             findings.faults[name] = findings.faults.get(name) or str(failure(name, examiner, case, outcome))
             continue
-        for guard in sorted(board.reached - findings.noticed.keys()):
-            findings.declined[guard] = findings.declined.get(guard, 0) + (guard in declined)
-            is_tried = guard in declined and (guard not in excused or findings.declined[guard] <= _TRIES_OF_EXCUSED)
-            if is_tried and (fault := board.examine_without(guard, examiner, case).fault):
-                findings.noticed[guard] = f"{name} {fault}"
+        for guard in sorted(declined - findings.noticed.keys()):
+            findings.declined[guard] += 1
+            if guard not in excused or findings.declined[guard] <= _TRIES_OF_EXCUSED:
+                mutant = board.examine_without(guard, examiner, case)
+                findings.rewritten[guard] += mutant.fired and (mutant.hits != outcome.hits or not outcome.fired)
+                if mutant.fault:
+                    findings.noticed[guard] = f"{name} {mutant.fault}"
         sought = board.reached - excused - findings.noticed.keys()
         if count >= len(examples) + _LEAST_CASES and sought <= given_up:
             break
     else:
-        findings.searches |= {guard: findings.searches.get(guard, 0) + 1 for guard in board.reached}
+        findings.searches.update(board.reached)
+    for guard in board.reached:
+        findings.reached_by.setdefault(guard, []).append(name)
     findings.rules.append(name)
 
 
@@ -138,7 +152,7 @@ def read_survivors():
 
 def report(findings, guards, kinds):
     """Of a part of the rules, only the guards that they came to count."""
-    counted = set(findings.declined)
+    counted = set(findings.reached_by)
     if set(findings.rules) >= set(CHECKED):
         modules = {_module_of(guard) for guard in counted}
         counted = {guard for guard in guards if _module_of(guard) in modules}
@@ -147,7 +161,8 @@ def report(findings, guards, kinds):
     lines = list(findings.faults.values())
     for guard, kind in survivors.items():
         if kind in (HOLES, "unread"):
-            lines.append(f"{kind:6}  {guard}  (declined {findings.declined.get(guard, 0)} cases)")
+            counts = f"declined {findings.declined[guard]} cases, {findings.rewritten[guard]} rewritten without it"
+            lines.append(f"{kind:6}  {guard}  ({counts})")
     lines += [f"gone    {guard}" for guard in sorted(kinds.keys() - guards)]
     counts = Counter(survivors.values())
     bearing = len(noticed) + counts[HOLES] + counts["unread"]

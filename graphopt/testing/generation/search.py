@@ -44,8 +44,8 @@ class Search:
     def __init__(self, rng: random.Random, passes: Sequence[Pass], examples: Sequence[Case], scope: Scope) -> None:
         self.vocabulary, self.corpus = Vocabulary.of(passes), Corpus(rng)
         sizes = {size for example in examples for feeds in example.feeds for size in axis_sizes(feeds)}
-        self._scope = replace(scope, numbers=sorted({*self.vocabulary.numbers, *sizes} - {0, 1}))
-        self._rng, self._examples = rng, list(examples)
+        self.scope = replace(scope, numbers=sorted({*self.vocabulary.numbers, *sizes} - {0, 1}))
+        self.rng, self._examples = rng, list(examples)
         self._rules = [part for item in passes for part in item.walk() if isinstance(part, PatternRule)]
         self._hits: list[Case] = []
         self._casting: list[Case] = []
@@ -64,16 +64,19 @@ class Search:
         """Whether it has neither a pattern nor an example."""
         return not (self._rules or self._examples)
 
+    def is_small_enough(self, case: Case) -> bool:
+        return len(case.model.graph) <= self._size_limit
+
     def propose(self) -> Case | None:
-        rng = self._rng
+        rng = self.rng
         self._proposals += 1
         if self.corpus and not self._hits and not self._proposals % _MISSES_PER_SWEEP:
             closest = self.corpus.pick()
             for sweep in (sweeps.long_axes, sweeps.broadcasts, sweeps.other_types):
-                self._queued += sweep(rng, closest, self._scope)
+                self._queued += sweep(rng, closest, self.scope)
         self._is_sweeping = bool(self._queued) and rng.random() < _SWEEPING_SHARE
         if self._is_sweeping:
-            return self._scope.admitted(self._queued.popleft()())
+            return self.scope.admitted(self._queued.popleft()())
         sources: dict[sweeps.Proposal, float] = {
             self._from_pattern: 4 * bool(self._rules),
             self._from_nothing: 0.5 if not self.starts_from_nothing else 1.5 if self._hits and self.corpus else 4,
@@ -81,30 +84,30 @@ class Search:
             lambda: self._near(rng.choice(self._hits)): min(len(self._hits), 2) * 2,
             lambda: self._near(self.corpus.pick()): 5 * bool(self.corpus),
         }
-        return self._scope.admitted(rng.choices(list(sources), list(sources.values()))[0]())
+        return self.scope.admitted(rng.choices(list(sources), list(sources.values()))[0]())
 
     def note_features(self, case: Case, features: Set[Feature], *, fired: bool) -> None:
         """What the pass did on a case, such as the branches that it took."""
-        if len(case.model.graph) <= self._size_limit:
+        if self.is_small_enough(case):
             if fired and self._novel_hits < _SWEPT_NOVEL_HITS and self.corpus.unseen(features, fired=True):
                 self._novel_hits += 1
-                self._queued += sweeps.other_settings(self._rng, case, self._scope)
+                self._queued += sweeps.other_settings(self.rng, case, self.scope)
             named = (
                 " ".join(sorted(self._operators_of(case))) if len(self.vocabulary.operators) <= _FEW_OPERATORS else ""
             )
             self.corpus.add(case, features | _type_features(case, named) if fired else features, fired=fired)
 
     def note_hit(self, case: Case) -> None:
-        if len(case.model.graph) > self._size_limit:
+        if not self.is_small_enough(case):
             return
         self._queue_sweeps(case)
         if len(self._hits) < _KEPT_HITS:
             self._hits.append(case)
         else:
-            self._hits[self._rng.randrange(_KEPT_HITS)] = case
+            self._hits[self.rng.randrange(_KEPT_HITS)] = case
 
     def _queue_sweeps(self, case: Case) -> None:
-        rng, scope, graph, mentioned = self._rng, self._scope, case.model.graph, self.vocabulary.operators
+        rng, scope, graph, mentioned = self.rng, self.scope, case.model.graph, self.vocabulary.operators
         kind = frozenset(_type_features(case))
         if len(graph) < self._swept.get(kind, self._size_limit + 1) and (
             edges := list(sweeps.edge_constants(rng, case, scope))
@@ -134,33 +137,33 @@ class Search:
         graph, mentioned = case.model.graph, self.vocabulary.operators
         if "Cast" in mentioned and any(user.op == "Cast" for value in graph.inputs[:1] for user in value.users):
             if not self._casting:
-                self._queued += sweeps.chains_of_types(self._rng, self._plainest_casting, self._scope)
+                self._queued += sweeps.chains_of_types(self.rng, self._plainest_casting, self.scope)
             self._casting.append(case)
         slices_twice = any(node.op == user.op == "Slice" for node in graph for user in node.output.users)
         if "Slice" in mentioned and slices_twice and not self._has_chained_slices:
             self._has_chained_slices = True
-            self._queued += sweeps.chains_of_slices(self._rng, self._scope)
+            self._queued += sweeps.chains_of_slices(self.rng, self.scope)
 
     def _plainest_casting(self) -> Case:
         return min(self._casting, key=lambda case: len(list(case.model.graph.walk())))
 
     def _from_pattern(self) -> Case | None:
-        return pattern_case(self._rng, self._rng.choice(self._rules), self._scope)
+        return pattern_case(self.rng, self.rng.choice(self._rules), self.scope)
 
     def _from_nothing(self) -> Case | None:
-        rng, mentioned = self._rng, self.vocabulary.operators
+        rng, mentioned = self.rng, self.vocabulary.operators
         favored = rng.sample(mentioned, min(len(mentioned), rng.randint(2, 4)))
-        if favored and Family.RANDOM in self._scope.families and rng.random() < 0.6:
+        if favored and Family.RANDOM in self.scope.families and rng.random() < 0.6:
             chain = rng.choices(favored, k=rng.randint(2, 3)) if rng.random() < 0.4 else favored[: rng.randint(2, 4)]
             chain += rng.choice(([], ["Neg"], ["Identity"]))  # many passes leave the outputs alone
-            if set(chain).issubset(self._scope.operators or chain):
-                return chain_case(rng, chain, self._scope)
+            if set(chain).issubset(self.scope.operators or chain):
+                return chain_case(rng, chain, self.scope)
         others = [] if favored and rng.random() < 0.4 else some_operators(rng)
         steps = [rng.getrandbits(32) for _ in range(rng.randint(2, 8))]
-        return any_case(rng.getrandbits(32), steps, self._scope, self._scope.operators or others + favored * 3)
+        return any_case(rng.getrandbits(32), steps, self.scope, self.scope.operators or others + favored * 3)
 
     def _near(self, case: Case) -> Case | None:
-        rng, scope, roll = self._rng, self._scope, self._rng.random()
+        rng, scope, roll = self.rng, self.scope, self.rng.random()
         if roll < 0.1:
             return in_context(rng, case, scope)
         if roll < 0.28:

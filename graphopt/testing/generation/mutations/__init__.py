@@ -46,7 +46,7 @@ def edited(case: Case, edit: Callable[[Case], None], tries: int = 1) -> Case | N
     """The case after one given mutation, or None if that leaves nothing that runs."""
     for _ in range(tries):
         draft = draft_of(case)
-        with contextlib.suppress(Reject, GraphoptError):
+        with contextlib.suppress(Reject, GraphoptError), np.errstate(all="ignore"):
             edit(draft)
             if result := _finished(draft):
                 return result

@@ -32,9 +32,12 @@ _DTYPES = (DType.FLOAT, DType.FLOAT16, DType.FLOAT16, DType.DOUBLE, DType.INT32,
 
 
 def change_type(rng: random.Random, case: Case, scope: Scope, new: DType | None = None) -> None:
-    inputs = tensor_inputs(case)
-    old, new = one_of(rng, inputs)[1].dtype, new or rng.choice(scope.types or (*_DTYPES, *_DTYPES, *PLAIN_TYPES))
-    for value, declared in inputs:
+    old = one_of(rng, tensor_inputs(case))[1].dtype
+    replace_type(rng, case, scope, old, new or rng.choice(scope.types or (*_DTYPES, *_DTYPES, *PLAIN_TYPES)))
+
+
+def replace_type(rng: random.Random, case: Case, scope: Scope, old: DType, new: DType) -> None:
+    for value, declared in tensor_inputs(case):
         value.declared = replace(declared, dtype=new) if declared.dtype is old else declared
     for value in stored_constants(case.model):
         if value.dtype is old and value.array is not None and old is not DType.STRING:

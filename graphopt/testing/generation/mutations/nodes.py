@@ -27,13 +27,13 @@ from graphopt.testing.generation.mutations.drafts import (
 from graphopt.testing.generation.scope import Scope
 from graphopt.testing.generation.storage import fresh_name
 
-_SIBLINGS = [
+SIBLINGS = [
     sorted(operators_with(Trait.REDUCTION)),
     *map(str.split, ("Add Sub Mul Div Max Min", "Less LessOrEqual Greater GreaterOrEqual Equal", "And Or Xor")),
     *map(str.split, ("Neg Abs Relu Sign Floor Ceil Round Exp Sqrt Reciprocal Tanh Sigmoid Erf", "Softmax LogSoftmax")),
     *map(str.split, ("MaxPool AveragePool", "ArgMax ArgMin", "Conv ConvTranspose")),
 ]
-_CHOICES = {
+CHOICES = {
     "approximate": ("none", "tanh"),
     "auto_pad": ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"),
     "mode": ("constant", "edge", "reflect", "nearest", "linear", "DCR", "CRD"),
@@ -42,7 +42,7 @@ _CHOICES = {
     "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
     "to": tuple(map(int, PLAIN_TYPES)),
 }
-_FLAGS = frozenset(
+FLAGS = frozenset(
     "allowzero ceil_mode count_include_pad exclusive fmod interleaved inverse is_causal keepdims largest "  # noqa: SIM905
     "new_axis noop_with_empty_axes onesided reverse select_last_index transA transB upper".split()
 )
@@ -69,9 +69,9 @@ def set_attribute(rng: random.Random, case: Case, place: int) -> None:
     new: Any
     if name in node.attributes and rng.random() < 0.15:
         new = None
-    elif name in _CHOICES:
-        new = rng.choice([choice for choice in _CHOICES[name] if choice != old])
-    elif name in _FLAGS:
+    elif name in CHOICES:
+        new = rng.choice([choice for choice in CHOICES[name] if choice != old])
+    elif name in FLAGS:
         new = int(not old)
     elif kind is AttributeKind.INT:
         new = rng.choice([number for number in (-2, -1, 0, 1, 2, 3) if number != old])
@@ -117,9 +117,12 @@ def rewire(rng: random.Random, case: Case, scope: Scope) -> None:
 
 def change_operator(rng: random.Random, case: Case, scope: Scope) -> None:
     node, family = one_of(
-        rng, [(node, family) for node in plain_nodes(case) for family in _SIBLINGS if node.op in family]
+        rng, [(node, family) for node in plain_nodes(case) for family in SIBLINGS if node.op in family]
     )
-    op = rng.choice([op for op in family if op != node.op])
+    set_operator(node, rng.choice([op for op in family if op != node.op]))
+
+
+def set_operator(node: Node, op: str) -> None:
     schema = find_schema(op, node.opset)
     if schema is None or len(node.outputs) > 1 or not node.attributes.keys() <= schema.attributes.keys():
         raise Reject
@@ -200,7 +203,13 @@ def reverse_slice(case: Case, place: int) -> None:
 
 def start_training(rng: random.Random, case: Case, scope: Scope) -> None:
     graph = case.model.graph
-    node = one_of(rng, [node for node in graph if node.op == "BatchNormalization" and node.opset >= 14])
+    set_training(case, one_of(rng, [node for node in graph if node.op == "BatchNormalization" and node.opset >= 14]))
+
+
+def set_training(case: Case, node: Node) -> None:
+    if node.opset < 14:
+        raise Reject
+    graph = node.graph
     graph.set_attributes(node, {"training_mode": 1})
     for _ in range(3 - len(node.outputs)):
         graph.add_output(node, fresh_name(case, "v"))
@@ -247,10 +256,13 @@ def set_opset(case: Case, opset: int) -> None:
 
 
 def move_into_branch(rng: random.Random, case: Case, scope: Scope) -> None:
+    move_tail_into_branch(case, rng, one_of(rng, range(len(case.model.graph))))
+
+
+def move_tail_into_branch(case: Case, rng: random.Random, start: int) -> None:
     """Put the last nodes into both branches of an If, so that a pattern lies inside a body or across its border."""
     graph = case.model.graph
-    nodes = graph.nodes
-    moved = nodes[rng.randrange(len(nodes)) :] if nodes else []
+    moved = graph.nodes[start:]
     results = [value for value in graph.outputs if value.producer in moved]
     if not results or case.model.functions or any(node.bodies for node in moved):
         raise Reject

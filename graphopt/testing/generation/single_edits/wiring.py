@@ -1,0 +1,160 @@
+"""Single edits of how nodes are connected."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphopt.ir import DType, TensorType, Value
+from graphopt.ir.dims import unknown
+from graphopt.ir.traits import Trait
+from graphopt.ops.samplers.base import Reject
+from graphopt.testing.case import Case
+from graphopt.testing.generation.mutations import nodes
+from graphopt.testing.generation.single_edits.seeds import (
+    Edit,
+    Seed,
+    Use,
+    edit,
+    set_constant,
+    surroundings,
+)
+from graphopt.testing.generation.storage import fresh_name
+
+_MOST_ALIKE = 4
+
+
+def operands(seed: Seed) -> Iterator[Edit]:
+    """A node reads other numbers, another value of the same type and shape, or its operands in another order."""
+    uses = list(seed.uses())
+    for use in uses:
+        if use.value.constant is None:
+            yield edit(use.key, _read_new_input, seed, use, use.sample.shape)
+            yield edit(use.key, _read_doubled, use)
+        alike = {other.value: other for other in uses if _can_stand_in(other, use)}
+        nearest = sorted(alike.values(), key=lambda other: abs(other.index - use.index))
+        for other in nearest[:_MOST_ALIKE]:
+            yield edit((use.key, other.key), _read_like, use, other)
+    for first, second in itertools.pairwise(uses):
+        if first.node is second.node and first.sample.dtype == second.sample.dtype:
+            yield edit(first.key, _exchange, first, second)
+
+
+def _can_stand_in(other: Use, use: Use) -> bool:
+    producer = other.value.producer
+    is_earlier = producer is None or (producer.graph is use.node.graph and producer.precedes(use.node))
+    is_alike = (other.sample.dtype, other.sample.shape) == (use.sample.dtype, use.sample.shape)
+    return is_earlier and is_alike and other.value is not use.value and use.node.graph.sees(other.value)
+
+
+def _read_new_input(draft: Case, seed: Seed, use: Use, shape: tuple[int, ...]) -> None:
+    use.write(draft, seed.add_input(draft, DType.of(use.sample.dtype), shape))
+
+
+def _read_doubled(draft: Case, use: Use) -> None:
+    old = use.read(draft)
+    use.write(
+        draft, use.add_node(draft, "Not", old) if use.sample.dtype == bool else use.add_node(draft, "Add", old, old)
+    )
+
+
+def _read_like(draft: Case, use: Use, other: Use) -> None:
+    use.write(draft, other.read(draft))
+
+
+def _exchange(draft: Case, first: Use, second: Use) -> None:
+    a, b = first.read(draft), second.read(draft)
+    first.write(draft, b)
+    second.write(draft, a)
+
+
+def operand_shapes(seed: Seed) -> Iterator[Edit]:
+    """An input or a constant has one axis more, less, shrunk to 1, or stretched to that of the result or beyond."""
+    for use in seed.uses():
+        is_setting = use.sample.dtype == np.int64 and use.sample.ndim <= 1 and Trait.BROADCASTING not in use.node.traits
+        if use.value.producer is not None or is_setting:
+            continue
+        shape, whole = use.sample.shape, np.shape(seed.samples.get(use.node.output, 0))
+        padded = (*[1] * (len(whole) - len(shape)), *shape)
+        options = [(), shape[1:], (*shape, 1), (1, *padded), (2, *padded), whole]
+        for axis, size in enumerate(padded):
+            sizes = [1] if size > 1 else [max(whole[axis : axis + 1], default=1), 2]
+            options += [(*padded[:axis], new, *padded[axis + 1 :]) for new in sizes]
+            options.append((*whole[axis : axis + 1], *[1] * len(whole[axis + 1 :])))
+        for number, new in enumerate(dict.fromkeys(options)):
+            if new == shape:
+                continue
+            if use.value.constant is None:
+                yield edit((use.key, number), _read_new_input, seed, use, new)
+            else:
+                yield edit((use.key, number), _reshape_constant, use, new)
+
+
+def _reshape_constant(draft: Case, use: Use, shape: tuple[int, ...]) -> None:
+    array = np.resize(use.sample, shape)
+    if array.dtype.kind == "f" and array.size > use.sample.size:  # other numbers of the same signs
+        array = (array * np.resize((1, 1.5, 0.75, 2, 1.25), shape)).astype(array.dtype)
+    set_constant(draft, use, array)
+
+
+def readers(seed: Seed) -> Iterator[Edit]:
+    """A value is an output too, or has a second consumer."""
+    for use in {use.value: use for use in seed.uses()}.values():
+        if use.node.graph is seed.case.model.graph and not (use.value.is_input or use.value.is_output):
+            yield edit(use.key, _return_copy, use)
+            if use.value.producer is not None:
+                yield edit(use.key, _return, use)
+
+
+def _return(draft: Case, use: Use) -> None:
+    graph = draft.model.graph
+    graph.set_outputs([*graph.outputs, use.read(draft)])
+
+
+def _return_copy(draft: Case, use: Use) -> None:
+    graph = draft.model.graph
+    graph.set_outputs([*graph.outputs, use.add_node(draft, "Identity", use.read(draft))])
+
+
+def transposes(seed: Seed) -> Iterator[Edit]:
+    """Two axes of one size change places on the way to a node."""
+    for use in seed.uses():
+        shape = use.sample.shape
+        for a, b in itertools.combinations(range(len(shape)), 2) if use.value.producer else ():
+            if shape[a] == shape[b] > 1:
+                yield edit((use.key, a, b), _transpose, use, a, b)
+
+
+def _transpose(draft: Case, use: Use, a: int, b: int) -> None:
+    perm = list(range(use.sample.ndim))
+    perm[a], perm[b] = b, a
+    use.write(draft, use.add_node(draft, "Transpose", use.read(draft), perm=perm))
+
+
+def hidden_shapes(seed: Seed) -> Iterator[Edit]:
+    """An input passes a node after which inference knows neither its sizes nor, if asked, its rank."""
+    for use in {use.value: use for use in seed.uses() if use.value.is_input}.values():
+        for hides_rank in (False, True) if use.value.graph is seed.case.model.graph else ():
+            yield edit((use.key, hides_rank), _hide_shape, use, hides_rank)
+
+
+def _hide_shape(draft: Case, use: Use, hides_rank: bool) -> None:
+    graph, old = draft.model.graph, use.read(draft)
+    if not all(old.name in feeds for feeds in draft.feeds):
+        raise Reject
+    length = unknown() if hides_rank else use.sample.ndim
+    sizes = graph.add_input(fresh_name(draft, "x"), TensorType(DType.INT64, (length,)))
+    for feeds in draft.feeds:
+        feeds[sizes.name] = np.array(np.shape(feeds[old.name]), np.int64)
+    users = [user for user in old.users if not user.is_marker]
+    new: Value = graph.add_node("Reshape", [old, sizes], outputs=[fresh_name(draft, "v")], before=graph.nodes[0]).output
+    for user in users:
+        user.graph.set_inputs(user, [new if value is old else value for value in user.inputs])
+
+
+def branches(seed: Seed) -> Iterator[Edit]:
+    """The border of an If lies ahead of each node in turn."""
+    for start, node in enumerate(seed.case.model.graph):
+        yield edit(surroundings(node), nodes.move_tail_into_branch, seed.rng, start)
