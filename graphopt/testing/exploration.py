@@ -43,7 +43,7 @@ def explore(
         if outcome.agreed and not outcome.fault and search.is_small_enough(case):
             single_edits.note_hit(case, arcs)
 
-    single_edits = SingleEdits(search.rng, search.scope)
+    single_edits = SingleEdits(search.rng, search.scope, search.vocabulary.operators)
     examined = agreed = trims = 0
     for attempt in range(len(examples) + 10 * _PATIENCE * count):  # most proposals are valid, but none may be
         if examined - len(examples) >= count * (1 if agreed >= _WANTED_SHARE * count else _PATIENCE):

@@ -17,6 +17,7 @@ MAX_SIZE = 4200
 """A generated model may not ask for an axis longer than this."""
 
 _MAX_FACTOR = 256
+_HALF_PRODUCT = 2.0**13
 MAX_STEPS, _MAX_ELEMENTS = 5000, 1 << 22
 
 
@@ -40,6 +41,8 @@ class ShortAndDefined(WorkLimit):
             raise RunStopped("a Loop with scan outputs ran zero iterations")
         if node.op == "Scan" and node.opset >= 9:
             count = node.get("num_scan_inputs")
+            if any(np.shape(first) != np.shape(last) for first, last in zip(inputs[:-count], outputs, strict=False)):
+                raise RunStopped("a Scan's state changes its shape")
             is_empty = not inputs[-count].shape[node.get("scan_input_axes", [0])[0]]
             if is_empty and len(outputs) > len(inputs) - count:
                 raise RunStopped("a Scan with scan outputs ran zero iterations")
@@ -71,6 +74,12 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
             raise Undefined("the statistics must have one number for each channel")
     if op == "Split" and node.opset >= 18 and node.input(1) is None and "num_outputs" not in node.attributes:
         raise Undefined("it needs `split` or `num_outputs`")
+    if op in ("QuantizeLinear", "DequantizeLinear"):
+        _require_fitting_scales(*inputs)
+    if op == "Attention" and len({item.shape[:1] for item in inputs[:3]}) > 1:
+        raise Undefined("the batch is not broadcast")
+    if op == "STFT" and inputs[0].ndim != 3:
+        raise Undefined("the signal must have rank 3")
     if not isinstance(first, np.ndarray):
         return
     if first.dtype.kind == "f":
@@ -91,6 +100,13 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         raise Undefined("the mean of no elements is undefined")
 
 
+def _require_fitting_scales(data: Array, scale: Array, zero_point: Array | None = None) -> None:
+    if scale.ndim > 1 and scale.ndim != data.ndim:
+        raise Undefined("scales in blocks must have the rank of the data")
+    if zero_point is not None and zero_point.size != scale.size:
+        raise Undefined("each scale must have one zero point")
+
+
 def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:
     """Ahead of the kernel, which would fill the memory before any limit on work is looked at."""
     definition = node.definition
@@ -106,13 +122,16 @@ def _require_small_result(node: Node, inputs: Sequence[Any]) -> None:
 
 
 def _require_room_to_sum(node: Node, inputs: Sequence[Any]) -> None:
-    """Whether a sum of huge products overflows on the way, and to what, depends on its order."""
-    factors = [item for item in inputs[:2] if isinstance(item, np.ndarray)] if Trait.WEIGHTED in node.traits else []
+    """Whether a sum of huge products overflows on the way, and to what, depends on its order and on its accumulator."""
+    is_layer = Trait.WEIGHTED in node.traits or Trait.NORMALIZATION in node.traits
+    factors = [item for item in inputs[:2] if isinstance(item, np.ndarray)] if is_layer else []
     if factors and all(DType.of(item.dtype).is_float for item in factors):
         wide = np.float64 if factors[0].itemsize == 8 else np.float32
         magnitudes = (np.abs(item.astype(wide, copy=False)) for item in factors)
         largest = math.prod(float(item.max(initial=0, where=np.isfinite(item))) for item in magnitudes)
-        if largest * MAX_SIZE > float(np.finfo(wide).max):
+        if largest * MAX_SIZE > float(np.finfo(wide).max) or (
+            factors[0].dtype == np.float16 and largest > _HALF_PRODUCT
+        ):
             raise Undefined("a sum may overflow on the way")
 
 

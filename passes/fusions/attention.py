@@ -22,7 +22,7 @@ POSITIONS_FIRST = (2, 0, 1, 3)
 """From (batch, head, position, feature) to (position, batch, head, feature)."""
 
 _DEPTH = 6
-_ORDINARY_SCALES = 2.0**-24, 2.0**16
+_ORDINARY_SCALES, _ORDINARY_HALF_SCALES = (2.0**-24, 2.0**16), (2.0**-14, 2.0**9)
 
 
 class Scores(NamedTuple):
@@ -38,7 +38,8 @@ class Scores(NamedTuple):
 def unscaled(value: Value) -> tuple[Value, float]:
     """The value before a positive scalar factor that only attention reads it with, and that factor."""
     product = scaled(value)
-    if product and value.sole_user is not None and _ORDINARY_SCALES[0] <= product[1] <= _ORDINARY_SCALES[1]:
+    smallest, largest = _ORDINARY_HALF_SCALES if value.dtype is DType.FLOAT16 else _ORDINARY_SCALES
+    if product and value.sole_user is not None and smallest <= product[1] <= largest:
         return product
     return value, 1.0
 

@@ -10,7 +10,7 @@ from graphopt.passes.common.constants import filling
 from graphopt.passes.common.neighbours import following, made_by
 from graphopt.passes.common.views import reshape
 from graphopt.passes.fusions import statistics
-from graphopt.passes.fusions.parameters import LARGEST_SCALE, NO_BIAS, filled, lies_along
+from graphopt.passes.fusions.parameters import NO_BIAS, filled, lies_along, require_ordinary_scale
 from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type, size_of
 from graphopt.passes.fusions.statistics import Reduced
 from graphopt.rewrite import Match, Ops, P, known, require, rule
@@ -61,6 +61,7 @@ class Normalization(NamedTuple):
         last, factor, term = m.root.output, m.get(scale), m.get(bias)
         if factor is None and term is None and (step := following(last, "Mul")) and lies_along(step[0], shape, axes):
             factor, last = step
+        require_ordinary_scale(factor)
         if factor is not None and not lies_along(factor, shape, axes):
             result = op.Mul(build(None, None), factor)
             return {last: result if term is None else op.Add(result, term)}
@@ -80,8 +81,7 @@ def _read(m: Match, *, centered: bool) -> Normalization:
     if centered:
         require(statistics.mean(m[average]) == rows, "the mean is that of another value")
         rows.require_aligned(m[average])
-    factors = m[scale].array if scale in m else None
-    require(factors is None or not (abs(factors.astype(float)) > LARGEST_SCALE).any(), "the scale is extreme")
+    require_ordinary_scale(m.get(scale))
     return Normalization(m, rows, epsilon)
 
 

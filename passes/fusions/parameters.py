@@ -12,7 +12,7 @@ from graphopt.passes.common.neighbours import following
 from graphopt.passes.common.views import reshape
 from graphopt.rewrite import Match, Ops, P, known, require, rule
 
-LARGEST_SCALE = 2.0**32
+_LARGEST_SCALE, _LARGEST_HALF_SCALE = 2.0**32, 2.0**9
 """Kernels and formulas apply the scale at different steps, and a larger one may overflow in only one of them."""
 
 NO_BIAS = -0.0
@@ -24,6 +24,12 @@ def lies_along(parameter: Value, shape: Shape, axes: Collection[int]) -> bool:
     if parameter.shape is None or len(parameter.shape) > len(shape):
         return False
     return padded(parameter.shape, len(shape)) == tuple(size if axis in axes else 1 for axis, size in enumerate(shape))
+
+
+def require_ordinary_scale(scale: Value | None) -> None:
+    if scale is not None and (factors := scale.array) is not None:
+        largest = _LARGEST_HALF_SCALE if scale.dtype is DType.FLOAT16 else _LARGEST_SCALE
+        require(not (np.abs(factors.astype(float)) > largest).any(), "the scale is extreme")
 
 
 def filled(op: Ops, number: float, sizes: Shape | Value, dtype: DType) -> Value:
@@ -65,7 +71,7 @@ def absorb_affine_into_normalization(m: Match, op: Ops) -> Value:
         return op.like(node, m[x], m[scale], np.array(total))
     merged = [old * numbers for old in (factors, terms) if old is not None]
     ordinary = (np.abs(numbers) <= 2**16) & (np.abs(numbers) >= 2**-24)
-    require(ordinary.all() and all((np.abs(new) <= LARGEST_SCALE).all() for new in merged), "the factor is extreme")
+    require(ordinary.all() and all((np.abs(new) <= _LARGEST_SCALE).all() for new in merged), "the factor is extreme")
     return op.like(node, m[x], *merged)
 
 
@@ -97,6 +103,7 @@ def fuse_group_normalization(m: Match, op: Ops) -> dict[Value, Value]:
     require(whole, "the groups are not of whole channels")
     require(filling(m[scale]) == 1 and filling(m[bias]) == 0, "each group has a scale or a bias")
     require(lies_along(m[weight], shape, [1]), "the weight is not per channel")
+    require_ordinary_scale(m[weight])
     last, term = m.root.output, filled(op, NO_BIAS, (channels,), m[x].dtype)
     if (step := following(last, "Add")) and lies_along(step[0], shape, [1]):
         last, term = step[1], reshape(op, step[0], (channels,))

@@ -98,6 +98,7 @@ def merge_computed_slices(m: Match, op: Ops) -> Value:
     require(any(value.constant is None for node in nodes for value in node.operands[1:]), "all bounds are constant")
     require(all(node.input(3) for node in nodes), "one names no axes")
     axes = [normalized_axes(known(node.operands[3].ints, "the axes"), m[x].rank) for node in nodes]
+    require(all(axes), "one has an empty list of axes, which runtimes take for none given")
     require(set(axes[0]).isdisjoint(axes[1]), "they cut the same axis")
     require(all(value.dtype is DType.INT64 for node in nodes for value in node.operands[1:]), "an index is 32-bit")
     steps = [node.input(4) or op.constant([1] * len(own), DType.INT64) for node, own in zip(nodes, axes, strict=True)]

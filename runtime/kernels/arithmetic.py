@@ -59,12 +59,10 @@ def _integer_power(xp: Namespace, x: Array, y: Array) -> Array:
 
 
 def _host_power(x: Array, y: Array) -> Array:
-    if y.size == 1 and y.ndim <= x.ndim:
-        exponent = y.item()
-        if exponent == 2:
-            return x * x
-        if exponent == 3:
-            return x * x * x
+    exponent = y.flat[0] if y.size else None
+    if exponent in (2, 3) and (y.size == 1 or (y == exponent).all()):  # NumPy's power rounds by the base's sign
+        x = x if y.size == 1 and y.ndim <= x.ndim else np.broadcast_arrays(x, y)[0]
+        return x * x if exponent == 2 else x * x * x
     result: Array = np.power(x, y)
     halves = y == 0.5
     if halves.any():  # NumPy may take a square root instead, which differs at -0 and -inf

@@ -29,8 +29,8 @@ from tests.traps import STANDARD_NAMES, load_trap
 _PASS_TESTS = Path(__file__).parents[1] / "passes"
 _MAX_NODES, _MAX_BYTES = 80, 1 << 17
 
-_REPAIR = "avoid_ill_formed_body"
-"""A model that needs this rule passes the checker only while its misfit is hidden. Any other rule alone may show it."""
+_REPAIRS = {"avoid_ill_formed_body", "settle_disputed_sizes"}
+"""A model that needs one of these passes the checker only while its misfit is hidden, which another rule may show."""
 
 
 class _Harvested(BaseException):
@@ -48,7 +48,7 @@ def examples():
             with contextlib.suppress(graphopt.GraphoptError):
                 PassManager(manager.pipeline.parts, instruments=[snapshots], skip=manager.skip).run(model.copy())
             for name, snapshot in snapshots.before.items():
-                if _REPAIR in snapshots.before and name != _REPAIR:
+                if _REPAIRS & snapshots.before.keys() and name not in _REPAIRS:
                     continue
                 seed = f"{name} {len(hits[name])}"  # a new test of one rule leaves the cases of the others as they are
                 hits[name].append(functools.cache(functools.partial(_case, seed, snapshot, feeds)))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graphopt.ir import Value
+from graphopt.ir import Node, Value
 from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case, prune, settled
 from graphopt.testing.generation.builder import ModelGenerator
@@ -96,20 +96,28 @@ def in_context(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case 
 def redrawn(rng: random.Random, case: Case, scope: Scope, operators: Sequence[str]) -> Case | None:
     """The case with one node drawn again, or with a new one before it, which is of one of `operators`."""
     builder = ModelGenerator.continuing(rng, draft_of(case), scope)
-    graph = builder.graph
-    uses = [(node, value) for node in graph for value in node.operands[:2] if value in builder.pool]
+    uses = [(node, value) for node in builder.graph for value in node.operands[:2] if value in builder.pool]
     if not uses:
         return None
     node, x = rng.choice(uses)
+    roll = rng.random()
+    is_alike = roll < 0.6 and node.op in sampled_operators()
+    operators = [node.op] if is_alike else scope.operators or operators or some_operators(rng)
+    return drawn_at(builder, node, x, operators, keeps_node=roll > 0.8)
+
+
+def drawn_at(
+    builder: ModelGenerator, node: Node, x: Value, operators: Sequence[str], *, keeps_node: bool
+) -> Case | None:
+    """The builder's case with a new node on `x`, which goes before `node` or takes its place."""
+    graph = builder.graph
     builder.pool = {
         value: key for value, key in builder.pool.items() if not value.producer or value.producer.precedes(node)
     }
-    roll = rng.random()
-    is_alike = roll < 0.6 and node.op in sampled_operators()
-    new = builder.grow([node.op] if is_alike else scope.operators or operators or some_operators(rng), x)
+    new = builder.grow(operators, x)
     if new is None or new.producer is None:
         return None
-    if roll > 0.8:
+    if keeps_node:
         graph.set_inputs(node, [new if value is x else value for value in node.inputs])
     else:
         for old, result in zip(node.outputs, new.producer.outputs, strict=False):

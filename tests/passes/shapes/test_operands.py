@@ -111,6 +111,9 @@ def test_computed_slices_of_different_axes_merge():
     text = model("a = Slice(x, zero, m, zero) y = Slice(a, zero, n, one)")
     rewritten(operands.merge_computed_slices, text, ["Shape", "Gather", "Gather", "Concat", "Slice"])
     assert_unchanged(operands.merge_computed_slices, text.replace("n, one)", "n, zero)"), **NUMBERS)
+    assert_unchanged(
+        operands.merge_computed_slices, text.replace("n, one)", "n, none)"), none=np.zeros(0, np.int64), **NUMBERS
+    )
 
 
 @pytest.mark.parametrize("opset", [13, 18])

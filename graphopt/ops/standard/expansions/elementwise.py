@@ -5,10 +5,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Value
 from graphopt.ops.standard.expansions.support import cast, dtype_of, in_float, per_axis, rank_of, widened
+
+_LARGEST_BFLOAT16 = (2 - 2**-7) * 2.0**127
 
 
 def _require_signed(x: Value) -> None:
@@ -108,6 +112,10 @@ def tan(op: Ops, x: Value) -> Value:
 
 
 def clip(op: Ops, x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+    """An omitted bound is the type's finite limit, so it clips an infinity."""
+    if dtype_of(x).is_float and op.opset >= 11:
+        largest = _LARGEST_BFLOAT16 if x.dtype is DType.BFLOAT16 else float(np.finfo(x.dtype.numpy).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else op.Max(x, min)
     return x if max is None else op.Min(x, max)
 

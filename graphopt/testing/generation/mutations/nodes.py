@@ -31,7 +31,7 @@ SIBLINGS = [
     sorted(operators_with(Trait.REDUCTION)),
     *map(str.split, ("Add Sub Mul Div Max Min", "Less LessOrEqual Greater GreaterOrEqual Equal", "And Or Xor")),
     *map(str.split, ("Neg Abs Relu Sign Floor Ceil Round Exp Sqrt Reciprocal Tanh Sigmoid Erf", "Softmax LogSoftmax")),
-    *map(str.split, ("MaxPool AveragePool", "ArgMax ArgMin", "Conv ConvTranspose")),
+    *map(str.split, ("MaxPool AveragePool", "ArgMax ArgMin", "Conv ConvTranspose", "MatMul Gemm")),
 ]
 CHOICES = {
     "approximate": ("none", "tanh"),

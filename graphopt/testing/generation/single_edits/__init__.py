@@ -11,19 +11,34 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from graphopt.testing.case import Case
 from graphopt.testing.generation.corpus import Feature
-from graphopt.testing.generation.mutations import edited
 from graphopt.testing.generation.scope import Scope
 from graphopt.testing.generation.single_edits import numbers, settings, variants, wiring
-from graphopt.testing.generation.single_edits.seeds import Edit, Seed
+from graphopt.testing.generation.single_edits.seeds import Edit, Seed, form_of
 
-_OF_STRUCTURE = settings.attributes, settings.integers, wiring.operand_shapes, wiring.transposes, variants.sizes
+_OF_STRUCTURE = (
+    settings.attributes,
+    settings.integers,
+    settings.equal_settings,
+    settings.shifted_slices,
+    wiring.operand_shapes,
+    wiring.transposes,
+    variants.sizes,
+)
+_OF_ONE_NODE = (
+    *(settings.attributes, settings.integers, settings.optional_slots, settings.sibling_operators),
+    *(numbers.floats, numbers.pairs, numbers.computed, wiring.operands, wiring.operand_shapes, variants.opsets),
+)
 _ALL = (
     *(settings.attributes, settings.integers, settings.optional_slots, settings.sibling_operators),
     *(numbers.floats, numbers.pairs, numbers.computed),
     *(wiring.operands, wiring.operand_shapes, wiring.readers, wiring.transposes, wiring.hidden_shapes, wiring.branches),
+    *(settings.equal_settings, settings.shifted_slices, wiring.new_nodes),
     *(variants.types, variants.opsets, variants.sizes, variants.ranks),
 )
+_SHARE_OF_POSTPONED = 0.9
+"""Of the turns, of which a postponed edit takes one and so does a whole variant."""
 _SECOND_ROUNDS = (
+    (variants.beginnings, (*_OF_STRUCTURE, numbers.computed, wiring.operands)),
     (variants.equal_and_dynamic, _OF_STRUCTURE),
     (variants.narrow_floats, (numbers.floats, numbers.pairs)),
 )
@@ -33,10 +48,13 @@ _SECOND_ROUNDS = (
 class SingleEdits:
     """Iterate over it for the cases, and tell it of each on which the pass was tested."""
 
-    def __init__(self, rng: random.Random, scope: Scope) -> None:
-        self._rng, self._scope = rng, scope
+    def __init__(self, rng: random.Random, scope: Scope, operators: Sequence[str]) -> None:
+        self._rng, self._scope, self._operators = rng, scope, operators
         self._hits: deque[Case] = deque()
+        self._variants: deque[Case] = deque()
+        """Hits that are new only in the form of a node. Edits of that node are second edits of the hit it came from."""
         self._covered: set[Feature] = set()
+        self._forms: set[object] = set()
         self._last_hit: Case | None = None
         self._tried: set[object] = set()
         self._postponed: list[tuple[Seed, Edit]] = []
@@ -44,35 +62,53 @@ class SingleEdits:
     def note_hit(self, case: Case, features: Set[Feature]) -> None:
         """It will be edited if the pass did something new on it."""
         self._last_hit = case
+        forms = set(self._forms_in(case))
         if not features <= self._covered:
-            self._covered |= features
             self._hits.append(case)
+        elif not forms <= self._forms:
+            self._variants.append(case)
+        self._covered |= features
+        self._forms |= forms
+
+    def _forms_in(self, case: Case) -> Iterator[object]:
+        for node in case.model.graph.walk():
+            if node.op in self._operators:
+                yield form_of(node)
+                sources = [value and value.producer and value.producer.op for value in node.inputs]
+                yield from ((node.op, slot, op) for slot, op in enumerate(sources) if op in self._operators)
 
     def __iter__(self) -> Iterator[Case]:
-        while self._hits or self._postponed:
+        while self._hits or self._variants or self._postponed:
             if self._hits:
                 yield from self._around(self._hits.popleft())
+            elif self._variants and not (self._postponed and self._rng.random() < _SHARE_OF_POSTPONED):
+                yield from self._sweep(self._seed(self._variants.popleft()), _OF_ONE_NODE, None, postpones=False)
             elif case := self._apply(*self._postponed.pop(self._rng.randrange(len(self._postponed)))):
                 yield case
 
     def _around(self, hit: Case) -> Iterator[Case]:
-        seed = Seed(self._rng, hit, self._scope)
+        seed = self._seed(hit)
         yield from self._sweep(seed, _ALL, None)
         for forms, kinds in _SECOND_ROUNDS:
             for case in filter(None, (self._apply(seed, edit) for edit in forms(seed))):
                 yield case
                 if case is self._last_hit:
-                    yield from self._sweep(Seed(self._rng, case, self._scope), kinds, forms)
+                    yield from self._sweep(self._seed(case), kinds, forms)
                     break
 
-    def _sweep(self, seed: Seed, kinds: Sequence[Callable[[Seed], Iterable[Edit]]], form: object) -> Iterator[Case]:
+    def _sweep(
+        self, seed: Seed, kinds: Sequence[Callable[[Seed], Iterable[Edit]]], form: object, *, postpones: bool = True
+    ) -> Iterator[Case]:
         """An edit that was made in the same surroundings before waits until all new ones are done."""
         for edit in [edit for kind in kinds for edit in kind(seed)]:
             if (form, edit.key) in self._tried:
-                self._postponed.append((seed, edit))
+                self._postponed += [(seed, edit)] * postpones
             elif case := self._apply(seed, edit):
                 yield case
                 self._tried.add((form, edit.key))
 
     def _apply(self, seed: Seed, edit: Edit) -> Case | None:
-        return self._scope.admitted(edited(seed.case, edit.apply, edit.tries))
+        return self._scope.admitted(edit.apply(seed.case))
+
+    def _seed(self, case: Case) -> Seed:
+        return Seed(self._rng, case, self._scope, self._operators)

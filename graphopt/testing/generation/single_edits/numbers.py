@@ -14,7 +14,7 @@ from graphopt.testing.generation.mutations.drafts import feed_more, other_intege
 from graphopt.testing.generation.single_edits.seeds import Edit, Seed, Use, edit, set_constant
 from graphopt.testing.generation.storage import fresh_name
 
-_MOST_PAIRS = 6
+_MOST_PAIRS = 4
 
 
 def floats(seed: Seed) -> Iterator[Edit]:
@@ -31,19 +31,14 @@ def floats(seed: Seed) -> Iterator[Edit]:
 
 
 def pairs(seed: Seed) -> Iterator[Edit]:
-    """Two constants that cancel, so that only the value between them is out of range."""
+    """Two extreme constants, which may cancel so that only the value between them is out of range."""
     found = sorted(itertools.combinations(_float_constants(seed), 2), key=lambda pair: pair[1].index - pair[0].index)
     for first, second in [pair for pair in found if pair[0].node is not pair[1].node][:_MOST_PAIRS]:
         largest = edge_numbers(DType.of(first.sample.dtype))[0]
         root, rounding = largest**0.5, 4 / float(np.spacing(np.ones((), first.sample.dtype)))
-        options = [
-            (largest, 1 / largest),
-            (largest / 2, 2 / root),
-            (2 / largest / rounding**0.8, largest),
-            (root, root),
-        ]
-        options += [(largest, -largest), (largest, -largest / 2), (rounding, -rounding), (rounding, 3 - rounding)]
-        options += [(largest, largest), (rounding, rounding), (-1, 0), (0, -1), (-2, -0.0), (1, -1)]
+        magnitudes = largest, root, rounding, 1 / rounding, 1 / root, 2 / largest / rounding**0.8
+        options = [*itertools.product(magnitudes, repeat=2), (largest, -largest), (largest, -largest / 2)]
+        options += [(rounding, -rounding), (rounding, 3 - rounding), (-1, 0), (0, -1), (-2, -0.0), (1, -1)]
         for number, (a, b) in enumerate(options):
             changes = [(first, np.full(first.sample.shape, a)), (second, np.full(second.sample.shape, b))]
             yield edit((first.key, second.key, number), _set_floats, seed, changes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from graphopt.ir import Array, DType, Node, Tensor, TensorType, Value
 from graphopt.ops.samplers.arrays import FLAVORS, random_array
 from graphopt.testing.case import Case, settled
 from graphopt.testing.generation.feeds import random_feeds
+from graphopt.testing.generation.mutations import edited
 from graphopt.testing.generation.mutations.drafts import draft_of, first_results
 from graphopt.testing.generation.scope import Scope
 from graphopt.testing.generation.storage import fresh_name, store_constant_nodes
@@ -22,13 +23,13 @@ from graphopt.testing.generation.storage import fresh_name, store_constant_nodes
 class Edit(NamedTuple):
     key: object
     """Equal for edits that do the same in the same surroundings."""
-    apply: Callable[[Case], None]
-    tries: int = 1
+    apply: Callable[[Case], Case | None]
+    """Leaves its argument as it is."""
 
 
 def edit(key: object, function: Callable[..., None], *arguments: Any, tries: int = 1) -> Edit:
     """The call `function(draft, *arguments)`."""
-    return Edit((function, key), lambda draft: function(draft, *arguments), tries)
+    return Edit((function, key), lambda case: edited(case, lambda draft: function(draft, *arguments), tries))
 
 
 class Use(NamedTuple):
@@ -53,20 +54,22 @@ class Use(NamedTuple):
         node = node_at(draft, self.index)
         node.graph.set_input(node, self.slot, value)
 
-    def add_node(self, draft: Case, op: str, *inputs: Value, **attributes: Any) -> Value:
+    def add_node(self, draft: Case, op: str, *inputs: Value | None, **attributes: Any) -> Value:
         """Just ahead of its node."""
         node = node_at(draft, self.index)
         return node.graph.add_node(op, inputs, attributes, outputs=[fresh_name(draft, "v")], before=node).output
 
 
 class Seed:
-    def __init__(self, rng: random.Random, case: Case, scope: Scope) -> None:
+    def __init__(self, rng: random.Random, case: Case, scope: Scope, operators: Sequence[str]) -> None:
+        """`operators` are those that the pass mentions."""
         draft = draft_of(case)
         store_constant_nodes(draft.model)
         inputs = draft.model.graph.inputs
         if len(draft.feeds) < len(FLAVORS) and all(isinstance(value.declared, TensorType) for value in inputs):
             draft.feeds.extend(random_feeds(rng, draft.model, scope)[len(draft.feeds) :])
-        self.rng, self.scope = rng, scope
+        draft.feeds.append({name: _louder(item) for name, item in draft.feeds[0].items()})
+        self.rng, self.scope, self.operators = rng, scope, operators
         self.case = settled(draft.model, draft.feeds) or case
         self.nodes = list(self.case.model.graph.walk())
         self.samples: dict[Value, Array] = {}
@@ -92,9 +95,19 @@ class Seed:
         return value
 
 
+def _louder(item: Any) -> Any:
+    """Past the thresholds at which activations saturate. A narrow float would overflow in any longer formula."""
+    return np.asarray(item * 24, item.dtype) if getattr(item, "dtype", None) in (np.float32, np.float64) else item
+
+
+def form_of(node: Node) -> str:
+    """Its operator, and which of the optional parts it has."""
+    return f"{node.op} {sorted(node.attributes)} {[value is None for value in node.inputs]} {len(node.outputs)}"
+
+
 def surroundings(node: Node) -> object:
     sources = tuple(value.producer.op if value.producer else value.is_input for value in node.operands)
-    return node.op, sources, tuple(user.op for value in node.outputs for user in value.users)
+    return form_of(node), sources, tuple(user.op for value in node.outputs for user in value.users)
 
 
 def node_at(draft: Case, index: int) -> Node:
@@ -105,10 +118,10 @@ def add_constant(draft: Case, array: Array) -> Value:
     return draft.model.graph.add_initializer(Tensor(np.asarray(array)), fresh_name(draft, "c"))
 
 
-def set_constant(draft: Case, use: Use, array: Array, everywhere: bool = False) -> None:
-    """For this use alone, unless `everywhere`."""
+def set_constant(draft: Case, use: Use, array: Array) -> None:
+    """For this use alone."""
     old = use.read(draft)
-    if old.initializer is not None and (everywhere or sum(user.inputs.count(old) for user in old.users) == 1):
+    if old.initializer is not None and sum(user.inputs.count(old) for user in old.users) == 1:
         old.declared = None
         draft.model.graph.set_initializer(old, Tensor(np.asarray(array)))
     else:

@@ -66,7 +66,7 @@ def integers(seed: Seed) -> Iterator[Edit]:
         old = use.sample
         if old.dtype.kind not in "iub":
             continue
-        flat, is_shared = old.ravel().tolist(), len(use.value.users) > 1
+        flat = old.ravel().tolist()
         if old.dtype.kind == "b":
             options = [~old, np.ones_like(old)]
         elif old.ndim <= 1 and old.size <= _LONGEST_LIST:
@@ -78,12 +78,52 @@ def integers(seed: Seed) -> Iterator[Edit]:
         if old.size == 1:
             options.append(old.reshape(() if old.ndim else 1))
         for number, new in enumerate(options):
-            for everywhere in {False, is_shared}:
-                yield edit((use.key, number, everywhere), set_constant, use, new, everywhere)
+            yield edit((use.key, number), set_constant, use, new)
     for index, node in enumerate(seed.nodes):
         if node.op in ("Slice", "Gather"):
             uses = [use for use in seed.uses() if use.index == index and use.slot]
             yield edit(surroundings(node), _narrow_indices, uses)
+
+
+def equal_settings(seed: Seed) -> Iterator[Edit]:
+    """All nodes that have one setting, such as the same axes, get another together."""
+    attributes: dict[tuple[str, Any], list[int]] = {}
+    for node, name, kind in nodes.attributes_of(seed.case):
+        if name in node.attributes and kind in (AttributeKind.INT, AttributeKind.INTS):
+            attributes.setdefault((name, node.get(name)), []).append(seed.nodes.index(node))
+    for (name, old), indices in attributes.items():
+        first = seed.nodes[indices[0]]
+        kind = AttributeKind.INT if isinstance(old, int) else AttributeKind.INTS
+        for number, new in enumerate(_other_contents(seed, first, name, kind) if len(indices) > 1 else ()):
+            yield edit((surroundings(first), name, number), _set_attributes, indices, name, new)
+    lists: dict[tuple[str, tuple[int, ...]], list[Use]] = {}
+    for use in seed.constants():
+        parameter = use.node.schema and use.node.schema.input(use.slot)
+        if parameter and use.sample.dtype == np.int64 and use.sample.ndim == 1 and use.sample.size <= _LONGEST_LIST:
+            lists.setdefault((parameter.name, tuple(use.sample.tolist())), []).append(use)
+    for (_, numbers), uses in lists.items():
+        for number, other in enumerate(_other_lists(numbers) if len(uses) > 1 else ()):
+            yield edit((uses[0].key, number), _set_lists, [(use, other) for use in uses])
+
+
+def shifted_slices(seed: Seed) -> Iterator[Edit]:
+    """A Slice takes as many elements from elsewhere."""
+    for starts, ends in itertools.pairwise(seed.constants()):
+        if starts.node is ends.node and starts.node.op == "Slice" and starts.slot == 1:
+            for step in (1, -1):
+                moved = [(use, [number + step for number in use.sample.tolist()]) for use in (starts, ends)]
+                yield edit((starts.key, step), _set_lists, moved)
+
+
+def _set_attributes(draft: Case, indices: Sequence[int], name: str, new: Any) -> None:
+    for index in indices:
+        _set_attribute(draft, index, name, new)
+
+
+def _set_lists(draft: Case, changes: Sequence[tuple[Use, Sequence[int]]]) -> None:
+    for use, numbers in changes:
+        limits = np.iinfo(use.sample.dtype)
+        set_constant(draft, use, np.array([min(max(new, limits.min), limits.max) for new in numbers], use.sample.dtype))
 
 
 def _narrow_indices(draft: Case, uses: Sequence[Use]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from graphopt.ir import DType
 from graphopt.ir.dims import named
 from graphopt.ops.samplers.base import Reject
-from graphopt.testing.case import Case
+from graphopt.testing.case import Case, prune
 from graphopt.testing.generation.edges import PLAIN_TYPES
 from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.mutations import inputs, nodes
@@ -87,6 +87,20 @@ def _add_axis(draft: Case, seed: Seed) -> None:
         if declared.shape:
             value.declared = replace(declared, shape=(2, *declared.shape))
     feed_anew(seed.rng, draft, seed.scope)
+
+
+def beginnings(seed: Seed) -> Iterator[Edit]:
+    """Without its last nodes, which may refuse a result of another shape. The shortest comes first."""
+    for count in range(1, len(seed.case.model.graph)):
+        yield edit(None, _keep_first, count)
+
+
+def _keep_first(draft: Case, count: int) -> None:
+    graph = draft.model.graph
+    kept = graph.nodes[:count]
+    results = [value for node in kept for value in node.outputs if value.name]
+    graph.set_outputs([value for value in results if not any(user in kept for user in value.users)])
+    prune(draft.model)
 
 
 def equal_and_dynamic(seed: Seed) -> Iterator[Edit]:

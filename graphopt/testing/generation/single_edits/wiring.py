@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 
@@ -12,18 +13,22 @@ from graphopt.ir.dims import unknown
 from graphopt.ir.traits import Trait
 from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
+from graphopt.testing.generation.builder import ModelGenerator
+from graphopt.testing.generation.graphs import drawn_at
 from graphopt.testing.generation.mutations import nodes
+from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.single_edits.seeds import (
     Edit,
     Seed,
     Use,
     edit,
+    node_at,
     set_constant,
     surroundings,
 )
 from graphopt.testing.generation.storage import fresh_name
 
-_MOST_ALIKE = 4
+_MOST_ALIKE, _MOST_OPERATORS = 4, 12
 
 
 def operands(seed: Seed) -> Iterator[Edit]:
@@ -33,6 +38,8 @@ def operands(seed: Seed) -> Iterator[Edit]:
         if use.value.constant is None:
             yield edit(use.key, _read_new_input, seed, use, use.sample.shape)
             yield edit(use.key, _read_doubled, use)
+        if use.value.producer and not use.value.producer.bodies and len(use.value.users) > 1:
+            yield edit(use.key, _read_copy_on_other_numbers, use)
         alike = {other.value: other for other in uses if _can_stand_in(other, use)}
         nearest = sorted(alike.values(), key=lambda other: abs(other.index - use.index))
         for other in nearest[:_MOST_ALIKE]:
@@ -58,6 +65,17 @@ def _read_doubled(draft: Case, use: Use) -> None:
     use.write(
         draft, use.add_node(draft, "Not", old) if use.sample.dtype == bool else use.add_node(draft, "Add", old, old)
     )
+
+
+def _read_copy_on_other_numbers(draft: Case, use: Use) -> None:
+    """Rules check that two parts of a pattern, such as two means, are of the same value."""
+    old, node = use.read(draft), node_at(draft, use.index)
+    source = old.producer
+    if source is None or len(source.outputs) > 1 or not source.inputs or source.inputs[0] is None:
+        raise Reject
+    doubled = use.add_node(draft, "Add", source.inputs[0], source.inputs[0])
+    new = use.add_node(draft, source.op, doubled, *source.inputs[1:], **source.attributes)
+    node.graph.set_inputs(node, [new if value is old else value for value in node.inputs])
 
 
 def _read_like(draft: Case, use: Use, other: Use) -> None:
@@ -152,6 +170,24 @@ def _hide_shape(draft: Case, use: Use, hides_rank: bool) -> None:
     new: Value = graph.add_node("Reshape", [old, sizes], outputs=[fresh_name(draft, "v")], before=graph.nodes[0]).output
     for user in users:
         user.graph.set_inputs(user, [new if value is old else value for value in user.inputs])
+
+
+def new_nodes(seed: Seed) -> Iterator[Edit]:
+    """An operator that the pass mentions goes before a node, or takes its place."""
+
+    def drawn(index: int, slot: int, op: str, keeps_node: bool, case: Case) -> Case | None:
+        builder = ModelGenerator.continuing(seed.rng, draft_of(case), seed.scope)
+        node = list(builder.graph.walk())[index]
+        x = node.inputs[slot]
+        return drawn_at(builder, node, x, [op], keeps_node=keeps_node) if x and x in builder.pool else None
+
+    operators = seed.scope.operators or seed.operators
+    for use in seed.uses():
+        if use.node.graph is seed.case.model.graph and use.value.constant is None and use.slot < 2:
+            for op in seed.rng.sample(operators, min(len(operators), _MOST_OPERATORS)):
+                for keeps_node in (True, False):
+                    key = new_nodes, use.node.op, use.slot, op, keeps_node
+                    yield Edit(key, functools.partial(drawn, use.index, use.slot, op, keeps_node))
 
 
 def branches(seed: Seed) -> Iterator[Edit]:
