@@ -84,7 +84,8 @@ def check_pass(
 
     Args:
         examples: small models on which it fires, to start from. Text is read as ONNX text. A `Case` keeps its feeds.
-        cases: how many models to generate, beyond the examples.
+        cases: how many random models to generate, beyond the examples. From 400 on, up to ten times as many single
+            edits of those on which it fired follow. Fewer make a quick check.
         operators: draw random nodes from these alone.
         types: the only element types of the data, such as `["float", "int32"]`.
         sizes: the only sizes of the inputs' axes, such as `range(1, 65)`.

@@ -13,6 +13,10 @@ from graphopt.testing.generation.search import Search
 from graphopt.testing.generation.single_edits import SingleEdits
 from graphopt.testing.shrinking import trimmed
 
+FULL_CHECK = 400
+"""A check of fewer cases is a quick one."""
+_EDITS_PER_CASE = 10
+
 _WANTED_SHARE = 0.2
 _PATIENCE = 3
 """While less than that share of the cases asked for has agreed, the search goes on for this many times as many."""
@@ -22,9 +26,9 @@ _TRIMMED_HITS, _TRIMMED_CASES = 4, 12
 
 
 def explore(
-    examiner: Examiner, search: Search, examples: Sequence[Case], count: int, edits: int = 0
+    examiner: Examiner, search: Search, examples: Sequence[Case], count: int
 ) -> Iterator[tuple[Case, CaseOutcome]]:
-    """The examples, at least `count` generated cases, and then up to `edits` single edits of the hits."""
+    """The examples, at least `count` generated cases, and in a full check single edits of the hits."""
     coverage = Coverage(search.vocabulary.packages)
     watched = examiner.watched_by(coverage)
 
@@ -72,7 +76,7 @@ def explore(
         note_hit(case, outcome, arcs)
 
     coverage.is_fine = False
-    for case in itertools.islice(single_edits, edits):
+    for case in itertools.islice(single_edits, _EDITS_PER_CASE * count if count >= FULL_CHECK else 0):
         outcome, arcs = traced(case)
         yield case, outcome
         note_hit(case, outcome, arcs)

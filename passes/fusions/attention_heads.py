@@ -1,6 +1,6 @@
 """Attention on (batch, position, heads * features), which needs no Reshape or Transpose around it."""
 
-from graphopt.ir import Dim, Value
+from graphopt.ir import Dim, Value, dims
 from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.slicing import part_of
 from graphopt.passes.common.views import before_views, reshape
@@ -25,8 +25,11 @@ def _transposed(value: Value, order: tuple[int, ...]) -> Value | None:
 def _with_three_axes(op: Ops, value: Value, first: Dim, second: Dim, width: int) -> Value:
     whole = before_views(value)
     shape = whole.shape or ()
-    if shape[2:] == (width,) and (shape[0] == first or shape[1] == second):  # the third size then agrees too
-        return whole
+    for axis, (size, other) in enumerate(((first, second), (second, first))) if shape[2:] == (width,) else ():
+        # The third size then agrees too. But a Reshape of nothing may give it any number.
+        may_differ = isinstance(other, int) and shape[1 - axis] != other and not dims.lower_bound(size) > 0
+        if shape[axis] == size and not may_differ:
+            return whole
     return reshape(op, value, (first, second, width))
 
 

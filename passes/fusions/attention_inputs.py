@@ -7,6 +7,7 @@ from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.views import before_views
 from graphopt.passes.fusions.assumptions import SizeAssumptions, assuming_rule
 from graphopt.passes.fusions.attention import unscaled
+from graphopt.passes.fusions.scalar_arithmetic import require_fusable_type
 from graphopt.rewrite import Match, Ops, P, Skip, known, require, rule
 
 attention = P.Attention()
@@ -19,6 +20,7 @@ def absorb_attention_scale(m: Match, op: Ops) -> tuple[Value, ...]:
     queries, first = unscaled(node.operands[0])
     keys, second = unscaled(node.operands[1]) if len(node.outputs) == 1 else (node.operands[1], 1.0)
     require(first * second != 1, "neither is scaled")
+    require_fusable_type(queries)
     require(node.input(4) is None or second == 1, "the cached keys are not scaled")
     require(queries is not node.input(2) and keys.shape == node.operands[1].shape, "the factor has another use")
     scale = node.get("scale")

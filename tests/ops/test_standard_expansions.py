@@ -134,6 +134,12 @@ def test_erf_is_good_to_the_rounding_of_float32():
     assert (np.abs(y[np.abs(x) >= 4]) == 1).all()
 
 
+@pytest.mark.parametrize("bounds", ["", ", float{0}", ", , float{0}", ", float{nan}, float{2}"])
+def test_an_omitted_bound_of_clip_stops_an_infinity_and_nan_stops_nothing(bounds):
+    model, feeds = model_at(18, "float[N] x", f"y = Clip(x{bounds})"), {"x": np.float32([-np.inf, 1, np.inf])}
+    np.testing.assert_array_equal(run_onnxruntime(expanded(model, "Clip"), feeds), run_onnxruntime(model, feeds))
+
+
 def test_an_illegal_part_expands_further():
     model = model_at(20, "float[N,8] x", "y = Gelu(x)")
     result = expanded(model, "Gelu", "Erf", "Clip")

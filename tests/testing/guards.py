@@ -8,23 +8,25 @@ that the guard declined, so just those cases are run again without it.
 import argparse
 import ast
 import contextlib
-import json
+import functools
 import random
 import sys
 import time
 import tomllib
 import warnings
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
 from graphopt.collector import fewer_collections
 from graphopt.rewrite import require
 from graphopt.testing.checking import failure
+from graphopt.testing.closeness import Precision
 from graphopt.testing.examination import Examiner
-from graphopt.testing.exploration import explore
-from graphopt.testing.generation.scope import ANYTHING
+from graphopt.testing.exploration import FULL_CHECK, explore
+from graphopt.testing.generation.scope import ANYTHING, Scope
 from graphopt.testing.generation.search import Search
 from tests.testing.corpus import examples_for
 from tests.testing.test_builtin_passes import CHECKED, passes_for
@@ -33,7 +35,7 @@ SURVIVORS = Path(__file__).with_name("surviving_guards.toml")
 HOLES = "holes"
 
 _PREFIX = "graphopt.passes."
-_FORMAT = 1
+_MOST_EXAMPLES = 64
 _LEAST_CASES = 30
 """After so many, a rule is left once each guard that it has come to is noticed, excused or sought often enough."""
 _MOST_SEARCHES = 3
@@ -108,25 +110,30 @@ class Findings:
     """By guard: how many whole searches it has survived."""
     faults: dict = field(default_factory=dict)
     """By rule: the report of a failure with all guards in place."""
+    at_extremes: set = field(default_factory=set)
+    """The rules that are inexact, and differ on extreme or infinite numbers alone: see docs/limits.md."""
 
     def update(self, other):
         self.rules += other.rules
         for guard, rules in other.reached_by.items():
             self.reached_by.setdefault(guard, []).extend(rules)
-        for name in ("noticed", "declined", "rewritten", "searches", "faults"):
+        for name in ("noticed", "declined", "rewritten", "searches", "faults", "at_extremes"):
             getattr(self, name).update(getattr(other, name))
 
 
-def mutate_rule(name, board, findings, excused, *, cases=400, edits=4000, seed=0, examples=None):
+def mutate_rule(name, board, findings, excused, *, cases=FULL_CHECK, seed=0, examples=None):
     passes = passes_for(name)
-    examples = examples_for(name, limit=64, near_misses=False) if examples is None else examples
+    examples = examples_for(name, limit=_MOST_EXAMPLES, near_misses=False) if examples is None else examples
     examiner, search = Examiner(passes), Search(random.Random(seed), passes, examples, ANYTHING)
     board.reached.clear()
     given_up = {guard for guard, count in findings.searches.items() if count >= _MOST_SEARCHES}
-    for count, (case, outcome) in enumerate(explore(examiner, search, examples, cases, edits)):
+    for count, (case, outcome) in enumerate(explore(examiner, search, examples, cases)):
         declined, board.declined = board.declined, set()
         if outcome.fault:
-            findings.faults[name] = findings.faults.get(name) or str(failure(name, examiner, case, outcome))
+            if _is_at_extremes(examiner, case, outcome):
+                findings.at_extremes.add(name)
+            elif name not in findings.faults:
+                findings.faults[name] = str(failure(name, examiner, case, outcome))
             continue
         for guard in sorted(declined - findings.noticed.keys()):
             findings.declined[guard] += 1
@@ -143,6 +150,13 @@ def mutate_rule(name, board, findings, excused, *, cases=400, edits=4000, seed=0
     for guard in board.reached:
         findings.reached_by.setdefault(guard, []).append(name)
     findings.rules.append(name)
+
+
+def _is_at_extremes(examiner, case, outcome):
+    if outcome.precision is Precision.EXACT or outcome.fault != "changes the results":
+        return False
+    ordinary = Scope.of(without=["extreme", "nonfinite"]).with_admitted_feeds(case)
+    return ordinary is None or not examiner.examine(ordinary).fault
 
 
 def read_survivors():
@@ -164,6 +178,7 @@ def report(findings, guards, kinds):
             counts = f"declined {findings.declined[guard]} cases, {findings.rewritten[guard]} rewritten without it"
             lines.append(f"{kind:6}  {guard}  ({counts})")
     lines += [f"gone    {guard}" for guard in sorted(kinds.keys() - guards)]
+    lines += [f"extreme {name}" for name in sorted(findings.at_extremes)]
     counts = Counter(survivors.values())
     bearing = len(noticed) + counts[HOLES] + counts["unread"]
     lines += [
@@ -179,30 +194,33 @@ def _module_of(guard):
     return guard.partition(":")[0].rpartition(".")[0]
 
 
+def mutate_rules(seed, names):
+    board, findings = Switchboard(), Findings()
+    excused = {guard for guard, kind in read_survivors().items() if kind != HOLES}
+    warnings.simplefilter("ignore")
+    for name in names:
+        start = time.process_time()
+        with board.installed(), fewer_collections():
+            mutate_rule(name, board, findings, excused, seed=seed)
+        print(f"{name}: {time.process_time() - start:.1f} s", file=sys.stderr, flush=True)
+    return findings
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rules", nargs="*", metavar="RULE", help="by default, all")
-    parser.add_argument("--sample", type=int, metavar="N", help="take so many rules, drawn by the seed")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--state", type=Path, metavar="FILE", help="keep the findings here, and resume from them")
     options = parser.parse_args()
     if unknown := set(options.rules) - set(CHECKED):
         parser.error(f"no such rule: {', '.join(sorted(unknown))}")
-    names = options.rules or CHECKED
-    names = random.Random(options.seed).sample(names, min(options.sample, len(names))) if options.sample else names
-    resumes = options.state and options.state.exists()
-    findings = Findings(**json.loads(options.state.read_text("utf-8"))) if resumes else Findings()
-    board, kinds = Switchboard(), read_survivors()
-    excused = {guard for guard, kind in kinds.items() if kind != HOLES}
-    warnings.simplefilter("ignore")
-    for name in (name for name in names if name not in findings.rules):
-        start = time.process_time()
-        with board.installed(), fewer_collections():
-            mutate_rule(name, board, findings, excused, seed=options.seed)
-        print(f"{name}: {time.process_time() - start:.1f} s", file=sys.stderr, flush=True)
-        if options.state:
-            options.state.write_text(json.dumps(asdict(findings), indent=1), "utf-8")
-    print(report(findings, board.guards, kinds))
+    packages = {}  # the rules of one share many guards, which need to be noticed only once
+    for name in options.rules or CHECKED:
+        packages.setdefault(getattr(passes_for(name)[0], "origin", "").rpartition(".")[0], []).append(name)
+    findings = Findings()
+    with ProcessPoolExecutor() as pool:
+        for found in pool.map(functools.partial(mutate_rules, options.seed), packages.values()):
+            findings.update(found)
+    print(report(findings, Switchboard().guards, read_survivors()))
     return int(bool(findings.faults))
 
 

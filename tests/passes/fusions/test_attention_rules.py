@@ -81,6 +81,8 @@ test_attention = table_test([(*row, 23) for row in [
 test_attention_inputs = table_test([(*row, 23) for row in [
     ("absorb_attention_scale", QKV, "a = Mul(q, float{0.5}); y = Attention(a, k, v)", FUSED),
     ("absorb_attention_scale", QKV, "a = Mul(q, float{-0.5}); y = Attention(a, k, v)", None),
+    ("absorb_attention_scale", QKV.replace("float", "float16"), "a = Mul(q, float16{31743}); y = Attention(a, k, v)", None),
+    ("absorb_attention_scale", QKV.replace("float", "double"), "a = Div(q, double{3}); y = Attention(a, k, v)", None),
     ("absorb_attention_scale", CACHED, "a = Mul(k, float{0.5}); y, y2, y3 = Attention(q, a, v, , pk, pv)", None),
     ("share_attention_heads", GROUPED, f"{repeated('k')}; {repeated('v')}; y = Attention(q, kr, vr)", "y = Attention(q, k, v)"),
     ("share_attention_heads", GROUPED, f"{repeated('k', 1)}; {repeated('v', 1)}; y = Attention(q, kr, vr)", None),

@@ -103,6 +103,8 @@ test_parameters = table_test([
     ("absorb_affine_into_normalization", X, f"n = LayerNormalization(x, {S}, float[3]{{1e9, 0, 0}}); y = Add(n, float{{-1e9}})", None),
     ("absorb_affine_into_normalization", X, "n = LayerNormalization(x, float[3]{1e38, 1, 1}); y = Mul(n, float{2})", None),
     ("fuse_layer_normalization", X, f"{spread()}; f = Div(float[3]{{3e38, 1, 1}}, r); g = Mul(x, f); h = Mul(m, f); o = Sub({B}, h); y = Add(g, o)", None),
+    ("layer_norm_as_instance_norm", "float[2,2,3] x", standard().replace("keepdims=1", "axes=[-1]").replace(f", {LAST}", "") + "; y = Mul(n, float[2,1]{3e38, 1})", None, 16),
+    ("fuse_group_normalization", "float[2,4,3] x", GROUPS.replace("{1, 2, 3, 4}", "{3e38, 2, 3, 4}"), None, 21),
     ("absorb_affine_into_normalization", X, f"n = RMSNormalization(x, {S}); y = Add(n, {B})", None, 23),
     ("absorb_casts_into_normalization", "float16[N,3] x, float16[3] s", WIDENED, "y = RMSNormalization(x, s)", 23),
     ("absorb_casts_into_normalization", "float16[N,3] x, float16[3] s", WIDENED.replace("1, 1, 1", "1, 1, 2"), None, 23),

@@ -134,6 +134,11 @@ def test_integer_power_is_exact_past_float64():
     assert_gives(Case("Pow", 15, scalar(3), scalar(39)), scalar(3**39))
 
 
+def test_a_square_is_the_product_whatever_the_shape_of_the_exponent():
+    x = np.float32([-1.2819816, 0.7488882])
+    np.testing.assert_array_equal(Case("Pow", 15, x, np.full((3, 2), 2, np.float32)).run()[0], [x * x] * 3)
+
+
 def test_broadcast_axis_before_opset_7():
     a, b = floats(2, 3, 4), floats(3)
     assert_gives(Case("Add", 6, a, b, broadcast=1, axis=1), a + b[:, None])

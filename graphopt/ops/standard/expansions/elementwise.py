@@ -116,8 +116,17 @@ def clip(op: Ops, x: Value, min: Value | float | None = None, max: Value | float
     if dtype_of(x).is_float and op.opset >= 11:
         largest = _LARGEST_BFLOAT16 if x.dtype is DType.BFLOAT16 else float(np.finfo(x.dtype.numpy).max)
         min, max = -largest if min is None else min, largest if max is None else max
-    x = x if min is None else op.Max(x, min)
-    return x if max is None else op.Min(x, max)
+    for bound, extreme, comparison in ((min, "Max", "Less"), (max, "Min", "Greater")):
+        if bound is not None and x.dtype.is_float and _may_be_nan(bound):  # which clips nothing
+            x = op.Where(op.node(comparison, x, bound).output, bound, x)
+        elif bound is not None:
+            x = op.node(extreme, x, bound).output
+    return x
+
+
+def _may_be_nan(bound: Value | float) -> bool:
+    numbers = bound.array if isinstance(bound, Value) else bound
+    return numbers is None or bool(np.isnan(numbers).any())
 
 
 def _by_choice(comparison: str) -> Callable[..., Value]:

@@ -39,7 +39,7 @@ def mutated(rng: random.Random, case: Case, scope: Scope = ANYTHING) -> Case | N
             break
     if not _has_dead_nodes(case) and _has_dead_nodes(draft):  # a rewrite of those would agree, and show nothing
         prune(draft.model)
-    return _finished(draft)
+    return finished(draft)
 
 
 def edited(case: Case, edit: Callable[[Case], None], tries: int = 1) -> Case | None:
@@ -48,7 +48,7 @@ def edited(case: Case, edit: Callable[[Case], None], tries: int = 1) -> Case | N
         draft = draft_of(case)
         with contextlib.suppress(Reject, GraphoptError), np.errstate(all="ignore"):
             edit(draft)
-            if result := _finished(draft):
+            if result := finished(draft):
                 return result
     return None
 
@@ -70,7 +70,7 @@ def _has_dead_nodes(case: Case) -> bool:
     return not all(any(value.users for value in node.outputs) for node in case.model.graph)
 
 
-def _finished(draft: Case) -> Case | None:
+def finished(draft: Case) -> Case | None:
     if any(map(signature_problem, draft.model.graph.walk())):
         return None
     case = settled(draft.model, draft.feeds, max_elements=_MAX_ELEMENTS)

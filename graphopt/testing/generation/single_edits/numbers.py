@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graphopt.ir import Array, DType, TensorType
+from graphopt.ir.traits import Trait
 from graphopt.testing.case import Case
 from graphopt.testing.generation.edges import edge_numbers
 from graphopt.testing.generation.mutations.drafts import feed_more, other_integers
@@ -20,9 +21,9 @@ _MOST_PAIRS = 4
 def floats(seed: Seed) -> Iterator[Edit]:
     for use in _float_constants(seed):
         largest = edge_numbers(DType.of(use.sample.dtype))[0]
-        old = use.sample.astype(np.float64)
+        old, tiny = use.sample.astype(np.float64), largest ** (-0.75 if _sums(seed) else -1)
         options = [-old, old * 1.5, old * 1e4, old * 1e-4]
-        options += [np.full_like(old, number) for number in (0, -0.0, np.inf, -np.inf, np.nan, largest, 1 / largest)]
+        options += [np.full_like(old, number) for number in (0, -0.0, np.inf, -np.inf, np.nan, largest, tiny)]
         for new in (0, -old.flat[-1] - 1, np.inf, largest) if old.size > 1 else ():
             options.append(old.copy())
             options[-1].flat[-1] = new
@@ -36,12 +37,19 @@ def pairs(seed: Seed) -> Iterator[Edit]:
     for first, second in [pair for pair in found if pair[0].node is not pair[1].node][:_MOST_PAIRS]:
         largest = edge_numbers(DType.of(first.sample.dtype))[0]
         root, rounding = largest**0.5, 4 / float(np.spacing(np.ones((), first.sample.dtype)))
-        magnitudes = largest, root, rounding, 1 / rounding, 1 / root, 2 / largest / rounding**0.8
+        magnitudes = [largest, root, rounding, 0.25, 1 / rounding, 1 / root]
+        if not _sums(seed):
+            magnitudes.append(2 / largest / rounding**0.8)
         options = [*itertools.product(magnitudes, repeat=2), (largest, -largest), (largest, -largest / 2)]
         options += [(rounding, -rounding), (rounding, 3 - rounding), (-1, 0), (0, -1), (-2, -0.0), (1, -1)]
         for number, (a, b) in enumerate(options):
             changes = [(first, np.full(first.sample.shape, a)), (second, np.full(second.sample.shape, b))]
             yield edit((first.key, second.key, number), _set_floats, seed, changes)
+
+
+def _sums(seed: Seed) -> bool:
+    """With a subnormal weight, a layer loses other digits in each of its forms."""
+    return any(Trait.SUMS in node.traits or Trait.NORMALIZATION in node.traits for node in seed.nodes)
 
 
 def _float_constants(seed: Seed) -> list[Use]:

@@ -12,7 +12,7 @@ import numpy as np
 from graphopt.errors import GraphoptError
 from graphopt.ir import Array, DType, Node, Tensor, TensorType, Value
 from graphopt.ops.samplers.arrays import FLAVORS, random_array
-from graphopt.testing.case import Case, settled
+from graphopt.testing.case import Case, prune, settled
 from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.mutations import edited
 from graphopt.testing.generation.mutations.drafts import draft_of, first_results
@@ -65,10 +65,11 @@ class Seed:
         """`operators` are those that the pass mentions."""
         draft = draft_of(case)
         store_constant_nodes(draft.model)
+        prune(draft.model)  # no run would show that an edit has made a dead node ill-formed
         inputs = draft.model.graph.inputs
         if len(draft.feeds) < len(FLAVORS) and all(isinstance(value.declared, TensorType) for value in inputs):
             draft.feeds.extend(random_feeds(rng, draft.model, scope)[len(draft.feeds) :])
-        draft.feeds.append({name: _louder(item) for name, item in draft.feeds[0].items()})
+        feed_louder(draft)
         self.rng, self.scope, self.operators = rng, scope, operators
         self.case = settled(draft.model, draft.feeds) or case
         self.nodes = list(self.case.model.graph.walk())
@@ -95,9 +96,12 @@ class Seed:
         return value
 
 
-def _louder(item: Any) -> Any:
+def feed_louder(draft: Case) -> None:
     """Past the thresholds at which activations saturate. A narrow float would overflow in any longer formula."""
-    return np.asarray(item * 24, item.dtype) if getattr(item, "dtype", None) in (np.float32, np.float64) else item
+    first = draft.feeds[0]
+    wide = {name: item for name, item in first.items() if isinstance(item, np.ndarray) and item.dtype.char in "fd"}
+    with np.errstate(all="ignore"):
+        draft.feeds.append(first | {name: np.asarray(item * 24, item.dtype) for name, item in wide.items()})
 
 
 def form_of(node: Node) -> str:

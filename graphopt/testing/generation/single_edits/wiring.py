@@ -15,7 +15,7 @@ from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
 from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.graphs import drawn_at
-from graphopt.testing.generation.mutations import nodes
+from graphopt.testing.generation.mutations import finished, nodes
 from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.single_edits.seeds import (
     Edit,
@@ -179,7 +179,8 @@ def new_nodes(seed: Seed) -> Iterator[Edit]:
         builder = ModelGenerator.continuing(seed.rng, draft_of(case), seed.scope)
         node = list(builder.graph.walk())[index]
         x = node.inputs[slot]
-        return drawn_at(builder, node, x, [op], keeps_node=keeps_node) if x and x in builder.pool else None
+        new = drawn_at(builder, node, x, [op], keeps_node=keeps_node) if x and x in builder.pool else None
+        return new and finished(new)
 
     operators = seed.scope.operators or seed.operators
     for use in seed.uses():
