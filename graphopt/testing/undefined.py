@@ -78,8 +78,6 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         _require_fitting_scales(*inputs)
     if op == "Attention" and len({item.shape[:1] for item in inputs[:3]}) > 1:
         raise Undefined("the batch is not broadcast")
-    if op == "STFT" and inputs[0].ndim != 3:
-        raise Undefined("the signal must have rank 3")
     if not isinstance(first, np.ndarray):
         return
     if first.dtype.kind == "f":

@@ -105,7 +105,6 @@ def test_a_generated_size_is_refused_before_it_fills_the_memory(opset, body):
     ("body", "why"),
     [
         ("k = Concat<axis=0>(x, x) y = Attention(k, x, x)", "batch is not broadcast"),
-        ("f = Flatten(x) y = STFT(f, one, , one)", "rank 3"),
         ("y = DequantizeLinear<axis=0>(q, s, q)", "one zero point"),
         ("y = DequantizeLinear<axis=0, block_size=2>(q, blocks)", "rank of the data"),
         ("h = Cast<to=10>(x) y = MatMul(h, w)", "may overflow"),
@@ -116,7 +115,7 @@ def test_a_generated_size_is_refused_before_it_fills_the_memory(opset, body):
     ],
 )
 def test_a_run_that_only_our_kernels_define_is_no_case(body, why):
-    constants = "int64 one = {1}, int8[2] q = {1, 2}, float s = {1}, float[1,1] blocks = {1}, float16[1,1] w = {31743}"
+    constants = "int8[2] q = {1, 2}, float s = {1}, float[1,1] blocks = {1}, float16[1,1] w = {31743}"
     model = build(f"(float[1,1,1,1] x) => (float[] y) <{constants}> {{ {body} }}", 23)
     with pytest.raises(graphopt.GraphoptError, match=why):
         Judge(model, strict=True).run({"x": np.ones((1, 1, 1, 1), np.float32)})

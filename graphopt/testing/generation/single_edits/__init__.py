@@ -6,7 +6,6 @@ Random mutations seldom reach the one attribute or constant that a condition dee
 from __future__ import annotations
 
 import random
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from graphopt.testing.case import Case
@@ -26,7 +25,8 @@ _OF_STRUCTURE = (
 )
 _OF_ONE_NODE = (
     *(settings.attributes, settings.integers, settings.optional_slots, settings.sibling_operators),
-    *(numbers.floats, numbers.pairs, numbers.computed, wiring.operands, wiring.operand_shapes, variants.opsets),
+    *(numbers.floats, numbers.pairs, numbers.computed, wiring.operands, wiring.operand_shapes),
+    *(variants.types, variants.opsets),
 )
 _ALL = (
     *(settings.attributes, settings.integers, settings.optional_slots, settings.sibling_operators),
@@ -45,16 +45,36 @@ _SECOND_ROUNDS = (
 """Other forms of a seed, and the edits that may show more there. The first form on which the pass fires is used."""
 
 
+class _Queue:
+    """For each feature that no case taken from it has had, the smallest case that has it."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[object, tuple[int, Case, Set[object]]] = {}
+        self._done: set[object] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def offer(self, case: Case, features: Set[object]) -> None:
+        entry = sum(1 for _ in case.model.graph.walk()), case, features
+        for feature in sorted(features - self._done, key=repr):
+            if feature not in self._waiting or entry[0] < self._waiting[feature][0]:
+                self._waiting[feature] = entry
+
+    def pop(self) -> Case:
+        _, case, features = next(iter(self._waiting.values()))
+        self._done |= features
+        self._waiting = {feature: entry for feature, entry in self._waiting.items() if feature not in features}
+        return case
+
+
 class SingleEdits:
     """Iterate over it for the cases, and tell it of each on which the pass was tested."""
 
     def __init__(self, rng: random.Random, scope: Scope, operators: Sequence[str]) -> None:
         self._rng, self._scope, self._operators = rng, scope, operators
-        self._hits: deque[Case] = deque()
-        self._variants: deque[Case] = deque()
-        """Hits that are new only in the form of a node. Edits of that node are second edits of the hit it came from."""
-        self._covered: set[Feature] = set()
-        self._forms: set[object] = set()
+        self._hits, self._variants = _Queue(), _Queue()
+        """By the branches that they take, and by the forms of their nodes, which a first edit may have changed."""
         self._last_hit: Case | None = None
         self._tried: set[object] = set()
         self._postponed: list[tuple[Seed, Edit]] = []
@@ -62,13 +82,8 @@ class SingleEdits:
     def note_hit(self, case: Case, features: Set[Feature]) -> None:
         """It will be edited if the pass did something new on it."""
         self._last_hit = case
-        forms = set(self._forms_in(case))
-        if not features <= self._covered:
-            self._hits.append(case)
-        elif not forms <= self._forms:
-            self._variants.append(case)
-        self._covered |= features
-        self._forms |= forms
+        self._hits.offer(case, features)
+        self._variants.offer(case, set(self._forms_in(case)))
 
     def _forms_in(self, case: Case) -> Iterator[object]:
         for node in case.model.graph.walk():
@@ -80,9 +95,9 @@ class SingleEdits:
     def __iter__(self) -> Iterator[Case]:
         while self._hits or self._variants or self._postponed:
             if self._hits:
-                yield from self._around(self._hits.popleft())
+                yield from self._around(self._hits.pop())
             elif self._variants and not (self._postponed and self._rng.random() < _SHARE_OF_POSTPONED):
-                yield from self._sweep(self._seed(self._variants.popleft()), _OF_ONE_NODE, None, postpones=False)
+                yield from self._sweep(self._seed(self._variants.pop()), _OF_ONE_NODE, None, postpones=False)
             elif case := self._apply(*self._postponed.pop(self._rng.randrange(len(self._postponed)))):
                 yield case
 

@@ -105,8 +105,10 @@ def feed_louder(draft: Case) -> None:
 
 
 def form_of(node: Node) -> str:
-    """Its operator, and which of the optional parts it has."""
-    return f"{node.op} {sorted(node.attributes)} {[value is None for value in node.inputs]} {len(node.outputs)}"
+    """Its operator, which of the optional parts it has, and whether it reads a float constant."""
+    has_float = any(value.constant is not None and value.dtype.is_float for value in node.operands)
+    omitted = [value is None for value in node.inputs]
+    return f"{node.op} {sorted(node.attributes)} {omitted} {len(node.outputs)} {has_float}"
 
 
 def surroundings(node: Node) -> object:
