@@ -76,6 +76,10 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         raise Undefined("it needs `split` or `num_outputs`")
     if op in ("QuantizeLinear", "DequantizeLinear"):
         _require_fitting_scales(*inputs)
+    if op == "Slice" and len({np.size(item) for item in inputs[1:] if item is not None}) > 1:
+        raise Undefined("its lists differ in length")
+    if op in ("Squeeze", "Unsqueeze") and node.opset < 11 and min(node.get("axes") or [0]) < 0:
+        raise Undefined("negative axes need opset 11")
     if op == "Attention" and len({item.shape[:1] for item in inputs[:3]}) > 1:
         raise Undefined("the batch is not broadcast")
     if not isinstance(first, np.ndarray):

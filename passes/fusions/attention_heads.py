@@ -86,6 +86,7 @@ def pack_attention_heads(m: Match, op: Ops) -> dict[Value, Value]:
     require(node.output.sole_user is m.root and node.graph is m.root.graph, "the heads have other readers")
     require(not any(value.omitted for value in node.outputs), "it leaves out an output")
     _, heads, _, features = known(node.output.shape, "the shape")
+    require(features != 0, "a size of 0 in the Reshape would copy an axis")
     counts = [_number(heads), *[_number(known(node.operands[1].shape, "the shape")[1])] * 2]
     packed = [packed_heads(op, value, count) for value, count in zip(node.operands, counts, strict=False)]
     settings = {**node.attributes, "q_num_heads": counts[0], "kv_num_heads": counts[1]}

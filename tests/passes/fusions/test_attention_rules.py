@@ -83,6 +83,7 @@ test_attention_inputs = table_test([(*row, 23) for row in [
     ("absorb_attention_scale", QKV, "a = Mul(q, float{-0.5}); y = Attention(a, k, v)", None),
     ("absorb_attention_scale", QKV.replace("float", "float16"), "a = Mul(q, float16{31743}); y = Attention(a, k, v)", None),
     ("absorb_attention_scale", QKV.replace("float", "double"), "a = Div(q, double{3}); y = Attention(a, k, v)", None),
+    ("pack_attention_heads", "float[1,1,1,1] q, float[1,1,1,0] v", "a = Attention(q, q, v); y = Transpose<perm=[0,2,1,3]>(a)", None),
     ("absorb_attention_scale", CACHED, "a = Mul(k, float{0.5}); y, y2, y3 = Attention(q, a, v, , pk, pv)", None),
     ("share_attention_heads", GROUPED, f"{repeated('k')}; {repeated('v')}; y = Attention(q, kr, vr)", "y = Attention(q, k, v)"),
     ("share_attention_heads", GROUPED, f"{repeated('k', 1)}; {repeated('v', 1)}; y = Attention(q, kr, vr)", None),

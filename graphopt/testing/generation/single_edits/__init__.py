@@ -82,6 +82,8 @@ class SingleEdits:
     def note_hit(self, case: Case, features: Set[Feature]) -> None:
         """It will be edited if the pass did something new on it."""
         self._last_hit = case
+        if case.model.graph.opset < 11 and any(node.op == "If" for node in case.model.graph.walk()):
+            return  # its branches must agree in shape, and no run would show that an edit has broken that
         self._hits.offer(case, features)
         self._variants.offer(case, set(self._forms_in(case)))
 
