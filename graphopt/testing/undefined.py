@@ -80,6 +80,8 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         raise Undefined("its lists differ in length")
     if op in ("Squeeze", "Unsqueeze") and node.opset < 11 and min(node.get("axes") or [0]) < 0:
         raise Undefined("negative axes need opset 11")
+    if op in ("Max", "Mean", "Min", "Sum") and node.opset < 8 and len({item.shape for item in inputs}) > 1:
+        raise Undefined("it does not broadcast before opset 8")
     if op == "Attention" and len({item.shape[:1] for item in inputs[:3]}) > 1:
         raise Undefined("the batch is not broadcast")
     if not isinstance(first, np.ndarray):

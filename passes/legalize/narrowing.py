@@ -107,6 +107,8 @@ def _slots(node: Node) -> Iterator[tuple[Parameter, int | None, Value]]:
     if (schema := node.schema) is not None:
         for slot, value in enumerate(node.inputs):
             if value is not None and (parameter := schema.input(slot)):
+                if (node.op, parameter.name) == ("Pad", "axes"):  # onnx's inference reads them as int64 alone
+                    parameter = dataclasses.replace(parameter, dtypes=frozenset({DType.INT64}))
                 yield parameter, slot, value
         for slot, value in enumerate(node.outputs):
             if parameter := schema.output(slot):

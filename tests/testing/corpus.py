@@ -29,7 +29,7 @@ from tests.traps import STANDARD_NAMES, load_trap
 _PASS_TESTS = Path(__file__).parents[1] / "passes"
 _MAX_NODES, _MAX_BYTES = 80, 1 << 17
 
-_REPAIRS = {"avoid_ill_formed_body", "complete_stft_signal", "settle_disputed_sizes"}
+_REPAIRS = {"avoid_ill_formed_body", "complete_stft_signal", "settle_disputed_sizes", "unset_negative_sizes"}
 """A model that needs one of these passes the checker only while its misfit is hidden, which another rule may show."""
 
 

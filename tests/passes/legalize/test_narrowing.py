@@ -27,6 +27,7 @@ def still_wide(model):
 
 # fmt: off
 PROVED = [
+    ("float[N,4] x", "a = Cast<to=11>(x); b = Cast<to=1>(a); y = Pad(b, int64[2]{1, 1}, , int64[1]{0})"),
     ("float[4,3] w, int64[N] i", "a = Add(i, int64{1}); b = Unsqueeze(a, int64[1]{0}); y = Gather(w, b)"),
     ("float[N,M,4] x", """s = Shape(x); n = Gather(s, int64[1]{0}); m = Gather(s, int64[1]{1}); rows = Mul(n, m);
                           t = Concat<axis=0>(rows, int64[1]{4}); y = Reshape<allowzero=1>(x, t)"""),
