@@ -80,8 +80,10 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         raise Undefined("its lists differ in length")
     if op in ("Squeeze", "Unsqueeze") and node.opset < 11 and min(node.get("axes") or [0]) < 0:
         raise Undefined("negative axes need opset 11")
-    if op in ("Max", "Mean", "Min", "Sum") and node.opset < 8 and len({item.shape for item in inputs}) > 1:
-        raise Undefined("it does not broadcast before opset 8")
+    if _predates_broadcasting(node) and len({item.shape for item in inputs}) > 1:
+        raise Undefined("it does not broadcast at this opset")
+    if op == "QuantizeLinear" and not inputs[1].all():
+        raise Undefined("a scale is zero")
     if op == "Attention" and len({item.shape[:1] for item in inputs[:3]}) > 1:
         raise Undefined("the batch is not broadcast")
     if not isinstance(first, np.ndarray):
@@ -102,6 +104,13 @@ def require_specified(node: Node, inputs: Sequence[Any]) -> None:
         raise Undefined("nothing is reduced")
     if op == "ReduceMean" and not first.size:
         raise Undefined("the mean of no elements is undefined")
+
+
+def _predates_broadcasting(node: Node) -> bool:
+    if node.op in ("Max", "Mean", "Min", "Sum"):
+        return node.opset < 8
+    has_switch = node.schema is not None and "broadcast" in node.schema.attributes
+    return has_switch and Trait.BROADCASTING in node.traits and not node.get("broadcast")
 
 
 def _require_fitting_scales(data: Array, scale: Array, zero_point: Array | None = None) -> None:

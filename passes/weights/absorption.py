@@ -110,6 +110,9 @@ class AbsorptionSearch:
         if slot is not None and (node.op == "Mul" or slot == 0):
             with contextlib.suppress(Skip):
                 return [_edit_factor(node, slot, affine)]
+        if slot is not None:
+            factors = np.abs(_exact(node.operands[slot])).ravel()
+            require(Affine(None, factors[factors != 0]).is_moderate, "the step could overflow or underflow alone")
         with contextlib.suppress(Skip):
             return self.upstream(first, node, affine)
         require(node.op != "Div", "a divisor takes no factor")

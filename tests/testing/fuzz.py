@@ -21,7 +21,7 @@ import onnx
 import graphopt
 from graphopt.errors import GraphoptError, RuleWarning
 from graphopt.ir import TensorType
-from graphopt.ir.traits import is_random
+from graphopt.ir.traits import Trait, is_random
 from graphopt.optimizer.planning import manager_for
 from graphopt.passes.pipelines import DEFAULT
 from graphopt.rewrite import PatternRule
@@ -268,7 +268,11 @@ class _HalfOverflow(Monitor):
             is_half = isinstance(result, np.ndarray) and result.dtype == np.float16
             if is_half and node.op != "Cast" and any(not user.is_marker for user in value.users):
                 floats = [item for item in inputs if isinstance(item, np.ndarray) and item.dtype.kind == "f"]
-                self.seen |= bool(np.isinf(result).any()) and all(np.isfinite(item).all() for item in floats)
+                overflowed = np.isinf(result)
+                for item in floats:
+                    is_aligned = Trait.BROADCASTING in node.traits and node.opset >= 7
+                    overflowed = overflowed & (np.isfinite(item) if is_aligned else np.isfinite(item).all())
+                self.seen |= bool(overflowed.any())
 
 
 def _leaves_half_range(judge, feeds):

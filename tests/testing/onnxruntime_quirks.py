@@ -32,6 +32,8 @@ def aliasing_quirk(node):
     """An excuse for what follows from a node, which shows only in the whole model."""
     if node.op == "BatchNormalization" and len(node.outputs) > 1 and len(set(node.inputs)) < len(node.inputs):
         return "in training it updates the statistics in place, though another input is the same tensor"
+    if node.op == "BatchNormalization" and len(node.outputs) > 1 and any(value.constant for value in node.operands[3:]):
+        return "in training it updates constant statistics in place, so each run starts from those of the last"
     return None
 
 

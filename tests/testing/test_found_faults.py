@@ -15,6 +15,12 @@ from tests.testing.facts import false_fact
 INF = np.inf
 
 FAULTS = {
+    "a factor moved ahead of an extreme one, whose product no longer overflowed": (
+        18,
+        "float[2] x",
+        "n = LayerNormalization(x, float[2]{2, 2}); m = Mul(n, float{3e38}); y = Mul(m, float{0.25})",
+        {"x": [-1, 1]},
+    ),
     "two clamps with disjoint ranges became a Clip that let -0 through": (
         17,
         "float[1] x",

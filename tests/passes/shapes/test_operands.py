@@ -128,6 +128,7 @@ def test_resize_to_whole_multiples_gets_scales():
     text = model('t = Mul(s, factors) y = Resize<mode="linear">(x, "", "", t)', "float[n, m, h, w] x", 4)
     node = rewritten(operands.constant_resize_scales, text, ["Resize"], factors=np.array([1, 1, 2, 3]))
     assert node.inputs[2].array.tolist() == [1, 1, 2, 3]
+    assert_unchanged(operands.constant_resize_scales, text, factors=np.array([2, 2, 2, 2]), **NUMBERS)
     assert_unchanged(
         operands.constant_resize_scales, text.replace("Mul", "Add"), **NUMBERS, factors=np.array([0, 0, 2, 3])
     )
