@@ -19,6 +19,8 @@ NORMALIZATIONS = frozenset(
 )
 LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul", *NORMALIZATIONS})
 
+_SMALLEST_FACTOR = 2.0**-64
+"""Of the largest. Trained models do have single channels with far smaller ones."""
 _LARGEST_FACTOR = 2.0**40
 _LARGEST_INPUT_SHIFT = 256
 """`W(x + s)` becomes `Wx + Ws`, two terms that cancel where the shift centres its input."""
@@ -97,6 +99,7 @@ class LinearLayer(NamedTuple):
         weight = self.weight
         require(may_rewrite(weight), "the weight is shared or not constant")
         require(np.abs(scale).max() <= _LARGEST_FACTOR, "terms that cancel in the sum could overflow first")
+        require(not 0 < np.abs(scale).max() < _SMALLEST_FACTOR, "small weights would underflow in every channel")
         shape = [self.grouped[0], 1, 1, 1]
         shape[1 if by_output == self.outputs_first else 2] = -1
         factors = scale.reshape(shape if len(scale) > 1 else [1, 1, 1, 1])

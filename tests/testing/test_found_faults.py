@@ -15,6 +15,12 @@ from tests.testing.facts import false_fact
 INF = np.inf
 
 FAULTS = {
+    "a tiny factor made a small weight zero, which lost the sign of the result": (
+        18,
+        "float[1,2,1] x",
+        "t = Conv(x, float[1,2,1]{1.2, 1e-20}); y = Mul(t, float{4.7e-38})",
+        {"x": [[[0], [-1]]]},
+    ),
     "a factor moved ahead of an extreme one, whose product no longer overflowed": (
         18,
         "float[2] x",
