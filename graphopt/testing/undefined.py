@@ -142,9 +142,8 @@ def _require_room_to_sum(node: Node, inputs: Sequence[Any]) -> None:
         wide = np.float64 if factors[0].itemsize == 8 else np.float32
         magnitudes = (np.abs(item.astype(wide, copy=False)) for item in factors)
         largest = math.prod(float(item.max(initial=0, where=np.isfinite(item))) for item in magnitudes)
-        if largest * MAX_SIZE > float(np.finfo(wide).max) or (
-            factors[0].dtype == np.float16 and largest > _HALF_PRODUCT
-        ):
+        limit = _HALF_PRODUCT if factors[0].dtype == np.float16 else float(np.finfo(wide).max) / MAX_SIZE
+        if largest > limit:
             raise Undefined("a sum may overflow on the way")
 
 

@@ -22,14 +22,19 @@ def _transposed(value: Value, order: tuple[int, ...]) -> Value | None:
     return node.operands[0] if node and node.get("perm") == order else None
 
 
+def _agree(found: Dim, wanted: Dim, other_found: Dim, other_wanted: Dim) -> bool:
+    """Where one size agrees, so does the other. But a Reshape of nothing may give that any number."""
+    is_forced = other_found == other_wanted or not isinstance(other_wanted, int) or dims.lower_bound(wanted) > 0
+    return found == wanted and is_forced
+
+
 def _with_three_axes(op: Ops, value: Value, first: Dim, second: Dim, width: int) -> Value:
     whole = before_views(value)
     shape = whole.shape or ()
-    for axis, (size, other) in enumerate(((first, second), (second, first))) if shape[2:] == (width,) else ():
-        # The third size then agrees too. But a Reshape of nothing may give it any number.
-        may_differ = isinstance(other, int) and shape[1 - axis] != other and not dims.lower_bound(size) > 0
-        if shape[axis] == size and not may_differ:
-            return whole
+    if shape[2:] == (width,) and (
+        _agree(shape[0], first, shape[1], second) or _agree(shape[1], second, shape[0], first)
+    ):
+        return whole
     return reshape(op, value, (first, second, width))
 
 
