@@ -135,7 +135,7 @@ REFUSED = {
     "returns its result": lambda g, v: g.move(v["t"].producer, v["y"].producer),
     "out of scope for one of its users": lambda g, v: v["e"].graph.move_initializer(v["w"]),
     "cannot insert": lambda g, v: g.insert(v["a"].producer),
-    "must be new": lambda g, v: g.add_node("Any", [], {"body": v["e"].graph}),
+    "must be new": lambda g, v: g.add_node("Any", [], {"body": v["e"].graph}, domain="custom"),
     "not an initializer": lambda g, v: g.set_initializer(v["a"], Tensor(1)),
     "not an input with a default": lambda g, v: g.freeze_input(v["x"]),
     "not in this graph": lambda g, v: g.remove(Node(g, "Neg")),

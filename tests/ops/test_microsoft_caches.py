@@ -1,5 +1,7 @@
 """The rarer forms of the attention operators' caches and outputs, against onnxruntime."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
@@ -72,6 +74,11 @@ def test_a_key_of_no_tokens_attends_to_the_past():
         check(GROUP_QUERY, call, seed)
 
 
+def blank_unheld_slots(is_held, outputs):
+    """onnxruntime leaves them uninitialized, so they may hold NaN, which a product with zero would keep."""
+    return [outputs[0], *(np.where(is_held, cache, 0) for cache in outputs[1:])]
+
+
 @pytest.mark.parametrize("bits", [0, 4])
 def test_a_sliding_window(bits):
     for seed in SEEDS:
@@ -102,9 +109,7 @@ def test_a_sliding_window(bits):
         stride = capacity - window + 1
         held = lengths - stride * np.ceil(np.maximum(lengths - capacity, 0) / stride)
         is_held = (np.arange(capacity) < held[:, None])[:, None, :, None]
-        check(
-            GROUP_QUERY, call, seed, lambda outputs, is_held=is_held: [outputs[0], *(x * is_held for x in outputs[1:])]
-        )
+        check(GROUP_QUERY, call, seed, partial(blank_unheld_slots, is_held))
 
 
 @pytest.mark.parametrize("form", ["by head", "buffer", "beams"])
