@@ -86,6 +86,17 @@ class DType(enum.IntEnum):
     def is_unsigned(self) -> bool:
         return self in _UNSIGNED
 
+    @property
+    def largest(self) -> float:
+        """The largest finite number of a float type."""
+        if not self.is_float:
+            raise UsageError(f"{self} is not a float type")
+        if self < DType.BFLOAT16:
+            return float(np.finfo(self.numpy).max)
+        import ml_dtypes  # older releases of NumPy do not know the limits of these types
+
+        return float(ml_dtypes.finfo(self.numpy).max)
+
     def __str__(self) -> str:
         return self.name.lower()
 

@@ -22,7 +22,7 @@ def _bounds(node: Node, number: float | None) -> tuple[float, float]:
         low, high = setting(node, "min"), setting(node, "max")
         # An absent bound is the type's largest finite number, so infinity does not pass.
         dtype = node.output.dtype
-        limit = float(np.finfo(dtype.numpy).max) if dtype.numpy.kind == "f" else math.inf
+        limit = dtype.largest if dtype.is_float else math.inf
         return -limit if low is None else low, limit if high is None else high
     assert number is not None
     return (number, math.inf) if node.op == "Max" else (-math.inf, number)

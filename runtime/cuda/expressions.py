@@ -142,7 +142,7 @@ def _clip(node: Node) -> str | None:
         return None
     dtype = node.output.dtype
     if dtype.is_float:  # an omitted bound is the type's finite limit
-        largest = float.fromhex("0x1.fep127") if dtype is DType.BFLOAT16 else float(np.finfo(dtype.numpy).max)
+        largest = dtype.largest
         low, high = f"{{W}}({-largest!r})", f"{{W}}({largest!r})"
     else:
         low, high = "{0}", "larger({0}, {1})" if node.input(1) else "{0}"

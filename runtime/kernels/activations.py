@@ -13,8 +13,6 @@ from graphopt.runtime.registry import Kernels, Namespace
 
 KERNELS = Kernels()
 
-_BFLOAT16_MAX = 2.0**127 * (2 - 2.0**-7)
-
 
 @KERNELS.add("Relu")
 def relu(xp: Namespace, x: Array) -> Array:
@@ -190,5 +188,5 @@ def _bound(xp: Namespace, given: Array | None, default: float, unbounded: float)
 def _finite_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
-    largest = _BFLOAT16_MAX if DType.of(dtype) is DType.BFLOAT16 else float(np.finfo(dtype).max)
+    largest = DType.of(dtype).largest
     return -largest, largest

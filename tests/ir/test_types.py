@@ -2,7 +2,7 @@
 
 import pytest
 
-from graphopt.errors import GraphError
+from graphopt.errors import GraphError, UsageError
 from graphopt.ir import DType, MapType, OpaqueType, OptionalType, SequenceType, TensorType, dims, merge, union
 
 FLOAT, INT = TensorType(DType.FLOAT), TensorType(DType.INT64)
@@ -78,3 +78,16 @@ def test_different_kinds_and_elements_do_not_combine(combine, a, b):
 def test_a_union_does_not_claim_that_two_unknown_sizes_are_equal():
     first, second = union(TensorType(DType.FLOAT, (1, 1)), TensorType(DType.FLOAT, (2, 3))).shape
     assert first != second
+
+
+@pytest.mark.parametrize(
+    ("dtype", "largest"),
+    [(DType.FLOAT16, 65504), (DType.BFLOAT16, 2.0**128 - 2.0**120), (DType.FLOAT8E4M3FN, 448)],
+)
+def test_the_largest_number_of_a_float_type(dtype, largest):
+    assert dtype.largest == largest
+
+
+def test_only_a_float_type_has_a_largest_number():
+    with pytest.raises(UsageError, match="int8 is not a float type"):
+        _ = DType.INT8.largest

@@ -24,7 +24,7 @@ def as_list(op: Ops, scalar: Value) -> Value:
 def number(op: Ops, amount: float, like: Value) -> Value:
     """A scalar of another value's type. One that is too large for float16 or bfloat16 stays finite."""
     dtype = known(like.dtype or None, "the element type")
-    limit = {DType.FLOAT16: 65504.0, DType.BFLOAT16: 3.38e38}.get(dtype, float(np.finfo(np.float32).max))
+    limit = (dtype if dtype.is_float else DType.FLOAT).largest
     return op.constant(float(np.clip(amount, -limit, limit)) if np.isfinite(amount) else amount, dtype)
 
 

@@ -23,11 +23,11 @@ _LARGEST_SIZE = 4200
 _SIGNIFICANT_BITS = (7, 8, 11, 15, 16, 24, 31, 32, 53, 63)
 """Where some type's exact integers end."""
 
-_FLOAT_LIMITS = {
-    DType.FLOAT16: (65504.0, 2.0**-14),
-    DType.BFLOAT16: (3.38e38, 2.0**-126),
-    DType.FLOAT: (float(np.finfo(np.float32).max), 2.0**-126),
-    DType.DOUBLE: (float(np.finfo(np.float64).max), 2.0**-1022),
+_SMALLEST_NORMAL = {
+    DType.FLOAT16: 2.0**-14,
+    DType.BFLOAT16: 2.0**-126,
+    DType.FLOAT: 2.0**-126,
+    DType.DOUBLE: 2.0**-1022,
 }
 
 
@@ -61,9 +61,9 @@ def edge_numbers(dtype: DType) -> Sequence[float]:
         limits, root = np.iinfo(dtype.numpy), 1 << dtype.bits // 2
         large = [int(limits.max), int(limits.max) - 1, int(limits.max) // 2 + 1, root, root + 1, root - 1, 3 * root]
         return large if dtype.is_unsigned else [*large, int(limits.min), -int(limits.max), -root]
-    if dtype not in _FLOAT_LIMITS:
+    if dtype not in _SMALLEST_NORMAL:
         return ()
-    largest, smallest = _FLOAT_LIMITS[dtype]
+    largest, smallest = dtype.largest, _SMALLEST_NORMAL[dtype]
     root = 4 * largest**0.5
     return largest, -largest, largest / 2, -largest / 2, root, -root, 1 / root, smallest, smallest / 8, 16 / largest
 
@@ -89,8 +89,8 @@ def steps_of_magnitude(dtype: DType) -> list[Array]:
     if dtype.is_integer and dtype.bits >= 8:
         limits = np.iinfo(dtype.numpy)
         return [np.array(step, dtype.numpy) for step in steps if limits.min <= min(step) and max(step) <= limits.max]
-    if dtype not in _FLOAT_LIMITS:
+    if dtype not in _SMALLEST_NORMAL:
         return []
     rounded_twice = 1 + 2.0**-11 + 2.0**-30
     steps += [[0.3, 1.7, rounded_twice], [1e-5], [1e-9, 1e-50], [1e39]]
-    return [np.array(step).astype(dtype.numpy) for step in steps if max(map(abs, step)) <= _FLOAT_LIMITS[dtype][0]]
+    return [np.array(step).astype(dtype.numpy) for step in steps if max(map(abs, step)) <= dtype.largest]

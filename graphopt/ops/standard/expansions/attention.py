@@ -65,7 +65,7 @@ def attention(
     chances = cast(op, chances, wide.dtype)
     if bias is not None and (_may_hide_all(mask, bool(hidden)) or key_counts is not None or left_window_size >= 0):
         peak = op.ReduceMax(bias, axes=[-1]) if rank_of(bias) else bias
-        chances = op.Where(op.Less(peak, float(np.finfo(wide.dtype.numpy).min)), 0.0, chances)
+        chances = op.Where(op.Less(peak, -wide.dtype.largest), 0.0, chances)
 
     y = cast(op, op.MatMul(chances, values), dtype)
     y = _without_heads(op, op.Transpose(y, perm=_HEADS_FIRST)) if is_packed else y

@@ -12,8 +12,6 @@ from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Value
 from graphopt.ops.standard.expansions.support import cast, dtype_of, in_float, per_axis, rank_of, widened
 
-_LARGEST_BFLOAT16 = (2 - 2**-7) * 2.0**127
-
 
 def _require_signed(x: Value) -> None:
     require(not dtype_of(x).is_unsigned, "its operand is unsigned")
@@ -114,7 +112,7 @@ def tan(op: Ops, x: Value) -> Value:
 def clip(op: Ops, x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
     """An omitted bound is the type's finite limit, so it clips an infinity."""
     if dtype_of(x).is_float and op.opset >= 11:
-        largest = _LARGEST_BFLOAT16 if x.dtype is DType.BFLOAT16 else float(np.finfo(x.dtype.numpy).max)
+        largest = x.dtype.largest
         min, max = -largest if min is None else min, largest if max is None else max
     for bound, extreme, comparison in ((min, "Max", "Less"), (max, "Min", "Greater")):
         if bound is not None and x.dtype.is_float and _may_be_nan(bound):  # which clips nothing

@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-import numpy as np
-
 from graphopt.builder.ops import Ops
 from graphopt.builder.skip import known, require
 from graphopt.ir import DType, Value
@@ -62,7 +60,7 @@ def reduce_log_sum(op: Ops, x: Value, reduce: _Reduce) -> Value:
 def reduce_log_sum_exp(op: Ops, x: Value, reduce: _Reduce) -> Value:
     """The maximum is made finite, since infinity less itself is NaN."""
     require(x.dtype.is_float, "it sums integers")
-    largest = float(np.finfo(x.dtype.numpy).max)
+    largest = x.dtype.largest
     kept, result = (op.Clip(peak, -largest, largest) for peak in (reduce("ReduceMax", x, 1), reduce("ReduceMax", x)))
     return op.Add(op.Log(reduce("ReduceSum", op.Exp(op.Sub(x, kept)))), result)
 
