@@ -7,13 +7,16 @@ MODEL ?=
 # onnxruntime, which judges results, would report to Microsoft.
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-lowest test-gpu lint fuzz fuzz-files guards
+.PHONY: demo test test-poisoned test-lowest test-gpu lint fuzz fuzz-files guards
 
 demo: $(VENV)/.base
 	@$(BIN)/python examples/demo.py $(if $(MODEL),"$(MODEL)")
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto
+
+test-poisoned: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto -p tests.poisoned_memory
 
 # The tests, with each dependency at the lowest version that pyproject.toml allows.
 LOWEST := import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'])
