@@ -95,7 +95,7 @@ class DType(enum.IntEnum):
             return float(np.finfo(self.numpy).max)
         import ml_dtypes  # older releases of NumPy do not know the limits of these types
 
-        return float(ml_dtypes.finfo(self.numpy).max)
+        return float(ml_dtypes.finfo(self.numpy).max)  # type: ignore[no-untyped-call]
 
     def __str__(self) -> str:
         return self.name.lower()

@@ -15,7 +15,7 @@ from graphopt.testing.shrinking import trimmed
 
 FULL_CHECK = 400
 """A check of fewer cases is a quick one."""
-_EDITS_PER_CASE = 10
+_EDITS_PER_CASE, _EDITS_PER_EXAMPLE = 10, 250
 
 _WANTED_SHARE = 0.2
 _PATIENCE = 3
@@ -73,10 +73,12 @@ def explore(
         search.note_features(case, arcs, fired=outcome.agreed)
         if outcome.agreed:
             search.note_hit(case)
-        note_hit(case, outcome, arcs)
+        # Each example is edited, even one that takes no new branch: its author saw something else in it.
+        note_hit(case, outcome, arcs | {("example", attempt, 0)} if attempt < len(examples) else arcs)
 
     coverage.is_fine = False
-    for case in itertools.islice(single_edits, _EDITS_PER_CASE * count if count >= FULL_CHECK else 0):
+    budget = _EDITS_PER_CASE * count + _EDITS_PER_EXAMPLE * len(examples)
+    for case in itertools.islice(single_edits, budget if count >= FULL_CHECK else 0):
         outcome, arcs = traced(case)
         yield case, outcome
         note_hit(case, outcome, arcs)

@@ -62,6 +62,7 @@ FORMS = [
     ("merge_sibling_projections", "float[1,2,3] x", "; ".join(f"y{n} = Conv(x, {floats(2, 2, 1).replace('}', f'{n}}}')})" for n in range(1, 5))),
     ("gather_grid", "float[2,2,2] x", "y = GatherND(x, int64[2,1]{1, 0})"),
     ("condition_is_true_inside", "int64 n, float[2] x", "y = " + loop("n, , x", "float[2] a", "d = Identity(c); f = Cast<to=1>(c); r = Add(a, f)", "bool d, float[2] r")),
+    ("merge_common_subexpressions", IMAGE, f"y, i = MaxPool<{POOL}>(x); z, y2 = MaxPool<{POOL}>(x); y1 = Neg(z)"),
 ]
 # fmt: on
 
@@ -70,6 +71,18 @@ FORMS = [
 def test_it_fires_and_keeps_the_results(row):
     name, inputs, body, opset = (*row, 18)[:4]
     model = build(model_text(inputs, body, opset), opset)
+    result = model.copy()
+    assert graphopt.PassManager([name]).run(result).hits[name]
+    assert_equivalent(model, result)
+
+
+@pytest.mark.parametrize(("name", "trips"), [("remove_invariant_loop_values", 2), ("inline_single_trip", 1)])
+def test_a_loop_that_hands_on_a_sequence(name, trips):
+    body = "d = Identity(c) r = Neg(a)"
+    text = f"""(seq(float[2]) s, float[2] x) => (seq(float[2]) t, float[2] y) <int64 n = {{{trips}}}> {{
+        t, y = {loop("n, , s, x", "seq(float[2]) q, float[2] a", body, "bool d, seq(float[2]) q, float[2] r")}
+    }}"""
+    model = build(text)
     result = model.copy()
     assert graphopt.PassManager([name]).run(result).hits[name]
     assert_equivalent(model, result)

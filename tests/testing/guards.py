@@ -35,7 +35,7 @@ SURVIVORS = Path(__file__).with_name("surviving_guards.toml")
 HOLES = "holes"
 
 _PREFIX = "graphopt.passes."
-_MOST_EXAMPLES = 64
+_MOST_EXAMPLES = 100
 _LEAST_CASES = 30
 """After so many, a rule is left once each guard that it has come to is noticed, excused or sought often enough."""
 _MOST_SEARCHES = 3

@@ -78,9 +78,18 @@ def feed_more(rng: random.Random, case: Case) -> None:
         ]
 
 
+class _OperandRecorder(ValueRecorder):
+    """No node computes the inputs of a body."""
+
+    def after(self, node: Node, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        super().after(node, inputs, outputs)
+        if node.graph.parent:
+            self.values.update((value, item) for value, item in zip(node.inputs, inputs, strict=False) if value)
+
+
 def first_results(case: Case) -> dict[Value, Array]:
-    """What the main graph's tensors hold on the first set of feeds."""
-    graph, recorder = case.model.graph, ValueRecorder()
+    """What the tensors hold on the first set of feeds; in a loop, on its last iteration."""
+    graph, recorder = case.model.graph, _OperandRecorder()
     Judge(case.model, strict=True).run(case.feeds[0], recorder)
     found: dict[Value, Any] = {value: value.initializer.numpy() for value in graph.initializers if value.initializer}
     found |= {value: case.feeds[0][value.name] for value in graph.inputs if value.name in case.feeds[0]}

@@ -6,12 +6,13 @@ Random mutations seldom reach the one attribute or constant that a condition dee
 from __future__ import annotations
 
 import random
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from graphopt.testing.case import Case
 from graphopt.testing.generation.corpus import Feature
 from graphopt.testing.generation.scope import Scope
-from graphopt.testing.generation.single_edits import numbers, settings, variants, wiring
+from graphopt.testing.generation.single_edits import bodies, numbers, settings, variants, wiring
 from graphopt.testing.generation.single_edits.seeds import Edit, Seed, form_of
 
 _OF_STRUCTURE = (
@@ -28,13 +29,14 @@ _OF_ONE_NODE = (
     *(numbers.floats, numbers.pairs, numbers.computed, wiring.operands, wiring.operand_shapes),
     *(variants.types, variants.opsets),
 )
-_ALL = (
+_FIRST = (
     *(settings.attributes, settings.integers, settings.optional_slots, settings.sibling_operators),
-    *(numbers.floats, numbers.pairs, numbers.computed),
-    *(wiring.operands, wiring.operand_shapes, wiring.readers, wiring.transposes, wiring.hidden_shapes, wiring.branches),
-    *(settings.equal_settings, settings.shifted_slices, wiring.new_nodes),
-    *(variants.types, variants.opsets, variants.sizes, variants.ranks),
+    *(numbers.computed, wiring.operands, wiring.operand_shapes, wiring.readers, wiring.transposes),
+    *(wiring.hidden_shapes, wiring.hidden_sequences, bodies.branches, bodies.results),
+    *(settings.equal_settings, settings.shifted_slices, variants.types, variants.opsets, variants.ranks),
 )
+_LATER = numbers.floats, numbers.pairs, wiring.new_nodes, variants.sizes
+"""These are most of the edits, so they wait until every hit has had the first ones."""
 _SHARE_OF_POSTPONED = 0.9
 """Of the turns, of which a postponed edit takes one and so does a whole variant."""
 _SECOND_ROUNDS = (
@@ -95,17 +97,20 @@ class SingleEdits:
                 yield from ((node.op, slot, op) for slot, op in enumerate(sources) if op in self._operators)
 
     def __iter__(self) -> Iterator[Case]:
-        while self._hits or self._variants or self._postponed:
+        begun = deque[Seed]()
+        while self._hits or begun or self._variants or self._postponed:
             if self._hits:
-                yield from self._around(self._hits.pop())
+                begun.append(self._seed(self._hits.pop()))
+                yield from self._sweep(begun[-1], _FIRST, None)
+            elif begun:
+                yield from self._finish(begun.popleft())
             elif self._variants and not (self._postponed and self._rng.random() < _SHARE_OF_POSTPONED):
                 yield from self._sweep(self._seed(self._variants.pop()), _OF_ONE_NODE, None, postpones=False)
             elif case := self._apply(*self._postponed.pop(self._rng.randrange(len(self._postponed)))):
                 yield case
 
-    def _around(self, hit: Case) -> Iterator[Case]:
-        seed = self._seed(hit)
-        yield from self._sweep(seed, _ALL, None)
+    def _finish(self, seed: Seed) -> Iterator[Case]:
+        yield from self._sweep(seed, _LATER, None)
         for forms, kinds in _SECOND_ROUNDS:
             for case in filter(None, (self._apply(seed, edit) for edit in forms(seed))):
                 yield case

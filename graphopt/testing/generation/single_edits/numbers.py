@@ -12,6 +12,7 @@ from graphopt.ir.traits import Trait
 from graphopt.testing.case import Case
 from graphopt.testing.generation.edges import edge_numbers
 from graphopt.testing.generation.mutations.drafts import feed_more, other_integers
+from graphopt.testing.generation.single_edits.feeding import feed_thresholds
 from graphopt.testing.generation.single_edits.seeds import Edit, Seed, Use, edit, set_constant
 from graphopt.testing.generation.storage import fresh_name
 
@@ -61,6 +62,7 @@ def _set_floats(draft: Case, seed: Seed, changes: Sequence[tuple[Use, Array]]) -
     for use, array in changes:
         set_constant(draft, use, np.asarray(array).astype(use.sample.dtype))
     feed_more(seed.rng, draft)
+    feed_thresholds(draft)
 
 
 def computed(seed: Seed) -> Iterator[Edit]:

@@ -17,6 +17,7 @@ from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.mutations import edited
 from graphopt.testing.generation.mutations.drafts import draft_of, first_results
 from graphopt.testing.generation.scope import Scope
+from graphopt.testing.generation.single_edits.feeding import feed_louder, feed_small_integers, feed_thresholds
 from graphopt.testing.generation.storage import fresh_name, store_constant_nodes
 
 
@@ -33,7 +34,7 @@ def edit(key: object, function: Callable[..., None], *arguments: Any, tries: int
 
 
 class Use(NamedTuple):
-    """An input slot, with what it holds on the first set of feeds."""
+    """An input slot, with what it holds on the first set of feeds that reaches it."""
 
     index: int  # type: ignore[assignment]
     slot: int
@@ -54,10 +55,10 @@ class Use(NamedTuple):
         node = node_at(draft, self.index)
         node.graph.set_input(node, self.slot, value)
 
-    def add_node(self, draft: Case, op: str, *inputs: Value | None, **attributes: Any) -> Value:
-        """Just ahead of its node."""
+    def read_through(self, draft: Case, op: str, *, operands: int = 1, **attributes: Any) -> None:
+        """Put a node between the value and this use. The nodes from here on then have other indices."""
         node = node_at(draft, self.index)
-        return node.graph.add_node(op, inputs, attributes, outputs=[fresh_name(draft, "v")], before=node).output
+        node.graph.set_input(node, self.slot, add_before(draft, node, op, *[self.read(draft)] * operands, **attributes))
 
 
 class Seed:
@@ -70,12 +71,16 @@ class Seed:
         if len(draft.feeds) < len(FLAVORS) and all(isinstance(value.declared, TensorType) for value in inputs):
             draft.feeds.extend(random_feeds(rng, draft.model, scope)[len(draft.feeds) :])
         feed_louder(draft)
+        feed_thresholds(draft)
+        feed_small_integers(draft)
         self.rng, self.scope, self.operators = rng, scope, operators
         self.case = settled(draft.model, draft.feeds) or case
         self.nodes = list(self.case.model.graph.walk())
         self.samples: dict[Value, Array] = {}
-        with contextlib.suppress(GraphoptError):  # another judge may run what ours does not
-            self.samples = first_results(self.case)
+        has_bodies = any(node.bodies for node in self.nodes)  # which the first feeds may not enter
+        for feeds in self.case.feeds if has_bodies else self.case.feeds[:1]:
+            with contextlib.suppress(GraphoptError):  # another judge may run what ours does not
+                self.samples = first_results(Case(self.case.model, [feeds])) | self.samples
         for graph in self.case.model.graph.graphs()[1:]:
             self.samples |= {value: value.array for value in graph.initializers if value.array is not None}
         self.key = tuple(node.op for node in self.nodes)
@@ -86,6 +91,10 @@ class Seed:
                 if value is not None and value in self.samples:
                     yield Use(index, slot, node, value, self.samples[value])
 
+    def are_alike(self, first: Value, second: Value) -> bool:
+        a, b = self.samples.get(first), self.samples.get(second)
+        return a is not None and b is not None and (a.dtype, a.shape) == (b.dtype, b.shape)
+
     def constants(self) -> Iterator[Use]:
         return (use for use in self.uses() if use.value.constant is not None and use.sample.size)
 
@@ -94,14 +103,6 @@ class Seed:
         for index, feeds in enumerate(draft.feeds):
             feeds[value.name] = random_array(self.rng, dtype, shape, FLAVORS[index % len(FLAVORS)])
         return value
-
-
-def feed_louder(draft: Case) -> None:
-    """Past the thresholds at which activations saturate. A narrow float would overflow in any longer formula."""
-    first = draft.feeds[0]
-    wide = {name: item for name, item in first.items() if isinstance(item, np.ndarray) and item.dtype.char in "fd"}
-    with np.errstate(all="ignore"):
-        draft.feeds.append(first | {name: np.asarray(item * 24, item.dtype) for name, item in wide.items()})
 
 
 def form_of(node: Node) -> str:
@@ -118,6 +119,10 @@ def surroundings(node: Node) -> object:
 
 def node_at(draft: Case, index: int) -> Node:
     return list(draft.model.graph.walk())[index]
+
+
+def add_before(draft: Case, node: Node, op: str, *inputs: Value | None, **attributes: Any) -> Value:
+    return node.graph.add_node(op, inputs, attributes, outputs=[fresh_name(draft, "v")], before=node).output
 
 
 def add_constant(draft: Case, array: Array) -> Value:

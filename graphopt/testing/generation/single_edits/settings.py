@@ -11,12 +11,14 @@ import numpy as np
 from graphopt.ir import DType, Node
 from graphopt.ir.schema import AttributeKind
 from graphopt.ops.samplers.arrays import random_array
+from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
 from graphopt.testing.generation.mutations import nodes
 from graphopt.testing.generation.single_edits.seeds import (
     Edit,
     Seed,
     Use,
+    add_before,
     add_constant,
     edit,
     node_at,
@@ -82,7 +84,7 @@ def integers(seed: Seed) -> Iterator[Edit]:
     for index, node in enumerate(seed.nodes):
         if node.op in ("Slice", "Gather"):
             uses = [use for use in seed.uses() if use.index == index and use.slot]
-            yield edit(surroundings(node), _narrow_indices, uses)
+            yield edit(surroundings(node), _narrow_indices, index, uses)
 
 
 def equal_settings(seed: Seed) -> Iterator[Edit]:
@@ -126,12 +128,14 @@ def _set_lists(draft: Case, changes: Sequence[tuple[Use, Sequence[int]]]) -> Non
         set_constant(draft, use, np.array([min(max(new, limits.min), limits.max) for new in numbers], use.sample.dtype))
 
 
-def _narrow_indices(draft: Case, uses: Sequence[Use]) -> None:
+def _narrow_indices(draft: Case, index: int, uses: Sequence[Use]) -> None:
+    node = node_at(draft, index)
     for use in uses:
         if use.value.constant is None:
-            use.write(draft, use.add_node(draft, "Cast", use.read(draft), to=int(DType.INT32)))
+            new = add_before(draft, node, "Cast", node.inputs[use.slot], to=int(DType.INT32))
         else:
-            set_constant(draft, use, np.clip(use.sample, -_OPEN_END, _OPEN_END).astype(np.int32))
+            new = add_constant(draft, np.clip(use.sample, -_OPEN_END, _OPEN_END).astype(np.int32))
+        node.graph.set_input(node, use.slot, new)
 
 
 def _other_lists(old: Sequence[int]) -> list[list[int]]:
@@ -168,7 +172,12 @@ def optional_slots(seed: Seed) -> Iterator[Edit]:
                     array = random_array(seed.rng, DType.of(result.dtype), shape)
                     yield edit((key, slot, number), _set_optional_input, index, slot, array)
         for count in range(1, len(node.schema.outputs) - len(node.outputs) + 1):
-            yield edit((key, count), _use_more_outputs, index, count)
+            yield edit((key, count), _use_more_outputs, index, count, 0)
+            if count > 1:
+                yield edit((key, -count), _use_more_outputs, index, count, count - 1)
+        for slot, value in enumerate(node.outputs[1:], 1):
+            if value.users and all(user.is_marker for user in value.users) and node.graph.parent is None:
+                yield edit((key, slot), _omit_output, index, slot)
         if node.op == "BatchNormalization":
             yield edit(key, _train, index)
 
@@ -182,11 +191,22 @@ def _set_optional_input(draft: Case, index: int, slot: int, array: Any) -> None:
     node.graph.set_inputs(node, inputs)
 
 
-def _use_more_outputs(draft: Case, index: int, count: int) -> None:
+def _use_more_outputs(draft: Case, index: int, count: int, omitted: int) -> None:
     node = node_at(draft, index)
-    added = [node.graph.add_output(node, fresh_name(draft, "v")) for _ in range(count)]
+    for _ in range(omitted):
+        node.graph.add_output(node).omitted = True
+    added = [node.graph.add_output(node, fresh_name(draft, "v")) for _ in range(count - omitted)]
     if node.graph is draft.model.graph:
         node.graph.set_outputs([*node.graph.outputs, *added])
+
+
+def _omit_output(draft: Case, index: int, slot: int) -> None:
+    node = node_at(draft, index)
+    value, parameter = node.outputs[slot], node.schema and node.schema.output(slot)
+    if not (parameter and parameter.optional):
+        raise Reject
+    node.graph.set_outputs(other for other in node.graph.outputs if other is not value)
+    value.name, value.omitted = "", True
 
 
 def _train(draft: Case, index: int) -> None:

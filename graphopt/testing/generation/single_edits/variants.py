@@ -15,7 +15,8 @@ from graphopt.testing.generation.feeds import random_feeds
 from graphopt.testing.generation.mutations import inputs, nodes
 from graphopt.testing.generation.mutations.drafts import feed_anew, tensor_inputs
 from graphopt.testing.generation.resizing import data_shapes, drop_axis, drop_axis_from_settings
-from graphopt.testing.generation.single_edits.seeds import Edit, Seed, edit, feed_louder
+from graphopt.testing.generation.single_edits.feeding import feed_louder, feed_thresholds
+from graphopt.testing.generation.single_edits.seeds import Edit, Seed, edit
 
 _TYPES = DType.FLOAT, DType.FLOAT16, DType.BFLOAT16, DType.DOUBLE, DType.INT64, DType.INT32, DType.UINT8, DType.BOOL
 _OPSETS = 7, 9, 10, 11, 12, 13, 18, 20, 23
@@ -37,6 +38,7 @@ def narrow_floats(seed: Seed) -> Iterator[Edit]:
 def _retype(draft: Case, seed: Seed, old: DType, new: DType) -> None:
     inputs.replace_type(seed.rng, draft, seed.scope, old, new)
     feed_louder(draft)
+    feed_thresholds(draft)
 
 
 def opsets(seed: Seed) -> Iterator[Edit]:

@@ -15,12 +15,13 @@ from graphopt.ops.samplers.base import Reject
 from graphopt.testing.case import Case
 from graphopt.testing.generation.builder import ModelGenerator
 from graphopt.testing.generation.graphs import drawn_at
-from graphopt.testing.generation.mutations import finished, nodes
+from graphopt.testing.generation.mutations import finished
 from graphopt.testing.generation.mutations.drafts import draft_of
 from graphopt.testing.generation.single_edits.seeds import (
     Edit,
     Seed,
     Use,
+    add_before,
     edit,
     node_at,
     set_constant,
@@ -40,7 +41,7 @@ def operands(seed: Seed) -> Iterator[Edit]:
             yield edit(use.key, _read_doubled, use)
         if use.value.producer and not use.value.producer.bodies and len(use.value.users) > 1:
             yield edit(use.key, _read_copy_on_other_numbers, use)
-        alike = {other.value: other for other in uses if _can_stand_in(other, use)}
+        alike = {other.value: other for other in uses if _can_stand_in(seed, other, use)}
         nearest = sorted(alike.values(), key=lambda other: abs(other.index - use.index))
         for other in nearest[:_MOST_ALIKE]:
             yield edit((use.key, other.key), _read_like, use, other)
@@ -49,10 +50,10 @@ def operands(seed: Seed) -> Iterator[Edit]:
             yield edit(first.key, _exchange, first, second)
 
 
-def _can_stand_in(other: Use, use: Use) -> bool:
+def _can_stand_in(seed: Seed, other: Use, use: Use) -> bool:
     producer = other.value.producer
     is_earlier = producer is None or (producer.graph is use.node.graph and producer.precedes(use.node))
-    is_alike = (other.sample.dtype, other.sample.shape) == (use.sample.dtype, use.sample.shape)
+    is_alike = seed.are_alike(other.value, use.value)
     return is_earlier and is_alike and other.value is not use.value and use.node.graph.sees(other.value)
 
 
@@ -61,10 +62,10 @@ def _read_new_input(draft: Case, seed: Seed, use: Use, shape: tuple[int, ...]) -
 
 
 def _read_doubled(draft: Case, use: Use) -> None:
-    old = use.read(draft)
-    use.write(
-        draft, use.add_node(draft, "Not", old) if use.sample.dtype == bool else use.add_node(draft, "Add", old, old)
-    )
+    if use.sample.dtype == bool:
+        use.read_through(draft, "Not")
+    else:
+        use.read_through(draft, "Add", operands=2)
 
 
 def _read_copy_on_other_numbers(draft: Case, use: Use) -> None:
@@ -73,8 +74,8 @@ def _read_copy_on_other_numbers(draft: Case, use: Use) -> None:
     source = old.producer
     if source is None or len(source.outputs) > 1 or not source.inputs or source.inputs[0] is None:
         raise Reject
-    doubled = use.add_node(draft, "Add", source.inputs[0], source.inputs[0])
-    new = use.add_node(draft, source.op, doubled, *source.inputs[1:], **source.attributes)
+    doubled = add_before(draft, node, "Add", source.inputs[0], source.inputs[0])
+    new = add_before(draft, node, source.op, doubled, *source.inputs[1:], **source.attributes)
     node.graph.set_inputs(node, [new if value is old else value for value in node.inputs])
 
 
@@ -133,7 +134,20 @@ def _return(draft: Case, use: Use) -> None:
 
 def _return_copy(draft: Case, use: Use) -> None:
     graph = draft.model.graph
-    graph.set_outputs([*graph.outputs, use.add_node(draft, "Identity", use.read(draft))])
+    graph.set_outputs([*graph.outputs, add_before(draft, node_at(draft, use.index), "Identity", use.read(draft))])
+
+
+def hidden_sequences(seed: Seed) -> Iterator[Edit]:
+    """A sequence passes an Identity, so that it comes from no node that lists its elements."""
+    for index, node in enumerate(seed.nodes):
+        for slot, value in enumerate(node.inputs):
+            if value is not None and value.producer is not None and value.producer.op.startswith("Sequence"):
+                yield edit((surroundings(node), slot), _read_through_identity, index, slot)
+
+
+def _read_through_identity(draft: Case, index: int, slot: int) -> None:
+    node = node_at(draft, index)
+    node.graph.set_input(node, slot, add_before(draft, node, "Identity", node.inputs[slot]))
 
 
 def transposes(seed: Seed) -> Iterator[Edit]:
@@ -148,7 +162,7 @@ def transposes(seed: Seed) -> Iterator[Edit]:
 def _transpose(draft: Case, use: Use, a: int, b: int) -> None:
     perm = list(range(use.sample.ndim))
     perm[a], perm[b] = b, a
-    use.write(draft, use.add_node(draft, "Transpose", use.read(draft), perm=perm))
+    use.read_through(draft, "Transpose", perm=perm)
 
 
 def hidden_shapes(seed: Seed) -> Iterator[Edit]:
@@ -189,9 +203,3 @@ def new_nodes(seed: Seed) -> Iterator[Edit]:
                 for keeps_node in (True, False):
                     key = new_nodes, use.node.op, use.slot, op, keeps_node
                     yield Edit(key, functools.partial(drawn, use.index, use.slot, op, keeps_node))
-
-
-def branches(seed: Seed) -> Iterator[Edit]:
-    """The border of an If lies ahead of each node in turn."""
-    for start, node in enumerate(seed.case.model.graph):
-        yield edit(surroundings(node), nodes.move_tail_into_branch, seed.rng, start)
