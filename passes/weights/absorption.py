@@ -14,7 +14,7 @@ from graphopt.passes.common.neighbours import made_by
 from graphopt.passes.common.slicing import MAX_PIECES, positions_among
 from graphopt.passes.weights.affine import Affine
 from graphopt.passes.weights.edits import Edit, readers, rounded, scaled, shifted
-from graphopt.passes.weights.layers import LAYERS, is_padded, layer_of
+from graphopt.passes.weights.layers import LAYERS, is_padded, layer_of, may_see_only_padding
 from graphopt.passes.weights.linearity import common_source
 from graphopt.rewrite import Skip, known, require, setting
 
@@ -189,6 +189,7 @@ def _across(node: Node, affine: Affine, *, forwards: bool) -> Affine:
     if node.op in POOLS:
         require(affine.axis in (None, 1 - known(result.rank, "the rank")), "the constants vary within a window")
         require(not any(value.users for value in node.outputs[1:]), "rounding could change which position wins")
+        require(not may_see_only_padding(node), "a window may see nothing but padding")
         if "Average" in node.op:
             require(affine.shift is None or not node.get("count_include_pad") or not is_padded(node), "zeros count")
             require(affine.shift is None or not node.get("ceil_mode"), "zeros may count")

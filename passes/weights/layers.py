@@ -148,6 +148,13 @@ def is_padded(node: Node) -> bool:
     return any(node.get("pads", ()))
 
 
+def may_see_only_padding(pool: Node) -> bool:
+    """Whether a window of a pool may hold no element of its input."""
+    if any(step > 1 for step in pool.get("dilations", ())):
+        return is_padded(pool)
+    return any(pad >= size for pad, size in zip(pool.get("pads", ()), pool.get("kernel_shape", ()) * 2, strict=False))
+
+
 def layer_of(node: Node) -> LinearLayer:
     """Describe a node of `LAYERS`, or a Gather from a table. Declines if the shape of its weight is not known."""
     require(node.output.dtype in FLOATS, "it is not of a float type")
