@@ -66,7 +66,9 @@ def scaled(weight: Array, factors: Array, within: tuple[int, ...] = ()) -> Array
     wide = np.promote_types(weight.dtype, np.float32)
     try:
         with np.errstate(all="raise"):
-            return np.asarray((weight * factors.astype(wide)).astype(weight.dtype, copy=False))
+            exact = weight * factors.astype(wide)
+            if wide == weight.dtype:  # float16 is checked in full, as a product that is exactly subnormal sets no flag
+                return np.asarray(exact)
     except FloatingPointError:
         exact = weight * factors
     result = np.asarray(exact.astype(weight.dtype))

@@ -185,6 +185,11 @@ def test_half_precision_weights_stay_in_range(weight, folds):
     assert len(result.graph) == 2 - folds
 
 
+def test_a_half_precision_weight_does_not_become_subnormal_even_without_rounding():
+    text = "(float16[1,1,2] x) => (float16[1,1,2] y) { t = Conv (x, w) y = Mul (t, c) }"
+    assert_unchanged(WEIGHTS, text, w=np.full((1, 1, 1), 2**-12, np.float16), c=np.array(2**-12, np.float16))
+
+
 @pytest.mark.parametrize(
     ("step", "layer", "weight"),
     [
