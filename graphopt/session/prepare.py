@@ -16,6 +16,7 @@ from graphopt.ir.registry import Registry
 from graphopt.runtime.provider import Provider
 from graphopt.session.options import GraphOptimizationLevel, SessionOptions
 from graphopt.session.seeding import seed_random_nodes
+from graphopt.session.subnormals import flush_subnormal_weights
 from graphopt.session.targeting import optimize_for
 from graphopt.shapes import Inference, infer_shapes
 
@@ -24,6 +25,7 @@ Source: TypeAlias = io.Source | Model
 SEED = "graphopt.seed"
 SHARED_INITIALIZERS = "graphopt.shared_initializers"
 """If "1", the options may hold initializers that this model lacks, as when several models share them."""
+_DENORMAL_AS_ZERO = "session.set_denormal_as_zero"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _SAVED_DATA_NAME = "session.optimized_model_external_initializers_file_name"
 _FOR_FILES = "limit_annotations", "suggest_opset", "suggest_freezing"
@@ -60,6 +62,9 @@ def make_portable(model: Model, options: SessionOptions, providers: Sequence[Pro
         optimize_for(model, providers, skip=() if options.optimized_model_filepath else _FOR_FILES)
     if options.optimized_model_filepath:
         _save(model, options)
+    if options.config.get(_DENORMAL_AS_ZERO) == "1":
+        flush_subnormal_weights(model)
+        infer_shapes(model)
     if SEED in options.config:
         seed_random_nodes(model, options.config[SEED])
         infer_shapes(model)
