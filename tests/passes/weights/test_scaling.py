@@ -140,11 +140,7 @@ def test_a_scale_folds_into_both_terms_of_a_sum():
         ("t = Conv (x, w) u = Sigmoid (t) y = Mul (u, c)", ()),
         ("t = Conv (x, w) u = MaxPool <kernel_shape = [2,2]> (t) y = Mul (u, c)", number(-2)),
         ("t = Conv (x, w) u = AveragePool <kernel_shape = [1,2], pads = [1,1,1,1]> (t) y = Add (u, c)", ()),
-        (
-            "t = Conv (x, w) u = MaxPool <kernel_shape = [2,2], pads = [1,1,1,1], dilations = [6,6]> (t)"
-            "y = Add (u, c)",
-            (),
-        ),
+        ("t = Conv (x, w) u = MaxPool <kernel_shape=[2,2], pads=[1,1,1,1], dilations=[6,6]> (t) y = Add (u, c)", ()),
         (
             "t = Conv (x, w) u = AveragePool <kernel_shape = [2,2], pads = [1,1,1,1], count_include_pad = 1> (t)"
             "y = Add (u, c)",
