@@ -125,13 +125,10 @@ def constant_resize_scales(m: Match, op: Ops) -> Value:
     require(node.get("keep_aspect_ratio_policy", "stretch") == "stretch", "it keeps the aspect ratio")
     require(node.get("coordinate_transformation_mode") != "tf_crop_and_resize", "it crops")
     before, after = known(node.operands[0].shape, "the shape"), known(node.output.shape, "the shape")
-    scales = [dims.divide_exactly(after[axis], before[axis]) for axis in node.get("axes") or range(len(before))]
+    axes = node.get("axes") or range(len(before))
+    scales = [dims.divide_exactly(after[axis], before[axis]) for axis in axes]
     require(all(isinstance(scale, int) and 0 < scale <= 1024 for scale in scales), "a scale is not a whole number")
-    scaled = [
-        axis % len(before)
-        for axis, scale in zip(node.get("axes") or range(len(before)), scales, strict=True)
-        if scale != 1
-    ]
+    scaled = [axis % len(before) for axis, scale in zip(axes, scales, strict=True) if scale != 1]
     is_spatial = len(before) < 4 or (0 not in scaled and not {1, len(before) - 1}.issubset(scaled))
     require(is_spatial or node.get("mode") == "nearest", "onnxruntime loads no such interpolation of batch or channels")
     return op.like(node, *node.inputs[:2], op.constant(np.array(scales, np.float32)))

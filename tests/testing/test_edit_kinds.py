@@ -1,7 +1,6 @@
 """An edit that fails is passed over in silence, so only a test shows that one never works."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -40,13 +39,15 @@ def seed_of(inputs, body):
 
 @pytest.mark.parametrize("kind", sorted(KINDS, key=lambda kind: kind.__name__), ids=lambda kind: kind.__name__)
 def test_each_way_of_editing_gives_a_case_that_runs(kind):
-    worked = Counter()
+    tried, worked = set(), set()
     for seed in (seed_of(*model) for model in MODELS):
         for edit in kind(seed):
             name = edit.key[0].__name__
-            worked[name] = worked[name] or edit.apply(seed.case) is not None
-    assert worked
-    assert [name for name, has_worked in worked.items() if not has_worked] == []
+            tried.add(name)
+            if name not in worked and edit.apply(seed.case) is not None:
+                worked.add(name)
+    assert tried
+    assert worked == tried
 
 
 def test_feeds_lie_just_beside_a_threshold():
